@@ -1,0 +1,36 @@
+/* One line a message on standard error, as "program: message". Control characters are escaped, so
+ * users' text is safe as an argument. BERTH_DEBUG=1 shows debug messages. */
+#pragma once
+
+#include <syslog.h>
+
+#include "common/macro.h"
+
+/* `error`, of either sign, is what %m prints. Keeps errno. */
+void log_message(int priority, int error, const char *format, ...) _printf_(3, 4);
+
+#define log_debug(...) log_message(LOG_DEBUG, errno, __VA_ARGS__)
+#define log_info(...) log_message(LOG_INFO, errno, __VA_ARGS__)
+#define log_warning(...) log_message(LOG_WARNING, errno, __VA_ARGS__)
+#define log_error(...) log_message(LOG_ERR, errno, __VA_ARGS__)
+
+static inline int errno_negated(int error) {
+    if (error == 0)
+        return -EIO;
+    return error < 0 ? error : -error;
+}
+
+/* These log and yield the negative error: return log_error_errno(r, "cannot open %s: %m", path); */
+#define log_errno(priority, error, ...)                      \
+    ({                                                       \
+        int logged_error_ = errno_negated(error);            \
+        log_message((priority), logged_error_, __VA_ARGS__); \
+        logged_error_;                                       \
+    })
+#define log_debug_errno(error, ...) log_errno(LOG_DEBUG, error, __VA_ARGS__)
+#define log_warning_errno(error, ...) log_errno(LOG_WARNING, error, __VA_ARGS__)
+#define log_error_errno(error, ...) log_errno(LOG_ERR, error, __VA_ARGS__)
+#define log_oom() log_error_errno(ENOMEM, "out of memory")
+
+/* Whether standard error is the journal's stream, by the rule of systemd.exec(5). */
+bool log_goes_to_journal(void);
