@@ -1,0 +1,110 @@
+/* One look at one card and its host. Plain data with no system calls behind it.
+ *
+ * Any figure in bytes can be BYTES_UNKNOWN unless its comment says otherwise. */
+#pragma once
+
+#include "common/error.h"
+#include "common/process.h"
+#include "common/units.h"
+
+enum pool {
+    POOL_VRAM, /* on an APU, the firmware's carve-out */
+    POOL_GTT,  /* a ceiling on host RAM; NVIDIA has none, so its figures are unknown there */
+    N_POOLS,
+};
+
+struct host_reading {
+    uint64_t total_bytes;
+    uint64_t headroom_bytes; /* MemAvailable plus GPUReclaim */
+    double pressure;         /* PSI "some avg10"; NAN on a kernel without it */
+    bool virtualized;        /* /proc/meminfo is a container's, so the headroom is an estimate */
+};
+
+struct pool_reading {
+    uint64_t total_bytes;
+    uint64_t used_bytes; /* can pass the total */
+};
+
+/* A live process that holds a client of the card, or has a compute context open. */
+struct gpu_process {
+    struct process_id id;
+    char name[16];       /* the process chooses it: any bytes */
+    uint64_t host_bytes; /* anonymous and shared RSS, which is where managed memory shows */
+    bool has_context;    /* on KFD's list, or on NVML's */
+    bool unobserved;     /* its descriptors cannot be read now */
+};
+
+enum client_source {
+    CLIENT_OBSERVED,
+    CLIENT_REMEMBERED, /* every holder is unobserved; this is what it was last seen to hold */
+    CLIENT_FROM_KFD,   /* KFD's count, for a process whose own clients were never seen */
+};
+
+/* One open DRM file, however many descriptors and processes share it; on NVIDIA, one process. Its
+ * figures are never unknown, and leave out what the kernel may discard. */
+struct gpu_client {
+    uint64_t id; /* the same from one reading to the next */
+    enum client_source source;
+    uint64_t private_bytes[N_POOLS];
+    uint64_t shared_bytes[N_POOLS]; /* counted in other clients too */
+    size_t *holders; /* indices into the reading's processes; the likeliest real user is first */
+    size_t n_holders; /* at least 1 */
+};
+
+/* For show only. NAN is unknown. */
+enum sensor {
+    SENSOR_LOAD_PERCENT,
+    SENSOR_TEMPERATURE_CELSIUS,
+    SENSOR_POWER_WATTS,
+    SENSOR_CORE_CLOCK_MHZ,
+    SENSOR_MEMORY_CLOCK_MHZ,
+    N_SENSORS,
+};
+
+struct reading {
+    usec_t began_usec; /* CLOCK_MONOTONIC, taken before the first file was opened */
+
+    /* 0 or a negative errno. After a failure only began_usec and the host are known. Otherwise
+     * VRAM's figures are known, and on an APU so are GTT's. */
+    int result;
+    struct error error;
+
+    struct pool_reading pools[N_POOLS];
+    bool stable;   /* the counters were the same before and after the clients were read */
+    bool searched; /* no bytes have turned up that a finished search of /proc did not look for */
+    bool suspended;
+
+    int hip_pool; /* the enum pool that hipMalloc uses, or -1 */
+    uint64_t hip_limit_bytes;
+
+    struct gpu_process *processes;
+    size_t n_processes;
+    struct gpu_client *clients;
+    size_t n_clients;
+    /* Unreadable at the last search, and never seen on the card: they may hold anything. */
+    struct process_id *suspects;
+    size_t n_suspects;
+
+    double sensors[N_SENSORS];
+    struct host_reading host;
+};
+
+/* A reading in which everything is unknown. */
+void reading_init(struct reading *reading);
+void reading_done(struct reading *reading);
+
+const char *pool_to_string(enum pool pool); /* "vram", "gtt" */
+
+/* `marked` has a flag for each of the reading's processes; NULL marks none. */
+bool gpu_client_is_held_by(const struct gpu_client *client, const bool *marked);
+
+/* What a process outside every lease is charged with: the clients whose likeliest user it is, less
+ * those that a `leased` process also holds. So no client is charged twice. */
+struct process_usage {
+    uint64_t private_bytes[N_POOLS];
+    uint64_t shared_bytes[N_POOLS];
+};
+
+/* False if the process is leased, or only has a copy of a descriptor charged to someone else. */
+bool reading_charge_outsider(const struct reading *reading, const bool *leased, size_t process,
+                             struct process_usage *ret);

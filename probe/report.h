@@ -1,0 +1,24 @@
+/* The probe's part of the status object, which berthd and `berthctl probe` share. */
+#pragma once
+
+#include "common/json.h"
+#include "probe/probe.h"
+
+/* Adds "api", "version", "backend", "sysroot" (if there is one) and "host". */
+void report_host(cJSON *status, const struct probe *probe, const struct host_reading *host);
+
+/* Appends a row to "gpus" and returns it, for the broker to add its baselines. `reading` is NULL
+ * for a card that has none. `now_usec` is CLOCK_MONOTONIC. */
+cJSON *report_card(cJSON *gpus, const struct card *card, const struct reading *reading,
+                   usec_t now_usec);
+
+/* Appends a row to "squatters" and returns it. `usage` is from reading_charge_outsider(). */
+cJSON *report_process(cJSON *squatters, const struct card *card, const struct gpu_process *process,
+                      const struct process_usage *usage);
+
+/* Adds the card's variables to an "env" object, with null for one to unset. */
+void report_environment(cJSON *env, const struct card *card);
+
+/* The whole status object of a host with no broker. It reads every card once, search included, and
+ * gives up on one that hangs. */
+int report_snapshot(const struct probe *probe, cJSON **ret, struct error *error);
