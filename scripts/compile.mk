@@ -6,7 +6,8 @@
 PACKAGES := libcjson libsystemd libudev libdrm inih libmicrohttpd libcurl libpcre2-8
 
 WARNINGS := -Wall -Wextra -Wformat=2 -Wshadow -Wundef -Wvla -Wwrite-strings \
-	-Wstrict-prototypes -Wmissing-prototypes $(if $(WERROR),-Werror)
+	-Wstrict-prototypes -Wmissing-prototypes -Wno-missing-field-initializers \
+	$(if $(WERROR),-Werror)
 SANITIZE_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
 	-fno-omit-frame-pointer)
 
