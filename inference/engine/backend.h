@@ -1,0 +1,42 @@
+/* What a session needs from the CPU or a GPU, once that holds a program's tensors. */
+#pragma once
+
+#include "common/error.h"
+#include "inference/engine/candidate.h"
+#include "inference/engine/program.h"
+
+/* Tokens at consecutive positions. They are in the vocabulary, and fit the context. */
+struct batch {
+    const int32_t *tokens;
+    uint32_t n_tokens;
+    uint32_t position; /* of the first; the caches are valid below it */
+};
+
+struct backend;
+
+/* `row` counts from the start of the last batch. A result in the back end's memory is valid until
+ * the next call. Calls come from any thread, one at a time. */
+struct backend_ops {
+    /* Starts program.ops, and may return before they end. It keeps no pointer to the batch. */
+    int (*evaluate)(struct backend *backend, const struct batch *batch, struct error *error);
+    int (*wait)(struct backend *backend, struct error *error);
+
+    /* These three wait. */
+    int (*logits)(struct backend *backend, uint32_t row, const float **ret_logits,
+                  struct error *error);
+    /* The highest logits, best first, the lower token on a tie. n_candidates is at most
+     * CANDIDATES_MAX and the vocabulary. Even from NaN logits, the tokens are in the vocabulary. */
+    int (*top)(struct backend *backend, uint32_t row, struct candidate *candidates,
+               size_t n_candidates, struct error *error);
+    int (*hidden)(struct backend *backend, const float **ret_rows, struct error *error);
+
+    /* Times a plain read of the weights, which is the ceiling for decoding. */
+    int (*measure_read)(struct backend *backend, double *ret_bytes_per_second, struct error *error);
+
+    void (*free)(struct backend *backend);
+};
+
+/* The first member of each back end's own struct. */
+struct backend {
+    const struct backend_ops *ops;
+};
