@@ -1,0 +1,48 @@
+/* berth-worker: runs a model for one lease, and a few verbs that need no broker. */
+
+#include "common/text.h"
+#include "common/version.h"
+#include "inference/verbs/verbs.h"
+
+static const struct verb {
+    const char *name;
+    int (*run)(int argc, char **argv);
+    const char *summary;
+} verbs[] = {
+    {0},
+};
+
+static void print_help(FILE *out) {
+    (void)fputs("Usage: berth-worker VERB [OPTION...]\n\nVerbs:\n", out);
+    for (const struct verb *verb = verbs; verb->name; verb++)
+        (void)fprintf(out, "  %-10s%s\n", verb->name, verb->summary);
+    (void)fputs("\nFor a verb's options: berth-worker VERB --help\n", out);
+}
+
+int main(int argc, char **argv) {
+    if (argc < 2) {
+        print_help(stderr);
+        return EXIT_USAGE;
+    }
+    if (streq(argv[1], "--help") || streq(argv[1], "-h")) {
+        print_help(stdout);
+        return EXIT_SUCCESS;
+    }
+    if (streq(argv[1], "--version")) {
+        (void)puts("berth-worker " BERTH_VERSION);
+        return EXIT_SUCCESS;
+    }
+
+    struct spelling spelling = {.typed = argv[1]};
+    for (const struct verb *verb = verbs; verb->name; verb++) {
+        if (streq(argv[1], verb->name))
+            return verb->run(argc - 1, argv + 1);
+        spelling_offer(&spelling, verb->name);
+    }
+
+    if (spelling.nearest)
+        log_error("unknown verb \"%s\"; did you mean %s?", argv[1], spelling.nearest);
+    else
+        log_error("unknown verb \"%s\"; see berth-worker --help", argv[1]);
+    return EXIT_USAGE;
+}

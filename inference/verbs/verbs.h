@@ -1,0 +1,26 @@
+/* The verbs of berth-worker, and the options that they share. */
+#pragma once
+
+#include "common/options.h"
+#include "inference/device/device.h"
+
+/* Each takes the command line from its own name onwards, and returns the exit status. */
+
+/* A zeroed struct holds the defaults. */
+struct verb_options {
+    const char *model;
+    struct device_options device;
+    unsigned context_length, n_threads;
+    bool json;
+};
+
+/* Tables for a struct verb_options. A verb makes a group of each one that it takes. */
+extern const struct option_spec model_option[];   /* --model */
+extern const struct option_spec device_options[]; /* --device, --alloc, --hip-library */
+extern const struct option_spec context_option[]; /* --context */
+extern const struct option_spec threads_option[]; /* --threads */
+extern const struct option_spec json_option[];    /* --json */
+
+/* options_parse() for a verb with no operands, which also insists on --model if the verb takes it.
+ * Pass a failure to options_exit_status(). */
+int verb_parse(const struct command_line *command, int argc, char **argv);
