@@ -1,0 +1,168 @@
+/* What a kernel may ask of the hardware, on AMD's gfx11 and gfx12 and on NVIDIA's sm_80 and later.
+ *
+ * This file and tile.h hold every line that differs between them. Both need clang alone: no vendor
+ * header and no device library. A wave is 32 lanes and a block is one-dimensional. Whatever
+ * exchanges values between lanes must be reached by the whole wave. */
+#pragma once
+
+#include <stdint.h>
+
+#include "kernels/gpu/arguments.h"
+
+/* A compiler for the host brings its own meaning of these. */
+#if defined(__HIP__) || defined(__CUDA__)
+#define __global__ __attribute__((global))
+#define __device__ __attribute__((device))
+#define __shared__ __attribute__((shared))
+#ifdef __NVPTX__
+#define __launch_bounds__(threads, blocks) __attribute__((launch_bounds(threads, blocks)))
+#else
+#define __launch_bounds__(threads, blocks) \
+    __attribute__((amdgpu_flat_work_group_size(threads, threads)))
+#endif
+#endif
+
+/* `blocks` is how many must fit on one compute unit at once, which caps the registers of each. */
+#define KERNEL(threads, blocks) extern "C" __global__ __launch_bounds__(threads, blocks) void
+#define DEVICE __device__ inline __attribute__((always_inline))
+#define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("nounroll")
+
+template <typename T, int N> using vector = T __attribute__((ext_vector_type(N)));
+using half = _Float16;
+using f16x2 = vector<half, 2>;
+using f16x4 = vector<half, 4>;
+using f16x8 = vector<half, 8>;
+using f32x2 = vector<float, 2>;
+using f32x4 = vector<float, 4>;
+using f32x8 = vector<float, 8>;
+using u32x2 = vector<uint32_t, 2>;
+using u32x4 = vector<uint32_t, 4>;
+using u32x8 = vector<uint32_t, 8>;
+
+template <typename To, typename From> DEVICE To bit_cast(From value) {
+    return __builtin_bit_cast(To, value);
+}
+
+/* Converts each element of a vector. */
+template <typename To, typename From> DEVICE To convert(From value) {
+    return __builtin_convertvector(value, To);
+}
+
+/* One access of T's size, to which the address must be aligned. */
+template <typename T> DEVICE T load(const void *address) {
+    return *static_cast<const T *>(address);
+}
+
+template <typename T> DEVICE void store(void *address, T value) {
+    *static_cast<T *>(address) = value;
+}
+
+template <typename T> DEVICE T min(T a, T b) {
+    return a < b ? a : b;
+}
+
+template <typename T> DEVICE T max(T a, T b) {
+    return a > b ? a : b;
+}
+
+DEVICE float max(float a, float b) {
+    return __builtin_fmaxf(a, b);
+}
+
+/* clang-format off */
+#ifdef __NVPTX__
+
+DEVICE uint32_t thread_index() { return __nvvm_read_ptx_sreg_tid_x(); }
+DEVICE uint32_t block_x() { return __nvvm_read_ptx_sreg_ctaid_x(); }
+DEVICE uint32_t block_y() { return __nvvm_read_ptx_sreg_ctaid_y(); }
+DEVICE uint32_t block_z() { return __nvvm_read_ptx_sreg_ctaid_z(); }
+DEVICE float fast_exp2(float x) { return __nvvm_ex2_approx_ftz_f(x); }
+DEVICE float fast_reciprocal(float x) { return __nvvm_rcp_approx_ftz_f(x); }
+DEVICE float fast_rsqrt(float x) { return __nvvm_rsqrt_approx_ftz_f(x); }
+
+#else
+
+DEVICE uint32_t thread_index() { return __builtin_amdgcn_workitem_id_x(); }
+DEVICE uint32_t block_x() { return __builtin_amdgcn_workgroup_id_x(); }
+DEVICE uint32_t block_y() { return __builtin_amdgcn_workgroup_id_y(); }
+DEVICE uint32_t block_z() { return __builtin_amdgcn_workgroup_id_z(); }
+DEVICE float fast_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
+DEVICE float fast_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
+DEVICE float fast_rsqrt(float x) { return __builtin_amdgcn_rsqf(x); }
+
+#endif
+/* clang-format on */
+
+DEVICE uint32_t lane_index() {
+    return thread_index() % WAVE_SIZE;
+}
+
+DEVICE uint32_t wave_index() {
+    return thread_index() / WAVE_SIZE;
+}
+
+/* Every thread of the block waits here, and then sees what the others wrote before it. */
+DEVICE void block_barrier() {
+#ifdef __NVPTX__
+    __syncthreads();
+#else
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+    __builtin_amdgcn_s_barrier();
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+#endif
+}
+
+/* The 32-bit value that the lane with this one's index XOR `mask` passes. */
+template <typename T> DEVICE T shuffle_xor(T value, uint32_t mask) {
+#ifdef __NVPTX__
+    return bit_cast<T>(__nvvm_shfl_sync_bfly_i32(~0U, bit_cast<int>(value), mask, WAVE_SIZE - 1));
+#else
+    int byte_address = static_cast<int>((lane_index() ^ mask) * 4);
+    return bit_cast<T>(__builtin_amdgcn_ds_bpermute(byte_address, bit_cast<int>(value)));
+#endif
+}
+
+/* Bit n is what lane n passes. */
+DEVICE uint32_t wave_ballot(bool vote) {
+#ifdef __NVPTX__
+    return __nvvm_vote_ballot_sync(~0U, vote);
+#else
+    return __builtin_amdgcn_ballot_w32(vote);
+#endif
+}
+
+/* `sum` plus the dot product of two vectors of four signed bytes. */
+DEVICE int dot4(uint32_t a, uint32_t b, int sum) {
+#ifdef __NVPTX__
+    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+    return sum;
+#else
+    return __builtin_amdgcn_sudot4(true, bit_cast<int>(a), true, bit_cast<int>(b), sum, false);
+#endif
+}
+
+/* Each byte of `indices`, from 0 to 7, picks one of the eight bytes of `low` and `high`. */
+DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t indices) {
+#ifdef __NVPTX__
+    uint32_t pairs = indices | indices >> 4;
+    return __nvvm_prmt(low, high, (pairs & 0xff) | (pairs >> 8 & 0xff00));
+#else
+    return __builtin_amdgcn_perm(high, low, indices);
+#endif
+}
+
+/* These reduce over each aligned run of LANES lanes, and give the result to all of them. */
+template <uint32_t LANES = WAVE_SIZE, typename T> DEVICE T lanes_sum(T value) {
+    UNROLL for (uint32_t mask = LANES / 2; mask > 0; mask /= 2) {
+        value += shuffle_xor(value, mask);
+    }
+    return value;
+}
+
+template <uint32_t LANES = WAVE_SIZE, typename T> DEVICE T lanes_max(T value) {
+    UNROLL for (uint32_t mask = LANES / 2; mask > 0; mask /= 2) {
+        value = max(value, shuffle_xor(value, mask));
+    }
+    return value;
+}
