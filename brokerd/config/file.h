@@ -1,0 +1,8 @@
+/* The INI config file, read as people type it. */
+#pragma once
+
+#include "common/options.h"
+
+/* Applies the file's settings to the groups' targets, whose parsers must copy what they keep.
+ * Logs every mistake with its line, not only the first. */
+int config_file_read(const char *path, const struct option_group *groups);

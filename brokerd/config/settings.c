@@ -1,0 +1,225 @@
+#include "brokerd/config/settings.h"
+
+#include "common/text.h"
+
+#define AT(member) offsetof(struct config, member)
+#define CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* Any faster and an idle broker would be a busy one. */
+#define POLL_MIN_USEC USEC_PER_MSEC
+#define OOM_SCORE_ADJ_MAX 1000
+
+int setting_string(_unused_ const struct option_spec *spec, const char *value, void *member,
+                   struct error *error) {
+    char **string = (char **)member, *copy = NULL;
+
+    if (!isempty(value) && !(copy = strdup(value)))
+        return error_oom(error);
+    free(*string);
+    *string = copy;
+    return 0;
+}
+
+/* A repeat adds to the list, and an empty value clears it. */
+static int setting_list(const struct option_spec *spec, const char *value, void *member,
+                        struct error *error) {
+    const char *list = *(char **)member;
+
+    if (!list || isempty(value))
+        return setting_string(spec, value, member, error);
+
+    _cleanup_free_ char *joined = text_format("%s,%s", list, value);
+    return joined ? setting_string(spec, joined, member, error) : error_oom(error);
+}
+
+static int setting_gpus(const struct option_spec *spec, const char *value, void *member,
+                        struct error *error) {
+    struct probe probe;
+
+    int r = probe_init(&probe, NULL, GPU_BACKEND_AMD, value, error);
+    return r < 0 ? r : setting_list(spec, value, member, error);
+}
+
+static int setting_poll(const struct option_spec *spec, const char *value, void *member,
+                        struct error *error) {
+    const usec_t *usec = member;
+
+    int r = option_duration(spec, value, member, error);
+    if (r >= 0 && (*usec < POLL_MIN_USEC || *usec > USEC_PER_DAY))
+        return error_set(error, ERANGE, "%s is not between 1ms and 1d", value);
+    return r;
+}
+
+/* A limit of no time at all would stop everything, so people write 0 to mean no limit. */
+static int setting_limit(const struct option_spec *spec, const char *value, void *member,
+                         struct error *error) {
+    usec_t *usec = member;
+
+    int r = option_duration(spec, value, member, error);
+    if (r >= 0 && *usec == 0)
+        *usec = USEC_INFINITY;
+    return r;
+}
+
+static int setting_percent(const struct option_spec *spec, const char *value, void *member,
+                           struct error *error) {
+    const double *percent = member;
+
+    int r = option_double(spec, value, member, error);
+    if (r >= 0 && (*percent <= 0 || *percent > 100))
+        return error_set(error, ERANGE, "%s is not above 0 and at most 100", value);
+    return r;
+}
+
+static int setting_oom_score(const struct option_spec *spec, const char *value, void *member,
+                             struct error *error) {
+    int r = option_unsigned(spec, value, member, error);
+    if (r >= 0 && *(unsigned *)member > OOM_SCORE_ADJ_MAX)
+        return error_set(error, ERANGE, "%s is not between 0 and %d", value, OOM_SCORE_ADJ_MAX);
+    return r;
+}
+
+static const struct option_spec fixed_specs[] = {
+    {"gpu-backend", "BACKEND", option_choice, AT(gpu_backend),
+     "auto, amd, nvidia or all (auto: NVIDIA where nvidia-smi is installed, else AMD)",
+     CHOICES("auto", "amd", "nvidia", "all")},
+    {"gpu", "LIST", setting_gpus, AT(gpus),
+     "the cards to schedule: indices, PCI addresses, auto or all (auto)"},
+    {"socket", "PATH", setting_string, AT(socket_path),
+     "where to listen ($BERTH_SOCKET, else berth.sock in the runtime directory)"},
+    {"socket-group", "GROUP", setting_string, AT(socket_group),
+     "let this group use the socket too"},
+    {"state-dir", "DIR", setting_string, AT(state_dir),
+     "where leases and history are kept (~/.local/state/berth)"},
+    {"http", "ADDR", setting_string, AT(http_address),
+     "serve the dashboard, status and metrics on PORT or HOST:PORT (off)"},
+    {"sysroot", "DIR", setting_string, AT(sysroot),
+     "read DIR/sys and DIR/proc, as a simulated host provides"},
+    {0},
+};
+
+static const struct option_spec lease_specs[] = {
+    {"headroom-mib", "N", option_mib, AT(headroom_bytes),
+     "host RAM that an APU lease must leave available (2048)"},
+    {"pressure-max", "PERCENT", setting_percent, AT(pressure_max),
+     "memory pressure at which APU leases wait (10)"},
+    {"tolerance-mib", "N", option_mib, AT(tolerance_bytes),
+     "how far over its baseline a pool counts as back (16)"},
+    {"release-grace", "T", option_duration, AT(release_grace_usec),
+     "how long memory may take to return before a lease is stuck (30s)"},
+    {"write-off-mib", "N", option_mib, AT(write_off_bytes),
+     "after the grace, accept a loss this small that nobody holds (0)"},
+    {"poll", "T", setting_poll, AT(poll_usec), "time between routine readings (2s)"},
+    {"default-wait", "T", option_duration, AT(default_wait_usec),
+     "how long a request that names no limit may wait (2m)"},
+    {"max-time", "T", setting_limit, AT(max_time_usec),
+     "the longest that any lease may run before it is drained (forever)"},
+    {"stowaways", "POLICY", option_choice, AT(stowaways),
+     "with a GPU process outside every lease: contest, or wait (contest)",
+     CHOICES("contest", "wait")},
+    {"allow", "LIST", setting_list, AT(allowed_names),
+     "process names that are no stowaways, such as gnome-shell,kwin*"},
+    {"oom-score-adj", "N", setting_oom_score, AT(oom_score_adj),
+     "for jobs and workers, since the OOM killer cannot see GTT (500)"},
+    {0},
+};
+
+static const struct option_spec worker_specs[] = {
+    {"worker", "WHEN", option_choice, AT(worker),
+     "start a worker for a lease: on-request, or always (on-request)",
+     CHOICES("on-request", "always")},
+    {"model", "FILE", setting_string, AT(model), "the model for a worker whose request names none"},
+    {"alloc", "MODE", option_keyword, AT(alloc), "auto, managed or device (auto)",
+     CHOICES("auto", "managed", "device")},
+    {"device", "DEVICE", option_keyword, AT(device), "auto, hip, cuda or cpu (auto)",
+     CHOICES("auto", "hip", "cuda", "cpu")},
+    {"hip-library", "FILE", setting_string, AT(hip_library),
+     "libamdhip64.so, for a ROCm from pip or a tarball"},
+    {"worker-socket", "PATH", setting_string, AT(worker_socket),
+     "start workers by connecting here, as the system unit does"},
+    {"worker-timeout", "T", setting_limit, AT(worker_timeout_usec),
+     "kill a worker that is silent this long while loading (2m)"},
+    {0},
+};
+
+static const struct option_spec watching_specs[] = {
+    {"http-host", "LIST", setting_list, AT(http_hosts),
+     "Host names to accept besides localhost and the listening address"},
+    {"http-token-file", "FILE", setting_string, AT(http_token_file),
+     "the bearer token; required beyond loopback"},
+    {"history-mib", "N", option_mib, AT(history_bytes),
+     "disk space for lease history; 0 keeps none (8)"},
+    {0},
+};
+
+static const struct option_group groups[N_SETTING_GROUPS] = {
+    {"Cards and addresses (a change needs a restart)", fixed_specs},
+    {"Leases", lease_specs},
+    {"Workers", worker_specs},
+    {"Watching", watching_specs},
+};
+
+void settings_groups(struct config *config, struct option_group ret[static N_SETTING_GROUPS + 1]) {
+    for (size_t i = 0; i < N_SETTING_GROUPS; i++)
+        ret[i] = (struct option_group){groups[i].title, groups[i].specs, config};
+    ret[N_SETTING_GROUPS] = (struct option_group){0};
+}
+
+void settings_set_defaults(struct config *config) {
+    *config = (struct config){
+        .headroom_bytes = 2048 * MIB,
+        .pressure_max = 10,
+        .tolerance_bytes = 16 * MIB,
+        .release_grace_usec = 30 * USEC_PER_SEC,
+        .poll_usec = 2 * USEC_PER_SEC,
+        .default_wait_usec = 2 * USEC_PER_MINUTE,
+        .max_time_usec = USEC_INFINITY,
+        .oom_score_adj = 500,
+        .alloc = "auto",
+        .worker_timeout_usec = 2 * USEC_PER_MINUTE,
+        .history_bytes = 8 * MIB,
+    };
+}
+
+static bool is_list(const struct option_spec *spec) {
+    return spec->parse == setting_list || spec->parse == setting_gpus;
+}
+
+static bool is_string(const struct option_spec *spec) {
+    return spec->parse == setting_string || is_list(spec);
+}
+
+static char **string_of(struct config *config, const struct option_spec *spec) {
+    return (char **)((char *)config + spec->offset);
+}
+
+void settings_free(struct config *config) {
+    for (size_t i = 0; i < N_SETTING_GROUPS; i++)
+        for (const struct option_spec *spec = groups[i].specs; spec->name; spec++)
+            if (is_string(spec))
+                free(TAKE_PTR(*string_of(config, spec)));
+}
+
+void settings_drop_overridden_lists(struct config *config, struct config *flags) {
+    for (size_t i = 0; i < N_SETTING_GROUPS; i++)
+        for (const struct option_spec *spec = groups[i].specs; spec->name; spec++)
+            if (is_list(spec) && *string_of(flags, spec))
+                free(TAKE_PTR(*string_of(config, spec)));
+}
+
+void settings_keep_fixed(struct config *fresh, struct config *running) {
+    if (fresh->gpu_backend != running->gpu_backend)
+        log_warning("gpu-backend has changed, which takes a restart");
+    fresh->gpu_backend = running->gpu_backend;
+
+    for (const struct option_spec *spec = fixed_specs; spec->name; spec++) {
+        if (!is_string(spec))
+            continue;
+
+        char *wanted = *string_of(fresh, spec), *in_use = *string_of(running, spec);
+        if (!streq(wanted ?: "", in_use ?: ""))
+            log_warning("%s has changed, which takes a restart", spec->name);
+        *string_of(fresh, spec) = in_use;
+        *string_of(running, spec) = wanted;
+    }
+}
