@@ -1,0 +1,32 @@
+/* Reaching the broker, and asking it one thing. Failures are logged here. */
+#pragma once
+
+#include "common/options.h"
+#include "common/wire.h"
+
+/* A broker answers at once unless it is stopped or hung. */
+#define BROKER_TIMEOUT_USEC (30 * USEC_PER_SEC)
+
+struct client_options {
+    const char *socket; /* NULL for the usual search */
+    bool json;
+};
+
+extern const struct option_spec client_option_specs[]; /* --json and --socket */
+/* For a verb with nothing to report. */
+#define SOCKET_OPTION_SPECS (client_option_specs + 1)
+
+/* These return 0, or the exit status that goes with the failure. */
+
+int broker_connect(const char *socket_option, struct wire *ret);
+
+/* The next message. `refused` is a failure. The timeout may be USEC_INFINITY. */
+int broker_receive(struct wire *wire, usec_t timeout_usec, cJSON **ret);
+
+/* Connects, sends the request and takes the first answer. */
+int broker_ask(const char *socket_option, const cJSON *request, usec_t timeout_usec, cJSON **ret);
+
+/* The bare status object. */
+int broker_status(const char *socket_option, cJSON **ret);
+
+bool message_is(const cJSON *message, const char *op);

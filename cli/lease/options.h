@@ -1,0 +1,34 @@
+/* The options that every verb which asks for a lease shares. */
+#pragma once
+
+#include "cli/broker.h"
+
+/* Start from LEASE_OPTIONS_INIT. A zero or NULL leaves the choice to the broker. */
+struct lease_options {
+    struct client_options client;
+
+    /* lease_option_specs */
+    const char *backend, *gpu, *name, *priority;
+    usec_t wait_usec, max_time_usec;
+    uint64_t needs_bytes, host_bytes;
+    bool quiet;
+
+    /* model_option_specs */
+    const char *model, *alloc, *device;
+    unsigned context;
+
+    /* Set by the verb, or by options of its own. */
+    bool worker; /* even with no model */
+    bool pinned;
+    usec_t min_turn_usec;
+};
+
+#define LEASE_OPTIONS_INIT                          \
+    ((struct lease_options){                        \
+        .wait_usec = USEC_INFINITY,                 \
+        .min_turn_usec = USEC_INFINITY /* unset */, \
+        .pinned = true,                             \
+    })
+
+extern const struct option_spec lease_option_specs[];
+extern const struct option_spec model_option_specs[];

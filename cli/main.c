@@ -1,0 +1,84 @@
+/* berthctl: picks the verb. */
+#include <fcntl.h>
+
+#include "cli/verb.h"
+#include "common/text.h"
+#include "common/version.h"
+
+static const struct verb {
+    const char *name;
+    int (*run)(int argc, char **argv);
+    const char *summary;
+} verbs[] = {
+    {"status", verb_status, "show the cards, their holders and the queue"},
+};
+
+static void print_help(FILE *file) {
+    fputs("Usage: berthctl VERB [OPTION...]\n\n"
+          "Take turns on a GPU. A lease is granted once the last holder's memory is back.\n\n"
+          "Verbs:\n",
+          file);
+    for (size_t i = 0; i < ELEMENTSOF(verbs); i++)
+        fprintf(file, "  %-10s%s\n", verbs[i].name, verbs[i].summary);
+    fputs("\nExamples:\n"
+          "  berthctl lease -- python train.py\n"
+          "  berthctl generate --model model.gguf 'Why is the sky blue?'\n"
+          "  berthctl status\n\n"
+          "See berthctl VERB --help, and berthctl(1).\n",
+          file);
+}
+
+/* A caller may have closed a standard stream. A placeholder keeps our own descriptors off its
+ * number, and closes again in the job. */
+static void reserve_standard_streams(void) {
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            (void)open("/dev/null", O_RDWR | O_CLOEXEC);
+}
+
+static int run_verb(int argc, char **argv) {
+    struct spelling spelling = {.typed = argv[0]};
+
+    for (size_t i = 0; i < ELEMENTSOF(verbs); i++) {
+        if (streq(argv[0], verbs[i].name))
+            return verbs[i].run(argc, argv);
+        spelling_offer(&spelling, verbs[i].name);
+    }
+
+    if (argv[0][0] == '-')
+        log_error("the verb comes before %s; see berthctl --help", argv[0]);
+    else if (spelling.distance <= strlen(argv[0]) / 2)
+        log_error("unknown verb \"%s\"; did you mean \"%s\"?", argv[0], spelling.nearest);
+    else
+        log_error("unknown verb \"%s\"; see berthctl --help", argv[0]);
+    return EXIT_USAGE;
+}
+
+static int run(int argc, char **argv) {
+    if (argc < 2) {
+        print_help(stderr);
+        return EXIT_USAGE;
+    }
+    if (streq(argv[1], "help") && argc > 2)
+        return run_verb(2, (char *[]){argv[2], (char[]){"--help"}, NULL});
+    if (streq(argv[1], "help") || streq(argv[1], "--help") || streq(argv[1], "-h")) {
+        print_help(stdout);
+        return EXIT_SUCCESS;
+    }
+    if (streq(argv[1], "--version")) {
+        puts("berthctl " BERTH_VERSION);
+        return EXIT_SUCCESS;
+    }
+    return run_verb(argc - 1, argv + 1);
+}
+
+int main(int argc, char **argv) {
+    reserve_standard_streams();
+
+    int status = run(argc, argv);
+    if (status == EXIT_SUCCESS && (fflush(stdout) != 0 || ferror(stdout))) {
+        log_error("cannot write the output: %m");
+        return EXIT_FAILURE;
+    }
+    return status;
+}
