@@ -1,0 +1,118 @@
+/* Reading a GGUF model, which is untrusted: its metadata, and where its tensors are.
+ *
+ * Opening reads the header alone, and checks every count, size and offset in it. What the values
+ * mean, and whether shapes suit each other, is for the caller to check. Every error is one line
+ * that starts with the file's name: -EBADMSG for a damaged file, -EOPNOTSUPP for a sound one that
+ * cannot be used. An open model never changes, so threads may share it. */
+#pragma once
+
+#include "common/error.h"
+#include "kernels/blocks.h"
+
+struct gguf;
+
+/* `fds` are the model's files in split order, and stay the caller's. `name` is for messages. */
+int gguf_open_fds(const int *fds, size_t n_fds, const char *name, struct gguf **ret,
+                  struct error *error);
+/* Any part of a split model stands for all of it. */
+int gguf_open(const char *path, struct gguf **ret, struct error *error);
+void gguf_free(struct gguf *gguf);
+DEFINE_CLEANUP(struct gguf *, gguf_free);
+
+const char *gguf_name(const struct gguf *gguf);
+
+/* error_set(), with the file's name in front. */
+#define gguf_error(gguf, error, code, format, ...) \
+    error_set(error, code, "%s: " format, gguf_name(gguf), ##__VA_ARGS__)
+
+/* Metadata. A getter returns 1 with the value. For a missing key it leaves *ret alone and returns
+ * 0, or fails if the key is required. A value of the wrong type or range is an error. */
+
+enum gguf_need {
+    GGUF_OPTIONAL,
+    GGUF_REQUIRED,
+};
+
+/* As numbered in the file. */
+enum gguf_type {
+    GGUF_U8,
+    GGUF_I8,
+    GGUF_U16,
+    GGUF_I16,
+    GGUF_U32,
+    GGUF_I32,
+    GGUF_F32,
+    GGUF_BOOL,
+    GGUF_STRING,
+    GGUF_ARRAY,
+    GGUF_U64,
+    GGUF_I64,
+    GGUF_F64,
+    GGUF_TYPE_COUNT,
+};
+
+/* Takes an integer of any width. */
+int gguf_get_u32(const struct gguf *gguf, const char *key, enum gguf_need need, uint32_t *ret,
+                 struct error *error);
+/* Takes finite values only. */
+int gguf_get_float(const struct gguf *gguf, const char *key, enum gguf_need need, float *ret,
+                   struct error *error);
+int gguf_get_bool(const struct gguf *gguf, const char *key, enum gguf_need need, bool *ret,
+                  struct error *error);
+/* The string lives as long as the model, and may hold any bytes. */
+int gguf_get_string(const struct gguf *gguf, const char *key, enum gguf_need need, const char **ret,
+                    struct error *error);
+
+/* The items of an array that have not been taken yet. */
+struct gguf_array {
+    const char *next;
+    size_t count;
+};
+
+/* Not terminated. */
+struct gguf_string {
+    const char *data;
+    size_t size;
+};
+
+size_t gguf_key_count(const struct gguf *gguf);
+struct gguf_string gguf_key(const struct gguf *gguf, size_t index);
+
+int gguf_get_array(const struct gguf *gguf, const char *key, enum gguf_need need,
+                   enum gguf_type item_type, struct gguf_array *ret, struct error *error);
+/* Each takes the next item, which must exist, from an array of that type. */
+struct gguf_string gguf_array_take_string(struct gguf_array *array);
+int32_t gguf_array_take_i32(struct gguf_array *array);
+float gguf_array_take_float(struct gguf_array *array);
+
+/* Tensors. Each lies whole inside its file, overlaps no other, has a name of its own, and has
+ * rows that are whole blocks. Its type may be one that block_format_of() does not know: its size
+ * is then 0, and whoever needs it refuses it. */
+
+#define GGUF_DIMENSIONS_MAX 4
+#define GGUF_TENSOR_NAME_MAX 64
+
+struct gguf_tensor {
+    char name[GGUF_TENSOR_NAME_MAX + 1];
+    enum tensor_type type;
+    uint32_t shape[GGUF_DIMENSIONS_MAX]; /* row length first; 1 to INT32_MAX; unused ones are 1 */
+    uint64_t size_bytes;
+    /* In a read-only mapping, aligned to 8 bytes at least. A page costs nothing until it is
+     * touched; touching it raises SIGBUS if somebody has cut the file short meanwhile. */
+    const void *data;
+    int fd;
+    uint64_t offset_bytes; /* from the start of that file */
+};
+
+/* "Q4_K". NULL for a number that was never a type, which no open model has. */
+const char *tensor_type_name(uint32_t type);
+
+/* NULL if there is none. */
+const struct gguf_tensor *gguf_find_tensor(const struct gguf *gguf, const char *name);
+/* All of them, in order of name. */
+const struct gguf_tensor *gguf_tensors(const struct gguf *gguf, size_t *ret_count);
+
+/* Copies part of a tensor without touching the mapping, so that weights on their way to a GPU
+ * never count as the process's memory. */
+int gguf_read_tensor(const struct gguf *gguf, const struct gguf_tensor *tensor,
+                     uint64_t offset_bytes, void *out, size_t size, struct error *error);

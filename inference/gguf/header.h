@@ -1,0 +1,35 @@
+/* Parsing the header of one GGUF file. Errors here give the cause and leave out the file's name. */
+#pragma once
+
+#include "inference/gguf/gguf.h"
+
+struct gguf_entry {
+    struct gguf_string key;
+    enum gguf_type type;
+    const char *value;        /* of a number or a boolean, unaligned */
+    char *string;             /* of a string: a terminated copy */
+    enum gguf_type item_type; /* of an array */
+    struct gguf_array array;
+};
+
+struct gguf_header {
+    /* A copy and not the mapping, so that what was checked cannot change afterwards. */
+    char *bytes;
+    struct gguf_entry *entries; /* in order of key */
+    size_t n_entries;
+    struct gguf_tensor *tensors; /* in order of offset, with no `data` yet */
+    size_t n_tensors;
+};
+
+/* Fills a zeroed header, which needs gguf_header_done() after a failure too. */
+int gguf_header_read(struct gguf_header *header, int fd, uint64_t file_bytes, struct error *error);
+void gguf_header_done(struct gguf_header *header);
+
+/* NULL if there is none. */
+const struct gguf_entry *gguf_header_find(const struct gguf_header *header, const char *key);
+
+/* -EBADMSG unless the entry is an integer from 0 to UINT32_MAX. */
+int gguf_entry_to_u32(const struct gguf_entry *entry, uint32_t *ret);
+
+/* pread() to the end. -ENODATA if the file ends first. */
+int gguf_read_at(int fd, uint64_t offset_bytes, void *out, size_t size);

@@ -1,0 +1,68 @@
+/* Text to token ids and back, with the vocabulary of a GGUF file. A tokenizer never changes once
+ * it is made, so threads may share one. */
+#pragma once
+
+#include "common/buffer.h"
+#include "inference/gguf/gguf.h"
+
+#define TOKEN_NONE (-1)
+
+struct tokenizer;
+
+/* Borrows from `gguf`, which must outlive it. -EOPNOTSUPP for a file with no vocabulary, or with a
+ * kind of tokenizer or a split rule that is not known. The error names the file. */
+int tokenizer_new(const struct gguf *gguf, struct tokenizer **ret, struct error *error);
+void tokenizer_free(struct tokenizer *tokenizer);
+DEFINE_CLEANUP(struct tokenizer *, tokenizer_free);
+
+struct tokenizer_info {
+    int32_t n_tokens;
+    int32_t bos, eos; /* or TOKEN_NONE */
+    bool add_bos;     /* the model expects `bos`, which then exists, before a prompt */
+    bool add_eos;     /* likewise `eos` after one, as some embedding models do */
+};
+
+const struct tokenizer_info *tokenizer_info(const struct tokenizer *tokenizer);
+
+/* A growable list of ids. A zeroed struct is empty. */
+struct tokens {
+    int32_t *ids;
+    size_t count;
+};
+
+int tokens_append(struct tokens *tokens, int32_t id);
+void tokens_done(struct tokens *tokens);
+#define _cleanup_tokens_ _cleanup_(tokens_done)
+
+/* Text that remembers who wrote each part. A zeroed struct is empty, and a failed allocation
+ * surfaces in tokenizer_encode_prompt().
+ *
+ * A marker, such as <|im_start|>, [INST] or <think>, becomes its own token only where all of it is
+ * markup. Otherwise the parts are tokenised as one string, wherever the joins fall. */
+struct prompt {
+    struct buffer text;
+    struct buffer is_markup; /* a flag for each byte of the text */
+};
+
+void prompt_add_markup(struct prompt *prompt, const char *markup);          /* the template's */
+void prompt_add_text(struct prompt *prompt, const char *text, size_t size); /* anybody else's */
+void prompt_done(struct prompt *prompt);
+#define _cleanup_prompt_ _cleanup_(prompt_done)
+
+/* These append to `out`, and add neither `bos` nor `eos`. The text may hold any bytes. They return
+ * 0, -ENOMEM, or -E2BIG for a gibibyte or more. tokenizer_encode() yields no control token. */
+int tokenizer_encode(const struct tokenizer *tokenizer, const char *text, size_t size,
+                     struct tokens *out);
+int tokenizer_encode_prompt(const struct tokenizer *tokenizer, const struct prompt *prompt,
+                            struct tokens *out);
+
+/* The bytes that a token stands for, which may be part of a character; for a control token, its
+ * spelling. Empty for an id outside the vocabulary. */
+struct gguf_string tokenizer_piece(const struct tokenizer *tokenizer, int32_t id);
+
+/* Whether the token is a signal to the model, such as <|im_start|>, and not for people to read. */
+bool tokenizer_is_control(const struct tokenizer *tokenizer, int32_t id);
+/* Whether the token ends a reply: the end of the text, or of a turn. */
+bool tokenizer_is_end(const struct tokenizer *tokenizer, int32_t id);
+/* The control or added token with this spelling, or TOKEN_NONE. */
+int32_t tokenizer_find_marker(const struct tokenizer *tokenizer, const char *spelling);
