@@ -1,0 +1,172 @@
+/* Text is cut at added tokens, what lies between into words, and each word is merged. */
+#include "common/array.h"
+#include "common/text.h"
+#include "common/units.h"
+#include "inference/tokenizer/merge.h"
+#include "inference/tokenizer/vocabulary.h"
+
+struct encoder {
+    const struct tokenizer *tokenizer;
+    struct tokens *out;
+    struct buffer word; /* in the vocabulary's spelling */
+    struct merger merger;
+};
+
+static void encoder_done(struct encoder *encoder) {
+    buffer_done(&encoder->word);
+    merger_done(&encoder->merger);
+}
+
+static int flush_word(struct encoder *encoder) {
+    const struct tokenizer *tokenizer = encoder->tokenizer;
+    struct buffer *word = &encoder->word;
+    int32_t id = TOKEN_NONE;
+
+    if (word->failed || word->size == 0)
+        return buffer_status(word);
+
+    if (tokenizer->rule && tokenizer->rule->whole_words)
+        id = string_table_find(&tokenizer->ordinary, word->data, word->size);
+    int r = id >= 0 ? tokens_append(encoder->out, id)
+                    : merger_run(&encoder->merger, tokenizer, word->data, word->size, encoder->out);
+    buffer_truncate(word, 0);
+    return r;
+}
+
+static int encode_bpe_word(const char *word, size_t size, void *userdata) {
+    struct encoder *encoder = userdata;
+
+    for (size_t i = 0; i < size; i++)
+        utf8_append(&encoder->word, byte_to_character((uint8_t)word[i]));
+    return flush_word(encoder);
+}
+
+static bool word_ends_in_space(const struct buffer *word) {
+    const size_t size = strlen(SENTENCEPIECE_SPACE);
+
+    return word->size >= size && streq(word->data + word->size - size, SENTENCEPIECE_SPACE);
+}
+
+/* SentencePiece merges across the whole text. Where no token spans words, merging word by word
+ * gives the same result in linear time. */
+static int encode_sentencepiece(struct encoder *encoder, const char *text, size_t size) {
+    if (encoder->tokenizer->add_space_prefix)
+        buffer_puts(&encoder->word, SENTENCEPIECE_SPACE);
+
+    for (size_t i = 0; i < size; i++) {
+        if (text[i] != ' ') {
+            buffer_putc(&encoder->word, text[i]);
+            continue;
+        }
+        if (!encoder->tokenizer->spans_words && !word_ends_in_space(&encoder->word)) {
+            int r = flush_word(encoder);
+            if (r < 0)
+                return r;
+        }
+        buffer_puts(&encoder->word, SENTENCEPIECE_SPACE);
+    }
+    return flush_word(encoder);
+}
+
+static int encode_fragment(struct encoder *encoder, const char *text, size_t size) {
+    if (size == 0)
+        return 0;
+    if (encoder->tokenizer->rule)
+        return splitter_run(encoder->tokenizer->splitter, text, size, encode_bpe_word, encoder);
+    return encode_sentencepiece(encoder, text, size);
+}
+
+/* Plain text has no flags. Like the references, it may spell anything but a control token. */
+static bool token_is_allowed(uint8_t flags, const char *is_markup, size_t size) {
+    if (!is_markup)
+        return !(flags & TOKEN_CONTROL);
+    return !(flags & TOKEN_MARKER) || !memchr(is_markup, false, size);
+}
+
+/* The size of the longest added token that starts the text, or 0. */
+static size_t match_added(const struct tokenizer *tokenizer, const char *text,
+                          const char *is_markup, size_t size, int32_t *ret_id) {
+    const struct added_tokens *added = &tokenizer->added;
+
+    if (!added->has_first_byte[(uint8_t)text[0]])
+        return 0;
+
+    for (size = MIN(size, added->size_max); size > 0; size--) {
+        if (!added->has_size[size] || !added->has_last_byte[(uint8_t)text[size - 1]])
+            continue;
+
+        *ret_id = string_table_find(&added->ids, text, size);
+        if (*ret_id >= 0 && token_is_allowed(tokenizer->flags[*ret_id], is_markup, size))
+            break;
+    }
+    return size;
+}
+
+static int encode(const struct tokenizer *tokenizer, const char *text, const char *is_markup,
+                  size_t size, struct tokens *out) {
+    _cleanup_(encoder_done) struct encoder encoder = {.tokenizer = tokenizer, .out = out};
+    size_t start = 0;
+
+    /* Spelling can triple a word, and offsets into one have 32 bits. */
+    if (size >= GIB)
+        return -E2BIG;
+
+    for (size_t i = 0; i < size;) {
+        int32_t id;
+
+        size_t n =
+            match_added(tokenizer, text + i, is_markup ? is_markup + i : NULL, size - i, &id);
+        if (n == 0) {
+            i++;
+            continue;
+        }
+        if (encode_fragment(&encoder, text + start, i - start) < 0 || tokens_append(out, id) < 0)
+            return -ENOMEM;
+        start = i += n;
+    }
+    return encode_fragment(&encoder, text + start, size - start);
+}
+
+int tokenizer_encode(const struct tokenizer *tokenizer, const char *text, size_t size,
+                     struct tokens *out) {
+    return encode(tokenizer, text, NULL, size, out);
+}
+
+int tokenizer_encode_prompt(const struct tokenizer *tokenizer, const struct prompt *prompt,
+                            struct tokens *out) {
+    if (prompt->text.failed || prompt->is_markup.failed)
+        return -ENOMEM;
+    return encode(tokenizer, buffer_string(&prompt->text), buffer_string(&prompt->is_markup),
+                  prompt->text.size, out);
+}
+
+static void prompt_add(struct prompt *prompt, const char *text, size_t size, bool is_markup) {
+    struct buffer *flags = &prompt->is_markup;
+
+    buffer_append(&prompt->text, text, size);
+    buffer_append(flags, text, size);
+    if (size > 0 && !flags->failed)
+        memset(flags->data + flags->size - size, is_markup, size);
+}
+
+void prompt_add_markup(struct prompt *prompt, const char *markup) {
+    prompt_add(prompt, markup, strlen(markup), true);
+}
+
+void prompt_add_text(struct prompt *prompt, const char *text, size_t size) {
+    prompt_add(prompt, text, size, false);
+}
+
+void prompt_done(struct prompt *prompt) {
+    buffer_done(&prompt->text);
+    buffer_done(&prompt->is_markup);
+}
+
+int tokens_append(struct tokens *tokens, int32_t id) {
+    return ARRAY_APPEND(tokens->ids, tokens->count, id);
+}
+
+void tokens_done(struct tokens *tokens) {
+    free(tokens->ids);
+    *tokens = (struct tokens){0};
+}

@@ -1,0 +1,367 @@
+#include "inference/tokenizer/vocabulary.h"
+
+#include <ctype.h>
+
+#include "common/text.h"
+
+/* What a bad file may cost: about four times the largest published vocabulary. */
+#define TOKENS_MAX (1 << 20)
+#define MERGES_MAX (1 << 21)
+
+#define KEY(name) "tokenizer.ggml." name
+
+/* As numbered in the file. */
+enum token_type {
+    TYPE_NORMAL = 1,
+    TYPE_UNKNOWN,
+    TYPE_CONTROL,
+    TYPE_USER_DEFINED,
+    TYPE_UNUSED,
+    TYPE_BYTE,
+};
+
+/* A file names one token as the end, and a chat model often stops with another. */
+static const char *const end_spellings[] = {
+    "<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|end|>",
+};
+
+/* The inverse of byte_to_character(), or -1. */
+static int character_to_byte(uint32_t character) {
+    if (character < 0x100)
+        return (int)character;
+    if (character <= 0x120)
+        return (int)character - 0x100;
+    if (character <= 0x142)
+        return (int)character - 0x121 + 0x7f;
+    return character == 0x143 ? 0xad : -1;
+}
+
+/* The unspell functions write no more bytes than they read, and return where they stopped. */
+static char *unspell_bpe(struct gguf_string spelling, char *out) {
+    const uint8_t *in = (const uint8_t *)spelling.data;
+
+    for (size_t i = 0; i < spelling.size; i++) {
+        int byte = -1;
+
+        if ((in[i] & 0xe0) == 0xc0 && i + 1 < spelling.size)
+            byte = character_to_byte((in[i] & 0x1fU) << 6 | (in[i + 1] & 0x3fU));
+        *out++ = (char)(byte < 0 ? in[i] : byte);
+        i += byte >= 0;
+    }
+    return out;
+}
+
+static char *unspell_sentencepiece(struct gguf_string spelling, char *out) {
+    const size_t space_size = strlen(SENTENCEPIECE_SPACE);
+
+    for (size_t i = 0; i < spelling.size;) {
+        bool is_space = spelling.size - i >= space_size &&
+                        memcmp(spelling.data + i, SENTENCEPIECE_SPACE, space_size) == 0;
+
+        *out++ = (char)(is_space ? ' ' : spelling.data[i]);
+        i += is_space ? space_size : 1;
+    }
+    return out;
+}
+
+/* The value of a spelling like <0x0A>, or -1. */
+static int byte_token_value(struct gguf_string spelling) {
+    const char *text = spelling.data;
+
+    if (spelling.size != 6 || memcmp(text, "<0x", 3) != 0 || !isxdigit((uint8_t)text[3]) ||
+        !isxdigit((uint8_t)text[4]) || text[5] != '>')
+        return -1;
+    return (int)strtol(text + 3, NULL, 16);
+}
+
+static bool piece_spans_words(const char *piece, const char *end) {
+    for (; piece + 1 < end; piece++)
+        if (piece[0] != ' ' && piece[1] == ' ')
+            return true;
+    return false;
+}
+
+/* Converters disagree on whether <tool_call>, and even <|im_start|>, is a control token. Whatever
+ * a file says, an added token in brackets is structure, which a message must not forge. */
+static bool is_bracketed(struct gguf_string spelling) {
+    if (spelling.size < 3)
+        return false;
+
+    char first = spelling.data[0], last = spelling.data[spelling.size - 1];
+    return (first == '<' && last == '>') || (first == '[' && last == ']');
+}
+
+static void added_tokens_add(struct added_tokens *added, struct gguf_string spelling, int32_t id) {
+    if (spelling.size == 0)
+        return;
+
+    string_table_add(&added->ids, spelling, id);
+    added->size_max = MAX(added->size_max, spelling.size);
+    added->has_size[spelling.size] = true;
+    added->has_first_byte[(uint8_t)spelling.data[0]] = true;
+    added->has_last_byte[(uint8_t)spelling.data[spelling.size - 1]] = true;
+}
+
+static void add_token(struct tokenizer *tokenizer, int32_t id, struct gguf_string spelling,
+                      int32_t type) {
+    char *piece = tokenizer->pieces + tokenizer->piece_offsets[id], *end = piece;
+    int byte = type == TYPE_BYTE ? byte_token_value(spelling) : -1;
+
+    if (type == TYPE_CONTROL || type == TYPE_UNKNOWN || type == TYPE_USER_DEFINED) {
+        if (type != TYPE_USER_DEFINED)
+            tokenizer->flags[id] = TOKEN_CONTROL | TOKEN_MARKER;
+        else if (is_bracketed(spelling))
+            tokenizer->flags[id] = TOKEN_MARKER;
+        added_tokens_add(&tokenizer->added, spelling, id);
+        end = mempcpy(piece, spelling.data, spelling.size);
+    } else if (byte >= 0) {
+        tokenizer->byte_ids[byte] = id;
+        *end++ = (char)byte;
+    } else if (type == TYPE_UNUSED) {
+        tokenizer->flags[id] = TOKEN_CONTROL;
+    } else if (tokenizer->rule) {
+        string_table_add(&tokenizer->ordinary, spelling, id);
+        end = unspell_bpe(spelling, piece);
+    } else {
+        string_table_add(&tokenizer->ordinary, spelling, id);
+        end = unspell_sentencepiece(spelling, piece);
+        tokenizer->spans_words |= piece_spans_words(piece, end);
+    }
+
+    if (type == TYPE_UNKNOWN)
+        for (size_t i = 0; i < ELEMENTSOF(tokenizer->byte_ids); i++)
+            if (tokenizer->byte_ids[i] == TOKEN_NONE)
+                tokenizer->byte_ids[i] = id;
+    tokenizer->piece_offsets[id + 1] = (uint32_t)(end - tokenizer->pieces);
+}
+
+static int allocate_tokens(struct tokenizer *tokenizer, struct gguf_array spellings,
+                           const struct gguf *gguf, struct error *error) {
+    size_t count = spellings.count, total_bytes = 0;
+
+    if (count == 0 || count > TOKENS_MAX)
+        return gguf_error(gguf, error, EBADMSG, "its vocabulary claims %zu tokens", count);
+    for (size_t id = 0; id < count; id++) {
+        size_t size = gguf_array_take_string(&spellings).size;
+        if (size > SPELLING_BYTES_MAX)
+            return gguf_error(gguf, error, EBADMSG, "token %zu is %zu bytes long", id, size);
+        total_bytes += size;
+    }
+
+    tokenizer->info.n_tokens = (int32_t)count;
+    tokenizer->flags = calloc(count, sizeof(*tokenizer->flags));
+    tokenizer->pieces = malloc(total_bytes + 1);
+    tokenizer->piece_offsets = calloc(count + 1, sizeof(*tokenizer->piece_offsets));
+    if (!tokenizer->flags || !tokenizer->pieces || !tokenizer->piece_offsets ||
+        string_table_init(&tokenizer->ordinary, count) < 0 ||
+        string_table_init(&tokenizer->added.ids, count) < 0)
+        return error_oom(error);
+    return 0;
+}
+
+/* An array with an item for each token. */
+static int get_column(const struct tokenizer *tokenizer, const struct gguf *gguf, const char *key,
+                      enum gguf_type type, struct gguf_array *ret, struct error *error) {
+    int r = gguf_get_array(gguf, key, GGUF_REQUIRED, type, ret, error);
+    if (r >= 0 && ret->count != (size_t)tokenizer->info.n_tokens)
+        return gguf_error(gguf, error, EBADMSG, "%s has %zu items for %d tokens", key, ret->count,
+                          tokenizer->info.n_tokens);
+    return r;
+}
+
+static int load_tokens(struct tokenizer *tokenizer, const struct gguf *gguf, struct error *error) {
+    struct gguf_array spellings, types;
+
+    int r = gguf_get_array(gguf, KEY("tokens"), GGUF_REQUIRED, GGUF_STRING, &spellings, error);
+    if (r < 0)
+        return r;
+    r = allocate_tokens(tokenizer, spellings, gguf, error);
+    if (r < 0)
+        return r;
+    r = get_column(tokenizer, gguf, KEY("token_type"), GGUF_I32, &types, error);
+    if (r < 0)
+        return r;
+
+    for (size_t i = 0; i < ELEMENTSOF(tokenizer->byte_ids); i++)
+        tokenizer->byte_ids[i] = TOKEN_NONE;
+    for (int32_t id = 0; id < tokenizer->info.n_tokens; id++)
+        add_token(tokenizer, id, gguf_array_take_string(&spellings), gguf_array_take_i32(&types));
+    return 0;
+}
+
+static int load_sentencepiece(struct tokenizer *tokenizer, const struct gguf *gguf,
+                              struct error *error) {
+    struct gguf_array scores;
+
+    int r = load_tokens(tokenizer, gguf, error);
+    if (r < 0)
+        return r;
+    r = get_column(tokenizer, gguf, KEY("scores"), GGUF_F32, &scores, error);
+    if (r < 0)
+        return r;
+
+    tokenizer->scores = calloc(scores.count, sizeof(*tokenizer->scores));
+    if (!tokenizer->scores)
+        return error_oom(error);
+    for (size_t id = 0; scores.count > 0; id++)
+        tokenizer->scores[id] = gguf_array_take_float(&scores);
+
+    tokenizer->info.bos = 1;
+    tokenizer->info.eos = 2;
+    tokenizer->info.add_bos = tokenizer->add_space_prefix = true;
+    return gguf_get_bool(gguf, KEY("add_space_prefix"), GGUF_OPTIONAL, &tokenizer->add_space_prefix,
+                         error);
+}
+
+static int load_merges(struct tokenizer *tokenizer, const struct gguf *gguf, struct error *error) {
+    struct string_table *table = &tokenizer->merges;
+    struct gguf_array merges;
+
+    int r = gguf_get_array(gguf, KEY("merges"), GGUF_REQUIRED, GGUF_STRING, &merges, error);
+    if (r < 0)
+        return r;
+    if (merges.count > MERGES_MAX)
+        return gguf_error(gguf, error, EBADMSG, "its vocabulary claims %zu merges", merges.count);
+    if (string_table_init(table, merges.count) < 0)
+        return error_oom(error);
+
+    /* They stay text: turning each into a pair of ids would take several times as long. */
+    for (int32_t rank = 0; merges.count > 0; rank++)
+        string_table_add(table, gguf_array_take_string(&merges), rank);
+    return 0;
+}
+
+static int load_bpe(struct tokenizer *tokenizer, const struct gguf *gguf, struct error *error) {
+    const char *name = NULL;
+
+    int r = gguf_get_string(gguf, KEY("pre"), GGUF_OPTIONAL, &name, error);
+    if (r < 0)
+        return r;
+    if (isempty(name) || streq(name, "default"))
+        return gguf_error(gguf, error, EOPNOTSUPP,
+                          "its tokenizer names no split rule; convert the model again");
+
+    tokenizer->rule = split_rule_find(name);
+    if (!tokenizer->rule)
+        return gguf_error(gguf, error, EOPNOTSUPP,
+                          "the tokenizer split rule \"%.64s\" is not supported", name);
+    if (splitter_new(tokenizer->rule, &tokenizer->splitter) < 0)
+        return error_oom(error);
+
+    tokenizer->info.bos = tokenizer->info.eos = TOKEN_NONE;
+    tokenizer->info.add_bos = tokenizer->rule->add_bos;
+    r = load_tokens(tokenizer, gguf, error);
+    if (r < 0)
+        return r;
+    return load_merges(tokenizer, gguf, error);
+}
+
+/* `id` holds the default. Converters write ids outside the vocabulary to mean none. */
+static int load_id(const struct tokenizer *tokenizer, const struct gguf *gguf, const char *key,
+                   int32_t *id, struct error *error) {
+    uint32_t value = (uint32_t)*id;
+
+    int r = gguf_get_u32(gguf, key, GGUF_OPTIONAL, &value, error);
+    *id = value < (uint32_t)tokenizer->info.n_tokens ? (int32_t)value : TOKEN_NONE;
+    return r;
+}
+
+static void mark_end(struct tokenizer *tokenizer, int32_t id) {
+    if (id != TOKEN_NONE)
+        tokenizer->flags[id] |= TOKEN_END | TOKEN_CONTROL | TOKEN_MARKER;
+}
+
+static int load_special_ids(struct tokenizer *tokenizer, const struct gguf *gguf,
+                            struct error *error) {
+    struct tokenizer_info *info = &tokenizer->info;
+    int32_t end_of_turn = TOKEN_NONE, end_of_message = TOKEN_NONE;
+
+    if (load_id(tokenizer, gguf, KEY("bos_token_id"), &info->bos, error) < 0 ||
+        load_id(tokenizer, gguf, KEY("eos_token_id"), &info->eos, error) < 0 ||
+        load_id(tokenizer, gguf, KEY("eot_token_id"), &end_of_turn, error) < 0 ||
+        load_id(tokenizer, gguf, KEY("eom_token_id"), &end_of_message, error) < 0 ||
+        gguf_get_bool(gguf, KEY("add_bos_token"), GGUF_OPTIONAL, &info->add_bos, error) < 0 ||
+        gguf_get_bool(gguf, KEY("add_eos_token"), GGUF_OPTIONAL, &info->add_eos, error) < 0)
+        return -EBADMSG;
+    info->add_bos &= info->bos != TOKEN_NONE;
+    info->add_eos &= info->eos != TOKEN_NONE;
+
+    mark_end(tokenizer, info->eos);
+    mark_end(tokenizer, end_of_turn);
+    mark_end(tokenizer, end_of_message);
+    for (size_t i = 0; i < ELEMENTSOF(end_spellings); i++)
+        mark_end(tokenizer, tokenizer_find_marker(tokenizer, end_spellings[i]));
+    return 0;
+}
+
+int tokenizer_new(const struct gguf *gguf, struct tokenizer **ret, struct error *error) {
+    const char *kind = "none";
+
+    int r = gguf_get_string(gguf, KEY("model"), GGUF_OPTIONAL, &kind, error);
+    if (r < 0)
+        return r;
+
+    _cleanup_(tokenizer_freep) struct tokenizer *tokenizer = calloc(1, sizeof(*tokenizer));
+    if (!tokenizer)
+        return error_oom(error);
+
+    if (streq(kind, "llama"))
+        r = load_sentencepiece(tokenizer, gguf, error);
+    else if (streq(kind, "gpt2"))
+        r = load_bpe(tokenizer, gguf, error);
+    else if (streq(kind, "none") || streq(kind, "no_vocab"))
+        r = gguf_error(gguf, error, EOPNOTSUPP, "it has no tokenizer");
+    else
+        r = gguf_error(gguf, error, EOPNOTSUPP, "the tokenizer \"%.64s\" is not supported", kind);
+    if (r < 0)
+        return r;
+
+    r = load_special_ids(tokenizer, gguf, error);
+    if (r < 0)
+        return r;
+    *ret = TAKE_PTR(tokenizer);
+    return 0;
+}
+
+void tokenizer_free(struct tokenizer *tokenizer) {
+    if (!tokenizer)
+        return;
+
+    string_table_done(&tokenizer->ordinary);
+    string_table_done(&tokenizer->added.ids);
+    string_table_done(&tokenizer->merges);
+    splitter_free(tokenizer->splitter);
+    free(tokenizer->scores);
+    free(tokenizer->flags);
+    free(tokenizer->pieces);
+    free(tokenizer->piece_offsets);
+    free(tokenizer);
+}
+
+const struct tokenizer_info *tokenizer_info(const struct tokenizer *tokenizer) {
+    return &tokenizer->info;
+}
+
+static bool token_exists(const struct tokenizer *tokenizer, int32_t id) {
+    return id >= 0 && id < tokenizer->info.n_tokens;
+}
+
+struct gguf_string tokenizer_piece(const struct tokenizer *tokenizer, int32_t id) {
+    if (!token_exists(tokenizer, id))
+        return (struct gguf_string){"", 0};
+
+    const uint32_t *offsets = &tokenizer->piece_offsets[id];
+    return (struct gguf_string){tokenizer->pieces + offsets[0], offsets[1] - offsets[0]};
+}
+
+bool tokenizer_is_control(const struct tokenizer *tokenizer, int32_t id) {
+    return token_exists(tokenizer, id) && tokenizer->flags[id] & TOKEN_CONTROL;
+}
+
+bool tokenizer_is_end(const struct tokenizer *tokenizer, int32_t id) {
+    return token_exists(tokenizer, id) && tokenizer->flags[id] & TOKEN_END;
+}
+
+int32_t tokenizer_find_marker(const struct tokenizer *tokenizer, const char *spelling) {
+    return string_table_find(&tokenizer->added.ids, spelling, strlen(spelling));
+}
