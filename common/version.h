@@ -4,3 +4,6 @@
 
 /* The "api" of the status object. Within one version, fields are only ever added. */
 #define BERTH_API_VERSION 1
+
+/* The "format" of each line of lease history. */
+#define BERTH_HISTORY_FORMAT 1

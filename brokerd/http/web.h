@@ -1,0 +1,31 @@
+/* berthd's read-only HTTP side: the dashboard, status, events, health and metrics. It sees the
+ * broker only through the JSON that socket clients get. */
+#pragma once
+
+#include <systemd/sd-event.h>
+
+#include "brokerd/config/config.h"
+#include "common/json.h"
+
+/* Both return a new object. */
+struct web_source {
+    cJSON *(*status)(void *userdata);
+    /* The oldest event still kept whose number is above `seq`, or NULL. */
+    cJSON *(*event_after)(void *userdata, uint64_t seq);
+    void *userdata;
+};
+
+struct web;
+
+/* Listens on config->http_address. `config` must outlive the server. Errors are logged. */
+int web_new(sd_event *loop, const struct config *config, struct web_source source,
+            struct web **ret);
+
+/* The rest do nothing with a NULL server. */
+void web_free(struct web *web);
+/* Reads the token file again. On failure the old token stays. */
+void web_reload(struct web *web);
+/* Only marks work for later, so it costs a grant nothing. */
+void web_event_added(struct web *web);
+/* Takes a history record into the metrics. */
+void web_lease_finished(struct web *web, const cJSON *record);
