@@ -9,6 +9,7 @@ static const struct verb {
     int (*run)(int argc, char **argv);
     const char *summary;
 } verbs[] = {
+    {"info", verb_info, "show the device that a model would run on"},
     {0},
 };
 

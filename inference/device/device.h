@@ -28,6 +28,9 @@ const char *device_kind_to_string(enum device_kind kind);
 int alloc_mode_from_string(const char *name);
 const char *alloc_mode_to_string(enum alloc_mode mode);
 
+/* DEVICE_AUTO becomes what $BERTH_DEVICE says, if that is set. Returns the kind, or -EINVAL. */
+int device_kind_resolve(enum device_kind kind, struct error *error);
+
 /* What the allocator decides by. A query that fails counts as false. */
 struct device_attributes {
     bool integrated, managed_memory, concurrent_managed_access, pageable_memory_access;

@@ -30,6 +30,7 @@ struct device_buffer {
     struct device *device;
     void *data; /* aligned to 256 bytes; kernels take it, or any address inside, as it is */
     size_t size_bytes;
+    enum memory_use use;
     enum memory_source source;
     bool unified; /* if so the host may use `data`, while no queued work does */
 };
@@ -55,7 +56,7 @@ struct memory_limit {
     const char *origin; /* for messages: "BERTH_MEMORY_LIMIT", "80% of the GPU's pool" */
 };
 
-/* How much a model may take: $BERTH_MEMORY_LIMIT, else the allocator's cap, else the device's
- * unified memory, else what /proc/meminfo calls available. `info` is NULL for the CPU. */
+/* How much a model may take: $BERTH_MEMORY_LIMIT, else the allocator's cap ($BERTH_ALLOC_CAP), else
+ * the device's memory, else what /proc/meminfo calls available. `info` is NULL for the CPU. */
 int memory_limit_resolve(const struct device_info *info, struct memory_limit *ret,
                          struct error *error);

@@ -5,6 +5,7 @@
 #include "inference/device/device.h"
 
 /* Each takes the command line from its own name onwards, and returns the exit status. */
+int verb_info(int argc, char **argv);
 
 /* A zeroed struct holds the defaults. */
 struct verb_options {
@@ -24,3 +25,7 @@ extern const struct option_spec json_option[];    /* --json */
 /* options_parse() for a verb with no operands, which also insists on --model if the verb takes it.
  * Pass a failure to options_exit_status(). */
 int verb_parse(const struct command_line *command, int argc, char **argv);
+
+/* device_open() for a verb that is run by hand: it logs a fallback or a failure, and ends the
+ * process if the GPU hangs. */
+int verb_open_device(const struct verb_options *options, struct device **ret);

@@ -1,0 +1,91 @@
+#include "inference/device/code.h"
+
+#include "common/array.h"
+#include "common/text.h"
+#include "inference/device/call.h"
+#include "inference/device/stream.h"
+#include "kernels/embedded.h"
+
+const char *code_targets(enum device_kind kind) {
+    return kind == DEVICE_HIP ? embedded_amd_targets : embedded_nvidia_targets;
+}
+
+static bool has_images(const char *target) {
+    for (const struct embedded_image *image = embedded_images; image->target; image++)
+        if (streq(image->target, target))
+            return true;
+    return false;
+}
+
+/* The target whose images the device runs, or NULL. */
+static const char *choose_target(const struct device_info *info) {
+    const char *capability = startswith(info->target, "sm_");
+
+    if (has_images(info->target))
+        return info->target;
+    if (capability && strtol(capability, NULL, 10) >= EMBEDDED_PTX_CAPABILITY &&
+        has_images(EMBEDDED_PTX_TARGET))
+        return EMBEDDED_PTX_TARGET;
+    return NULL;
+}
+
+bool code_fits(const struct device_info *info) {
+    return choose_target(info) != NULL;
+}
+
+int code_missing(const struct device_info *info, struct error *error) {
+    const char *targets = code_targets(info->kind), *override = getenv("HSA_OVERRIDE_GFX_VERSION");
+    char remedy[128] = "";
+
+    if (info->kind == DEVICE_HIP && !isempty(override))
+        (void)snprintf(remedy, sizeof(remedy), "change or unset HSA_OVERRIDE_GFX_VERSION=%s, or ",
+                       override);
+    else if (startswith(info->target, "gfx11") || startswith(info->target, "gfx12"))
+        (void)snprintf(remedy, sizeof(remedy), "rebuild with AMDGPU_TARGETS=%s, or ", info->target);
+
+    return error_set(error, ENOEXEC,
+                     "no_gpu_code: %s is %s, and this build has code for %s; %suse --device cpu "
+                     "(BERTH_DEVICE=cpu)",
+                     info->name, info->target, isempty(targets) ? "none" : targets, remedy);
+}
+
+int code_load(struct device *device, struct error *error) {
+    const char *target = choose_target(&device->info);
+
+    for (const struct embedded_image *image = embedded_images; image->target; image++) {
+        void *module = NULL;
+        int result;
+
+        if (!streq(image->target, target))
+            continue;
+        if (ARRAY_RESERVE(device->modules, device->n_modules + 1) < 0)
+            return error_oom(error);
+
+        result = DEVICE_CALL(device, module_load, &module, image->data);
+        if (result != RESULT_SUCCESS)
+            return device_check(device, result, "load the GPU code", error);
+        device->modules[device->n_modules++] = module;
+    }
+    return 0;
+}
+
+void code_unload(struct device *device) {
+    for (size_t i = 0; i < device->n_modules; i++)
+        (void)DEVICE_CALL(device, module_unload, device->modules[i]);
+    free(TAKE_PTR(device->modules));
+    device->n_modules = 0;
+}
+
+int device_kernel_find(struct device *device, const char *name, struct device_kernel *ret,
+                       struct error *error) {
+    for (size_t i = 0; i < device->n_modules; i++) {
+        void *function = NULL;
+        int result = DEVICE_CALL(device, module_function, &function, device->modules[i], name);
+
+        if (result == RESULT_NOT_FOUND)
+            continue;
+        *ret = (struct device_kernel){.function = function, .name = name};
+        return device_check(device, result, "load a kernel", error);
+    }
+    return error_set(error, ENOENT, "the GPU code has no kernel %s", name);
+}

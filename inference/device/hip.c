@@ -1,0 +1,144 @@
+#include "inference/device/hip.h"
+
+#include <ctype.h>
+
+#include "common/library.h"
+#include "common/text.h"
+#include "inference/device/runtime.h"
+
+// clang-format off
+static const struct library_symbol symbols[] = {
+    HIP_CALLS(RUNTIME_SYMBOL)
+    RUNTIME_SYMBOL_OPTIONAL(hip.properties, hipGetDevicePropertiesR0600)
+    RUNTIME_SYMBOL_OPTIONAL(hip.properties_before_6, hipGetDeviceProperties)
+    {0},
+};
+// clang-format on
+
+static int load_named(const char *library, struct runtime_calls *calls, void **ret_handle,
+                      struct error *error) {
+    return library_open((const char *[]){library, NULL}, symbols, calls, ret_handle, error);
+}
+
+/* `folder` is empty for the dynamic linker's own search, or ends in a slash. */
+static int load_from(const char *folder, struct runtime_calls *calls, void **ret_handle,
+                     struct error *error) {
+    static const char *const versions[] = {".7", ".6", "", ".5"};
+    int r = -ENOENT;
+
+    for (size_t i = 0; i < ELEMENTSOF(versions) && r == -ENOENT; i++) {
+        _cleanup_free_ char *name = text_format("%slibamdhip64.so%s", folder, versions[i]);
+        if (!name)
+            return error_oom(error);
+
+        r = load_named(name, calls, ret_handle, error);
+        /* It is there and does not load, for want of a library of its own perhaps. */
+        if (r == -ENOENT && !isempty(folder) && access(name, F_OK) == 0)
+            return -ELIBBAD;
+    }
+    return r;
+}
+
+static int hip_load(const char *library, struct runtime_calls *calls, void **ret_handle,
+                    struct error *error) {
+    const char *prefix = getenv("ROCM_PATH");
+    _cleanup_free_ char *folder = NULL;
+    int r;
+
+    if (isempty(library))
+        library = getenv("BERTH_HIP_LIBRARY");
+    if (!isempty(library))
+        return load_named(library, calls, ret_handle, error);
+
+    r = load_from("", calls, ret_handle, error);
+    if (r != -ENOENT)
+        return r;
+
+    folder = text_format("%s/lib/", isempty(prefix) ? "/opt/rocm" : prefix);
+    if (!folder)
+        return error_oom(error);
+    r = load_from(folder, calls, ret_handle, error);
+    if (r == -ENOENT)
+        return error_set(error, r, "libamdhip64 was not found; BERTH_HIP_LIBRARY can name it");
+    return r;
+}
+
+static const char *hip_result_name(const struct runtime_calls *calls, int result) {
+    return calls->hip.result_name(result);
+}
+
+static int attribute_or_zero(const struct runtime_calls *calls, int attribute, int id) {
+    int value = 0;
+
+    return calls->device_attribute(&value, attribute, id) == RESULT_SUCCESS ? value : 0;
+}
+
+/* No attribute gives the gfx target. It is a string among the device's properties, whose layout
+ * has changed between releases, so they are searched as plain bytes. The marketing name comes
+ * first and may look the same, hence from the end. */
+static int read_target(const struct runtime_calls *calls, int id, struct device_info *info) {
+    int (*query)(void *, int) = calls->hip.properties ?: calls->hip.properties_before_6;
+    _Alignas(max_align_t) char bytes[HIP_PROPERTIES_BYTES_MAX] = {0};
+    int result;
+
+    result = query ? query(bytes, id) : RESULT_NOT_FOUND;
+    if (result != RESULT_SUCCESS)
+        return result;
+
+    for (size_t i = sizeof(bytes) - sizeof(info->target); i-- > 0;) {
+        if (!startswith(bytes + i, "gfx") || !isdigit((unsigned char)bytes[i + 3]))
+            continue;
+        /* Features may follow, as in "gfx90a:xnack-". */
+        bytes[i + strcspn(bytes + i, ":")] = '\0';
+        TEXT_COPY(info->target, bytes + i);
+        return RESULT_SUCCESS;
+    }
+    return RESULT_NOT_FOUND;
+}
+
+static int hip_describe(const struct runtime_calls *calls, int id, struct device_info *info) {
+    int n_units = attribute_or_zero(calls, HIP_ATTRIBUTE_MULTIPROCESSOR_COUNT, id);
+
+    info->n_units = MAX(n_units, 1);
+    info->attributes = (struct device_attributes){
+        .integrated = attribute_or_zero(calls, HIP_ATTRIBUTE_INTEGRATED, id),
+        .managed_memory = attribute_or_zero(calls, HIP_ATTRIBUTE_MANAGED_MEMORY, id),
+        .concurrent_managed_access =
+            attribute_or_zero(calls, HIP_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, id),
+        .pageable_memory_access =
+            attribute_or_zero(calls, HIP_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, id),
+    };
+    return read_target(calls, id, info);
+}
+
+static int hip_attach(_unused_ const struct runtime_calls *calls, int id,
+                      union runtime_current *ret) {
+    ret->id = id;
+    return RESULT_SUCCESS;
+}
+
+static int hip_bind(const struct runtime_calls *calls, union runtime_current wanted,
+                    union runtime_current *ret_previous) {
+    int result = calls->hip.get_device(&ret_previous->id);
+
+    if (result != RESULT_SUCCESS || ret_previous->id == wanted.id)
+        return result;
+    return calls->hip.set_device(wanted.id);
+}
+
+static int hip_copy(const struct runtime_calls *calls, void *to, const void *from, size_t size,
+                    void *stream) {
+    return calls->hip.copy(to, from, size, HIP_COPY_DEFAULT, stream);
+}
+
+const struct runtime runtime_hip = {
+    .kind = DEVICE_HIP,
+    .vendor = "amd",
+    .label = "HIP",
+    .load = hip_load,
+    .result_name = hip_result_name,
+    .describe = hip_describe,
+    .attach = hip_attach,
+    .bind = hip_bind,
+    .copy = hip_copy,
+};
