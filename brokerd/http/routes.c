@@ -2,6 +2,7 @@
 #include <strings.h>
 
 #include "brokerd/http/server.h"
+#include "common/embed.h"
 #include "common/text.h"
 
 #define TYPE_TEXT "text/plain; charset=utf-8"
@@ -12,7 +13,9 @@
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:; " \
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 
-extern const char dashboard_html[]; /* dashboard.S */
+EMBED_TEXT(page_html, "brokerd/http/dashboard/page.html");
+EMBED_TEXT(page_css, "brokerd/http/dashboard/page.css");
+EMBED_TEXT(page_js, "brokerd/http/dashboard/page.js");
 
 struct request {
     struct web *web;
@@ -68,7 +71,10 @@ static cJSON *current_status(const struct request *request) {
 }
 
 static enum MHD_Result get_page(const struct request *request) {
-    return send_body(request, MHD_HTTP_OK, "text/html; charset=utf-8", strdup(dashboard_html));
+    char *page = text_format("%s<style>\n%s</style>\n<script type=\"module\">\n%s</script>\n",
+                             page_html, page_css, page_js);
+
+    return send_body(request, MHD_HTTP_OK, "text/html; charset=utf-8", page);
 }
 
 static enum MHD_Result get_status(const struct request *request) {
