@@ -1,0 +1,41 @@
+# Completion for berthd, berthctl and berth-worker. Verbs and options are read from --help, so
+# they are always those of the installed version.
+
+function __berth_complete
+    set -l words (commandline -opc)
+    set -l program $words[1]
+
+    if set -l separator (contains --index -- -- $words)
+        complete -C (string join ' ' -- (string escape -- $words[(math $separator + 1)..]) (commandline -ct))
+        return
+    end
+    if not string match -q '*berthd' -- $program; and set -q words[2]
+        set -a program $words[2]
+    end
+
+    switch $words[-1]
+        case --alloc
+            string split ' ' 'auto managed device'
+        case --device
+            string split ' ' 'auto hip cuda cpu'
+        case --gpu-backend
+            string split ' ' 'auto amd nvidia all'
+        case --priority
+            string split ' ' 'batch interactive foreground hold'
+        case service
+            string split ' ' 'install uninstall'
+        case '*'
+            if string match -q -- '-*' (commandline -ct)
+                $program --help 2>/dev/null | sed -n 's/^  \(--[a-z-]*\).*/\1/p'
+            else if not set -q words[2]
+                $program --help | sed -n '/^Verbs:/,/^$/s/^  \([a-z]\+\) */\1\t/p'
+            else
+                __fish_complete_path (commandline -ct)
+            end
+    end
+end
+
+for program in berthd berthctl berth-worker
+    complete -c $program -e
+    complete -c $program -f -a '(__berth_complete)'
+end

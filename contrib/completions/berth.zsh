@@ -1,0 +1,29 @@
+#compdef berthd berthctl berth-worker
+# Verbs and options are read from --help, so they are always those of the installed version.
+
+local -a program=($words[1]) matches
+local separator=${words[(i)--]}
+
+if (( separator < CURRENT )); then
+    shift $separator words
+    (( CURRENT -= separator ))
+    _normal
+    return
+fi
+[[ $service != berthd ]] && (( CURRENT > 2 )) && program+=($words[2])
+
+case $words[CURRENT-1] in
+--alloc) matches=(auto managed device) ;;
+--device) matches=(auto hip cuda cpu) ;;
+--gpu-backend) matches=(auto amd nvidia all) ;;
+--priority) matches=(batch interactive foreground hold) ;;
+service) matches=(install uninstall) ;;
+*)
+    if [[ $PREFIX == -* ]]; then
+        matches=(${(f)"$($program --help 2>/dev/null | sed -n 's/^  \(--[a-z-]*\).*/\1/p')"})
+    elif (( CURRENT == 2 )); then
+        matches=(${(f)"$($program --help | sed -n '/^Verbs:/,/^$/s/^  \([a-z]\+\) */\1:/p')"})
+    fi
+    ;;
+esac
+_describe argument matches || _files
