@@ -1,8 +1,8 @@
 /* Takes readings of one card. Readers share nothing, so each can live on a thread of its own, where
  * a driver that blocks holds up no other card.
  *
- * A reading is cheap: the counters, the clients already known, and KFD's list. Finding other clients
- * means searching /proc, which the caller does in slices between readings:
+ * A reading is cheap: the counters, the clients already known, and KFD's list. Finding other
+ * clients means searching /proc, which the caller does in slices between readings:
  *
  *     for (;;) {
  *         if (a reading is wanted)

@@ -47,7 +47,7 @@ struct gpu_client {
     enum client_source source;
     uint64_t private_bytes[N_POOLS];
     uint64_t shared_bytes[N_POOLS]; /* counted in other clients too */
-    size_t *holders; /* indices into the reading's processes; the likeliest real user is first */
+    size_t *holders;  /* indices into the reading's processes; the likeliest real user is first */
     size_t n_holders; /* at least 1 */
 };
 
