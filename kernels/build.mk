@@ -1,46 +1,5 @@
 # Each kernels/gpu/*.hip is compiled once for each target, by clang alone, and embedded.
-#   HIP_CLANG=PATH        the compiler; empty builds no GPU code. Else it is searched for
-#   AMDGPU_TARGETS='...'  empty builds no AMD code
-#   CUDA_TARGETS='...'    what $(PTXAS) compiles ahead; other NVIDIA GPUs compile PTX on first use
-#   HIPFLAGS='...'        in place of -O3
-
-AMDGPU_TARGETS_SUPPORTED := gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1152 gfx1200 gfx1201
-AMDGPU_TARGETS ?= $(AMDGPU_TARGETS_SUPPORTED)
-CUDA_TARGETS ?= sm_90
-HIPFLAGS ?= -O3
-PTXAS ?= $(firstword $(shell command -v ptxas) $(wildcard $(or $(CUDA_PATH),/usr/local/cuda)/bin/ptxas))
-
-# ROCm's tools and CMake part their lists with commas or semicolons.
-comma := ,
-target_list = $(sort $(subst ;, ,$(subst $(comma), ,$1)))
-
-ifeq ($(origin HIP_CLANG),undefined)
-HIP_CLANG := $(shell HIP_CLANG_PATH='$(HIP_CLANG_PATH)' ROCM_PATH='$(ROCM_PATH)' \
-	scripts/find-hip-compiler $(or $(call target_list,$(AMDGPU_TARGETS)),gfx1100))
-endif
-
-PTX_TARGET := compute_80
-ifneq ($(HIP_CLANG),)
-AMD_BUILT := $(call target_list,$(AMDGPU_TARGETS))
-PTX_BUILT := $(if $(shell $(HIP_CLANG) --print-targets | grep nvptx64),$(PTX_TARGET))
-CUBIN_BUILT := $(if $(and $(PTX_BUILT),$(PTXAS)),$(filter \
-	$(shell $(PTXAS) --help | grep -o 'sm_[0-9]*'),$(call target_list,$(CUDA_TARGETS))))
-endif
-
-GPU_SOURCES := $(sort $(wildcard kernels/gpu/*.hip))
-# $(call gpu_images,TARGETS,SUFFIX)
-gpu_images = $(foreach target,$1,$(GPU_SOURCES:kernels/gpu/%.hip=$(BUILD)/kernels/$(target)/%$2))
-GPU_IMAGES := $(call gpu_images,$(AMD_BUILT),.co) $(call gpu_images,$(PTX_BUILT),.ptx) \
-	$(call gpu_images,$(CUBIN_BUILT),.cubin)
-
-GPU_LANGUAGE := -std=c++17 -I. -ffreestanding -fno-strict-aliasing -Wall -Wextra -Wshadow \
-	$(if $(WERROR),-Werror)
-GPU_FLAGS := $(GPU_LANGUAGE) -nogpulib -nogpuinc --cuda-device-only
-# Every runtime since ROCm 5.3 loads version 5, and a newer clang would write 6.
-AMD_FLAGS := -x hip $(GPU_FLAGS) -mcode-object-version=5
-# An installed toolkit is kept out of it, or its version would decide the PTX's.
-PTX_FLAGS := -x cuda $(GPU_FLAGS) --cuda-gpu-arch=$(PTX_TARGET:compute_%=sm_%) \
-	--cuda-feature=+ptx78 --cuda-path=/nonexistent
+include kernels/toolchain.mk
 
 # $(call remember,TEXT) is a recipe that rewrites its file only when the text has changed.
 remember = @mkdir -p $(@D); echo '$1' | cmp -s - $@ || echo '$1' >$@

@@ -24,12 +24,13 @@ static int parse_cap(const char *text, uint64_t pool_bytes, uint64_t *ret_bytes)
     size_t n_digits = strspn(text, "0123456789");
     unsigned long percent;
 
+    /* A bare "90" or "0.9" was meant as a share, and not as that many bytes. */
     if (n_digits == 0 || !streq(text + n_digits, "%"))
-        return parse_size(text, 1, ret_bytes);
+        return parse_size(text, 1, ret_bytes) < 0 || *ret_bytes < MIB ? -EINVAL : 0;
 
     percent = strtoul(text, NULL, 10);
     *ret_bytes = pool_bytes * percent / 100;
-    return percent <= 100 ? 0 : -ERANGE;
+    return percent > 0 && percent <= 100 ? 0 : -ERANGE;
 }
 
 static int from_cap(const struct device_info *info, struct memory_limit *ret, struct error *error) {

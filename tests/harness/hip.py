@@ -1,0 +1,30 @@
+"""The simulated HIP runtime. fixtures/hip/inspect.h lists its settings."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+BUILD = Path(os.environ.get("BERTH_BUILD", Path(__file__).resolve().parents[2] / "build"))
+FOLDER = BUILD / "fixtures/hip"
+LIBRARY = FOLDER / "libamdhip64.so"
+
+# Its devices, where there is no simulated host.
+APU_ADDRESS = "0000:c2:00.0"
+CARD_ADDRESS = "0000:03:00.0"
+
+# What it prints when it is misused.
+MISUSE = "simulated HIP: misuse"
+
+needs_hip = pytest.mark.skipif(
+    not (FOLDER / "waves-gfx11.so").exists() or not (FOLDER / "waves-gfx12.so").exists(),
+    reason="this build lacks gfx11 or gfx12 code",
+)
+
+
+def hip_env(**settings):
+    """The variables that put a worker, or a broker's workers, on it: hip_env(arch="gfx1201")."""
+    return {
+        "BERTH_HIP_LIBRARY": str(LIBRARY),
+        "BERTH_SIMHIP": ",".join(f"{key}={value}" for key, value in settings.items()),
+    }
