@@ -30,9 +30,11 @@ struct card {
 
     bool apu;        /* also true while !kind_known, since an APU's rules are the stricter */
     bool kind_known; /* the kernel or the chip table said so */
+    char doubt[96];  /* why it is not scheduled by default, or empty */
     bool scheduled;
     char unscheduled_reason[192]; /* with the way to opt it in */
 
+    int render_minor;        /* N of /dev/dri/renderDN, or -1 */
     int hip_ordinal;         /* its place among KFD's GPUs, or -1 */
     uint32_t kfd_gpu_id;     /* 0 if KFD does not know it */
     uint64_t kfd_bank_bytes; /* the size of the pool that hipMalloc draws on, or BYTES_UNKNOWN */

@@ -1,0 +1,36 @@
+/* The processes that are known to use one card, kept from one reading to the next. */
+#pragma once
+
+#include "probe/amd/descriptors.h"
+#include "probe/reader.h"
+
+struct census_entry {
+    struct process_stat stat;
+    struct descriptors descriptors; /* as last seen */
+    bool unobserved;
+    bool has_context;
+    uint64_t kfd_bytes;
+    bool wanted; /* look through all its descriptors in this update */
+};
+
+struct census {
+    const struct probe *probe;
+    const struct card *card;
+    struct census_entry *entries;
+    size_t n_entries;
+    /* KFD's entries that have outlived their process, and so say nothing of the PID's next one. */
+    pid_t *orphaned_contexts;
+    size_t n_orphaned_contexts;
+    struct process_id *suspects;
+    size_t n_suspects;
+};
+
+void census_done(struct census *census);
+
+/* Reads the known clients again, and looks through the request's processes and KFD's new ones. */
+int census_update(struct census *census, const struct read_request *request);
+/* One step of a search: looks through a process that may use the card or not. */
+int census_examine(struct census *census, pid_t pid);
+
+/* Fills the processes, clients and suspects of a reading whose hip_pool is set. */
+int census_report(const struct census *census, struct reading *reading);

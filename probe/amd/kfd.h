@@ -1,0 +1,27 @@
+/* KFD, the compute half of amdgpu: the order in which HIP sees cards, and who has it open. */
+#pragma once
+
+#include "probe/probe.h"
+
+struct kfd_node {
+    char address[PCI_ADDRESS_SIZE]; /* empty if the node does not say */
+    int render_minor;               /* or -1 */
+    unsigned target;                /* gfx_target_version, or 0 */
+    uint32_t gpu_id;
+    uint64_t bank_bytes;
+};
+
+/* Fills what a node's "properties" give. False for a CPU's node. */
+bool kfd_node_parse(const char *properties, struct kfd_node *ret);
+
+/* The GPU nodes in HIP's order, for free(). None without KFD. */
+int kfd_list_nodes(const struct probe *probe, struct kfd_node **ret, size_t *ret_count);
+
+struct kfd_process {
+    pid_t pid;      /* the entry can outlive its process */
+    uint64_t bytes; /* what hipMalloc gave it on this card; overlaps fdinfo */
+};
+
+/* The processes that may use the card, for free(). Every user's are listed. */
+int kfd_list_processes(const struct probe *probe, uint32_t gpu_id, struct kfd_process **ret,
+                       size_t *ret_count);

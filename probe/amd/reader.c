@@ -1,0 +1,173 @@
+#include "common/text.h"
+#include "probe/amd/amd.h"
+#include "probe/amd/census.h"
+#include "probe/amd/search.h"
+#include "probe/sysroot.h"
+#include "probe/vendor.h"
+
+#define PCI_VENDOR_AMD 0x1002
+
+/* How long a reading may have to wait for a search to make way. */
+#define SEARCH_SLICE_USEC 200
+/* Counters that move through this many tries are reported as they are, marked unstable. */
+#define TRIES_MAX 3
+/* On older kernels, reading a sensor restarts the 5 s after which an idle card goes to sleep. */
+#define IDLE_SENSOR_INTERVAL_USEC (20 * USEC_PER_SEC)
+
+struct amd_reader {
+    struct card_reader base;
+    struct pci_device device; /* its address is empty until the card has been found */
+    struct census census;
+    struct search_plan plan;
+    DIR *search_position;
+    double sensors[N_SENSORS];
+    usec_t sensors_usec; /* 0 if they are unknown */
+};
+
+static struct amd_reader *amd_reader(const struct card_reader *base) {
+    return CONTAINER_OF(base, struct amd_reader, base);
+}
+
+static void end_search(struct amd_reader *reader) {
+    closedirp(&reader->search_position);
+    reader->search_position = NULL;
+}
+
+static void amd_reader_done(struct card_reader *base) {
+    end_search(amd_reader(base));
+    census_done(&amd_reader(base)->census);
+}
+
+/* Only a discrete card's GTT may be unknown, since no release depends on it. */
+static int read_counters(const struct amd_reader *reader, const char *kind,
+                         uint64_t ret_bytes[static N_POOLS], struct error *error) {
+    for (enum pool pool = 0; pool < N_POOLS; pool++) {
+        char name[32];
+
+        (void)snprintf(name, sizeof(name), "mem_info_%s_%s", pool_to_string(pool), kind);
+        int r = read_u64_in(reader->device.path, name, &ret_bytes[pool]);
+        if (r >= 0 && ret_bytes[pool] <= FDINFO_BYTES_MAX)
+            continue;
+        if (pool == POOL_VRAM || reader->base.card.apu)
+            return error_set(error, r < 0 ? r : -ERANGE, "cannot read %s/%s: %m",
+                             reader->device.path, name);
+        ret_bytes[pool] = BYTES_UNKNOWN;
+    }
+    return 0;
+}
+
+static int read_memory(struct amd_reader *reader, const struct read_request *request,
+                       struct reading *reading, struct error *error) {
+    uint64_t total[N_POOLS], before[N_POOLS], after[N_POOLS];
+
+    int r = read_counters(reader, "total", total, error);
+    if (r >= 0)
+        r = read_counters(reader, "used", after, error);
+    for (int tries = 0; r >= 0 && !reading->stable && tries < TRIES_MAX; tries++) {
+        memcpy(before, after, sizeof(before));
+        if (census_update(&reader->census, request) < 0)
+            return error_oom(error);
+        r = read_counters(reader, "used", after, error);
+        reading->stable = memcmp(before, after, sizeof(before)) == 0;
+    }
+    for (enum pool pool = 0; r >= 0 && pool < N_POOLS; pool++)
+        reading->pools[pool] = (struct pool_reading){total[pool], after[pool]};
+    return r;
+}
+
+/* The kernel picks one pool for hipMalloc at boot, by rules that differ between versions. KFD's
+ * memory bank gives the choice away: it has the size of that pool. */
+static void find_hip_pool(const struct card *card, struct reading *reading) {
+    uint64_t bank_bytes = card->kfd_bank_bytes;
+
+    if (bank_bytes == BYTES_UNKNOWN)
+        return;
+    reading->hip_pool =
+        !card->apu || bank_bytes == reading->pools[POOL_VRAM].total_bytes ? POOL_VRAM : POOL_GTT;
+    reading->hip_limit_bytes = MIN(bank_bytes, reading->pools[reading->hip_pool].total_bytes);
+}
+
+static bool is_trying_to_sleep(const struct amd_reader *reader, usec_t now_usec) {
+    char control[8];
+
+    return reader->sensors_usec > 0 && !(reader->sensors[SENSOR_LOAD_PERCENT] > 0) &&
+           now_usec < reader->sensors_usec + IDLE_SENSOR_INTERVAL_USEC &&
+           read_text_in(reader->device.path, "power/control", control, sizeof(control)) >= 0 &&
+           streq(control, "auto");
+}
+
+static void read_sensors(struct amd_reader *reader, bool refresh, struct reading *reading) {
+    reading->suspended = pci_is_suspended(reader->device.path);
+    if (reading->suspended)
+        reader->sensors_usec = 0;
+    else if (refresh && !is_trying_to_sleep(reader, reading->began_usec)) {
+        amd_read_sensors(reader->device.path, reader->sensors);
+        reader->sensors_usec = reading->began_usec;
+    }
+    if (reader->sensors_usec > 0)
+        memcpy(reading->sensors, reader->sensors, sizeof(reading->sensors));
+}
+
+static int amd_read(struct card_reader *base, const struct read_request *request,
+                    struct reading *reading, struct error *error) {
+    struct amd_reader *reader = amd_reader(base);
+
+    reader->census.probe = &base->probe;
+    reader->census.card = &base->card;
+    if (isempty(reader->device.address) &&
+        pci_find(&base->probe, base->card.address, &reader->device) < 0) {
+        reader->device = (struct pci_device){0};
+        return error_set(error, ENODEV, "%s has left the bus", base->card.address);
+    }
+
+    int r = read_memory(reader, request, reading, error);
+    if (r < 0)
+        return r;
+    find_hip_pool(&base->card, reading);
+    if (census_report(&reader->census, reading) < 0)
+        return error_oom(error);
+
+    /* Figures that moved mid-scan would call for searches that can find nothing. */
+    if (reading->stable || request->search || !reader->plan.ever_finished)
+        search_plan_observe(&reader->plan, unexplained_in(reading), request->search,
+                            reading->began_usec);
+    if (!reader->plan.running)
+        end_search(reader);
+    reading->searched = reader->plan.covered;
+
+    read_sensors(reader, request->sensors, reading);
+    return 0;
+}
+
+static bool amd_search_due(const struct card_reader *base) {
+    return amd_reader(base)->plan.due;
+}
+
+static bool amd_search(struct card_reader *base) {
+    struct amd_reader *reader = amd_reader(base);
+    usec_t deadline_usec = now_usec(CLOCK_MONOTONIC) + SEARCH_SLICE_USEC;
+
+    if (!reader->plan.running) {
+        search_plan_started(&reader->plan);
+        reader->search_position = opendir(SYSROOT_PATH(&base->probe, "/proc"));
+    }
+    for (pid_t pid; (pid = directory_next_number(reader->search_position, "")) >= 0;) {
+        (void)census_examine(&reader->census, pid);
+        if (now_usec(CLOCK_MONOTONIC) >= deadline_usec)
+            return false;
+    }
+    end_search(reader);
+    search_plan_finished(&reader->plan);
+    return true;
+}
+
+const struct vendor_ops amd_ops = {
+    .pci_vendor_id = PCI_VENDOR_AMD,
+    .driver = "amdgpu",
+    .identify = amd_identify,
+    .reader_size = sizeof(struct amd_reader),
+    .reader_done = amd_reader_done,
+    .read = amd_read,
+    .search_due = amd_search_due,
+    .search = amd_search,
+};

@@ -1,0 +1,199 @@
+#include "common/array.h"
+#include "common/text.h"
+#include "probe/sysroot.h"
+#include "probe/vendor.h"
+
+void card_list_done(struct card_list *list) {
+    free(list->cards);
+    *list = (struct card_list){0};
+}
+
+const struct card *card_list_find(const struct card_list *list, const char *address) {
+    for (size_t i = 0; list && i < list->n_cards; i++)
+        if (streq(list->cards[i].address, address))
+            return &list->cards[i];
+    return NULL;
+}
+
+int card_list_select(const struct card_list *list, const char *selector, const struct card **ret,
+                     struct error *error) {
+    _cleanup_buffer_ struct buffer known = {0};
+    struct card_selector parsed;
+    size_t n_matches = 0;
+
+    int r = card_selector_parse(selector, &parsed, error);
+    if (r < 0)
+        return r;
+
+    for (size_t i = 0; i < list->n_cards; i++) {
+        const struct card *card = &list->cards[i];
+
+        buffer_printf(&known, "%s%s (%s)", i > 0 ? ", " : "", card->id, card->address);
+        if (card_selector_matches(&parsed, card) && n_matches++ == 0)
+            *ret = card;
+    }
+    if (n_matches == 0)
+        return error_set(error, ENODEV, "there is no GPU '%s': this host has %s", selector,
+                         known.data ?: "none");
+    if (n_matches > 1)
+        return error_set(error, ENOTUNIQ, "'%s' needs its PCI domain: this host has %s", selector,
+                         buffer_string(&known));
+    return 0;
+}
+
+struct card card_make(enum vendor vendor, const char *address) {
+    struct card card = {
+        .index = -1,
+        .vendor = vendor,
+        .render_minor = -1,
+        .hip_ordinal = -1,
+        .kfd_bank_bytes = BYTES_UNKNOWN,
+    };
+
+    TEXT_COPY(card.address, address);
+    return card;
+}
+
+static enum card_state state_of(const struct pci_device *device, enum vendor vendor) {
+    if (streq(device->driver, vendor_ops(vendor)->driver))
+        return CARD_PRESENT;
+    /* Vendors' variants, such as nvgrace_gpu_vfio_pci, count too. */
+    if (strstr(device->driver, "vfio"))
+        return CARD_PASSTHROUGH;
+    /* Where sysfs does not name the driver, amdgpu's own files still give it away. */
+    if (isempty(device->driver) && !exists_in(device->path, "uevent") &&
+        exists_in(device->path, "mem_info_vram_total"))
+        return CARD_PRESENT;
+    return CARD_DETACHED;
+}
+
+int probe_card_state(const struct probe *probe, const struct card *card) {
+    struct pci_device device;
+
+    if (pci_find(probe, card->address, &device) >= 0)
+        return (int)state_of(&device, card->vendor);
+    /* A sandbox can give NVML a card and show no bus at all. */
+    if (card->vendor == VENDOR_NVIDIA && !exists_in(SYSROOT_PATH(probe, "/sys/bus/pci"), "devices"))
+        return CARD_PRESENT;
+    return -ENODEV;
+}
+
+static int add_from_sysfs(const struct probe *probe, struct card_list *list) {
+    _cleanup_free_ struct pci_device *devices = NULL;
+    size_t n_devices = 0;
+
+    int r = pci_list_gpus(probe, &devices, &n_devices);
+    for (size_t i = 0; r >= 0 && i < n_devices; i++)
+        for (enum vendor vendor = 0; r >= 0 && vendor < N_VENDORS; vendor++) {
+            const struct pci_device *device = &devices[i];
+            if (!probe_serves(probe, vendor) ||
+                (device->vendor_id != vendor_ops(vendor)->pci_vendor_id &&
+                 !streq(device->driver, vendor_ops(vendor)->driver)))
+                continue;
+
+            struct card card = card_make(vendor, device->address);
+            card.index = device->drm_index;
+            card.render_minor = device->render_minor;
+            card.state = state_of(device, vendor);
+            TEXT_COPY(card.driver, device->driver);
+            r = ARRAY_APPEND(list->cards, list->n_cards, card);
+        }
+    return r;
+}
+
+/* A card that is off its driver has nothing to say about itself. */
+static void recall_absent_card(struct card *card, const struct card *known) {
+    struct card now = *card;
+
+    *card = *known;
+    card->state = now.state;
+    card->hip_ordinal = -1;
+    TEXT_COPY(card->driver, now.driver);
+}
+
+static bool index_is_taken(const struct card_list *list, const struct card *card, int index) {
+    for (size_t i = 0; i < list->n_cards; i++)
+        if (&list->cards[i] != card && list->cards[i].index == index)
+            return true;
+    return false;
+}
+
+/* A DRM number is a fact, so any other card with the same index gives way: a remembered one by
+ * going without, NVML's by taking the next that is free. */
+static void settle_indices(struct card_list *list) {
+    for (size_t i = list->n_cards; i-- > 0;) {
+        struct card *card = &list->cards[i];
+        if (card->state != CARD_PRESENT && index_is_taken(list, card, card->index))
+            card->index = -1;
+    }
+    for (size_t i = list->n_cards; i-- > 0;) {
+        struct card *card = &list->cards[i];
+        if (card->state != CARD_PRESENT || (card->vendor == VENDOR_AMD && card->index >= 0))
+            continue;
+        while (card->index < 0 || index_is_taken(list, card, card->index))
+            card->index++;
+    }
+}
+
+static bool is_named(const struct probe *probe, const struct card *card) {
+    for (size_t i = 0; i < probe->n_selectors; i++)
+        if (card_selector_matches(&probe->selectors[i], card))
+            return true;
+    return probe->schedule_all;
+}
+
+static void schedule(const struct probe *probe, struct card *card) {
+    const char *doubt = card->doubt;
+
+    card->scheduled = is_named(probe, card) || (probe->schedule_supported && isempty(doubt));
+    if (card->scheduled)
+        card->unscheduled_reason[0] = '\0';
+    else if (!probe->schedule_supported)
+        (void)snprintf(card->unscheduled_reason, sizeof(card->unscheduled_reason),
+                       "it is not in berthd's --gpu list: add %s to schedule it", card->id);
+    else
+        (void)snprintf(card->unscheduled_reason, sizeof(card->unscheduled_reason),
+                       "%s: start berthd with --gpu auto,%s to schedule it", doubt, card->id);
+}
+
+static int compare_cards(const void *left, const void *right) {
+    const struct card *a = left, *b = right;
+
+    /* As unsigned, no index sorts last. */
+    if (a->index != b->index)
+        return (unsigned)a->index < (unsigned)b->index ? -1 : 1;
+    return strcmp(a->address, b->address);
+}
+
+int probe_discover(const struct probe *probe, const struct card_list *previous,
+                   struct card_list *ret) {
+    _cleanup_(card_list_done) struct card_list list = {0};
+
+    int r = add_from_sysfs(probe, &list);
+    for (enum vendor vendor = 0; r >= 0 && vendor < N_VENDORS; vendor++)
+        if (probe_serves(probe, vendor))
+            r = vendor_ops(vendor)->identify(probe, previous, &list);
+    if (r < 0)
+        return r;
+
+    for (size_t i = 0; i < list.n_cards; i++) {
+        const struct card *known = card_list_find(previous, list.cards[i].address);
+        if (known && list.cards[i].state != CARD_PRESENT)
+            recall_absent_card(&list.cards[i], known);
+    }
+    settle_indices(&list);
+    for (size_t i = 0; i < list.n_cards; i++) {
+        struct card *card = &list.cards[i];
+
+        if (card->index < 0)
+            TEXT_COPY(card->id, card->address);
+        else
+            (void)snprintf(card->id, sizeof(card->id), "gpu%d", card->index);
+        schedule(probe, card);
+    }
+    if (list.n_cards > 1)
+        qsort(list.cards, list.n_cards, sizeof(*list.cards), compare_cards);
+
+    *ret = TAKE_VALUE(list, (struct card_list){0});
+    return 0;
+}

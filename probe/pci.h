@@ -1,0 +1,22 @@
+/* GPUs as sysfs lists them, before any vendor's driver is asked. Nothing here wakes a card. */
+#pragma once
+
+#include "probe/probe.h"
+
+struct pci_device {
+    char address[PCI_ADDRESS_SIZE];
+    char path[PATH_MAX];           /* its directory */
+    unsigned vendor_id, device_id; /* 0 if unknown */
+    char driver[32];
+    int drm_index, render_minor; /* -1 if it has no such node */
+};
+
+/* Display controllers and accelerators of every vendor, by address. The array is for free(). */
+int pci_list_gpus(const struct probe *probe, struct pci_device **ret, size_t *ret_count);
+/* -ENODEV if it is not on the bus. The DRM numbers are left unknown. */
+int pci_find(const struct probe *probe, const char *address, struct pci_device *ret);
+
+/* Whether a PCI class code is one that a GPU can have. */
+bool pci_class_is_gpu(unsigned long class);
+/* For a device's directory. One with no runtime power management is awake. */
+bool pci_is_suspended(const char *path);

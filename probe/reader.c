@@ -1,0 +1,57 @@
+#include "probe/reader.h"
+
+#include "common/array.h"
+#include "probe/vendor.h"
+
+int card_reader_new(const struct probe *probe, const struct card *card, struct card_reader **ret) {
+    const struct vendor_ops *ops = vendor_ops(card->vendor);
+
+    struct card_reader *reader = calloc(1, ops->reader_size);
+    if (!reader)
+        return -ENOMEM;
+
+    *reader = (struct card_reader){.ops = ops, .probe = *probe, .card = *card};
+    *ret = reader;
+    return 0;
+}
+
+struct card_reader *card_reader_free(struct card_reader *reader) {
+    if (reader)
+        reader->ops->reader_done(reader);
+    free(reader);
+    return NULL;
+}
+
+void card_reader_read(struct card_reader *reader, const struct read_request *request,
+                      struct reading *ret) {
+    usec_t began_usec = now_usec(CLOCK_MONOTONIC);
+    struct error error;
+
+    reading_init(ret);
+    ret->began_usec = began_usec;
+    int r = reader->ops->read(reader, request, ret, &error);
+    if (r < 0) {
+        reading_done(ret);
+        ret->began_usec = began_usec;
+        ret->result = r;
+        ret->error = error;
+    }
+    probe_read_host(&reader->probe, &ret->host);
+}
+
+bool card_reader_search_due(const struct card_reader *reader) {
+    return reader->ops->search_due && reader->ops->search_due(reader);
+}
+
+bool card_reader_search(struct card_reader *reader) {
+    return !reader->ops->search || reader->ops->search(reader);
+}
+
+int reading_add_process(struct reading *reading, const struct process_stat *stat) {
+    struct gpu_process process = {.id = stat->id, .host_bytes = process_host_bytes(stat->id.pid)};
+
+    memcpy(process.name, stat->name, sizeof(process.name));
+    if (ARRAY_APPEND(reading->processes, reading->n_processes, process) < 0)
+        return -ENOMEM;
+    return (int)reading->n_processes - 1;
+}

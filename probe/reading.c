@@ -1,0 +1,56 @@
+#include "probe/reading.h"
+
+#include <math.h>
+
+void reading_init(struct reading *reading) {
+    *reading = (struct reading){
+        .hip_pool = -1,
+        .hip_limit_bytes = BYTES_UNKNOWN,
+        .host = {.total_bytes = BYTES_UNKNOWN, .headroom_bytes = BYTES_UNKNOWN, .pressure = NAN},
+    };
+    for (enum pool pool = 0; pool < N_POOLS; pool++)
+        reading->pools[pool] = (struct pool_reading){BYTES_UNKNOWN, BYTES_UNKNOWN};
+    for (enum sensor sensor = 0; sensor < N_SENSORS; sensor++)
+        reading->sensors[sensor] = NAN;
+}
+
+void reading_done(struct reading *reading) {
+    for (size_t i = 0; i < reading->n_clients; i++)
+        free(reading->clients[i].holders);
+    free(reading->clients);
+    free(reading->processes);
+    free(reading->suspects);
+    reading_init(reading);
+}
+
+const char *pool_to_string(enum pool pool) {
+    return pool == POOL_VRAM ? "vram" : "gtt";
+}
+
+bool gpu_client_is_held_by(const struct gpu_client *client, const bool *marked) {
+    for (size_t i = 0; marked && i < client->n_holders; i++)
+        if (marked[client->holders[i]])
+            return true;
+    return false;
+}
+
+bool reading_charge_outsider(const struct reading *reading, const bool *leased, size_t process,
+                             struct process_usage *ret) {
+    *ret = (struct process_usage){0};
+    if (leased && leased[process])
+        return false;
+
+    bool listed = reading->processes[process].has_context;
+    for (size_t i = 0; i < reading->n_clients; i++) {
+        const struct gpu_client *client = &reading->clients[i];
+        if (client->holders[0] != process || gpu_client_is_held_by(client, leased))
+            continue;
+
+        listed = true;
+        for (enum pool pool = 0; pool < N_POOLS; pool++) {
+            ret->private_bytes[pool] += client->private_bytes[pool];
+            ret->shared_bytes[pool] += client->shared_bytes[pool];
+        }
+    }
+    return listed;
+}

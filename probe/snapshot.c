@@ -1,0 +1,129 @@
+/* One reading of every card, each on a thread, for a program with no event loop. */
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "probe/reader.h"
+#include "probe/report.h"
+
+/* Far more than a search of a crowded host or NVML's start takes. */
+#define PATIENCE_USEC (5 * USEC_PER_SEC)
+
+struct survey {
+    struct card_reader *reader;
+    struct reading reading;
+    pthread_t thread;
+    atomic_bool one_side_left; /* whichever of the thread and its caller leaves last frees this */
+};
+
+static void survey_leave(struct survey *survey) {
+    if (!atomic_exchange(&survey->one_side_left, true))
+        return;
+    reading_done(&survey->reading);
+    free(survey);
+}
+
+static void *survey_run(void *argument) {
+    const struct read_request request = {.sensors = true};
+    struct survey *survey = argument;
+
+    card_reader_read(survey->reader, &request, &survey->reading);
+    if (card_reader_search_due(survey->reader)) {
+        while (!card_reader_search(survey->reader))
+            continue;
+        reading_done(&survey->reading);
+        card_reader_read(survey->reader, &request, &survey->reading);
+    }
+    card_reader_free(survey->reader);
+    survey_leave(survey);
+    return NULL;
+}
+
+static struct survey *survey_start(const struct probe *probe, const struct card *card) {
+    _cleanup_(card_reader_freep) struct card_reader *reader = NULL;
+    _cleanup_free_ struct survey *survey = calloc(1, sizeof(*survey));
+
+    if (!survey || card_reader_new(probe, card, &reader) < 0)
+        return NULL;
+    survey->reader = reader;
+    if (pthread_create(&survey->thread, NULL, survey_run, survey) != 0)
+        return NULL;
+    reader = NULL;
+    return TAKE_PTR(survey);
+}
+
+/* `survey` may be NULL, if it could not start. The deadline is CLOCK_REALTIME. */
+static void survey_finish(struct survey *survey, const struct timespec *deadline,
+                          struct reading *ret) {
+    reading_init(ret);
+    ret->began_usec = now_usec(CLOCK_MONOTONIC);
+    if (!survey) {
+        ret->result = error_oom(&ret->error);
+        return;
+    }
+
+    if (pthread_timedjoin_np(survey->thread, NULL, deadline) == 0)
+        *ret = TAKE_VALUE(survey->reading, (struct reading){0});
+    else {
+        (void)pthread_detach(survey->thread);
+        ret->result = error_set(&ret->error, ETIMEDOUT, "the driver has not answered in %s",
+                                FORMAT_DURATION(PATIENCE_USEC));
+    }
+    survey_leave(survey);
+}
+
+static void report_reading(cJSON *gpus, cJSON *squatters, const struct card *card,
+                           const struct reading *reading) {
+    struct process_usage usage;
+
+    (void)report_card(gpus, card, reading, now_usec(CLOCK_MONOTONIC));
+    for (size_t i = 0; i < reading->n_processes; i++)
+        if (reading_charge_outsider(reading, NULL, i, &usage))
+            (void)report_process(squatters, card, &reading->processes[i], &usage);
+}
+
+static int report_cards(cJSON *status, const struct probe *probe, const struct card_list *list) {
+    _cleanup_free_ struct survey **surveys = calloc(list->n_cards + 1, sizeof(*surveys));
+    struct timespec deadline;
+
+    if (!surveys)
+        return -ENOMEM;
+    for (size_t i = 0; i < list->n_cards; i++)
+        if (list->cards[i].state == CARD_PRESENT)
+            surveys[i] = survey_start(probe, &list->cards[i]);
+    (void)clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += (time_t)(PATIENCE_USEC / USEC_PER_SEC);
+
+    cJSON *gpus = json_set_array(status, "gpus");
+    cJSON *squatters = json_set_array(status, "squatters");
+    for (size_t i = 0; i < list->n_cards; i++) {
+        const struct card *card = &list->cards[i];
+        struct reading reading;
+
+        if (card->state != CARD_PRESENT) {
+            (void)report_card(gpus, card, NULL, 0);
+            continue;
+        }
+        survey_finish(surveys[i], &deadline, &reading);
+        report_reading(gpus, squatters, card, &reading);
+        reading_done(&reading);
+    }
+    return 0;
+}
+
+int report_snapshot(const struct probe *probe, cJSON **ret, struct error *error) {
+    _cleanup_(card_list_done) struct card_list list = {0};
+    _cleanup_json_ cJSON *status = cJSON_CreateObject();
+    struct host_reading host;
+
+    probe_read_host(probe, &host);
+    report_host(status, probe, &host);
+    if (!status || probe_discover(probe, NULL, &list) < 0 || report_cards(status, probe, &list) < 0)
+        return error_oom(error);
+    (void)json_set_array(status, "leases");
+    (void)json_set_array(status, "waiting");
+    if (*list.warning.message)
+        json_set_string(status, "probe_error", list.warning.message);
+
+    *ret = TAKE_PTR(status);
+    return 0;
+}

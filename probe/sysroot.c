@@ -1,0 +1,98 @@
+#include "probe/sysroot.h"
+
+#include <ctype.h>
+#include <stdarg.h>
+
+#include "common/fileio.h"
+#include "common/text.h"
+
+const char *sysroot_path(char out[static PATH_MAX], const struct probe *probe, const char *format,
+                         ...) {
+    size_t root_size = (size_t)(stpcpy(out, probe->sysroot) - out);
+    va_list arguments;
+
+    va_start(arguments, format);
+    int size = vsnprintf(out + root_size, PATH_MAX - root_size, format, arguments);
+    va_end(arguments);
+    return size >= 0 && (size_t)size < PATH_MAX - root_size ? out : "";
+}
+
+static const char *join(char out[static PATH_MAX], const char *directory, const char *name) {
+    return snprintf(out, PATH_MAX, "%s/%s", directory, name) < PATH_MAX && *directory ? out : "";
+}
+
+int read_text_in(const char *directory, const char *name, char *out, size_t capacity) {
+    char path[PATH_MAX];
+
+    return read_attribute(AT_FDCWD, join(path, directory, name), out, capacity);
+}
+
+int read_u64_in(const char *directory, const char *name, uint64_t *ret) {
+    char path[PATH_MAX];
+
+    return read_attribute_u64(AT_FDCWD, join(path, directory, name), ret);
+}
+
+bool exists_in(const char *directory, const char *name) {
+    char path[PATH_MAX];
+
+    return access(join(path, directory, name), F_OK) == 0;
+}
+
+int read_link_name_in(const char *directory, const char *name, char *out, size_t capacity) {
+    char path[PATH_MAX], target[PATH_MAX];
+
+    ssize_t size = readlink(join(path, directory, name), target, sizeof(target) - 1);
+    if (size < 0)
+        return negative_errno();
+    target[size] = '\0';
+    text_copy(out, capacity, basename(target));
+    return 0;
+}
+
+int directory_next_number(DIR *directory, const char *prefix) {
+    for (const struct dirent *entry; directory && (entry = readdir(directory));) {
+        const char *digits = startswith(entry->d_name, prefix);
+        uint64_t number;
+
+        if (digits && take_u64(&digits, &number) >= 0 && *digits == '\0' && number <= INT_MAX)
+            return (int)number;
+    }
+    return -1;
+}
+
+const char *find_line(const char *text, const char *key) {
+    for (;;) {
+        const char *rest = startswith(text, key);
+        if (rest)
+            return rest + strspn(rest, " \t");
+        text = strchr(text, '\n');
+        if (!text)
+            return NULL;
+        text++;
+    }
+}
+
+int find_u64(const char *text, const char *key, uint64_t *ret) {
+    const char *value = find_line(text, key);
+    return value ? take_u64(&value, ret) : -ENOENT;
+}
+
+void copy_until(char *out, size_t capacity, const char *text, const char *ends) {
+    size_t size = strcspn(text, ends);
+
+    text_copy(out, MIN(capacity, size + 1), text);
+}
+
+int take_u64(const char **text, uint64_t *ret) {
+    uint64_t number = 0;
+
+    if (!isdigit((unsigned char)**text))
+        return -EINVAL;
+    for (; isdigit((unsigned char)**text); ++*text)
+        if (__builtin_mul_overflow(number, 10, &number) ||
+            __builtin_add_overflow(number, **text - '0', &number))
+            return -ERANGE;
+    *ret = number;
+    return 0;
+}

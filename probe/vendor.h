@@ -1,0 +1,43 @@
+/* What the probe needs from each vendor. */
+#pragma once
+
+#include "probe/pci.h"
+#include "probe/reader.h"
+
+/* The head of each vendor's reader. */
+struct card_reader {
+    const struct vendor_ops *ops;
+    struct probe probe;
+    struct card card;
+};
+
+struct vendor_ops {
+    unsigned pci_vendor_id;
+    const char *driver;
+
+    /* Completes the vendor's cards in the list, which so far say only what sysfs does, and may add
+     * or remove some. A card that it would not schedule by default gets its reason. */
+    int (*identify)(const struct probe *probe, const struct card_list *previous,
+                    struct card_list *list);
+
+    size_t reader_size; /* of the struct that starts with a card_reader; it is zeroed */
+    void (*reader_done)(struct card_reader *reader);
+    /* Fills all but the time and the host. After an error the reading is thrown away. */
+    int (*read)(struct card_reader *reader, const struct read_request *request,
+                struct reading *reading, struct error *error);
+    /* NULL if the driver lists its own clients. */
+    bool (*search_due)(const struct card_reader *reader);
+    bool (*search)(struct card_reader *reader);
+};
+
+extern const struct vendor_ops amd_ops, nvidia_ops;
+
+static inline const struct vendor_ops *vendor_ops(enum vendor vendor) {
+    return vendor == VENDOR_AMD ? &amd_ops : &nvidia_ops;
+}
+
+/* A card of which nothing else is known yet. */
+struct card card_make(enum vendor vendor, const char *address);
+
+/* Appends a process to the reading and returns its index, or -ENOMEM. */
+int reading_add_process(struct reading *reading, const struct process_stat *stat);
