@@ -240,7 +240,7 @@ TEST(any_bytes_come_back_from_their_tokens) {
 
         model_open_published(&model, names[i]);
         while (text.size < 256 * KIB)
-            buffer_putc(&text, text.size < 16 * KIB ? (char)random_next(&seed) : 'a');
+            buffer_putc(&text, (char)(text.size < 16 * KIB ? random_next(&seed) : 'a'));
         assert_int_equal(tokenizer_encode(model.tokenizer, text.data, text.size, &tokens), 0);
         append_pieces(&pieces, &model, &tokens, "");
 
