@@ -15,6 +15,16 @@ bool message_is(const cJSON *message, const char *op) {
     return streq(json_get_string(message, "op", ""), op);
 }
 
+char *broker_socket_path(const char *option) {
+    _cleanup_free_ char *path = socket_path_client(option), *folder = NULL, *absolute = NULL;
+    struct sockaddr_un address;
+
+    if (path && path[0] != '/' && (folder = get_current_dir_name()))
+        absolute = text_format("%s/%s", folder, path);
+    return absolute && socket_address(absolute, &address) == 0 ? TAKE_PTR(absolute)
+                                                               : TAKE_PTR(path);
+}
+
 int broker_connect(const char *socket_option, struct wire *ret) {
     _cleanup_free_ char *path = socket_path_client(socket_option);
     if (!path) {

@@ -6,6 +6,8 @@
 
 /* A broker answers at once unless it is stopped or hung. */
 #define BROKER_TIMEOUT_USEC (30 * USEC_PER_SEC)
+/* Well within the time that a restarted broker keeps a place in the queue. */
+#define BROKER_REDIAL_USEC (100 * USEC_PER_MSEC)
 
 struct client_options {
     const char *socket; /* NULL for the usual search */
@@ -15,6 +17,9 @@ struct client_options {
 extern const struct option_spec client_option_specs[]; /* --json and --socket */
 /* For a verb with nothing to report. */
 #define SOCKET_OPTION_SPECS (client_option_specs + 1)
+
+/* The socket that would be used now, as a path that holds in any folder. NULL if out of memory. */
+char *broker_socket_path(const char *option);
 
 /* These return 0, or the exit status that goes with the failure. */
 

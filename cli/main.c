@@ -10,7 +10,18 @@ static const struct verb {
     int (*run)(int argc, char **argv);
     const char *summary;
 } verbs[] = {
+    {"lease", verb_lease, "run a job in its turn on a card, or hold one for this shell"},
+    {"release", verb_release, "end a lease, and wait for its memory"},
+    {"run", verb_run, "as lease, for an engine that yields to others"},
+    {"hold", verb_hold, "take a card ahead of everyone, or for a virtual machine"},
     {"status", verb_status, "show the cards, their holders and the queue"},
+    {"top", verb_top, "show that live"},
+    {"why", verb_why, "say what a request is waiting for"},
+    {"events", verb_events, "print what the broker has done"},
+    {"probe", verb_probe, "read the cards, with no broker"},
+    {"stop", verb_stop, "drain a lease"},
+    {"cancel", verb_cancel, "take a request out of the queue"},
+    {"reclaim", verb_reclaim, "get out of a stuck lease"},
 };
 
 static void print_help(FILE *file) {

@@ -1,5 +1,4 @@
-/* The verbs, one a file in verbs/. Each takes its own name as argv[0] and returns the exit status.
- */
+/* The verbs of verbs/. Each takes its own name as argv[0], and returns the exit status. */
 #pragma once
 
 #include "common/options.h"
@@ -10,4 +9,18 @@
 #define EXIT_CANNOT_START 127
 #define EXIT_SIGNAL_BASE 128
 
+/* As options_parse(), for a verb whose one operand, or NULL, is then argv[0]. */
+int options_parse_at_most_one(const struct command_line *command, int argc, char **argv);
+
+int verb_cancel(int argc, char **argv);
+int verb_events(int argc, char **argv);
+int verb_hold(int argc, char **argv);
+int verb_lease(int argc, char **argv);
+int verb_probe(int argc, char **argv);
+int verb_reclaim(int argc, char **argv);
+int verb_release(int argc, char **argv);
+int verb_run(int argc, char **argv);
 int verb_status(int argc, char **argv);
+int verb_stop(int argc, char **argv);
+int verb_top(int argc, char **argv);
+int verb_why(int argc, char **argv);

@@ -11,42 +11,75 @@
 #pragma once
 
 #include "cli/lease/options.h"
+#include "cli/view/progress.h"
 #include "common/model-files.h"
 
 enum lease_state {
     LEASE_UNSUBMITTED,
     LEASE_WAITING,
     LEASE_HELD,
+    LEASE_PARKED, /* and queued to get the card back */
     LEASE_ENDING, /* the broker is confirming that the memory is back */
     LEASE_OVER,   /* refused, freed, stuck or lost; it may be submitted again */
 };
 
+/* A later one overrides an earlier one. */
 enum lease_drain {
     LEASE_DRAIN_NONE,
     LEASE_DRAIN_YIELD, /* another request wants the card */
+    LEASE_DRAIN_EVICT, /* the same, and parking will not do */
     LEASE_DRAIN_STOP,  /* `berthctl stop`, or the time limit */
+};
+
+enum lease_parking {
+    LEASE_PARKING_NONE,
+    LEASE_PARKING_ASKED,
+    LEASE_PARKING_ALLOWED,
 };
 
 struct lease {
     const struct lease_options *options;
-    cJSON *request; /* the acquire message; a verb may add to it before submitting */
+    char *socket_path; /* fixed once: the usual search finds another while ours is down */
+    cJSON *request;    /* the acquire message; a verb may add to it before submitting */
     struct model_files model;
 
+    /* The rest starts afresh with each submission. */
     enum lease_state state;
-    enum lease_drain drain; /* while held */
-    char id[128];
-    cJSON *grant;        /* the `granted` message, from LEASE_HELD on */
+    enum lease_drain drain;
+    enum lease_parking parking;
+    bool lingering;     /* a supervised job has exited, and other members live on */
+    bool worker_failed; /* for good, while the lease goes on */
+    char id[320];
+    cJSON *grant;        /* the `granted` message, its `env` completed, from LEASE_HELD on */
     struct error reason; /* why it waits, is drained, or was refused */
     int exit_status;     /* in LEASE_OVER: 0 if it had been granted */
 
+    /* What the user has been told. */
+    char obstacle[384];
+    struct progress progress;
+    usec_t submitted_usec, slow_release_usec;
+
+    /* What a restarted broker must be told. */
+    bool idle;
+    int unsent_signal;
+
     struct wire wire; /* closed while the broker is away */
-    usec_t redial_usec, give_up_usec;
+    bool reattaching, place_lost;
+    usec_t lost_usec, redial_usec;
+    bool absence_reported;
 };
 
 #define LEASE_INIT ((struct lease){.wire = WIRE_INIT(-EBADF)})
 /* Closes the connection, which ends the lease unless members live on or it has an owner. */
 void lease_done(struct lease *lease);
 #define _cleanup_lease_ _cleanup_(lease_done)
+
+/* A line that --quiet leaves out. */
+#define lease_say(lease, ...) \
+    log_message((lease)->options->quiet ? LOG_DEBUG : LOG_INFO, 0, __VA_ARGS__)
+
+/* Makes later submissions passive: they drain nobody, wait for ever, and bear an absent broker. */
+void lease_requeue(struct lease *lease);
 
 /* These return 0, or the exit status that goes with a failure, which is logged. */
 
@@ -60,6 +93,17 @@ int lease_fd(const struct lease *lease);          /* negative while the broker i
 usec_t lease_deadline(const struct lease *lease); /* CLOCK_MONOTONIC, or USEC_INFINITY */
 /* Takes in whatever the broker has sent, without blocking. Look at `state` and `drain` after. */
 void lease_process(struct lease *lease);
+/* Blocks for the broker, `other_fd` (which may be negative) or the deadline, and then does the
+ * same. Returns whether `other_fd` is readable. */
+bool lease_wait(struct lease *lease, int other_fd, usec_t deadline_usec);
+
+/* Sends {"op": op}, with one more field if `key` is given, whose item it takes. While the broker is
+ * away the message is dropped, and the result is false. */
+bool lease_tell(struct lease *lease, const char *op, const char *key, cJSON *item);
+/* An idle lease that is not pinned yields to any priority. */
+void lease_set_idle(struct lease *lease, bool idle);
+/* Has the broker signal every member but the worker and a supervised job. */
+void lease_signal_members(struct lease *lease, int signal_number);
 
 /* Tells the broker that the work is done, and moves to LEASE_ENDING. */
 void lease_end(struct lease *lease);

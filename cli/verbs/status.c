@@ -1,3 +1,5 @@
+/* berthctl status. */
+#include "cli/view/status.h"
 #include "cli/broker.h"
 #include "cli/verb.h"
 
@@ -19,5 +21,5 @@ int verb_status(int argc, char **argv) {
     r = broker_status(options.socket, &status);
     if (r != 0)
         return r;
-    return json_print(stdout, status) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+    return print_status(status, options.json);
 }

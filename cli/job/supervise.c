@@ -1,0 +1,179 @@
+#include "cli/job/supervise.h"
+
+#include <fcntl.h>
+
+#include "cli/job/drain.h"
+#include "cli/lease/request.h"
+#include "cli/verb.h"
+#include "common/process.h"
+
+#define IDLE_POLL_MAX_USEC (2 * USEC_PER_SEC)
+#define IDLE_POLL_MIN_USEC (20 * USEC_PER_MSEC)
+/* Helpers, such as Python's resource tracker, outlive a job by a moment. Daemons stay longer. */
+#define STRAGGLER_USEC (500 * USEC_PER_MSEC)
+
+struct idleness {
+    usec_t due_usec;   /* of the next look */
+    usec_t since_usec; /* USEC_INFINITY unless the engine was idle at the last one */
+    uint64_t serial;
+};
+
+static struct idleness idleness_start(const struct session *session) {
+    bool watched = session_can_see_activity(session) && !session->options->lease.pinned;
+    return (struct idleness){.due_usec = watched ? 0 : USEC_INFINITY, .since_usec = USEC_INFINITY};
+}
+
+static void idleness_update(struct idleness *idleness, struct session *session) {
+    usec_t idle_usec = session->options->idle_usec;
+    struct activity activity = session_read_activity(session, NULL);
+    usec_t now = now_usec(CLOCK_MONOTONIC);
+
+    if (activity.state != ACTIVITY_IDLE)
+        idleness->since_usec = USEC_INFINITY;
+    else if (idleness->since_usec == USEC_INFINITY || activity.serial != idleness->serial)
+        idleness->since_usec = now;
+    idleness->serial = activity.serial;
+    idleness->due_usec = now + MAX(MIN(idle_usec / 4, IDLE_POLL_MAX_USEC), IDLE_POLL_MIN_USEC);
+    lease_set_idle(session->lease, now >= saturating_add(idleness->since_usec, idle_usec));
+}
+
+/* Our copies would keep a pipe's other end from noticing that the job has closed its own. */
+static void let_go_of_streams(void) {
+    _cleanup_close_ int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+
+    if (null >= 0) {
+        (void)dup2(null, STDIN_FILENO);
+        (void)dup2(null, STDOUT_FILENO);
+    }
+}
+
+static void name_job(struct session *session) {
+    cJSON *request = session->lease->request;
+    struct process_stat stat;
+
+    int r = process_stat_read(session->job.pid, &stat);
+    request_replace(request, "pid", cJSON_CreateNumber(session->job.pid));
+    request_replace(request, "pid_start",
+                    r >= 0 ? cJSON_CreateNumber((double)stat.id.start_ticks) : NULL);
+    request_replace(request, "supervised", cJSON_CreateTrue());
+}
+
+/* Returns 0 once the job runs, or else an exit status. */
+static int start(struct session *session) {
+    struct lease *lease = session->lease;
+    struct job *job = &session->job;
+
+    containers_reset(&session->containers, lease);
+    if (job_hold(job) < 0)
+        return EXIT_CANNOT_START;
+    if (!session->options->restart)
+        let_go_of_streams();
+    name_job(session);
+
+    (void)lease_submit(lease);
+    while (lease->state == LEASE_WAITING && job->state == JOB_HELD && !session->told_to_end)
+        session_wait(session, USEC_INFINITY);
+
+    if (session->told_to_end)
+        return EXIT_NO_LEASE;
+    if (job->state != JOB_HELD) {
+        log_error("no lease: the job's process was killed while it waited");
+        return EXIT_NO_LEASE;
+    }
+    if (lease->state != LEASE_HELD)
+        return lease->exit_status ?: EXIT_NO_LEASE;
+    return job_start(job, lease->grant) < 0 ? EXIT_CANNOT_START : 0;
+}
+
+/* With the job gone and other members not. Returns whether they soon were. */
+static bool await_stragglers(struct session *session) {
+    const struct lease *lease = session->lease;
+    usec_t deadline_usec = now_usec(CLOCK_MONOTONIC) + STRAGGLER_USEC;
+
+    while (lease->lingering && now_usec(CLOCK_MONOTONIC) < deadline_usec)
+        session_wait(session, deadline_usec);
+    if (lease->lingering)
+        lease_say(lease, "the job has exited; %s goes on until its other processes have too",
+                  lease->id);
+    return !lease->lingering;
+}
+
+/* Returns when the job has exited, and the lease is over or can be left to the broker. */
+static void attend(struct session *session) {
+    struct idleness idleness = idleness_start(session);
+    const struct lease *lease = session->lease;
+    struct job *job = &session->job;
+    bool terminated = false;
+
+    while (job->state == JOB_RUNNING || lease->state != LEASE_OVER) {
+        bool serving = !terminated && lease->state == LEASE_HELD && session_is_live(session);
+        bool orphaned = serving && job->state == JOB_EXITED;
+
+        if (serving && lease->drain != LEASE_DRAIN_NONE) {
+            terminated = !drain_engine(session);
+            idleness = idleness_start(session);
+        } else if (orphaned && session->options->follow_members && session->told_to_end) {
+            job->end_signal = 0;
+            drain_terminate(session);
+            terminated = true;
+        } else if (job->state == JOB_EXITED && job->end_signal != 0) {
+            return;
+        } else if (orphaned && !session->options->follow_members) {
+            if (!await_stragglers(session))
+                return;
+        } else if (serving && now_usec(CLOCK_MONOTONIC) >= idleness.due_usec) {
+            idleness_update(&idleness, session);
+        } else {
+            session_wait(session, serving ? idleness.due_usec : USEC_INFINITY);
+        }
+    }
+}
+
+static bool should_restart(const struct session *session) {
+    enum lease_drain drain = session->lease->drain;
+
+    return session->options->restart && !session->told_to_end &&
+           (drain == LEASE_DRAIN_YIELD || drain == LEASE_DRAIN_EVICT);
+}
+
+/* `ret_signal` is the signal that berthctl should die of, or 0. */
+static int run_turns(struct session *session, int *ret_signal) {
+    const struct job *job = &session->job;
+
+    int status = start(session);
+    if (status != 0) {
+        *ret_signal = job->end_signal;
+        return status;
+    }
+
+    for (;;) {
+        attend(session);
+        status = job_exit_status(job);
+        /* A shell leaves a loop or a script only if its child died of the Ctrl-C too. */
+        if (job->interrupted && WIFSIGNALED(job->wait_status) &&
+            WTERMSIG(job->wait_status) == SIGINT)
+            *ret_signal = SIGINT;
+        if (!should_restart(session))
+            return status;
+
+        lease_requeue(session->lease);
+        if (start(session) != 0) {
+            *ret_signal = job->end_signal;
+            return status;
+        }
+    }
+}
+
+int supervise(const struct job_options *options, struct lease *lease, char *const *argv) {
+    struct session session = SESSION_INIT;
+    int signal_number = 0;
+
+    int status =
+        session_init(&session, options, lease, argv) ?: run_turns(&session, &signal_number);
+    session_done(&session);
+    if (signal_number != 0) {
+        lease_done(lease);
+        raise_unblocked(signal_number);
+    }
+    return status;
+}

@@ -1,0 +1,121 @@
+#include "cli/job/witness.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "common/fileio.h"
+#include "common/units.h"
+
+#define WITNESS_NAME "(witness)"
+#define ANY_SIGNAL 0
+#define COMMAND_LINE_MAX (4 * MIB)
+
+/* systemd and timeout(1) signal the main process first, and the others a moment later. */
+#define STRAGGLER_NSEC 20000000L
+/* A witness that someone has stopped must not hold a signal up for good. */
+#define ANSWER_MSEC 2000
+
+static bool take_signal(int signal_number, long timeout_nsec) {
+    sigset_t set;
+
+    (void)sigemptyset(&set);
+    if (signal_number == ANY_SIGNAL)
+        (void)sigfillset(&set);
+    else
+        (void)sigaddset(&set, signal_number);
+    return TEMP_FAILURE_RETRY(
+               sigtimedwait(&set, NULL, &(struct timespec){.tv_nsec = timeout_nsec})) > 0;
+}
+
+/* `pkill berthctl` misses the job, so it must miss the witness too, with or without -f. */
+static void change_name(void) {
+    _cleanup_buffer_ struct buffer command = {0};
+
+    (void)prctl(PR_SET_NAME, WITNESS_NAME);
+    if (read_file(AT_FDCWD, "/proc/self/cmdline", COMMAND_LINE_MAX, &command) < 0)
+        return;
+    memset(program_invocation_name, 0, command.size);
+    (void)snprintf(program_invocation_name, command.size, "%s", WITNESS_NAME);
+}
+
+static _Noreturn void serve(int fd) {
+    int signal_number;
+    sigset_t all;
+
+    (void)sigfillset(&all);
+    (void)sigprocmask(SIG_SETMASK, &all, NULL);
+
+    /* A copy of the broker's socket, or of a caller's pipe, would keep it open. */
+    if (dup2(fd, STDIN_FILENO) < 0)
+        _exit(EXIT_FAILURE);
+    closefrom(STDIN_FILENO + 1);
+    change_name();
+
+    while (recv(STDIN_FILENO, &signal_number, sizeof(signal_number), 0) > 0) {
+        if (signal_number == ANY_SIGNAL) {
+            while (take_signal(ANY_SIGNAL, 0))
+                continue;
+            continue;
+        }
+        bool seen = take_signal(signal_number, STRAGGLER_NSEC);
+        (void)send(STDIN_FILENO, &seen, sizeof(seen), MSG_NOSIGNAL);
+    }
+    _exit(EXIT_SUCCESS);
+}
+
+int witness_start(struct witness *witness) {
+    int fds[2];
+
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, fds) < 0)
+        return negative_errno();
+    _cleanup_close_ int ours = fds[0], theirs = fds[1];
+
+    pid_t pid = fork();
+    if (pid < 0)
+        return negative_errno();
+    if (pid == 0)
+        serve(theirs);
+
+    *witness = (struct witness){.pid = pid, .fd = TAKE_FD(ours)};
+    return 0;
+}
+
+void witness_done(struct witness *witness) {
+    if (witness->pid > 0) {
+        (void)kill(witness->pid, SIGKILL);
+        (void)waitpid(witness->pid, NULL, 0);
+    }
+    (void)safe_close(witness->fd);
+    *witness = WITNESS_INIT;
+}
+
+void witness_forget(const struct witness *witness) {
+    (void)send(witness->fd, &(int){ANY_SIGNAL}, sizeof(int), MSG_NOSIGNAL);
+}
+
+static bool ask(const struct witness *witness, int signal_number) {
+    struct pollfd answer = {.fd = witness->fd, .events = POLLIN};
+    bool seen = false;
+
+    while (recv(witness->fd, &seen, sizeof(seen), MSG_DONTWAIT) > 0)
+        continue; /* answers that came too late */
+
+    return send(witness->fd, &signal_number, sizeof(signal_number), MSG_NOSIGNAL) > 0 &&
+           poll(&answer, 1, ANSWER_MSEC) > 0 && recv(witness->fd, &seen, sizeof(seen), 0) > 0 &&
+           seen;
+}
+
+bool witness_shared_signal(const struct witness *witness, int signal_number) {
+    if (!ask(witness, signal_number))
+        return false;
+
+    /* A repeat that came meanwhile may have merged with the first in the witness, and would then
+     * pass for ours alone. */
+    while (signal_number < SIGRTMIN && take_signal(signal_number, 0))
+        (void)ask(witness, signal_number);
+    return true;
+}

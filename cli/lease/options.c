@@ -1,0 +1,38 @@
+#include "cli/lease/options.h"
+
+#define MEMBER(name) offsetof(struct lease_options, name)
+
+static const char *const backends[] = {"auto", "amd", "nvidia", "all", NULL};
+static const char *const priorities[] = {"hold", "foreground", "interactive", "batch", NULL};
+static const char *const allocations[] = {"auto", "managed", "device", NULL};
+static const char *const devices[] = {"auto", "hip", "cuda", "cpu", NULL};
+
+const struct option_spec lease_option_specs[] = {
+    {"as", "NAME", option_string, MEMBER(name), "the lease's name; by default the command's", NULL},
+    {"gpu", "ID", option_string, MEMBER(gpu),
+     "this card: 1, gpu1, card1 or a PCI address; by default the first that is free", NULL},
+    {"gpu-backend", "B", option_keyword, MEMBER(backend), "only a card of amd or of nvidia",
+     backends},
+    {"priority", "P", option_keyword, MEMBER(priority),
+     "hold, foreground, interactive (the default) or batch", priorities},
+    {"wait", "T", option_duration, MEMBER(wait_usec),
+     "give up after this long, with status 75; by default never", NULL},
+    {"max-time", "T", option_duration, MEMBER(max_time_usec),
+     "warn, then drain, once the lease has been held this long", NULL},
+    {"host-mib", "N", option_mib, MEMBER(host_bytes),
+     "what the job will take from host RAM, GTT included", NULL},
+    {"needs-mib", "N", option_mib, MEMBER(needs_bytes),
+     "take only this much VRAM, and share the card (discrete cards only)", NULL},
+    {"quiet", NULL, option_bool, MEMBER(quiet), "say only what goes wrong", NULL},
+    {0},
+};
+
+const struct option_spec model_option_specs[] = {
+    {"model", "FILE", option_string, MEMBER(model), "the GGUF model for the lease's worker", NULL},
+    {"context", "N", option_unsigned, MEMBER(context), "its context length, in tokens", NULL},
+    {"device", "D", option_keyword, MEMBER(device),
+     "auto, hip, cuda or cpu; only auto falls back to the CPU", devices},
+    {"alloc", "A", option_keyword, MEMBER(alloc),
+     "where the weights go: auto, managed or device memory", allocations},
+    {0},
+};

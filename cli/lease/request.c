@@ -1,0 +1,100 @@
+#include "cli/lease/request.h"
+
+#include "common/text.h"
+
+/* Enough to recognise a job by, and far below the broker's limit on a line. */
+#define COMMAND_SHOWN_MAX 1024
+#define DEFAULT_NAME_MAX 64
+
+void shell_quote(struct buffer *out, const char *word) {
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+                                "0123456789%+,-./:=@_";
+
+    if (*word && !word[strspn(word, plain)]) {
+        buffer_puts(out, word);
+        return;
+    }
+    buffer_putc(out, '\'');
+    for (const char *c = word; *c; c++)
+        if (*c == '\'')
+            buffer_puts(out, "'\\''");
+        else
+            buffer_putc(out, *c);
+    buffer_putc(out, '\'');
+}
+
+static void set_command(cJSON *request, char *const *job) {
+    _cleanup_buffer_ struct buffer command = {0};
+    char shown[COMMAND_SHOWN_MAX];
+
+    for (char *const *word = job; *word && command.size < sizeof(shown); word++) {
+        if (word != job)
+            buffer_putc(&command, ' ');
+        shell_quote(&command, *word);
+    }
+    TEXT_COPY(shown, buffer_string(&command));
+    json_set_string(request, "command", shown);
+}
+
+static void set_worker(cJSON *request, const struct lease_options *options) {
+    cJSON *worker = json_set_object(request, "worker");
+
+    json_set_string(worker, "model", options->model);
+    json_set_string(worker, "alloc", options->alloc);
+    json_set_string(worker, "device", options->device);
+    if (options->context > 0)
+        json_set_int(worker, "context", options->context);
+}
+
+cJSON *request_new(const struct lease_options *options, char *const *job,
+                   uint64_t worker_host_bytes) {
+    cJSON *request = json_message("acquire");
+    uint64_t host_bytes = saturating_add(options->host_bytes, worker_host_bytes);
+    char name[DEFAULT_NAME_MAX];
+
+    TEXT_COPY(name, job ? basename(job[0]) : "lease");
+    json_set_string(request, "engine", options->name ?: name);
+    if (job)
+        set_command(request, job);
+    json_set_string(request, "card", options->gpu);
+    json_set_string(request, "backend", options->backend);
+    json_set_string(request, "priority", options->priority);
+    json_set_bool(request, "pinned", options->pinned);
+
+    if (options->min_turn_usec != USEC_INFINITY)
+        json_set_seconds(request, "min_turn", options->min_turn_usec);
+    if (options->max_time_usec > 0)
+        json_set_seconds(request, "max_time", options->max_time_usec);
+    if (options->needs_bytes > 0)
+        json_set_u64(request, "needs", options->needs_bytes);
+    if (host_bytes > 0)
+        json_set_u64(request, "host_needs", host_bytes);
+    if (options->worker || options->model || options->device || options->alloc)
+        set_worker(request, options);
+    return request;
+}
+
+void request_replace(cJSON *request, const char *key, cJSON *item) {
+    cJSON_DeleteItemFromObjectCaseSensitive(request, key);
+    if (item)
+        json_set(request, key, item);
+}
+
+static void set_variable(cJSON *environment, const char *name, const char *value) {
+    if (value)
+        request_replace(environment, name, cJSON_CreateString(value));
+}
+
+void grant_complete_environment(cJSON *grant, const char *socket_path) {
+    cJSON *environment = json_get(grant, "env") ?: json_set_object(grant, "env");
+    const cJSON *worker = json_get(grant, "worker");
+    const char *url = json_get_string(worker, "url", NULL);
+
+    set_variable(environment, "BERTH_LEASE", json_get_string(grant, "lease", NULL));
+    set_variable(environment, "BERTH_SOCKET", socket_path);
+    set_variable(environment, "BERTH_PCI_ADDRESS", json_get_string(grant, "addr", NULL));
+    if (!isempty(url)) {
+        set_variable(environment, "OPENAI_BASE_URL", url);
+        set_variable(environment, "OPENAI_API_KEY", json_get_string(worker, "key", NULL));
+    }
+}

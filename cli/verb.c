@@ -1,0 +1,9 @@
+#include "cli/verb.h"
+
+int options_parse_at_most_one(const struct command_line *command, int argc, char **argv) {
+    int n_operands = options_parse(command, argc, argv);
+    if (n_operands > 1)
+        return log_error_errno(EINVAL, "unexpected argument \"%s\"; see %s --help", argv[1],
+                               command->name);
+    return n_operands;
+}

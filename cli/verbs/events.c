@@ -1,0 +1,69 @@
+/* berthctl events: what the broker has done, and with --watch what it does next. */
+#include "cli/events.h"
+#include "cli/verb.h"
+#include "cli/view/status.h"
+#include "common/socket.h"
+
+struct events_options {
+    struct client_options client;
+    uint64_t since;
+    bool watch;
+};
+
+static const struct option_spec specs[] = {
+    {"watch", NULL, option_bool, offsetof(struct events_options, watch),
+     "go on with each new event, across restarts of the broker", NULL},
+    {"since", "N", option_u64, offsetof(struct events_options, since),
+     "only those whose number is above N", NULL},
+    {0},
+};
+
+static int print_event(const cJSON *event, void *userdata) {
+    const struct client_options *options = userdata;
+    _cleanup_buffer_ struct buffer line = {0};
+
+    if (options->json)
+        return print_json(event);
+    view_event(&line, event);
+    return print_line("%4ju %s", (uintmax_t)json_get_u64(event, "seq", 0), buffer_string(&line));
+}
+
+static void redial(const char *socket_path, struct wire *wire) {
+    wire_done(wire);
+    do {
+        (void)usleep(BROKER_REDIAL_USEC);
+        *wire = WIRE_INIT(socket_connect(socket_path));
+    } while (wire->fd < 0);
+}
+
+int verb_events(int argc, char **argv) {
+    _cleanup_(wire_done) struct wire wire = WIRE_INIT(-EBADF);
+    struct events_options options = {0};
+    const struct command_line command = {
+        .name = "berthctl events",
+        .description = "Print the broker's recent events, one a line.",
+        .examples = "berthctl events --watch\n"
+                    "berthctl events --json | jq 'select(.kind == \"lease.stuck\")'",
+        .groups =
+            (const struct option_group[]){
+                {NULL, specs, &options},
+                {NULL, client_option_specs, &options.client},
+                {0},
+            },
+    };
+
+    int r = options_parse(&command, argc, argv);
+    if (r < 0)
+        return options_exit_status(r);
+
+    _cleanup_free_ char *socket_path = broker_socket_path(options.client.socket);
+    int status = broker_connect(socket_path, &wire);
+    while (status == 0) {
+        status = events_read(&wire, &options.since, options.watch, print_event, &options.client);
+        if (status != 0 || !options.watch)
+            break;
+        log_warning("the broker went away; waiting for it to come back");
+        redial(socket_path, &wire);
+    }
+    return status;
+}

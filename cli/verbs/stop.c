@@ -1,0 +1,56 @@
+/* berthctl stop and cancel, which differ only in whether a running lease is touched. */
+#include "cli/broker.h"
+#include "cli/verb.h"
+#include "cli/view/terminal.h"
+
+static int withdraw(struct command_line command, const char *op, const char *outcome, int argc,
+                    char **argv) {
+    _cleanup_json_ cJSON *request = json_message(op), *reply = NULL;
+    struct client_options options = {0};
+    const cJSON *id;
+
+    command.operands = "NAME|ID";
+    command.groups = (const struct option_group[]){{NULL, client_option_specs, &options}, {0}};
+    int r = options_parse_at_most_one(&command, argc, argv);
+    if (r == 0)
+        r = log_error_errno(EINVAL, "say what to %s: %s NAME|ID", op, command.name);
+    if (r < 0)
+        return options_exit_status(r);
+
+    json_set_string(request, "engine", argv[0]);
+    int status = broker_ask(options.socket, request, BROKER_TIMEOUT_USEC, &reply);
+    if (status != 0)
+        return status;
+
+    if (cJSON_GetArraySize(json_get(reply, "leases")) == 0) {
+        log_error("nothing named \"%s\" to %s; see berthctl status", argv[0], op);
+        return EXIT_FAILURE;
+    }
+    if (options.json)
+        return print_json(reply);
+    cJSON_ArrayForEach(id, json_get(reply, "leases"))
+        status = status ?: print_line("%s %s", outcome, cJSON_GetStringValue(id) ?: "?");
+    return status;
+}
+
+int verb_stop(int argc, char **argv) {
+    const struct command_line command = {
+        .name = "berthctl stop",
+        .description = "Drain the leases of that name or id, pinned or not, and cancel its "
+                       "requests. A stopped engine is not restarted.",
+        .examples = "berthctl stop llama-server\nberthctl stop train-7",
+    };
+
+    return withdraw(command, "stop", "stopping", argc, argv);
+}
+
+int verb_cancel(int argc, char **argv) {
+    const struct command_line command = {
+        .name = "berthctl cancel",
+        .description = "Take the requests of that name or id out of the queue. Their jobs never "
+                       "run, and a lease that is already granted is left alone.",
+        .examples = "berthctl cancel train-8",
+    };
+
+    return withdraw(command, "cancel", "cancelled", argc, argv);
+}

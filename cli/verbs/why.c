@@ -1,0 +1,88 @@
+/* berthctl why: what a request is waiting for, followed back to whatever holds the card. */
+#include "cli/broker.h"
+#include "cli/verb.h"
+#include "cli/view/status.h"
+#include "common/text.h"
+
+static bool is_named(const cJSON *row, const char *name) {
+    return !name || streq(json_get_string(row, "id", ""), name) ||
+           streq(json_get_string(row, "engine", ""), name);
+}
+
+static const cJSON *find_id(const cJSON *rows, const char *id) {
+    const cJSON *row;
+
+    cJSON_ArrayForEach(row, rows)
+        if (streq(json_get_string(row, "id", ""), id))
+            return row;
+    return NULL;
+}
+
+/* The queue runs one way, so this ends at a lease or at a reason that names nobody. */
+static const cJSON *find_obstacle(const cJSON *status, const cJSON *request) {
+    const cJSON *waiting = json_get(status, "waiting"), *lease = NULL;
+
+    for (int n = cJSON_GetArraySize(waiting); n > 0 && request && !lease; n--) {
+        const char *behind = json_get_string(request, "behind", "");
+        lease = find_id(json_get(status, "leases"), behind);
+        request = find_id(waiting, behind);
+    }
+    return lease;
+}
+
+static void add_once(cJSON *rows, const cJSON *row) {
+    if (row && !find_id(rows, json_get_string(row, "id", "")))
+        json_set(rows, NULL, cJSON_Duplicate(row, true));
+}
+
+/* The part of the status that bears on `name`, or with NULL on every request. */
+static cJSON *explain(const cJSON *status, const char *name) {
+    cJSON *answer = cJSON_CreateObject();
+    cJSON *waiting = json_set_array(answer, "waiting"), *leases = json_set_array(answer, "leases");
+    const cJSON *row;
+
+    cJSON_ArrayForEach(row, json_get(status, "waiting"))
+        if (is_named(row, name)) {
+            json_set(waiting, NULL, cJSON_Duplicate(row, true));
+            if (name || !find_id(json_get(status, "waiting"), json_get_string(row, "behind", "")))
+                add_once(leases, find_obstacle(status, row));
+        }
+    cJSON_ArrayForEach(row, json_get(status, "leases"))
+        if (name ? is_named(row, name) : streq(json_get_string(row, "state", ""), "stuck"))
+            add_once(leases, row);
+    return answer;
+}
+
+int verb_why(int argc, char **argv) {
+    _cleanup_json_ cJSON *status = NULL, *answer = NULL;
+    _cleanup_buffer_ struct buffer text = {0};
+    struct terminal terminal = terminal_detect(STDOUT_FILENO);
+    struct client_options options = {0};
+    const struct command_line command = {
+        .name = "berthctl why",
+        .operands = "[NAME|ID]",
+        .description = "Say why a request waits, and show the lease that is in its way. With no "
+                       "name, do so for the whole queue.",
+        .examples = "berthctl why\nberthctl why train-8",
+        .groups = (const struct option_group[]){{NULL, client_option_specs, &options}, {0}},
+    };
+
+    int r = options_parse_at_most_one(&command, argc, argv);
+    if (r < 0)
+        return options_exit_status(r);
+    r = broker_status(options.socket, &status);
+    if (r != 0)
+        return r;
+
+    answer = explain(status, argv[0]);
+    view_section(&terminal, &text, "Waiting", json_get(answer, "waiting"), view_request);
+    view_section(&terminal, &text, "Holding", json_get(answer, "leases"), view_lease);
+    if (text.size == 0 && argv[0]) {
+        log_error("no lease or request is named \"%s\"; berthctl events shows what became of it",
+                  argv[0]);
+        return EXIT_FAILURE;
+    }
+    if (options.json)
+        return print_json(answer);
+    return text.size > 0 ? print_text(&text) : print_line("Nothing is waiting.");
+}

@@ -1,0 +1,22 @@
+/* The status object and events, for people. */
+#pragma once
+
+#include "cli/view/terminal.h"
+#include "common/json.h"
+
+/* Appends whole lines, none wider than the terminal. It serves for `probe`'s object too. */
+void view_status(const struct terminal *terminal, struct buffer *out, const cJSON *status);
+
+typedef void row_viewer(const struct terminal *terminal, struct buffer *out, const cJSON *row);
+row_viewer view_lease;   /* a row of "leases" */
+row_viewer view_request; /* a row of "waiting" */
+
+/* The rows under a title, or nothing if there are none. */
+void view_section(const struct terminal *terminal, struct buffer *out, const char *title,
+                  const cJSON *rows, row_viewer *view);
+
+/* Appends one line with no newline. It holds users' text, unescaped. */
+void view_event(struct buffer *out, const cJSON *event);
+
+/* Prints the object as JSON or for people, and returns the exit status. */
+int print_status(const cJSON *status, bool json);
