@@ -9,9 +9,15 @@
 #define ARRAY_RESERVE(items, count) array_reserve((void *)&(items), (count), sizeof(*(items)))
 
 /* Appends the last argument, which may be a compound literal. Returns 0 or -ENOMEM. */
-#define ARRAY_APPEND(items, count, ...)              \
-    (ARRAY_RESERVE(items, (count) + 1) < 0 ? -ENOMEM \
-                                           : ((items)[(count)] = (__VA_ARGS__), (count)++, 0))
+#define ARRAY_APPEND(items, count, ...)                    \
+    ({                                                     \
+        int appended_ = ARRAY_RESERVE(items, (count) + 1); \
+        if (appended_ >= 0) {                              \
+            (items)[(count)] = (__VA_ARGS__);              \
+            (count)++;                                     \
+        }                                                  \
+        appended_;                                         \
+    })
 
 /* Removes one item and keeps the order of the rest. */
 #define ARRAY_REMOVE(items, count, index)                               \
