@@ -18,10 +18,12 @@ static const struct verb {
     {"top", verb_top, "show that live"},
     {"why", verb_why, "say what a request is waiting for"},
     {"events", verb_events, "print what the broker has done"},
+    {"history", verb_history, "list finished leases"},
     {"probe", verb_probe, "read the cards, with no broker"},
     {"stop", verb_stop, "drain a lease"},
     {"cancel", verb_cancel, "take a request out of the queue"},
     {"reclaim", verb_reclaim, "get out of a stuck lease"},
+    {"service", verb_service, "install or remove the broker's systemd units"},
 };
 
 static void print_help(FILE *file) {

@@ -1,0 +1,1 @@
+$(call objects,cli/service/units.c): $(wildcard contrib/systemd/*/*.in)

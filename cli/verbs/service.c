@@ -1,0 +1,247 @@
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include "cli/service/units.h"
+#include "cli/verb.h"
+#include "common/array.h"
+#include "common/fileio.h"
+#include "common/process.h"
+#include "common/text.h"
+
+struct service {
+    bool system, user, print, no_start;
+    char **check; /* berthd's path, --check-config, then its flags; owned, NULL-terminated */
+    size_t n_check;
+    char *directory;
+};
+
+#define FIRST_FLAG 2 /* in `check` */
+
+static const struct option_spec service_specs[] = {
+    {"system", NULL, option_bool, offsetof(struct service, system),
+     "the broker for the whole machine (the default for root)"},
+    {"user", NULL, option_bool, offsetof(struct service, user),
+     "a broker for this user alone (the default for others)"},
+    {"print", NULL, option_bool, offsetof(struct service, print),
+     "print the units, and change nothing"},
+    {"no-start", NULL, option_bool, offsetof(struct service, no_start),
+     "write or remove the files, and leave systemd alone"},
+    {0},
+};
+
+/* A unit does not start in the caller's directory, so these are made absolute. */
+static const char *const path_flags[] = {
+    "--config", "--hip-library", "--http-token-file", "--model",
+    "--socket", "--state-dir",   "--sysroot",         "--worker-socket",
+};
+
+static void service_done(struct service *service) {
+    for (size_t i = 0; i < service->n_check; i++)
+        free(service->check[i]);
+    free((void *)service->check);
+    free(service->directory);
+}
+
+/* Takes the word, which is NULL if it could not be made. */
+static int add_word(struct service *service, char *word) {
+    if (!word || ARRAY_RESERVE(service->check, service->n_check + 2) < 0) {
+        free(word);
+        return log_oom();
+    }
+    service->check[service->n_check++] = word;
+    service->check[service->n_check] = NULL;
+    return 0;
+}
+
+static int add_flag_value(struct service *service, const char *value) {
+    if (TEXT_LOOKUP(path_flags, service->check[service->n_check - 1]) < 0 || value[0] == '/')
+        return add_word(service, strdup(value));
+
+    _cleanup_free_ char *here = get_current_dir_name();
+    return add_word(service, here ? text_format("%s/%s", here, value) : NULL);
+}
+
+/* Moves berthd's flags out of argv, and returns how many words stay for this verb. */
+static int take_broker_flags(struct service *service, int argc, char **argv) {
+    int n_own = MIN(argc, 2), r = 0;
+
+    for (int i = n_own; i < argc && r >= 0; i++) {
+        const char *name = startswith(argv[i], "--"), *equals = strchrnul(argv[i], '=');
+
+        if (!name)
+            r = add_flag_value(service, argv[i]);
+        else if (option_find(service_specs, name) || streq(name, "help"))
+            argv[n_own++] = argv[i];
+        else if (*name) {
+            r = add_word(service, strndup(argv[i], (size_t)(equals - argv[i])));
+            if (r >= 0 && *equals)
+                r = add_flag_value(service, equals + 1);
+        }
+    }
+    argv[n_own] = NULL;
+    return r < 0 ? r : n_own;
+}
+
+static const char *flag_value(const struct service *service, const char *flag) {
+    for (size_t i = service->n_check - 1; i >= FIRST_FLAG; i--)
+        if (streq(service->check[i], flag))
+            return service->check[i + 1];
+    return NULL;
+}
+
+/* Returns the program's exit status. It explains its own failure. */
+static int run_program(const char *const *argv) {
+    int status;
+    pid_t pid;
+
+    int r = posix_spawnp(&pid, argv[0], NULL, NULL, (char *const *)argv, environ);
+    if (r != 0) {
+        log_message(LOG_ERR, r, "cannot run %s: %m", argv[0]);
+        return EXIT_FAILURE;
+    }
+    return waitpid(pid, &status, 0) == pid && WIFEXITED(status) ? WEXITSTATUS(status)
+                                                                : EXIT_FAILURE;
+}
+#define RUN(...) run_program((const char *const[]){__VA_ARGS__, NULL})
+#define SYSTEMCTL(service, ...) \
+    RUN("systemctl", (service)->system ? "--system" : "--user", __VA_ARGS__)
+
+static char *unit_directory(bool system) {
+    const char *config_home = getenv("XDG_CONFIG_HOME");
+
+    if (system)
+        return strdup("/etc/systemd/system");
+    if (!isempty(config_home))
+        return text_format("%s/systemd/user", config_home);
+    return text_format("%s/.config/systemd/user", getenv("HOME") ?: "");
+}
+
+static int write_unit(const struct service *service, const char *name, const struct buffer *text) {
+    _cleanup_free_ char *path = text_format("%s/%s", service->directory, name);
+    if (!path || text->failed)
+        return log_oom();
+
+    if (service->print) {
+        printf("# %s\n%s\n", PRINTABLE(path), text->data);
+        return 0;
+    }
+
+    int r = make_directories(service->directory, 0755);
+    if (r >= 0)
+        r = replace_file(AT_FDCWD, path, text->data, text->size, 0644);
+    if (r < 0)
+        return log_error_errno(r, "cannot write %s: %m", path);
+    log_info("wrote %s", path);
+    return 0;
+}
+
+static int write_units(const struct service *service) {
+    _cleanup_free_ char *worker = NULL;
+
+    int r = process_sibling_program("berth-worker", &worker);
+    if (r < 0)
+        return log_error_errno(r, "cannot find berth-worker: %m");
+
+    const struct unit_settings settings = {
+        .berthd = service->check[0],
+        .worker = worker,
+        .flags = service->check + FIRST_FLAG,
+        .socket_path = flag_value(service, "--socket"),
+        .socket_group = flag_value(service, "--socket-group"),
+        .system = service->system,
+    };
+    for (const struct unit_template *unit = unit_templates(service->system); unit->name && r >= 0;
+         unit++) {
+        _cleanup_buffer_ struct buffer text = {0};
+
+        unit_render(&text, unit, &settings);
+        r = write_unit(service, unit->name, &text);
+    }
+    return r;
+}
+
+static int install(const struct service *service) {
+    int status = run_program((const char *const *)service->check);
+    if (status != 0)
+        return status;
+    if (write_units(service) < 0)
+        return EXIT_FAILURE;
+    if (service->print || service->no_start)
+        return EXIT_SUCCESS;
+
+    if ((service->system &&
+         RUN("systemd-sysusers", "--inline", "u berth -", "g render -", "g video -") != 0) ||
+        SYSTEMCTL(service, "daemon-reload") != 0 ||
+        SYSTEMCTL(service, "enable", "berthd.service") != 0 ||
+        SYSTEMCTL(service, "restart", "berthd.service") != 0) {
+        log_error("the units are written, but the broker is not running; without systemd, run "
+                  "berthd itself");
+        return EXIT_FAILURE;
+    }
+    log_info("the broker is running%s",
+             service->system ? "; its users need the socket's group: usermod -aG berth USER" : "");
+    return EXIT_SUCCESS;
+}
+
+static int uninstall(const struct service *service) {
+    /* Failures here only mean that it was not running. */
+    if (!service->no_start)
+        (void)SYSTEMCTL(service, "disable", "--now", "berthd.socket", "berthd.service");
+    if (!service->no_start && service->system)
+        (void)SYSTEMCTL(service, "stop", "berth-worker.socket");
+
+    for (const struct unit_template *unit = unit_templates(service->system); unit->name; unit++) {
+        _cleanup_free_ char *path = text_format("%s/%s", service->directory, unit->name);
+
+        if (path && unlink(path) == 0)
+            log_info("removed %s", path);
+        else if (errno != ENOENT) {
+            log_error("cannot remove %s: %m", unit->name);
+            return EXIT_FAILURE;
+        }
+    }
+    return service->no_start || SYSTEMCTL(service, "daemon-reload") == 0 ? EXIT_SUCCESS
+                                                                         : EXIT_FAILURE;
+}
+
+int verb_service(int argc, char **argv) {
+    _cleanup_(service_done) struct service service = {0};
+    const struct command_line command = {
+        .name = "berthctl service",
+        .operands = "install|uninstall [BERTHD-OPTION...]",
+        .description =
+            "Write systemd units for the broker and start it, or stop it and remove them. Any "
+            "other option after \"install\" is berthd's, and goes into the unit.",
+        .examples = "berthctl service install --gpu-backend amd --http 9477\n"
+                    "sudo berthctl service install --headroom-mib 8G",
+        .groups = (const struct option_group[]){{NULL, service_specs, &service}, {0}},
+    };
+    char *berthd = NULL;
+
+    (void)process_sibling_program("berthd", &berthd);
+    if (add_word(&service, berthd) < 0 || add_word(&service, strdup("--check-config")) < 0)
+        return EXIT_FAILURE;
+
+    /* This verb's own options may come before the action. */
+    int n_before = 0;
+    while (n_before + 1 < argc && argv[n_before + 1][0] == '-')
+        n_before++;
+    int r = take_broker_flags(&service, argc - n_before, argv + n_before);
+    if (r >= 0)
+        r = options_parse(&command, n_before + r, argv);
+    if (r < 0)
+        return options_exit_status(r);
+
+    service.system |= !service.user && geteuid() == 0;
+    service.directory = unit_directory(service.system);
+    if (!service.directory)
+        return EXIT_FAILURE;
+
+    if (r == 1 && streq(argv[0], "install"))
+        return install(&service);
+    if (r == 1 && streq(argv[0], "uninstall") && service.n_check == FIRST_FLAG && !service.print)
+        return uninstall(&service);
+    log_error("expected \"install\" with berthd's options, or \"uninstall\"; see berthctl service "
+              "--help");
+    return EXIT_USAGE;
+}
