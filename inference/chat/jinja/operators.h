@@ -1,0 +1,17 @@
+/* Arithmetic, comparison, indexing and slicing. */
+#pragma once
+
+#include "inference/chat/jinja/value.h"
+
+/* Any binary operator but `and` and `or`, by its spelling. */
+struct value value_operate(struct run *run, const char *name, struct value a, struct value b);
+
+/* Undefined if there is no such item. */
+struct value value_index(struct run *run, struct value container, struct value key);
+/* A bound that is not a whole number takes its default. */
+struct value value_slice(struct run *run, struct value container, struct value start,
+                         struct value stop, struct value step);
+
+/* The items as strings, with the separator between them. */
+struct value value_join(struct run *run, const struct value *items, size_t count,
+                        struct value separator);

@@ -1,0 +1,30 @@
+/* What the parsers of statements and of expressions share. */
+#pragma once
+
+#include "inference/chat/jinja/syntax.h"
+
+struct parser {
+    struct run *run;
+    const char *source, *cursor;
+    struct node spare; /* stands in for new nodes after a failure */
+};
+
+#define NODE(parser, kind, name, ...) node_new(parser, kind, name, (struct node *[4]){__VA_ARGS__})
+struct node *node_new(struct parser *parser, enum node_kind kind, const char *name,
+                      struct node *const operands[static 4]);
+
+void parser_advance(struct parser *parser, size_t size);
+
+/* These skip white space first. A token is a word, or punctuation. After a failure none is seen. */
+bool parser_sees(struct parser *parser, const char *token);
+bool parser_accept(struct parser *parser, const char *token);
+void parser_expect(struct parser *parser, const char *token);
+const char *parse_name(struct parser *parser);
+/* A string or a number, or NULL if neither is next. */
+struct node *parse_literal(struct parser *parser);
+
+struct node *parse_expression(struct parser *parser);
+/* An expression that stops before `if`. */
+struct node *parse_disjunction(struct parser *parser);
+/* "(a, name=b)", or nothing. */
+struct node *parse_arguments(struct parser *parser);
