@@ -1,0 +1,36 @@
+/* Choosing the next token. Biases and penalties come first, then the temperature, then top_k, top_p
+ * and min_p, each on what the one before left. */
+#pragma once
+
+#include "inference/engine/candidate.h"
+#include "inference/tokenizer/tokenizer.h"
+
+struct sampling {
+    double temperature; /* 0 is greedy */
+    int top_k;          /* 0 or less keeps all */
+    double top_p, min_p;
+    double repeat_penalty; /* divides the logit of each recent token, the prompt's too */
+    int repeat_last_n;     /* how many are recent; all if negative */
+    double presence_penalty, frequency_penalty; /* these count only the reply's tokens */
+    const struct candidate *biases;             /* added to the logits; borrowed */
+    size_t n_biases;
+    uint64_t seed;
+};
+
+/* Draws from the model's own distribution. */
+#define SAMPLING_NEUTRAL ((struct sampling){.temperature = 1, .top_p = 1, .repeat_penalty = 1})
+
+struct sampler;
+
+/* The prompt is borrowed. Its tokens and those of the biases are below n_vocabulary. */
+int sampler_new(const struct sampling *sampling, const struct tokens *prompt, size_t n_vocabulary,
+                struct sampler **ret);
+void sampler_free(struct sampler *sampler);
+DEFINE_CLEANUP(struct sampler *, sampler_free);
+
+/* How many of the best candidates decide the choice, or 0 if that takes all the logits. */
+size_t sampler_n_candidates(const struct sampler *sampler);
+
+/* These return the token; or -EDOM if the logits are not numbers, or -ENOMEM. */
+int32_t sampler_pick_from_best(struct sampler *sampler, struct candidate *best, size_t n_best);
+int32_t sampler_pick_from_logits(struct sampler *sampler, const float *logits);
