@@ -1,0 +1,151 @@
+#include "inference/chat/chat.h"
+
+#include "common/text.h"
+#include "inference/chat/jinja/jinja.h"
+#include "inference/chat/messages.h"
+
+#define PLAIN_TEMPLATE "{{ messages | map(attribute='content') | join('\\n\\n') }}"
+
+struct chat {
+    struct chat_info info;
+    struct jinja *jinja;
+    char *bos_token, *eos_token;
+    const char *thought_open, *thought_close;
+    bool calls_with_tags;
+};
+
+static char *spelling_of(const struct tokenizer *tokenizer, int32_t token) {
+    struct gguf_string piece = tokenizer_piece(tokenizer, token);
+    return strndup(piece.size > 0 ? piece.data : "", piece.size);
+}
+
+int chat_new(const struct gguf *gguf, const struct tokenizer *tokenizer, struct chat **ret,
+             struct error *error) {
+    const char *source = NULL;
+    struct error cause;
+
+    int r = gguf_get_string(gguf, "tokenizer.chat_template", GGUF_OPTIONAL, &source, error);
+    if (r < 0)
+        return r;
+
+    struct chat *chat = calloc(1, sizeof(*chat));
+    if (!chat)
+        return error_oom(error);
+
+    bool is_mistral = tokenizer_find_marker(tokenizer, "[THINK]") != TOKEN_NONE;
+    chat->thought_open = is_mistral ? "[THINK]" : "<think>";
+    chat->thought_close = is_mistral ? "[/THINK]" : "</think>";
+    chat->bos_token = spelling_of(tokenizer, tokenizer_info(tokenizer)->bos);
+    chat->eos_token = spelling_of(tokenizer, tokenizer_info(tokenizer)->eos);
+    chat->info.has_template = !isempty(source);
+
+    source = isempty(source) ? PLAIN_TEMPLATE : source;
+    chat->info.calls_tools = strstr(source, TOOL_CALL_OPEN);
+    chat->calls_with_tags = strstr(source, TOOL_CALL_FUNCTION);
+
+    r = jinja_new(source, &chat->jinja, &cause);
+    if (r == -ENOMEM || !chat->bos_token || !chat->eos_token) {
+        chat_free(chat);
+        return error_oom(error);
+    }
+    if (r < 0)
+        error_format(&chat->info.problem, r, "the model's chat template is not understood: %s",
+                     cause.message);
+    *ret = chat;
+    return 0;
+}
+
+void chat_free(struct chat *chat) {
+    if (!chat)
+        return;
+    jinja_free(chat->jinja);
+    free(chat->bos_token);
+    free(chat->eos_token);
+    free(chat);
+}
+
+const struct chat_info *chat_info(const struct chat *chat) {
+    return &chat->info;
+}
+
+/* The first of two with the same name counts, so a client cannot replace ours. */
+static cJSON *make_variables(const struct chat *chat, const struct conversation *conversation,
+                             cJSON *messages) {
+    cJSON *variables = cJSON_CreateObject();
+    const cJSON *extra;
+
+    json_set(variables, "messages", messages);
+    json_set(variables, "tools",
+             conversation->tools ? cJSON_Duplicate(conversation->tools, true) : cJSON_CreateNull());
+    json_set(variables, "bos_token", jinja_markup(chat->bos_token));
+    json_set(variables, "eos_token", jinja_markup(chat->eos_token));
+    json_set_bool(variables, "add_generation_prompt", true);
+    cJSON_ArrayForEach(extra, conversation->variables)
+        json_set(variables, extra->string, cJSON_Duplicate(extra, true));
+    return variables;
+}
+
+static bool ends_with_markup(const struct prompt *prompt, const char *markup) {
+    size_t end = prompt->text.size, size = strlen(markup);
+
+    while (end > 0 && prompt->text.data[end - 1] == '\n')
+        end--;
+    return end >= size && memcmp(prompt->text.data + end - size, markup, size) == 0 &&
+           !memchr(prompt->is_markup.data + end - size, false, size);
+}
+
+/* Leaves the model no choice, by starting the call for it. */
+static void open_call(const struct chat *chat, const char *name, struct chat_turn *turn) {
+    struct buffer *opening = &turn->opening;
+
+    if (turn->format.in_thought)
+        buffer_printf(opening, "\n%s\n\n", chat->thought_close);
+    buffer_puts(opening, TOOL_CALL_OPEN "\n");
+    prompt_add_markup(&turn->prompt, buffer_string(opening));
+
+    size_t start = opening->size;
+    if (name)
+        buffer_printf(opening,
+                      chat->calls_with_tags ? TOOL_CALL_FUNCTION "%s>\n"
+                                            : "{\"name\": \"%s\", \"arguments\":",
+                      name);
+    prompt_add_text(&turn->prompt, buffer_string(opening) + start, opening->size - start);
+}
+
+int chat_render(const struct chat *chat, const struct conversation *conversation,
+                struct chat_turn *turn, struct error *error) {
+    cJSON *messages;
+
+    if (!chat->jinja)
+        return error_set(error, EOPNOTSUPP, "%s", chat->info.problem.message);
+
+    int r = messages_normalize(conversation->messages, &messages, error);
+    if (r < 0)
+        return r;
+    _cleanup_json_ cJSON *variables = make_variables(chat, conversation, messages);
+    if (!cJSON_IsObject(variables))
+        return error_oom(error);
+
+    r = jinja_render(chat->jinja, variables, &turn->prompt, error);
+    if (r < 0)
+        return error_set(error, r, "the model's chat template %s: %s",
+                         r == -EINVAL ? "refuses the messages" : "failed", error->message);
+    if (turn->prompt.text.failed || turn->prompt.is_markup.failed)
+        return error_oom(error);
+
+    turn->format = (struct reply_format){
+        .thought_open = chat->thought_open,
+        .thought_close = chat->thought_close,
+        .in_thought = ends_with_markup(&turn->prompt, chat->thought_open),
+        .tools = conversation->tools,
+        .single_call = conversation->tool_name,
+    };
+    if (conversation->must_call)
+        open_call(chat, conversation->tool_name, turn);
+    return turn->opening.failed ? error_oom(error) : 0;
+}
+
+void chat_turn_done(struct chat_turn *turn) {
+    prompt_done(&turn->prompt);
+    buffer_done(&turn->opening);
+}

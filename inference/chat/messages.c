@@ -1,0 +1,127 @@
+#include "inference/chat/messages.h"
+
+#include "common/text.h"
+#include "inference/chat/jinja/jinja.h"
+
+static int copy_role(const cJSON *message, cJSON *out, struct error *error) {
+    static const char *const roles[] = {"system", "user", "assistant", "tool"};
+    const char *role = json_get_string(message, "role", "");
+
+    if (streq(role, "developer"))
+        role = "system";
+    if (TEXT_LOOKUP(roles, role) < 0)
+        return error_set(error, EINVAL, "role must be system, developer, user, assistant or tool");
+    json_set(out, "role", jinja_markup(role));
+    return 0;
+}
+
+static int copy_content(const cJSON *message, cJSON *out, struct error *error) {
+    const cJSON *content = json_get(message, "content"), *part;
+    _cleanup_buffer_ struct buffer text = {0};
+
+    if (cJSON_IsString(content))
+        buffer_puts(&text, content->valuestring);
+    else if (content ? !cJSON_IsArray(content)
+                     : !streq(json_get_string(message, "role", ""), "assistant"))
+        return error_set(error, EINVAL, "content must be a string or an array of text parts");
+
+    cJSON_ArrayForEach(part, content) {
+        const char *type = json_get_string(part, "type", "text");
+        const char *words = json_get_string(part, "text", NULL);
+
+        if (!streq(type, "text"))
+            return error_set(error, EINVAL, "content of type \"%s\" is not supported", type);
+        if (!words)
+            return error_set(error, EINVAL, "a part of the content has no text");
+        buffer_printf(&text, "%s%s", part == content->child ? "" : "\n", words);
+    }
+    json_set_string(out, "content", buffer_string(&text));
+    return text.failed ? error_oom(error) : 0;
+}
+
+/* Arguments that are not a JSON object are passed on as they came. */
+static cJSON *parse_arguments(const cJSON *arguments) {
+    const char *text = cJSON_GetStringValue(arguments);
+    cJSON *object;
+
+    if (!arguments || (text && !*text))
+        return cJSON_CreateObject();
+    if (text && json_parse_object(text, strlen(text), &object) == 0)
+        return object;
+    return cJSON_Duplicate(arguments, true);
+}
+
+static int copy_tool_calls(const cJSON *message, cJSON *out, struct error *error) {
+    const cJSON *calls = json_get(message, "tool_calls"), *call;
+
+    if (calls && !cJSON_IsArray(calls))
+        return error_set(error, EINVAL, "tool_calls must be an array");
+    if (!calls || !calls->child)
+        return 0;
+
+    cJSON *copies = json_set_array(out, "tool_calls");
+    cJSON_ArrayForEach(call, calls) {
+        const cJSON *function = json_get(call, "function");
+        const char *name = json_get_string(function, "name", NULL);
+        if (!name)
+            return error_set(error, EINVAL, "a tool call has no function.name");
+
+        cJSON *copy = json_set_object(copies, NULL);
+        json_set_string(copy, "id", json_get_string(call, "id", NULL));
+        json_set_string(copy, "type", "function");
+        copy = json_set_object(copy, "function");
+        json_set_string(copy, "name", name);
+        json_set(copy, "arguments", parse_arguments(json_get(function, "arguments")));
+    }
+    return 0;
+}
+
+static int copy_message(const cJSON *message, cJSON *out, struct error *error) {
+    static const char *const plain_keys[] = {"name", "tool_call_id", "reasoning_content"};
+
+    int r = copy_role(message, out, error) ?: copy_content(message, out, error);
+    for (size_t i = 0; i < ELEMENTSOF(plain_keys); i++)
+        json_set_string(out, plain_keys[i], json_get_string(message, plain_keys[i], NULL));
+    return r ?: copy_tool_calls(message, out, error);
+}
+
+int messages_normalize(const cJSON *messages, cJSON **ret, struct error *error) {
+    _cleanup_json_ cJSON *copies = cJSON_CreateArray();
+    const cJSON *message;
+    size_t index = 0;
+
+    if (!cJSON_IsArray(messages) || !messages->child)
+        return error_set(error, EINVAL, "messages must be an array of at least one message");
+
+    cJSON_ArrayForEach(message, messages) {
+        cJSON *copy = json_set_object(copies, NULL);
+
+        int r = copy_message(message, copy, error);
+        if (r < 0)
+            return error_set(error, r, "messages[%zu]: %s", index, error->message);
+        if (!cJSON_IsObject(copy))
+            return error_oom(error);
+        index++;
+    }
+    *ret = TAKE_PTR(copies);
+    return 0;
+}
+
+int tools_check(const cJSON *tools, struct error *error) {
+    const cJSON *tool;
+
+    cJSON_ArrayForEach(tool, tools)
+        if (!streq(json_get_string(tool, "type", "function"), "function") ||
+            isempty(json_get_string(json_get(tool, "function"), "name", NULL)))
+            return error_set(error, EINVAL, "each of the tools must be a function with a name");
+    return 0;
+}
+
+const cJSON *tools_find(const cJSON *tools, const char *name) {
+    const cJSON *tool;
+
+    cJSON_ArrayForEach(tool, tools)
+        if (streq(json_get_string(json_get(tool, "function"), "name", ""), name))
+            return json_get(tool, "function");
+    return NULL;
+}

@@ -1,0 +1,44 @@
+/* Takes an assistant's reply apart as it is written: thinking, the answer, and tool calls. How the
+ * text is cut into pieces makes no difference to the result. */
+#pragma once
+
+#include "common/buffer.h"
+#include "inference/chat/tool-call.h"
+
+enum reply_part {
+    REPLY_REASONING,
+    REPLY_CONTENT,
+};
+
+struct reply_format {
+    const char *thought_open, *thought_close;
+    bool in_thought;    /* the prompt has opened one */
+    const cJSON *tools; /* NULL if no call is expected */
+    bool single_call;
+};
+
+/* Fill in the first four members and zero the rest. A callback returns 0 or a negative errno. */
+struct reply_parser {
+    struct reply_format format;
+    int (*on_text)(enum reply_part part, const char *text, void *userdata);
+    /* A call comes whole. One that is malformed comes as content instead. */
+    int (*on_call)(const struct tool_call *call, void *userdata);
+    void *userdata;
+
+    enum {
+        REPLY_AT_START,
+        REPLY_IN_THOUGHT,
+        REPLY_IN_ANSWER,
+        REPLY_IN_CALL,
+        REPLY_COMPLETE,
+    } state;
+    struct buffer held;
+    bool has_text;   /* in this part, other than white space */
+    size_t searched; /* so much of a call is known not to end it */
+};
+
+void reply_parser_done(struct reply_parser *parser);
+
+/* Returns 1 once nothing more is wanted, else 0 or a negative errno. */
+int reply_parser_feed(struct reply_parser *parser, const char *text);
+int reply_parser_finish(struct reply_parser *parser);
