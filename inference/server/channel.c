@@ -1,0 +1,111 @@
+#include "inference/server/channel.h"
+
+#include "common/text.h"
+
+#define PROGRESS_INTERVAL_USEC (50 * USEC_PER_MSEC)
+
+/* Takes the message. */
+static int send_message(struct channel *channel, cJSON *message) {
+    pthread_mutex_lock(&channel->lock);
+    int r = wire_send(&channel->wire, message);
+    pthread_mutex_unlock(&channel->lock);
+    cJSON_Delete(message);
+    return r;
+}
+
+static cJSON *message_with_pid(const char *op) {
+    cJSON *message = json_message(op);
+
+    json_set_int(message, "pid", getpid());
+    return message;
+}
+
+#define MEMBER(name) offsetof(struct assignment, name)
+
+static int read_assignment(const cJSON *start, struct assignment *assignment, struct error *error) {
+    static const struct json_field fields[] = {
+        {"lease", JSON_FIELD_STRING, MEMBER(lease), true},
+        {"key", JSON_FIELD_STRING, MEMBER(key), true},
+        {"env", JSON_FIELD_OBJECT, MEMBER(environment), false},
+        {"port", JSON_FIELD_INT, MEMBER(port), false},
+        {"model", JSON_FIELD_STRING, MEMBER(model), false},
+        {"context", JSON_FIELD_INT, MEMBER(context_length), false},
+        {"addr", JSON_FIELD_STRING, MEMBER(device.address), false},
+        {"vendor", JSON_FIELD_STRING, MEMBER(device.vendor), false},
+        {"hip_library", JSON_FIELD_STRING, MEMBER(device.hip_library), false},
+        {0},
+    };
+
+    int r = json_read_fields(start, fields, assignment, error);
+    if (r < 0)
+        return r;
+
+    int kind = device_kind_from_string(json_get_string(start, "device", "auto"));
+    int alloc = alloc_mode_from_string(json_get_string(start, "alloc", "auto"));
+    if (kind < 0 || alloc < 0)
+        return error_set(error, EINVAL, "its %s is not known", kind < 0 ? "device" : "alloc");
+    if (isempty(assignment->key) || assignment->context_length < 0 ||
+        !assignment->model != (assignment->files.n_fds == 0))
+        return error_set(error, EINVAL, "its key, its context or its model's files are wrong");
+
+    assignment->device.kind = (enum device_kind)kind;
+    assignment->device.alloc = (enum alloc_mode)alloc;
+    return 0;
+}
+
+int channel_receive_assignment(struct channel *channel, struct assignment *assignment,
+                               struct error *error) {
+    int r = send_message(channel, message_with_pid("hello"))
+                ?: wire_receive(&channel->wire, USEC_INFINITY, &channel->start);
+    if (r < 0)
+        return error_set(error, r, "no broker on standard input (%m); only berthd runs this verb");
+
+    assignment->files.n_fds = wire_take_fds(&channel->wire, assignment->files.fds);
+    r = read_assignment(channel->start, assignment, error);
+    return r < 0 ? error_set(error, r, "bad start message: %s", error->message) : 0;
+}
+
+int channel_send_progress(struct channel *channel, uint64_t done_bytes, uint64_t total_bytes) {
+    usec_t now = now_usec(CLOCK_MONOTONIC);
+
+    if (now < channel->next_progress_usec && done_bytes < total_bytes)
+        return 0;
+    channel->next_progress_usec = now + PROGRESS_INTERVAL_USEC;
+
+    cJSON *message = json_message("progress");
+    json_set_u64(message, "done", done_bytes);
+    json_set_u64(message, "total", total_bytes);
+    return send_message(channel, message);
+}
+
+int channel_send_notice(struct channel *channel, const char *text) {
+    cJSON *message = json_message("notice");
+
+    json_set_string(message, "text", text);
+    return send_message(channel, message);
+}
+
+int channel_send_managed(struct channel *channel) {
+    return send_message(channel, json_message("managed"));
+}
+
+int channel_send_ready(struct channel *channel, const char *url, const char *device) {
+    cJSON *message = message_with_pid("ready");
+
+    json_set_string(message, "url", url);
+    json_set_string(message, "device", device);
+    return send_message(channel, message);
+}
+
+int channel_send_failure(struct channel *channel, const char *code, const char *reason) {
+    cJSON *message = json_message("failed");
+
+    json_set_string(message, "code", code);
+    json_set_string(message, "reason", reason);
+    return send_message(channel, message);
+}
+
+void channel_done(struct channel *channel) {
+    wire_done(&channel->wire);
+    cJSON_Delete(channel->start);
+}

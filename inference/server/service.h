@@ -1,0 +1,30 @@
+/* A loaded model behind the OpenAI API. */
+#pragma once
+
+#include "common/api-server.h"
+#include "inference/chat/chat.h"
+#include "inference/engine/engine.h"
+#include "inference/sample/sampler.h"
+
+/* The caller owns all of it. With no model, only `device` is set. */
+struct service {
+    const struct device *device; /* NULL for the CPU */
+    char *model_id;
+    struct gguf *gguf;
+    struct model *model;
+    struct tokenizer *tokenizer;
+    struct chat *chat;
+    struct session *session;
+
+    /* Set by service_start(). */
+    struct api_server *server;
+    cJSON *model_list;
+    struct error failure; /* the session's last */
+};
+
+/* Starts taking requests. The key is borrowed. */
+int service_start(struct service *service, struct http_listener *listener, const char *key,
+                  struct error *error);
+/* Answers them on this thread, one at a time. Returns only once the device has faulted. */
+int service_run(struct service *service, struct error *error);
+void service_stop(struct service *service);

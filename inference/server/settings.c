@@ -1,0 +1,229 @@
+#include "inference/server/settings.h"
+
+#include <limits.h>
+#include <math.h>
+#include <sys/random.h>
+
+#include "common/array.h"
+#include "common/text.h"
+#include "inference/server/endpoints.h"
+
+#define STOP_MAX_BYTES 1024
+#define BIAS_MAX 100
+
+/* What OpenAI, llama-server or vLLM would act on and this server cannot. Each is accepted if it is
+ * empty, false, zero or its neutral value. Keys that are in no table are ignored. */
+static const struct {
+    const char *key;
+    const char *neutral; /* JSON */
+} unsupported[] = {
+    {"n", "1"},
+    {"best_of", "1"},
+    {"echo", NULL},
+    {"suffix", NULL},
+    {"logprobs", NULL},
+    {"top_logprobs", NULL},
+    {"response_format", "{\"type\":\"text\"}"},
+    {"functions", NULL},
+    {"function_call", "\"none\""},
+    {"modalities", "[\"text\"]"},
+    {"audio", NULL},
+    {"verbosity", "\"medium\""},
+    {"web_search_options", NULL},
+
+    {"grammar", NULL},
+    {"json_schema", NULL},
+    {"lora", NULL},
+    {"n_probs", NULL},
+    {"samplers", NULL},
+    {"mirostat", NULL},
+    {"typical_p", "1"},
+    {"tfs_z", "1"},
+    {"top_a", NULL},
+    {"top_n_sigma", "-1"},
+    {"dynatemp_range", NULL},
+    {"dry_multiplier", NULL},
+    {"xtc_probability", NULL},
+
+    {"min_tokens", NULL},
+    {"stop_token_ids", NULL},
+    {"include_stop_str_in_output", NULL},
+    {"allowed_token_ids", NULL},
+    {"bad_words", NULL},
+    {"use_beam_search", NULL},
+    {"prompt_logprobs", NULL},
+    {"truncate_prompt_tokens", NULL},
+    {"chat_template", NULL},
+    {"documents", NULL},
+    {"continue_final_message", NULL},
+    {"structured_outputs", NULL},
+    {"guided_choice", NULL},
+    {"guided_grammar", NULL},
+    {"guided_json", NULL},
+    {"guided_regex", NULL},
+};
+
+static bool is_neutral(const cJSON *value, const char *neutral_text) {
+    if (cJSON_IsFalse(value) || (cJSON_IsString(value) && isempty(value->valuestring)) ||
+        (cJSON_IsArray(value) && !value->child))
+        return true;
+    if (!neutral_text)
+        return cJSON_IsNumber(value) && value->valuedouble == 0;
+
+    _cleanup_json_ cJSON *neutral = cJSON_Parse(neutral_text);
+    return cJSON_Compare(value, neutral, true);
+}
+
+static int refuse_unsupported(struct api_request *request) {
+    for (size_t i = 0; i < ELEMENTSOF(unsupported); i++) {
+        const char *key = unsupported[i].key, *neutral = unsupported[i].neutral;
+        const cJSON *value = json_get(request->json, key);
+
+        if (value && !is_neutral(value, neutral))
+            return api_reply_error(request, MHD_HTTP_BAD_REQUEST, "unsupported_parameter", key,
+                                   "%s is not supported%s%s", key, neutral ? ", other than " : "",
+                                   neutral ?: "");
+    }
+    return 0;
+}
+
+#define MEMBER(name) offsetof(struct settings, name)
+
+/* A default is the model's own recommendation, if its file has one. */
+static const struct ranged {
+    const char *key;
+    size_t offset;
+    double min, max;
+    const char *model_key;
+} ranged[] = {
+    {"temperature", MEMBER(sampling.temperature), 0, 100, "general.sampling.temp"},
+    {"top_p", MEMBER(sampling.top_p), 0, 1, "general.sampling.top_p"},
+    {"min_p", MEMBER(sampling.min_p), 0, 1, "general.sampling.min_p"},
+    {"repetition_penalty", MEMBER(sampling.repeat_penalty), 0.01, 100, NULL},
+    {"repeat_penalty", MEMBER(sampling.repeat_penalty), 0.01, 100, NULL},
+    {"presence_penalty", MEMBER(sampling.presence_penalty), -2, 2, NULL},
+    {"frequency_penalty", MEMBER(sampling.frequency_penalty), -2, 2, NULL},
+};
+
+static const struct json_field fields[] = {
+    {"top_k", JSON_FIELD_INT, MEMBER(sampling.top_k), false},
+    {"repeat_last_n", JSON_FIELD_INT, MEMBER(sampling.repeat_last_n), false},
+    {"ignore_eos", JSON_FIELD_BOOL, MEMBER(ignore_eos), false},
+    {"stream", JSON_FIELD_BOOL, MEMBER(stream), false},
+    {0},
+};
+
+static int read_ranged(const struct service *service, struct api_request *request,
+                       const struct ranged *row, struct settings *settings) {
+    double *member = (double *)((char *)settings + row->offset);
+    float recommended;
+
+    if (row->model_key &&
+        gguf_get_float(service->gguf, row->model_key, GGUF_OPTIONAL, &recommended, NULL) > 0 &&
+        recommended >= row->min && recommended <= row->max)
+        *member = recommended;
+    if (!json_get(request->json, row->key))
+        return 0;
+
+    *member = json_get_double(request->json, row->key, NAN);
+    if (*member >= row->min && *member <= row->max)
+        return 0;
+    return api_reject(request, row->key, "%s must be a number from %g to %g", row->key, row->min,
+                      row->max);
+}
+
+static int read_max_tokens(struct api_request *request, struct settings *settings) {
+    static const char *const keys[] = {"n_predict", "max_tokens", "max_completion_tokens"};
+
+    for (size_t i = 0; i < ELEMENTSOF(keys); i++) {
+        if (!json_get(request->json, keys[i]) || json_get_double(request->json, keys[i], 0) == -1)
+            continue;
+
+        uint64_t count = json_get_u64(request->json, keys[i], UINT64_MAX);
+        if (count == UINT64_MAX)
+            return api_reject(request, keys[i], "%s must be a whole number, or -1", keys[i]);
+        settings->max_tokens = (int)MIN(count, INT_MAX);
+    }
+    return 0;
+}
+
+static int read_seed(struct api_request *request, struct settings *settings) {
+    double seed =
+        json_get(request->json, "seed") ? json_get_double(request->json, "seed", NAN) : -1;
+
+    if (seed != trunc(seed))
+        return api_reject(request, "seed", "seed must be an integer");
+    if (seed == -1)
+        return getrandom(&settings->sampling.seed, sizeof(uint64_t), 0) < 0 ? negative_errno() : 0;
+    memcpy(&settings->sampling.seed, &seed, sizeof(seed));
+    return 0;
+}
+
+static int read_stops(struct api_request *request, struct settings *settings) {
+    const cJSON *stop = json_get(request->json, "stop");
+    bool several = cJSON_IsArray(stop);
+    size_t count = 0;
+
+    for (stop = several ? stop->child : stop; stop; stop = several ? stop->next : NULL) {
+        if (!cJSON_IsString(stop) || strlen(stop->valuestring) > STOP_MAX_BYTES ||
+            count == STOPS_MAX)
+            return api_reject(request, "stop", "stop must be up to %d strings of up to %d bytes",
+                              STOPS_MAX, STOP_MAX_BYTES);
+        if (!isempty(stop->valuestring))
+            settings->stops[count++] = stop->valuestring;
+    }
+    return 0;
+}
+
+static int read_biases(const struct service *service, struct api_request *request,
+                       struct settings *settings) {
+    const cJSON *biases = json_get(request->json, "logit_bias"), *bias;
+    uint32_t n_vocabulary = model_info(service->model)->n_vocabulary;
+    uint64_t token;
+
+    if (biases && !cJSON_IsObject(biases) && !is_neutral(biases, NULL))
+        return api_reject(request, "logit_bias", "logit_bias must be an object");
+
+    cJSON_ArrayForEach(bias, biases) {
+        if (parse_u64(bias->string, &token) < 0 || token >= n_vocabulary ||
+            !(fabs(cJSON_GetNumberValue(bias)) <= BIAS_MAX))
+            return api_reject(request, "logit_bias",
+                              "logit_bias must map token ids below %u to numbers from %d to %d",
+                              n_vocabulary, -BIAS_MAX, BIAS_MAX);
+        if (ARRAY_APPEND(settings->biases, settings->sampling.n_biases,
+                         (struct candidate){(int32_t)token, (float)bias->valuedouble}) < 0)
+            return -ENOMEM;
+    }
+    settings->sampling.biases = settings->biases;
+    return 0;
+}
+
+int settings_read(const struct service *service, struct api_request *request,
+                  struct settings *settings) {
+    /* llama.cpp's defaults, under which people have come to know their models. */
+    uint32_t top_k = 40;
+    (void)gguf_get_u32(service->gguf, "general.sampling.top_k", GGUF_OPTIONAL, &top_k, NULL);
+    settings->sampling = (struct sampling){
+        .temperature = 0.8,
+        .top_k = (int)MIN(top_k, INT_MAX),
+        .top_p = 0.95,
+        .min_p = 0.05,
+        .repeat_penalty = 1,
+        .repeat_last_n = 64,
+    };
+    settings->max_tokens = -1;
+    settings->include_usage =
+        json_get_bool(json_get(request->json, "stream_options"), "include_usage");
+
+    int r = refuse_unsupported(request) ?: request_read_fields(request, fields, settings);
+    for (size_t i = 0; r == 0 && i < ELEMENTSOF(ranged); i++)
+        r = read_ranged(service, request, &ranged[i], settings);
+    r = r ?: read_max_tokens(request, settings);
+    r = r ?: read_seed(request, settings);
+    r = r ?: read_stops(request, settings);
+    return r ?: read_biases(service, request, settings);
+}
+
+void settings_done(struct settings *settings) {
+    free(settings->biases);
+}
