@@ -13,6 +13,8 @@ static const struct verb {
     {"lease", verb_lease, "run a job in its turn on a card, or hold one for this shell"},
     {"release", verb_release, "end a lease, and wait for its memory"},
     {"run", verb_run, "as lease, for an engine that yields to others"},
+    {"generate", verb_generate, "run a model on one prompt"},
+    {"serve", verb_serve, "serve a model over the OpenAI API, and yield to jobs"},
     {"hold", verb_hold, "take a card ahead of everyone, or for a virtual machine"},
     {"status", verb_status, "show the cards, their holders and the queue"},
     {"top", verb_top, "show that live"},

@@ -14,6 +14,7 @@ int options_parse_at_most_one(const struct command_line *command, int argc, char
 
 int verb_cancel(int argc, char **argv);
 int verb_events(int argc, char **argv);
+int verb_generate(int argc, char **argv);
 int verb_history(int argc, char **argv);
 int verb_hold(int argc, char **argv);
 int verb_lease(int argc, char **argv);
@@ -21,6 +22,7 @@ int verb_probe(int argc, char **argv);
 int verb_reclaim(int argc, char **argv);
 int verb_release(int argc, char **argv);
 int verb_run(int argc, char **argv);
+int verb_serve(int argc, char **argv);
 int verb_service(int argc, char **argv);
 int verb_status(int argc, char **argv);
 int verb_stop(int argc, char **argv);

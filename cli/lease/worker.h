@@ -1,0 +1,23 @@
+/* Asking a lease's worker, while keeping in touch with the broker. */
+#pragma once
+
+#include "cli/http.h"
+#include "cli/lease/lease.h"
+
+struct worker_call {
+    const char *path; /* "/v1/models" */
+    const char *body; /* JSON to POST, or NULL to GET */
+
+    /* Takes the data of each event of a streamed reply. A negative errno ends the call. */
+    int (*on_event)(const char *data, void *userdata);
+    /* Asked several times a second; true ends the call with -ECANCELED. May be NULL. */
+    bool (*is_unwanted)(void *userdata);
+    void *userdata;
+};
+
+/* Returns the HTTP status, and appends a reply that is not streamed to `body`. */
+int worker_call(struct lease *lease, struct http_client *client, const struct worker_call *call,
+                struct buffer *body, struct error *error);
+/* The answer to GET /v1/models. */
+int worker_list_models(struct lease *lease, struct http_client *client, cJSON **ret,
+                       struct error *error);

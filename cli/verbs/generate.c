@@ -1,0 +1,293 @@
+/* berthctl generate: one prompt, one lease, and the continuation on standard output.
+ *
+ * No signal is caught. However this process ends, its connection closes, which ends the lease and
+ * stops the worker. */
+
+#include <math.h>
+
+#include "cli/lease/worker.h"
+#include "cli/verb.h"
+#include "common/api-model.h"
+#include "common/fileio.h"
+#include "common/text.h"
+
+#define UNSET UINT64_MAX
+
+struct generate_options {
+    bool raw, no_thinking;
+    const char *system;
+    uint64_t max_tokens, top_k, seed;
+    double temperature, top_p, min_p; /* NAN if unset */
+    struct option_strings stops;
+};
+
+#define MEMBER(name) offsetof(struct generate_options, name)
+
+static const struct option_spec specs[] = {
+    {"raw", NULL, option_bool, MEMBER(raw), "continue the prompt as it is, with no chat template",
+     NULL},
+    {"system", "TEXT", option_string, MEMBER(system), "a system message", NULL},
+    {"no-thinking", NULL, option_bool, MEMBER(no_thinking), "ask a thinking model not to", NULL},
+    {"max-tokens", "N", option_u64, MEMBER(max_tokens), "stop after this many tokens", NULL},
+    {"stop", "TEXT", option_strings, MEMBER(stops), "stop before this text; may be repeated", NULL},
+    {"temperature", "X", option_double, MEMBER(temperature), "0 always takes the likeliest token",
+     NULL},
+    {"top-k", "N", option_u64, MEMBER(top_k), "draw from the N likeliest tokens", NULL},
+    {"top-p", "X", option_double, MEMBER(top_p), "draw from the likeliest that add up to X", NULL},
+    {"min-p", "X", option_double, MEMBER(min_p), "draw from those X times as likely as the best",
+     NULL},
+    {"seed", "N", option_u64, MEMBER(seed), "draw the same tokens each time", NULL},
+    {0},
+};
+
+struct generator {
+    struct generate_options options;
+    struct lease_options lease_options;
+    struct lease lease;
+    struct buffer prompt;
+
+    bool to_terminal;
+    FILE *open_line;      /* the stream whose last line has not been ended */
+    struct error failure; /* that came in the stream */
+    bool cut_short;
+};
+
+static void generator_done(struct generator *generator) {
+    lease_done(&generator->lease);
+    buffer_done(&generator->prompt);
+    free(generator->options.stops.items);
+}
+
+static int read_prompt(char **words, int n_words, struct buffer *prompt) {
+    if (n_words == 0 && isatty(STDIN_FILENO))
+        return log_error_errno(EINVAL, "give a prompt, or - to read it from standard input");
+
+    if (n_words == 0 || (n_words == 1 && streq(words[0], "-"))) {
+        int r = read_all(STDIN_FILENO, API_BODY_MAX_BYTES, prompt);
+        if (r < 0)
+            return log_error_errno(r, "cannot read the prompt: %m");
+        if (strlen(buffer_string(prompt)) < prompt->size)
+            return log_error_errno(EINVAL, "the prompt holds a NUL byte, so it is not text");
+        return prompt->size > 0 ? 0 : log_error_errno(EINVAL, "standard input holds no prompt");
+    }
+
+    for (int i = 0; i < n_words; i++)
+        buffer_printf(prompt, "%s%s", i > 0 ? " " : "", words[i]);
+    return prompt->failed ? log_oom() : 0;
+}
+
+static void add_message(cJSON *messages, const char *role, const char *content) {
+    cJSON *message = json_set_object(messages, NULL);
+
+    json_set_string(message, "role", role);
+    json_set_string(message, "content", content);
+}
+
+/* What was not set goes as null, which asks for the default. */
+static char *format_request(const struct generator *generator) {
+    const struct generate_options *options = &generator->options;
+    _cleanup_json_ cJSON *json = cJSON_CreateObject();
+
+    if (options->raw) {
+        json_set_string(json, "prompt", buffer_string(&generator->prompt));
+    } else {
+        cJSON *messages = json_set_array(json, "messages");
+        if (options->system)
+            add_message(messages, "system", options->system);
+        add_message(messages, "user", buffer_string(&generator->prompt));
+        json_set_string(json, "reasoning_effort", options->no_thinking ? "none" : NULL);
+    }
+
+    json_set_bool(json, "stream", !generator->lease_options.client.json);
+    json_set_u64(json, "max_tokens", options->max_tokens);
+    json_set_u64(json, "top_k", options->top_k);
+    json_set_u64(json, "seed", options->seed);
+    json_set_double(json, "temperature", options->temperature);
+    json_set_double(json, "top_p", options->top_p);
+    json_set_double(json, "min_p", options->min_p);
+    cJSON *stops = json_set_array(json, "stop");
+    for (size_t i = 0; i < options->stops.n_items; i++)
+        json_set_string(stops, NULL, options->stops.items[i]);
+    return json_format(json);
+}
+
+/* A model's words must not drive the terminal, but its lines and tabs are its own. */
+static void append_inert(struct buffer *out, const char *text) {
+    while (*text) {
+        size_t size = strcspn(text, "\n\t");
+        _cleanup_free_ char *part = strndup(text, size);
+
+        text_append_printable(out, part ?: "");
+        text += size;
+        if (*text)
+            buffer_putc(out, *text++);
+    }
+}
+
+/* Output that goes to a program is the continuation to the byte. */
+static void end_line(struct generator *generator) {
+    FILE *stream = TAKE_PTR(generator->open_line);
+
+    if (stream == stderr || (stream == stdout && generator->to_terminal))
+        (void)fputc('\n', stream);
+}
+
+static int show(struct generator *generator, FILE *stream, const char *text) {
+    _cleanup_buffer_ struct buffer inert = {0};
+
+    if (isempty(text))
+        return 0;
+    if (generator->open_line != stream)
+        end_line(generator);
+    generator->open_line = text[strlen(text) - 1] == '\n' ? NULL : stream;
+
+    if (stream == stderr || generator->to_terminal) {
+        append_inert(&inert, text);
+        text = buffer_string(&inert);
+    }
+    if (fputs(text, stream) < 0 || fflush(stream) != 0)
+        return error_set(&generator->failure, errno, "cannot write the output: %m");
+    return 0;
+}
+
+static int take_failure(struct generator *generator, const cJSON *reply) {
+    return error_set(&generator->failure, EREMOTEIO, "%s",
+                     json_get_string(json_get(reply, "error"), "message", "the worker failed"));
+}
+
+static int on_event(const char *data, void *userdata) {
+    struct generator *generator = userdata;
+    _cleanup_json_ cJSON *chunk = NULL;
+
+    if (streq(data, "[DONE]"))
+        return 0;
+    if (json_parse_object(data, strlen(data), &chunk) < 0 || json_get(chunk, "error"))
+        return take_failure(generator, chunk);
+
+    const cJSON *choice = cJSON_GetArrayItem(json_get(chunk, "choices"), 0);
+    const cJSON *delta = json_get(choice, "delta");
+    generator->cut_short = streq(json_get_string(choice, "finish_reason", ""), "length");
+    if (!generator->lease_options.quiet)
+        (void)show(generator, stderr, json_get_string(delta, "reasoning_content", NULL));
+    return show(generator, stdout,
+                json_get_string(delta, "content", json_get_string(choice, "text", NULL)));
+}
+
+static bool is_stopped(void *userdata) {
+    struct generator *generator = userdata;
+
+    if (generator->lease.drain != LEASE_DRAIN_STOP)
+        return false;
+    error_format(&generator->failure, ECANCELED, "stopped: %s", generator->lease.reason.message);
+    return true;
+}
+
+static int choose_endpoint(struct generator *generator, struct http_client *client,
+                           struct error *error) {
+    struct generate_options *options = &generator->options;
+    _cleanup_json_ cJSON *list = NULL;
+
+    if (options->raw)
+        return 0;
+    int r = worker_list_models(&generator->lease, client, &list, error);
+    if (r < 0)
+        return r;
+
+    if (!json_get_bool(api_model_facts(list), "chat_template")) {
+        lease_say(&generator->lease, "%s has no chat template, so the prompt is continued as it is",
+                  generator->lease_options.model);
+        options->raw = !options->system;
+    }
+    return 0;
+}
+
+static int generate(struct generator *generator, struct error *error) {
+    _cleanup_http_client_ struct http_client *client = NULL;
+    _cleanup_buffer_ struct buffer body = {0};
+    _cleanup_json_ cJSON *reply = NULL;
+
+    int r = http_client_new(&client, error) ?: choose_endpoint(generator, client, error);
+    if (r < 0)
+        return r;
+    _cleanup_free_ char *request = format_request(generator);
+    if (!request)
+        return error_oom(error);
+
+    const struct worker_call call = {
+        .path = generator->options.raw ? "/v1/completions" : "/v1/chat/completions",
+        .body = request,
+        .on_event = on_event,
+        .is_unwanted = is_stopped,
+        .userdata = generator,
+    };
+    r = worker_call(&generator->lease, client, &call, &body, error);
+    end_line(generator);
+    if (r >= 0 && !http_succeeded(r)) {
+        (void)json_parse_object(buffer_string(&body), body.size, &reply);
+        r = take_failure(generator, reply);
+    }
+    if (r < 0)
+        return generator->failure.message[0]
+                   ? error_set(error, r, "%s", generator->failure.message)
+                   : error_set(error, r, "lost the worker: %s", error->message);
+
+    if (body.size > 0)
+        (void)puts(body.data);
+    if (generator->cut_short && generator->options.max_tokens == UNSET)
+        log_warning("the context is full; a larger --context would let the text go on");
+    return 0;
+}
+
+int verb_generate(int argc, char **argv) {
+    _cleanup_(generator_done) struct generator generator = {
+        .options = {.max_tokens = UNSET,
+                    .top_k = UNSET,
+                    .seed = UNSET,
+                    .temperature = NAN,
+                    .top_p = NAN,
+                    .min_p = NAN},
+        .lease_options = LEASE_OPTIONS_INIT,
+        .lease = LEASE_INIT,
+        .to_terminal = isatty(STDOUT_FILENO),
+    };
+    struct lease_options *lease_options = &generator.lease_options;
+    const struct command_line command = {
+        .name = "berthctl generate",
+        .operands = "--model FILE [PROMPT...]",
+        .description = "Take a lease, run a model on the prompt or on standard input, and print "
+                       "what it writes.",
+        .examples =
+            "berthctl generate --model model.gguf 'Why is the sky blue?'\n"
+            "berthctl generate --model base.gguf --raw --max-tokens 50 'Once upon a time'\n"
+            "git diff | berthctl generate --model model.gguf --system 'Review this change.'",
+        .groups = (const struct option_group[]){{"Model", model_option_specs, lease_options},
+                                                {"Text", specs, &generator.options},
+                                                {"Lease", lease_option_specs, lease_options},
+                                                {NULL, client_option_specs, &lease_options->client},
+                                                {0}},
+    };
+    struct error error;
+
+    int n_words = options_parse(&command, argc, argv);
+    if (n_words < 0)
+        return options_exit_status(n_words);
+    if (!lease_options->model || (generator.options.raw && generator.options.system)) {
+        log_error("%s; see berthctl generate --help",
+                  lease_options->model ? "--raw takes no --system message" : "--model is required");
+        return EXIT_USAGE;
+    }
+    if (read_prompt(argv, n_words, &generator.prompt) < 0)
+        return EXIT_USAGE;
+
+    lease_options->name = lease_options->name ?: "generate";
+    int status =
+        lease_prepare(&generator.lease, lease_options, NULL) ?: lease_acquire(&generator.lease);
+    if (status != 0)
+        return status;
+
+    int r = generate(&generator, &error);
+    if (r < 0)
+        log_error("%s", error.message);
+    lease_finish(&generator.lease);
+    return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}
