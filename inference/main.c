@@ -10,6 +10,7 @@ static const struct verb {
     const char *summary;
 } verbs[] = {
     {"info", verb_info, "show the device that a model would run on"},
+    {"tokenize", verb_tokenize, "print the token ids of standard input"},
     {0},
 };
 
@@ -18,6 +19,13 @@ static void print_help(FILE *out) {
     for (const struct verb *verb = verbs; verb->name; verb++)
         (void)fprintf(out, "  %-10s%s\n", verb->name, verb->summary);
     (void)fputs("\nFor a verb's options: berth-worker VERB --help\n", out);
+}
+
+static int check_output(int status) {
+    if (status != EXIT_SUCCESS || (fflush(stdout) == 0 && !ferror(stdout)))
+        return status;
+    log_error("cannot write the output: %m");
+    return EXIT_FAILURE;
 }
 
 int main(int argc, char **argv) {
@@ -37,11 +45,11 @@ int main(int argc, char **argv) {
     struct spelling spelling = {.typed = argv[1]};
     for (const struct verb *verb = verbs; verb->name; verb++) {
         if (streq(argv[1], verb->name))
-            return verb->run(argc - 1, argv + 1);
+            return check_output(verb->run(argc - 1, argv + 1));
         spelling_offer(&spelling, verb->name);
     }
 
-    if (spelling.nearest)
+    if (spelling.distance <= strlen(argv[1]) / 2)
         log_error("unknown verb \"%s\"; did you mean %s?", argv[1], spelling.nearest);
     else
         log_error("unknown verb \"%s\"; see berth-worker --help", argv[1]);

@@ -6,6 +6,8 @@
 
 /* Each takes the command line from its own name onwards, and returns the exit status. */
 int verb_info(int argc, char **argv);
+int verb_lease(int argc, char **argv);
+int verb_tokenize(int argc, char **argv);
 
 /* A zeroed struct holds the defaults. */
 struct verb_options {
