@@ -1,0 +1,166 @@
+/* What the probe remembers of a process between readings. The process is the test itself. */
+#include <ftw.h>
+#include <sys/stat.h>
+
+#include "common/fileio.h"
+#include "common/text.h"
+#include "probe/amd/census.h"
+#include "probe/sysroot.h"
+#include "tests/unit/test.h"
+
+#define CLIENT "drm-driver:\tamdgpu\ndrm-pdev:\t0000:c2:00.0\ndrm-client-id:\t5\n"
+#define ONE_GIB CLIENT "drm-resident-gtt:\t1024 MiB\n"
+
+struct scene {
+    struct probe probe;
+    struct card card;
+    struct census census;
+    struct reading reading;
+};
+
+#define OWN_PATH(scene, format, ...) \
+    SYSROOT_PATH(&(scene)->probe, "/proc/%d/" format, getpid(), ##__VA_ARGS__)
+
+static int set_up(void **state) {
+    struct scene *scene = *state = calloc(1, sizeof(*scene));
+
+    TEXT_COPY(scene->probe.sysroot, "/tmp/berth-census-XXXXXX");
+    TEXT_COPY(scene->card.address, "0000:c2:00.0");
+    scene->card.kfd_gpu_id = 9;
+    scene->census = (struct census){.probe = &scene->probe, .card = &scene->card};
+    return !mkdtemp(scene->probe.sysroot) || make_directories(OWN_PATH(scene, "fd"), 0700) < 0 ||
+           make_directories(OWN_PATH(scene, "fdinfo"), 0700) < 0;
+}
+
+static int remove_file(const char *path, _unused_ const struct stat *status, _unused_ int type,
+                       _unused_ struct FTW *walk) {
+    return remove(path);
+}
+
+static int tear_down(void **state) {
+    _cleanup_free_ struct scene *scene = *state;
+
+    census_done(&scene->census);
+    reading_done(&scene->reading);
+    return nftw(scene->probe.sysroot, remove_file, 8, FTW_DEPTH | FTW_PHYS);
+}
+
+static void put(const char *path, const char *text) {
+    assert_int_equal(replace_file(AT_FDCWD, path, text, strlen(text), 0600), 0);
+}
+
+static void open_client(struct scene *scene, int fd, const char *fdinfo) {
+    put(OWN_PATH(scene, "fdinfo/%d", fd), fdinfo);
+    assert_int_equal(symlink("/dev/dri/renderD128", OWN_PATH(scene, "fd/%d", fd)), 0);
+}
+
+static void close_client(struct scene *scene, int fd) {
+    assert_int_equal(remove(OWN_PATH(scene, "fdinfo/%d", fd)), 0);
+    assert_int_equal(remove(OWN_PATH(scene, "fd/%d", fd)), 0);
+}
+
+/* Not by its mode, which would not stop root. */
+static void make_unreadable(struct scene *scene, int fd) {
+    assert_int_equal(remove(OWN_PATH(scene, "fdinfo/%d", fd)), 0);
+    assert_int_equal(mkdir(OWN_PATH(scene, "fdinfo/%d", fd), 0700), 0);
+}
+
+static void open_kfd(struct scene *scene, const char *bytes) {
+    const struct probe *probe = &scene->probe;
+
+    (void)make_directories(SYSROOT_PATH(probe, "/sys/class/kfd/kfd/proc/%d", getpid()), 0700);
+    put(SYSROOT_PATH(probe, "/sys/class/kfd/kfd/proc/%d/vram_9", getpid()), bytes);
+}
+
+static const struct reading *take_reading(struct scene *scene, bool as_member) {
+    struct read_request request = {&(struct process_id){getpid(), 0}, as_member, false, false};
+
+    reading_done(&scene->reading);
+    scene->reading.hip_pool = POOL_GTT;
+    assert_int_equal(census_update(&scene->census, &request), 0);
+    assert_int_equal(census_report(&scene->census, &scene->reading), 0);
+    return &scene->reading;
+}
+
+static void assert_one_client(const struct reading *reading, enum client_source source,
+                              uint64_t bytes) {
+    assert_int_equal(reading->n_clients, 1);
+    assert_int_equal(reading->clients[0].source, source);
+    assert_int_equal(reading->clients[0].private_bytes[POOL_GTT], bytes);
+}
+
+static void a_reading_looks_only_where_it_is_told(void **state) {
+    open_client(*state, 4, ONE_GIB);
+    assert_int_equal(take_reading(*state, false)->n_clients, 0);
+    assert_one_client(take_reading(*state, true), CLIENT_OBSERVED, GIB);
+    assert_one_client(take_reading(*state, false), CLIENT_OBSERVED, GIB);
+}
+
+static void a_client_is_followed_to_another_descriptor(void **state) {
+    open_client(*state, 4, ONE_GIB);
+    (void)take_reading(*state, true);
+    open_client(*state, 7, ONE_GIB);
+    close_client(*state, 4);
+    assert_one_client(take_reading(*state, false), CLIENT_OBSERVED, GIB);
+    close_client(*state, 7);
+    assert_int_equal(take_reading(*state, false)->n_processes, 0);
+}
+
+static void an_interrupted_read_is_not_a_release(void **state) {
+    struct scene *scene = *state;
+
+    open_client(scene, 4, ONE_GIB);
+    (void)take_reading(scene, true);
+    put(OWN_PATH(scene, "fdinfo/4"), CLIENT);
+    assert_one_client(take_reading(scene, false), CLIENT_OBSERVED, GIB);
+}
+
+static void an_unreadable_process_keeps_what_it_held(void **state) {
+    open_client(*state, 4, ONE_GIB);
+    open_kfd(*state, "4096");
+    (void)take_reading(*state, false);
+    make_unreadable(*state, 4);
+
+    const struct reading *reading = take_reading(*state, false);
+    assert_one_client(reading, CLIENT_REMEMBERED, GIB);
+    assert_true(reading->processes[0].unobserved);
+}
+
+static void a_reused_pid_inherits_nothing(void **state) {
+    struct scene *scene = *state;
+
+    open_client(scene, 4, ONE_GIB);
+    open_kfd(scene, "4096");
+    (void)take_reading(scene, false);
+
+    /* What was seen is now an earlier process's, whose KFD entry lingers. */
+    scene->census.entries[0].stat.id.start_ticks--;
+    make_unreadable(scene, 4);
+    assert_int_equal(take_reading(scene, false)->n_processes, 0);
+    assert_int_equal(take_reading(scene, true)->n_processes, 0);
+}
+
+static void a_pids_new_owner_gets_a_context_with_its_own_client(void **state) {
+    struct scene *scene = *state;
+
+    open_kfd(scene, "4096");
+    (void)take_reading(scene, false);
+    scene->census.entries[0].stat.id.start_ticks--;
+    open_client(scene, 4, ONE_GIB);
+    (void)take_reading(scene, true);
+    assert_true(take_reading(scene, false)->processes[0].has_context);
+}
+
+#define SCENE_TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        SCENE_TEST(a_reading_looks_only_where_it_is_told),
+        SCENE_TEST(a_client_is_followed_to_another_descriptor),
+        SCENE_TEST(an_interrupted_read_is_not_a_release),
+        SCENE_TEST(an_unreadable_process_keeps_what_it_held),
+        SCENE_TEST(a_reused_pid_inherits_nothing),
+        SCENE_TEST(a_pids_new_owner_gets_a_context_with_its_own_client),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
