@@ -14,7 +14,8 @@ GIB = 1024 * MIB
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 MACHINES = REPOSITORY / "fixtures/machines"
-FIXTURES = Path(os.environ.get("BERTH_BUILD", REPOSITORY / "build")) / "fixtures"
+BUILD = Path(os.environ.get("BERTH_BUILD", REPOSITORY / "build"))
+FIXTURES = BUILD / "fixtures"
 SIMHOST = FIXTURES / "berth-simhost"
 SIMJOB = FIXTURES / "berth-simjob"
 
@@ -54,6 +55,12 @@ class Sysroot:
         """What points berthd or `berthctl probe` at this host."""
         return ["--gpu-backend", "amd", "--sysroot", str(self.sysroot)]
 
+    def probe(self, backend="amd", env=None):
+        """The status object from `berthctl probe`."""
+        flags = ["--gpu-backend", backend, "--sysroot", self.sysroot, "--json"]
+        command = [BUILD / "bin/berthctl", "probe", *flags]
+        return json.loads(subprocess.check_output(command, env=os.environ | (env or {})))
+
     def device(self, card=0):
         return self.sysroot / "sys/devices/pci0000:00" / self.addresses[card]
 
@@ -64,6 +71,11 @@ class Sysroot:
         temporary = path.with_name(f".{path.name}")
         temporary.write_text(f"{text}\n")
         temporary.replace(path)
+
+    def make_hang(self, path):
+        """Puts a FIFO in a file's place, so that whoever opens it waits."""
+        os.mkfifo(path.with_name(".fifo"))
+        path.with_name(".fifo").replace(path)
 
     def used(self, pool, card=0):
         return int((self.device(card) / f"mem_info_{pool}_used").read_text())
@@ -83,6 +95,98 @@ class Sysroot:
         process = subprocess.Popen(command, **options)
         self._processes.append(process)
         return process
+
+    def process(self, name="idle"):
+        """Starts a process of that name which does nothing, to own entries in the sysroot."""
+        program = self.sysroot / "bin" / name
+        program.parent.mkdir(exist_ok=True)
+        if not program.exists():
+            program.symlink_to(shutil.which("cat"))
+        process = self.spawn(
+            "cat", executable=program, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+        )
+        # An echo shows that the exec is over, and with it the change of name.
+        process.stdin.write(b".")
+        process.stdout.read(1)
+        return process
+
+    def add_used(self, card=0, **sizes):
+        """Moves the counters: add_used(gtt=GIB). A SimHost's are its own; see leak()."""
+        for pool, size in sizes.items():
+            self.write(self.device(card) / f"mem_info_{pool}_used", self.used(pool, card) + size)
+
+    def set_descriptor(self, pid, fd, target, fdinfo):
+        self.write(f"proc/{pid}/fdinfo/{fd}", f"pos:\t0\nflags:\t02100002\n{fdinfo}")
+        link = self.sysroot / f"proc/{pid}/fd/{fd}"
+        link.parent.mkdir(exist_ok=True)
+        if not link.is_symlink():
+            link.symlink_to(target)
+
+    def set_client(self, pid, client_id, fd=4, card=0, node=None, lines="", **sizes):
+        """Gives a process a DRM client: set_client(pid, 7, resident_gtt=GIB, shared_gtt=MIB)."""
+        text = f"drm-driver:\tamdgpu\ndrm-client-id:\t{client_id}\n"
+        text += f"drm-pdev:\t{self.addresses[card]}\n"
+        text += "".join(f"drm-{key.replace('_', '-')}:\t{size}\n" for key, size in sizes.items())
+        self.set_descriptor(pid, fd, node or f"/dev/dri/renderD{128 + card}", text + lines)
+
+    def set_kfd_context(self, pid, size=0, card=0):
+        kfd = self.sysroot / "sys/class/kfd/kfd"
+        gpu_id = int((kfd / f"topology/nodes/{card + 1}/gpu_id").read_text())
+        self.write(kfd / f"proc/{pid}/vram_{gpu_id}", size)
+
+    def make_unreadable(self, pid):
+        """With a link to itself for a directory, since no mode would stop root."""
+        descriptors = self.sysroot / f"proc/{pid}"
+        descriptors.mkdir(exist_ok=True)
+        for name in "fd", "fdinfo":
+            if (descriptors / name).exists():
+                (descriptors / name).rename(descriptors / f"{name}.hidden")
+            (descriptors / name).symlink_to(name)
+
+
+class Desktop(Sysroot):
+    """Strix Halo driving a display. systemd holds a copy of the compositor's client, and the
+    compositor shares each window's buffers with the program that draws in it."""
+
+    def __init__(self):
+        super().__init__("strix-halo")
+        self.systemd = self.process("systemd")
+        self.compositor = self.process("gnome-shell")
+        self.browser = self.process("firefox")
+        self.shared = 0
+        self.add_used(vram=96 * MIB, gtt=200 * MIB)
+        self.grow_shared_buffers(64 * MIB)
+
+    def grow_shared_buffers(self, size):
+        self.shared += size
+        self.add_used(gtt=size)
+        for process in self.systemd, self.compositor:
+            sizes = {"resident_vram": 96 * MIB, "resident_gtt": self.shared}
+            self.set_client(process.pid, 1, node="/dev/dri/card1", shared_gtt=self.shared, **sizes)
+        self.set_client(
+            self.browser.pid, 2, resident_gtt=200 * MIB + self.shared, shared_gtt=self.shared
+        )
+
+
+class MockNvml:
+    """NVIDIA cards for a Sysroot, through fixtures/nvml. Each line is one that it reads."""
+
+    def __init__(self, host, *lines):
+        self._host = host
+        self.node = host.sysroot / "nvml.node"
+        self.env = {
+            "BERTH_NVML_LIBRARY": str(FIXTURES / "libmock-nvml.so"),
+            "BERTH_MOCK_NVML": str(host.sysroot / "nvml"),
+        }
+        if lines:
+            self.set_cards(*lines)
+
+    def set_cards(self, *lines):
+        self._host.write("nvml", "\n".join(lines))
+
+    def is_open_in(self, pid):
+        links = Path(f"/proc/{pid}/fd").iterdir()
+        return any(os.path.realpath(link) == str(self.node) for link in links)
 
 
 class SimHost(Sysroot):
