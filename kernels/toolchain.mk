@@ -3,13 +3,14 @@
 #   AMDGPU_TARGETS='...'  empty builds no AMD code
 #   CUDA_TARGETS='...'    what $(PTXAS) compiles ahead; other NVIDIA GPUs compile PTX on first use
 #   HIPFLAGS='...'        in place of -O3
+#   GPU_BUILD=FOLDER      another build's folder, to share its kernels: SANITIZE leaves them alone
 
 ifndef AMDGPU_TARGETS_SUPPORTED
 
 AMDGPU_TARGETS_SUPPORTED := gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1152 gfx1200 gfx1201
-AMDGPU_TARGETS ?= $(AMDGPU_TARGETS_SUPPORTED)
 CUDA_TARGETS ?= sm_90
 HIPFLAGS ?= -O3
+GPU_BUILD ?= $(BUILD)
 PTXAS ?= $(firstword $(shell command -v ptxas) $(wildcard $(or $(CUDA_PATH),/usr/local/cuda)/bin/ptxas))
 
 # ROCm's tools and CMake part their lists with commas or semicolons.
@@ -17,9 +18,15 @@ comma := ,
 target_list = $(sort $(subst ;, ,$(subst $(comma), ,$1)))
 
 ifeq ($(origin HIP_CLANG),undefined)
-HIP_CLANG := $(shell HIP_CLANG_PATH='$(HIP_CLANG_PATH)' ROCM_PATH='$(ROCM_PATH)' \
-	scripts/find-hip-compiler $(or $(call target_list,$(AMDGPU_TARGETS)),gfx1100))
+HIP_FOUND := $(shell HIP_CLANG_PATH='$(HIP_CLANG_PATH)' ROCM_PATH='$(ROCM_PATH)' \
+	scripts/find-hip-compiler \
+	$(or $(call target_list,$(AMDGPU_TARGETS)),$(AMDGPU_TARGETS_SUPPORTED)))
+HIP_CLANG := $(firstword $(HIP_FOUND))
+# An older compiler builds what it can, unless the list is the user's.
+AMDGPU_TARGETS_UNKNOWN := $(if $(HIP_CLANG),$(if $(filter undefined,$(origin AMDGPU_TARGETS)), \
+	$(filter-out $(HIP_FOUND),$(AMDGPU_TARGETS_SUPPORTED))))
 endif
+AMDGPU_TARGETS ?= $(filter-out $(AMDGPU_TARGETS_UNKNOWN),$(AMDGPU_TARGETS_SUPPORTED))
 
 PTX_TARGET := compute_80
 ifneq ($(HIP_CLANG),)
@@ -31,7 +38,7 @@ endif
 
 GPU_SOURCES := $(sort $(wildcard kernels/gpu/*.hip))
 # $(call gpu_images,TARGETS,SUFFIX)
-gpu_images = $(foreach target,$1,$(GPU_SOURCES:kernels/gpu/%.hip=$(BUILD)/kernels/$(target)/%$2))
+gpu_images = $(foreach target,$1,$(GPU_SOURCES:kernels/gpu/%.hip=$(GPU_BUILD)/kernels/$(target)/%$2))
 GPU_IMAGES := $(call gpu_images,$(AMD_BUILT),.co) $(call gpu_images,$(PTX_BUILT),.ptx) \
 	$(call gpu_images,$(CUBIN_BUILT),.cubin)
 

@@ -9,5 +9,6 @@
 #include <cmocka.h>
 
 #include "common/macro.h"
+#include "tests/unit/assertions.h"
 
 #define TEST(name) static void name(_unused_ void **state)

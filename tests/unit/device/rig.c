@@ -39,6 +39,11 @@ void rig_configure(const char *settings) {
     setenv("BERTH_SIMHIP", settings, 1);
 }
 
+void rig_require_code(void) {
+    if (!strstr(embedded_amd_targets, "gfx1151") || !strstr(embedded_amd_targets, "gfx1201"))
+        skip();
+}
+
 struct device *rig_open(int ordinal, enum alloc_mode mode) {
     const struct device_options options = {
         .kind = DEVICE_HIP,
@@ -48,8 +53,7 @@ struct device *rig_open(int ordinal, enum alloc_mode mode) {
     struct device *device = NULL;
     struct error error;
 
-    if (!strstr(embedded_amd_targets, "gfx1151") || !strstr(embedded_amd_targets, "gfx1201"))
-        skip();
+    rig_require_code();
     assert_ok(device_open(&options, &device, &error));
     return device;
 }

@@ -22,7 +22,8 @@ enum {
 
 /* Sets $BERTH_SIMHIP, and clears the other variables that the device layer reads. */
 void rig_configure(const char *settings);
-/* Skips the test in a build with no code for that device. */
+/* Skips the test in a build with no code for the simulated devices, as rig_open() does. */
+void rig_require_code(void);
 struct device *rig_open(int ordinal, enum alloc_mode mode);
 /* Frees it, and checks that nothing was misused or left behind. */
 void rig_close(struct device *device, int ordinal);

@@ -186,7 +186,7 @@ TEST(the_owner_hears_once_before_managed_memory_is_taken) {
     struct error error;
 
     rig_configure("");
-    rig_close(rig_open(APU, ALLOC_AUTO), APU);
+    rig_require_code();
     assert_ok(device_open(&options, &device, &error));
     assert_ok(device_buffer_alloc(device, MEMORY_RESIDENT, SIZE, &buffers[0], &error));
     assert_int_equal(n_calls, 0);

@@ -1,0 +1,3 @@
+"""What every pytest suite here loads."""
+
+pytest_plugins = ["harness.void"]
