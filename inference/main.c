@@ -11,6 +11,7 @@ static const struct verb {
 } verbs[] = {
     {"info", verb_info, "show the device that a model would run on"},
     {"tokenize", verb_tokenize, "print the token ids of standard input"},
+    {"bench", verb_bench, "time a model's start-up, prefill and decoding"},
     {0},
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "inference/engine/backend.h"
+#include "inference/engine/engine.h"
 
 /* Threads, the kernels that suit this processor, and scratch memory for one program. */
 struct cpu;
@@ -19,7 +20,7 @@ void cpu_run(struct cpu *cpu, const struct op *op, const struct batch *batch,
              void *const *addresses);
 
 /* The back end that runs everything here, on the weights where they are mapped. */
-int cpu_backend_new(const struct program *program, unsigned n_threads, struct backend **ret,
-                    struct error *error);
+int cpu_backend_new(const struct program *program, const struct session_options *options,
+                    struct backend **ret, struct error *error);
 /* What it allocates. */
 uint64_t cpu_backend_bytes(const struct program *program);

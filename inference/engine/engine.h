@@ -20,15 +20,19 @@ struct model_info {
     uint64_t n_parameters;
     uint64_t weight_bytes;
     uint64_t weight_bytes_per_token; /* read to decode one: only the experts in use count */
+    uint64_t cache_bytes_per_token;
 };
 
 /* The file must outlive the model. -EOPNOTSUPP for a model that is sound but cannot be run here,
- * with the command that serves it instead. Messages name the file as `name`. */
-int model_new(const struct gguf *gguf, const char *name, struct model **ret, struct error *error);
+ * with the command that serves it instead. */
+int model_new(const struct gguf *gguf, struct model **ret, struct error *error);
 void model_free(struct model *model);
 DEFINE_CLEANUP(struct model *, model_free);
 
 const struct model_info *model_info(const struct model *model);
+
+/* If `code` is -EOPNOTSUPP, adds that command to another reader's complaint. Returns `code`. */
+int model_error_add_way_out(const struct gguf *gguf, int code, struct error *error);
 
 /* Unless the model was trained on less. */
 #define CONTEXT_LENGTH_DEFAULT 8192

@@ -108,7 +108,12 @@ struct program {
     uint32_t batch_size; /* the most tokens in one batch */
 };
 
+/* Adds a copy of `tensor` with its index and bytes filled in, which the program owns. NULL if
+ * memory runs out. */
+struct tensor *program_add_tensor(struct program *program, const struct tensor *tensor);
 void program_done(struct program *program);
+
+uint64_t program_bytes(const struct program *program, enum tensor_role role);
 
 struct operand {
     const struct tensor *tensor;

@@ -5,6 +5,7 @@
 #include "inference/device/device.h"
 
 /* Each takes the command line from its own name onwards, and returns the exit status. */
+int verb_bench(int argc, char **argv);
 int verb_info(int argc, char **argv);
 int verb_lease(int argc, char **argv);
 int verb_tokenize(int argc, char **argv);

@@ -1,0 +1,9 @@
+/* Qwen3's dense models. */
+#include "inference/arch/arch.h"
+
+static void describe_layer(struct builder *builder) {
+    layer_attention(builder, (struct attention_style){.pairing = ROPE_HALVES, .head_norms = true});
+    layer_feed_forward(builder);
+}
+
+const struct architecture architecture_qwen3 = {"qwen3", describe_layer};

@@ -1,0 +1,9 @@
+/* Qwen3's mixtures of experts. */
+#include "inference/arch/arch.h"
+
+static void describe_layer(struct builder *builder) {
+    layer_attention(builder, (struct attention_style){.pairing = ROPE_HALVES, .head_norms = true});
+    layer_experts(builder);
+}
+
+const struct architecture architecture_qwen3moe = {"qwen3moe", describe_layer};

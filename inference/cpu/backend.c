@@ -1,0 +1,183 @@
+/* The back end that runs a whole program on the CPU. */
+#include <sys/mman.h>
+
+#include "common/units.h"
+#include "inference/cpu/internal.h"
+
+struct cpu_backend {
+    struct backend backend;
+    const struct program *program;
+    struct cpu *cpu;
+    void **addresses;  /* of each tensor that is not a weight */
+    uint32_t n_tokens; /* in the last batch */
+};
+
+static struct cpu_backend *cpu_backend_of(struct backend *backend) {
+    return CONTAINER_OF(backend, struct cpu_backend, backend);
+}
+
+static int backend_evaluate(struct backend *backend, const struct batch *batch,
+                            _unused_ struct error *error) {
+    struct cpu_backend *self = cpu_backend_of(backend);
+
+    for (size_t i = 0; i < self->program->n_ops; i++)
+        cpu_run(self->cpu, &self->program->ops[i], batch, self->addresses);
+    self->n_tokens = batch->n_tokens;
+    return 0;
+}
+
+static int backend_wait(_unused_ struct backend *backend, _unused_ struct error *error) {
+    return 0;
+}
+
+static const float *compute_logits(struct cpu_backend *self, size_t row) {
+    const struct op *op = &self->program->to_logits;
+    float *residual = self->addresses[op->input->index];
+
+    self->addresses[op->input->index] = residual + row * op->input->columns;
+    cpu_run(self->cpu, op, &(struct batch){.n_tokens = 1}, self->addresses);
+    self->addresses[op->input->index] = residual;
+    return self->addresses[op->outputs[0]->index];
+}
+
+static int backend_logits(struct backend *backend, uint32_t row, const float **ret_logits,
+                          _unused_ struct error *error) {
+    *ret_logits = compute_logits(cpu_backend_of(backend), row);
+    return 0;
+}
+
+static int backend_top(struct backend *backend, uint32_t row, struct candidate *candidates,
+                       size_t n_candidates, _unused_ struct error *error) {
+    struct cpu_backend *self = cpu_backend_of(backend);
+
+    candidates_select(compute_logits(self, row), self->program->to_logits.outputs[0]->columns,
+                      candidates, n_candidates);
+    return 0;
+}
+
+static int backend_hidden(struct backend *backend, const float **ret_rows,
+                          _unused_ struct error *error) {
+    struct cpu_backend *self = cpu_backend_of(backend);
+    const struct op *op = &self->program->to_hidden;
+
+    cpu_run(self->cpu, op, &(struct batch){.n_tokens = self->n_tokens}, self->addresses);
+    *ret_rows = self->addresses[op->outputs[0]->index];
+    return 0;
+}
+
+#define READ_ITEM_BYTES (64 * KIB)
+
+/* Memory moves in whole cache lines, so touching one byte of each reads it all. */
+static void read_items(const void *job, size_t begin, size_t end) {
+    const struct tensor *tensor = job;
+    const volatile char *bytes = tensor->data;
+
+    for (size_t i = begin * READ_ITEM_BYTES; i < MIN(end * READ_ITEM_BYTES, tensor->bytes);
+         i += 64) {
+        __builtin_prefetch((const char *)tensor->data + i + 4 * KIB);
+        (void)bytes[i];
+    }
+}
+
+static int backend_measure_read(struct backend *backend, double *ret_bytes_per_second,
+                                _unused_ struct error *error) {
+    struct cpu_backend *self = cpu_backend_of(backend);
+    usec_t start_usec = now_usec(CLOCK_MONOTONIC);
+    uint64_t total_bytes = 0;
+
+    for (size_t i = 0; i < self->program->n_tensors; i++) {
+        const struct tensor *tensor = self->program->tensors[i];
+
+        if (tensor->role != ROLE_WEIGHT)
+            continue;
+        pool_run(self->cpu->pool, read_items, tensor, DIV_ROUND_UP(tensor->bytes, READ_ITEM_BYTES));
+        total_bytes += tensor->bytes;
+    }
+    *ret_bytes_per_second =
+        (double)total_bytes / usec_to_seconds(now_usec(CLOCK_MONOTONIC) - start_usec + 1);
+    return 0;
+}
+
+static void cpu_backend_free(struct cpu_backend *self) {
+    cpu_free(self->cpu);
+    for (size_t i = 0; self->addresses && i < self->program->n_tensors; i++)
+        free(self->addresses[i]);
+    free((void *)self->addresses);
+    free(self);
+}
+DEFINE_CLEANUP(struct cpu_backend *, cpu_backend_free);
+
+static void backend_free(struct backend *backend) {
+    cpu_backend_free(cpu_backend_of(backend));
+}
+
+static const struct backend_ops cpu_backend_ops = {
+    .evaluate = backend_evaluate,
+    .wait = backend_wait,
+    .logits = backend_logits,
+    .top = backend_top,
+    .hidden = backend_hidden,
+    .measure_read = backend_measure_read,
+    .free = backend_free,
+};
+
+/* Reads the weights in now, where progress can be shown, and not during the first request. A
+ * kernel that cannot do that brings the pages in as they are used. */
+static int page_in(const struct program *program, const struct session_options *options,
+                   struct error *error) {
+    uint64_t done_bytes = 0, total_bytes = program_bytes(program, ROLE_WEIGHT);
+
+    for (size_t i = 0; i < program->n_tensors; i++) {
+        const struct tensor *tensor = program->tensors[i];
+        size_t lead_bytes = (uintptr_t)tensor->data % (size_t)getpagesize();
+        int r;
+
+        if (tensor->role != ROLE_WEIGHT)
+            continue;
+        if (madvise((char *)tensor->data - lead_bytes, lead_bytes + tensor->bytes,
+                    MADV_POPULATE_READ) < 0 &&
+            errno == EFAULT)
+            return error_set(error, EIO, "cannot read tensor %s", tensor->name);
+        done_bytes += tensor->bytes;
+        r = options->on_progress ? options->on_progress(done_bytes, total_bytes, options->userdata)
+                                 : 0;
+        if (r < 0)
+            return error_set(error, r, "loading was stopped: %m");
+    }
+    return 0;
+}
+
+int cpu_backend_new(const struct program *program, const struct session_options *options,
+                    struct backend **ret, struct error *error) {
+    _cleanup_(cpu_backend_freep) struct cpu_backend *self = calloc(1, sizeof(*self));
+    int r;
+
+    if (!self)
+        return error_oom(error);
+    self->backend.ops = &cpu_backend_ops;
+    self->program = program;
+    self->addresses = (void **)calloc(program->n_tensors, sizeof(*self->addresses));
+    if (!self->addresses)
+        return error_oom(error);
+
+    for (size_t i = 0; i < program->n_tensors; i++) {
+        if (program->tensors[i]->role == ROLE_WEIGHT)
+            continue;
+        self->addresses[i] = cpu_allocate(program->tensors[i]->bytes);
+        if (!self->addresses[i])
+            return error_oom(error);
+    }
+    r = cpu_new(program, options->n_threads, &self->cpu, error);
+    if (r < 0)
+        return r;
+    r = page_in(program, options, error);
+    if (r < 0)
+        return r;
+    *ret = &TAKE_PTR(self)->backend;
+    return 0;
+}
+
+uint64_t cpu_backend_bytes(const struct program *program) {
+    return program_bytes(program, ROLE_STATE) + program_bytes(program, ROLE_ACTIVATION) +
+           cpu_scratch_bytes(program);
+}

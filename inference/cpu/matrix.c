@@ -1,0 +1,265 @@
+/* The operations that multiply matrices. Threads share out tiles of rows, so each result is summed
+ * by one thread, in one order. */
+#include <math.h>
+#include <string.h>
+
+#include "inference/cpu/internal.h"
+
+/* A product is a token times one of its experts, numbered token * n_used + j. A share is the run
+ * of cpu.products that goes through one expert. A plain matrix is a single expert that every token
+ * uses. */
+struct expert_share {
+    uint32_t expert, first, count;
+};
+
+struct job {
+    struct step step;
+    size_t n_columns;          /* of the matrices */
+    size_t products_per_input; /* a token's experts all see one input, or each has its own */
+    bool rounds;
+    struct expert_share shares[EXPERTS_MAX];
+    size_t n_shares;
+};
+
+typedef float tile_results[TILE_INPUTS][TILE_ROWS];
+
+static size_t tile_count(const struct tensor *matrix) {
+    return matrix ? DIV_ROUND_UP(matrix->rows, TILE_ROWS) : 0;
+}
+
+static size_t tile_height(const struct tensor *matrix, size_t row) {
+    return MIN(matrix->rows - row, TILE_ROWS);
+}
+
+static float *given_input(const struct job *job, size_t index) {
+    return step_row(&job->step, job->step.op->input, 0) + index * job->n_columns;
+}
+
+static float *float_input(const struct job *job, size_t index) {
+    return job->step.op->norm ? job->step.cpu->normed + index * job->n_columns
+                              : given_input(job, index);
+}
+
+static struct rounded *rounded_input(const struct job *job, size_t index) {
+    return job->step.cpu->rounded + index * DIV_ROUND_UP(job->n_columns, SUPERBLOCK_VALUES);
+}
+
+static void prepare_inputs(const void *userdata, size_t begin, size_t end) {
+    const struct job *job = userdata;
+    const struct op *op = job->step.op;
+
+    for (size_t i = begin; i < end; i++) {
+        if (op->norm)
+            rms_norm(given_input(job, i), op->norm, op->epsilon, float_input(job, i));
+        if (job->rounds)
+            job->step.cpu->kernels->round(float_input(job, i), job->n_columns,
+                                          rounded_input(job, i));
+    }
+}
+
+/* A counting sort. */
+static void share_out(struct job *job, size_t n_products) {
+    const struct op *op = job->step.op;
+    const int32_t *experts = op->experts ? job->step.addresses[op->experts->index] : NULL;
+    uint32_t next[EXPERTS_MAX] = {0}, first = 0;
+
+    for (size_t p = 0; p < n_products; p++)
+        next[experts ? experts[p] : 0]++;
+    job->n_shares = 0;
+    for (uint32_t expert = 0; expert < op->matrices[0]->depth; expert++) {
+        uint32_t count = next[expert];
+
+        if (count > 0)
+            job->shares[job->n_shares++] = (struct expert_share){expert, first, count};
+        next[expert] = first;
+        first += count;
+    }
+    for (size_t p = 0; p < n_products; p++)
+        job->step.cpu->products[next[experts ? experts[p] : 0]++] = (uint32_t)p;
+}
+
+static size_t experts_used(const struct op *op) {
+    return op->experts ? op->experts->columns : 1;
+}
+
+static void job_start(struct job *job, const struct step *step) {
+    const struct op *op = step->op;
+    size_t inputs_per_token = op->input->columns / op->matrices[0]->columns;
+
+    job->step = *step;
+    job->n_columns = op->matrices[0]->columns;
+    job->products_per_input = experts_used(op) / inputs_per_token;
+    job->rounds = false;
+    for (size_t i = 0; i < OP_MATRICES_MAX && op->matrices[i]; i++)
+        job->rounds |= tensor_type_is_quantized(op->matrices[i]->type);
+
+    share_out(job, step->batch->n_tokens * experts_used(op));
+    pool_run(step->cpu->pool, prepare_inputs, job, step->batch->n_tokens * inputs_per_token);
+}
+
+/* Takes as much off the front of `rest` as one call of a kernel can do. */
+static bool share_take(struct expert_share *rest, struct expert_share *ret) {
+    *ret = *rest;
+    ret->count = MIN(rest->count, TILE_INPUTS);
+    rest->first += ret->count;
+    rest->count -= ret->count;
+    return ret->count > 0;
+}
+
+static size_t product_at(const struct job *job, struct expert_share share, size_t i) {
+    return job->step.cpu->products[share.first + i];
+}
+
+static void multiply_tile(const struct job *job, const struct tensor *matrix, size_t row,
+                          struct expert_share share, tile_results results) {
+    size_t row_bytes = tensor_row_bytes(matrix->type, matrix->columns);
+    bool quantized = tensor_type_is_quantized(matrix->type);
+    const struct tile tile = {
+        .type = matrix->type,
+        .data =
+            (const uint8_t *)matrix->data + ((size_t)share.expert * matrix->rows + row) * row_bytes,
+        .row_bytes = row_bytes,
+        .n_rows = tile_height(matrix, row),
+        .n_columns = matrix->columns,
+    };
+    const void *inputs[TILE_INPUTS];
+
+    for (size_t i = 0; i < share.count; i++) {
+        size_t index = product_at(job, share, i) / job->products_per_input;
+
+        inputs[i] = quantized ? (void *)rounded_input(job, index) : float_input(job, index);
+    }
+    job->step.cpu->kernels->multiply(&tile, inputs, share.count, results);
+}
+
+static void add_scaled(float *restrict sums, const float *restrict values, float scale, size_t n) {
+    /* With a constant count, compilers use vectors at any level of optimisation. */
+    if (n == TILE_ROWS)
+        for (size_t i = 0; i < TILE_ROWS; i++)
+            sums[i] += scale * values[i];
+    else
+        for (size_t i = 0; i < n; i++)
+            sums[i] += scale * values[i];
+}
+
+static void project_tile(const struct job *job, size_t m, size_t row, struct expert_share share) {
+    const struct op *op = job->step.op;
+    const float *weights = op->experts ? step_row(&job->step, op->expert_weights, 0) : NULL;
+    size_t n_rows = tile_height(op->matrices[m], row);
+    _Alignas(64) tile_results results;
+
+    multiply_tile(job, op->matrices[m], row, share, results);
+    for (size_t i = 0; i < share.count; i++) {
+        size_t product = product_at(job, share, i);
+        float *out = step_row(&job->step, op->outputs[m], product / experts_used(op)) + row;
+
+        if (op->biases[m])
+            add_scaled(results[i], (const float *)op->biases[m]->data + row, 1, n_rows);
+        if (weights || op->accumulate)
+            add_scaled(out, results[i], weights ? weights[product] : 1, n_rows);
+        else
+            memcpy(out, results[i], n_rows * sizeof(*out));
+    }
+}
+
+/* Items are the tiles of each matrix in turn. All experts add to the same outputs, so a tile stays
+ * with one thread for all of them. */
+static void project_tiles(const void *userdata, size_t begin, size_t end) {
+    const struct job *job = userdata;
+    const struct tensor *const *matrices = job->step.op->matrices;
+
+    for (size_t s = 0; s < job->n_shares; s++)
+        for (size_t item = begin; item < end; item++) {
+            struct expert_share rest = job->shares[s], share;
+            size_t m = 0, tile = item;
+
+            while (tile >= tile_count(matrices[m]))
+                tile -= tile_count(matrices[m++]);
+            while (share_take(&rest, &share))
+                project_tile(job, m, tile * TILE_ROWS, share);
+        }
+}
+
+void cpu_project(const struct step *step) {
+    size_t n_tiles = 0;
+    struct job job;
+
+    job_start(&job, step);
+    for (size_t m = 0; m < OP_MATRICES_MAX; m++)
+        n_tiles += tile_count(step->op->matrices[m]);
+    pool_run(step->cpu->pool, project_tiles, &job, n_tiles);
+}
+
+static void gated_tile(const struct job *job, size_t row, struct expert_share share) {
+    const struct op *op = job->step.op;
+    float *out = step_row(&job->step, op->outputs[0], 0) + row;
+    size_t n_rows = tile_height(op->matrices[0], row);
+    _Alignas(64) tile_results gates, ups;
+
+    multiply_tile(job, op->matrices[0], row, share, gates);
+    multiply_tile(job, op->matrices[1], row, share, ups);
+    for (size_t i = 0; i < share.count; i++) {
+        job->step.cpu->kernels->gate(gates[i], ups[i]);
+        memcpy(out + product_at(job, share, i) * op->matrices[0]->rows, gates[i],
+               n_rows * sizeof(*out));
+    }
+}
+
+/* Items are the tiles of each share in turn. */
+static void gated_tiles(const void *userdata, size_t begin, size_t end) {
+    const struct job *job = userdata;
+    size_t n_tiles = DIV_ROUND_UP(job->step.op->matrices[0]->rows, TILE_ROWS);
+
+    for (size_t item = begin; item < end; item++) {
+        struct expert_share rest = job->shares[item / n_tiles], share;
+
+        while (share_take(&rest, &share))
+            gated_tile(job, item % n_tiles * TILE_ROWS, share);
+    }
+}
+
+void cpu_gated(const struct step *step) {
+    struct job job;
+
+    job_start(&job, step);
+    pool_run(step->cpu->pool, gated_tiles, &job, job.n_shares * tile_count(step->op->matrices[0]));
+}
+
+static void route_token(const struct step *step, size_t token, const float *scores) {
+    const struct op *op = step->op;
+    size_t n_used = op->outputs[0]->columns;
+    int32_t *experts = (int32_t *)step->addresses[op->outputs[0]->index] + token * n_used;
+    float *weights = step_row(step, op->outputs[1], token), total = 0;
+    struct candidate best[EXPERTS_USED_MAX];
+
+    candidates_select(scores, op->matrices[0]->rows, best, n_used);
+    for (size_t j = 0; j < n_used; j++) {
+        experts[j] = best[j].token;
+        weights[j] = expf(best[j].logit - best[0].logit);
+        total += weights[j];
+    }
+    for (size_t j = 0; j < n_used; j++)
+        weights[j] /= total;
+}
+
+static void route_tokens(const void *userdata, size_t begin, size_t end) {
+    const struct job *job = userdata;
+    const struct tensor *router = job->step.op->matrices[0];
+    _Alignas(64) tile_results results;
+    float scores[EXPERTS_MAX];
+
+    for (size_t token = begin; token < end; token++) {
+        for (size_t row = 0; row < router->rows; row += TILE_ROWS) {
+            multiply_tile(job, router, row, (struct expert_share){0, (uint32_t)token, 1}, results);
+            memcpy(scores + row, results[0], tile_height(router, row) * sizeof(*scores));
+        }
+        route_token(&job->step, token, scores);
+    }
+}
+
+void cpu_route(const struct step *step) {
+    struct job job;
+
+    job_start(&job, step);
+    pool_run(step->cpu->pool, route_tokens, &job, step->batch->n_tokens);
+}

@@ -1,0 +1,166 @@
+#include "inference/cpu/pool.h"
+
+#include <assert.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/syscall.h>
+
+#include "common/fileio.h"
+#include "common/units.h"
+
+/* Longer than the gap between two operations and about the cost of sleeping and being woken, so
+ * spinning in vain at most doubles that cost. */
+#define SPIN_USEC 50
+
+/* A number to wait on, alone in its cache line. */
+struct counter {
+    _Alignas(64) atomic_int value;
+    atomic_int n_sleepers;
+};
+
+struct pool {
+    struct counter unclaimed; /* items; negative tells the threads to end */
+    struct counter finished;  /* 0 while a job runs */
+    atomic_int unfinished;
+
+    /* Read only by a thread that holds a claim, and so cannot change under it. */
+    pool_task *task;
+    const void *job;
+    int n_items;
+
+    unsigned n_threads, n_started;
+    pthread_t threads[POOL_THREADS_MAX];
+};
+
+static void counter_set(struct counter *counter, int value) {
+    counter->value = value;
+    if (counter->n_sleepers > 0)
+        (void)syscall(SYS_futex, &counter->value, FUTEX_WAKE_PRIVATE, INT_MAX);
+}
+
+static void relax(void) {
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+}
+
+static void counter_wait_while_zero(struct counter *counter) {
+    usec_t deadline_usec = now_usec(CLOCK_MONOTONIC) + SPIN_USEC;
+
+    while (counter->value == 0 && now_usec(CLOCK_MONOTONIC) < deadline_usec)
+        relax();
+    while (counter->value == 0) {
+        counter->n_sleepers++;
+        (void)syscall(SYS_futex, &counter->value, FUTEX_WAIT_PRIVATE, 0, NULL);
+        counter->n_sleepers--;
+    }
+}
+
+/* Ranges start long, which memory streams best, and shrink so that the threads end together. */
+static void pool_work(struct pool *pool) {
+    int left = pool->unclaimed.value;
+
+    while (left > 0) {
+        int count = MAX(1, left / (2 * (int)pool->n_threads)), begin;
+
+        if (!atomic_compare_exchange_weak(&pool->unclaimed.value, &left, left - count))
+            continue;
+        begin = pool->n_items - left;
+        pool->task(pool->job, (size_t)begin, (size_t)begin + count);
+        if (atomic_fetch_sub(&pool->unfinished, count) == count)
+            counter_set(&pool->finished, 1);
+        left = pool->unclaimed.value;
+    }
+}
+
+static void *pool_thread(void *userdata) {
+    struct pool *pool = userdata;
+
+    while (pool->unclaimed.value >= 0) {
+        pool_work(pool);
+        counter_wait_while_zero(&pool->unclaimed);
+    }
+    return NULL;
+}
+
+void pool_run(struct pool *pool, pool_task *task, const void *job, size_t n_items) {
+    assert(n_items <= INT_MAX);
+    if (n_items <= 1 || pool->n_threads == 1) {
+        task(job, 0, n_items);
+        return;
+    }
+    pool->task = task;
+    pool->job = job;
+    pool->n_items = (int)n_items;
+    pool->unfinished = (int)n_items;
+    pool->finished.value = 0;
+    counter_set(&pool->unclaimed, (int)n_items);
+    pool_work(pool);
+    counter_wait_while_zero(&pool->finished);
+}
+
+static int pool_start(struct pool *pool) {
+    sigset_t blocked, saved;
+    int r = 0;
+
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGBUS); /* a fault with its signal blocked skips the handler */
+    sigdelset(&blocked, SIGSEGV);
+    pthread_sigmask(SIG_SETMASK, &blocked, &saved);
+    while (r == 0 && pool->n_started + 1 < pool->n_threads) {
+        r = pthread_create(&pool->threads[pool->n_started], NULL, pool_thread, pool);
+        pool->n_started += r == 0;
+    }
+    pthread_sigmask(SIG_SETMASK, &saved, NULL);
+    return -r;
+}
+
+int pool_new(unsigned n_threads, struct pool **ret) {
+    _cleanup_(pool_freep) struct pool *pool = aligned_alloc(_Alignof(struct pool), sizeof(*pool));
+    int r;
+
+    assert(n_threads >= 1 && n_threads <= POOL_THREADS_MAX);
+    if (!pool)
+        return -ENOMEM;
+    *pool = (struct pool){.n_threads = n_threads};
+    r = pool_start(pool);
+    if (r < 0)
+        return r;
+    *ret = TAKE_PTR(pool);
+    return 0;
+}
+
+void pool_free(struct pool *pool) {
+    if (!pool)
+        return;
+    counter_set(&pool->unclaimed, -1);
+    for (unsigned i = 0; i < pool->n_started; i++)
+        pthread_join(pool->threads[i], NULL);
+    free(pool);
+}
+
+/* The lowest-numbered processor on the same core. */
+static unsigned long first_sibling(unsigned processor) {
+    char path[96], list[256];
+
+    snprintf(path, sizeof(path), "/sys/devices/system/cpu/cpu%u/topology/thread_siblings_list",
+             processor);
+    return read_attribute(AT_FDCWD, path, list, sizeof(list)) > 0 ? strtoul(list, NULL, 10)
+                                                                  : processor;
+}
+
+unsigned pool_default_threads(void) {
+    cpu_set_t allowed, cores;
+
+    if (sched_getaffinity(0, sizeof(allowed), &allowed) < 0)
+        return 1;
+    CPU_ZERO(&cores);
+    for (unsigned processor = 0; processor < CPU_SETSIZE; processor++)
+        if (CPU_ISSET(processor, &allowed))
+            CPU_SET(first_sibling(processor), &cores);
+    return MIN(MAX(CPU_COUNT(&cores), 1), POOL_THREADS_MAX);
+}

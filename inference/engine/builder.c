@@ -1,0 +1,184 @@
+#include "inference/engine/builder.h"
+
+#include "common/array.h"
+#include "common/text.h"
+
+#define TOKEN_TABLE "token_embd.weight"
+/* Far past any real model, and small enough that no size overflows. */
+#define VOCABULARY_MAX (1U << 22)
+
+static struct tensor *add_tensor(struct builder *builder, const char *name, enum tensor_role role,
+                                 enum tensor_type type, struct shape shape) {
+    struct tensor description = {
+        .role = role,
+        .type = type,
+        .columns = shape.columns,
+        .rows = shape.rows,
+        .depth = shape.depth,
+        .fd = -EBADF,
+    };
+    struct tensor *tensor;
+
+    if (builder->status < 0)
+        return NULL;
+    TEXT_COPY(description.name, name);
+    tensor = program_add_tensor(builder->program, &description);
+    if (!tensor)
+        builder->status = error_oom(builder->error);
+    return tensor;
+}
+
+/* NULL if it is missing or unfit. */
+static const struct gguf_tensor *take(struct builder *builder, const char *name, struct shape shape,
+                                      enum gguf_need need) {
+    const struct gguf_tensor *found = gguf_find_tensor(builder->gguf, name);
+    size_t count;
+
+    if (!found) {
+        if (need == GGUF_REQUIRED)
+            builder_fail(builder, EBADMSG, "tensor %s is missing", name);
+        return NULL;
+    }
+    if (block_format_of(found->type).values == 0 || found->type == TENSOR_I32)
+        builder_fail(builder, EOPNOTSUPP, "tensor %s has type %s, which is not supported", name,
+                     tensor_type_name(found->type));
+    if (found->shape[0] != shape.columns || found->shape[1] != shape.rows ||
+        found->shape[2] != shape.depth || found->shape[3] != 1)
+        builder_fail(builder, EBADMSG,
+                     "tensor %s is %ux%ux%ux%u, but the metadata makes it %ux%ux%ux1", name,
+                     found->shape[0], found->shape[1], found->shape[2], found->shape[3],
+                     shape.columns, shape.rows, shape.depth);
+    if (builder->status < 0)
+        return NULL;
+    builder->taken[found - gguf_tensors(builder->gguf, &count)] = true;
+    return found;
+}
+
+static const struct gguf_tensor *take_vector(struct builder *builder, const char *name,
+                                             uint32_t size, enum gguf_need need) {
+    const struct gguf_tensor *found = take(builder, name, (struct shape){size, 1, 1}, need);
+
+    if (found && found->type != TENSOR_F32)
+        builder_fail(builder, EOPNOTSUPP,
+                     "tensor %s has type %s, but only F32 is supported for vectors", name,
+                     tensor_type_name(found->type));
+    return found;
+}
+
+static const struct tensor *add_weight(struct builder *builder, const struct gguf_tensor *found) {
+    struct tensor *tensor;
+
+    if (!found)
+        return NULL;
+    tensor = add_tensor(builder, found->name, ROLE_WEIGHT, found->type,
+                        (struct shape){found->shape[0], found->shape[1], found->shape[2]});
+    if (tensor) {
+        tensor->data = found->data;
+        tensor->fd = found->fd;
+        tensor->file_offset = found->offset_bytes;
+    }
+    return tensor;
+}
+
+static const char *layer_name(const struct builder *builder, const char *name,
+                              char out[static GGUF_TENSOR_NAME_MAX]) {
+    snprintf(out, GGUF_TENSOR_NAME_MAX, "blk.%u.%s", builder->layer, name);
+    return out;
+}
+#define LAYER_NAME(builder, name) layer_name((builder), (name), (char[GGUF_TENSOR_NAME_MAX]){0})
+
+const struct tensor *builder_matrix(struct builder *builder, const char *name, struct shape shape) {
+    return add_weight(builder, take(builder, LAYER_NAME(builder, name), shape, GGUF_REQUIRED));
+}
+
+const struct tensor *builder_vector(struct builder *builder, const char *name, uint32_t size,
+                                    enum gguf_need need) {
+    return add_weight(builder, take_vector(builder, LAYER_NAME(builder, name), size, need));
+}
+
+const struct tensor *builder_state(struct builder *builder, const char *name, enum tensor_type type,
+                                   struct shape shape) {
+    return add_tensor(builder, LAYER_NAME(builder, name), ROLE_STATE, type, shape);
+}
+
+const struct tensor *builder_activation(struct builder *builder, const char *name,
+                                        enum tensor_type type, uint32_t columns) {
+    const struct program *program = builder->program;
+
+    for (size_t i = 0; i < program->n_tensors; i++)
+        if (program->tensors[i]->columns == columns && streq(program->tensors[i]->name, name))
+            return program->tensors[i];
+    return add_tensor(builder, name, ROLE_ACTIVATION, type,
+                      (struct shape){columns, program->batch_size, 1});
+}
+
+void builder_add(struct builder *builder, struct op op) {
+    op.epsilon = builder->parameters->epsilon;
+    if (builder->status >= 0 &&
+        ARRAY_APPEND(builder->program->ops, builder->program->n_ops, op) < 0)
+        builder->status = error_oom(builder->error);
+}
+
+void builder_start(struct builder *builder) {
+    const struct gguf_tensor *table = gguf_find_tensor(builder->gguf, TOKEN_TABLE);
+    const struct parameters *p = builder->parameters;
+    struct shape shape = {p->width, table ? table->shape[1] : 0, 1};
+    size_t count;
+
+    (void)gguf_tensors(builder->gguf, &count);
+    builder->taken = calloc(count + 1, sizeof(*builder->taken));
+    if (!builder->taken)
+        builder->status = error_oom(builder->error);
+    if (shape.rows > VOCABULARY_MAX)
+        builder_fail(builder, EOPNOTSUPP, "a vocabulary of %u tokens is not supported", shape.rows);
+
+    builder->residual = builder_activation(builder, "residual", TENSOR_F32, p->width);
+    builder_add(
+        builder,
+        (struct op){
+            .kind = OP_EMBED,
+            .matrices = {add_weight(builder, take(builder, TOKEN_TABLE, shape, GGUF_REQUIRED))},
+            .outputs = {builder->residual},
+        });
+
+    (void)take_vector(builder, ROPE_DIVISORS_TENSOR, p->rope.n_values / 2, GGUF_OPTIONAL);
+    builder->rotations =
+        add_tensor(builder, "rotations", ROLE_WEIGHT, TENSOR_F32,
+                   (struct shape){p->rope.n_values, builder->program->context_length, 1});
+}
+
+static void add_head(struct builder *builder) {
+    struct program *program = builder->program;
+    const struct tensor *table = program->ops[0].matrices[0], *output;
+    struct shape shape = {table->columns, table->rows, 1};
+
+    program->to_hidden = (struct op){
+        .kind = OP_NORM,
+        .input = builder->residual,
+        .norm = add_weight(
+            builder, take_vector(builder, "output_norm.weight", shape.columns, GGUF_REQUIRED)),
+        .epsilon = builder->parameters->epsilon,
+        .outputs = {builder_activation(builder, "hidden", TENSOR_F32, shape.columns)},
+    };
+
+    output = add_weight(builder, take(builder, "output.weight", shape, GGUF_OPTIONAL));
+    program->to_logits = program->to_hidden;
+    program->to_logits.kind = OP_PROJECT;
+    program->to_logits.matrices[0] = output ?: table; /* tied embeddings */
+    program->to_logits.outputs[0] = add_tensor(builder, "logits", ROLE_ACTIVATION, TENSOR_F32,
+                                               (struct shape){shape.rows, 1, 1});
+}
+
+int builder_finish(struct builder *builder) {
+    size_t count;
+    const struct gguf_tensor *tensors = gguf_tensors(builder->gguf, &count);
+
+    if (builder->status >= 0)
+        add_head(builder);
+    for (size_t i = 0; i < count && builder->status >= 0; i++)
+        if (!builder->taken[i])
+            builder_fail(builder, EOPNOTSUPP, "tensor %s is not supported in this architecture",
+                         tensors[i].name);
+    free(TAKE_PTR(builder->taken));
+    return builder->status;
+}

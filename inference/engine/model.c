@@ -1,0 +1,160 @@
+#include "inference/engine/model.h"
+
+#include <math.h>
+
+#include "common/text.h"
+
+/* A GPU needs large batches to fill its units. The CPU gains nothing past 256, and can be
+ * interrupted only between batches. */
+#define GPU_BATCH_SIZE 512
+#define CPU_BATCH_SIZE 256
+
+static const struct architecture *const architectures[] = {
+    &architecture_llama,
+    &architecture_qwen2,
+    &architecture_qwen3,
+    &architecture_qwen3moe,
+};
+
+int model_build_program(const struct model *model, uint32_t context_length, bool for_gpu,
+                        struct program *program, struct tensor **ret_rotations,
+                        struct error *error) {
+    const struct parameters *p = &model->parameters;
+    struct builder builder = {
+        .gguf = model->gguf, .parameters = p, .program = program, .error = error};
+    /* Up to the length of its window, a sliding window sees all that full attention does. */
+    uint32_t longest = p->window > 0 ? MIN(p->window, CONTEXT_LENGTH_MAX) : CONTEXT_LENGTH_MAX;
+    uint32_t usual = MIN(p->context_length, CONTEXT_LENGTH_DEFAULT);
+    uint32_t batch_size = for_gpu ? GPU_BATCH_SIZE : CPU_BATCH_SIZE;
+
+    *program = (struct program){.context_length = context_length ?: MIN(usual, longest)};
+    program->batch_size = MIN(batch_size, program->context_length);
+    if (context_length > longest)
+        return gguf_error(model->gguf, error, EINVAL,
+                          "a context of %u tokens is too long: the most for this model is %u",
+                          context_length, longest);
+
+    builder_start(&builder);
+    for (; builder.layer < p->n_layers && builder.status >= 0; builder.layer++)
+        model->architecture->describe_layer(&builder);
+    if (ret_rotations)
+        *ret_rotations = builder.rotations;
+    return builder_finish(&builder);
+}
+
+static int find_architecture(struct model *model, struct error *error) {
+    const char *name;
+    int r;
+
+    r = gguf_get_string(model->gguf, "general.architecture", GGUF_REQUIRED, &name, error);
+    if (r < 0)
+        return r;
+    for (size_t i = 0; i < ELEMENTSOF(architectures); i++)
+        if (streq(architectures[i]->name, name)) {
+            model->architecture = architectures[i];
+            return 0;
+        }
+    return gguf_error(model->gguf, error, EOPNOTSUPP, "the \"%.40s\" architecture is not supported",
+                      name);
+}
+
+/* Building the program has checked the tensor's type and shape. */
+static int read_rope_divisors(struct model *model, struct error *error) {
+    const struct gguf_tensor *tensor = gguf_find_tensor(model->gguf, ROPE_DIVISORS_TENSOR);
+
+    for (size_t i = 0; i < model->parameters.rope.n_values / 2; i++) {
+        float divisor = tensor ? ((const float *)tensor->data)[i] : 1;
+
+        if (!isfinite(divisor) || divisor <= 0)
+            return gguf_error(model->gguf, error, EBADMSG,
+                              "tensor %s holds %g, which is no divisor", ROPE_DIVISORS_TENSOR,
+                              divisor);
+        model->rope_divisors[i] = divisor;
+    }
+    return 0;
+}
+
+static uint64_t matrix_bytes_per_token(const struct op *op) {
+    uint64_t bytes = 0;
+
+    for (size_t i = 0; i < OP_MATRICES_MAX && op->matrices[i] && op->kind != OP_EMBED; i++)
+        bytes += op->matrices[i]->bytes / op->matrices[i]->depth *
+                 (op->experts ? op->experts->columns : 1);
+    return bytes;
+}
+
+static struct model_info summarize(const struct model *model, const struct program *program) {
+    struct model_info info = {
+        .architecture = model->architecture->name,
+        .n_vocabulary = program->to_logits.outputs[0]->columns,
+        .width = model->parameters.width,
+        .n_layers = model->parameters.n_layers,
+        .trained_context_length = model->parameters.context_length,
+        .weight_bytes_per_token = matrix_bytes_per_token(&program->to_logits),
+        .cache_bytes_per_token = program_bytes(program, ROLE_STATE) / program->context_length,
+    };
+
+    for (size_t i = 0; i < program->n_ops; i++)
+        info.weight_bytes_per_token += matrix_bytes_per_token(&program->ops[i]);
+    for (size_t i = 0; i < program->n_tensors; i++) {
+        const struct tensor *tensor = program->tensors[i];
+
+        if (tensor->fd >= 0) {
+            info.n_parameters += (uint64_t)tensor->columns * tensor->rows * tensor->depth;
+            info.weight_bytes += tensor->bytes;
+        }
+    }
+    return info;
+}
+
+static int model_check(struct model *model, struct error *error) {
+    _cleanup_(program_done) struct program program = {0};
+    int r;
+
+    r = find_architecture(model, error);
+    if (r < 0)
+        return r;
+    r = parameters_read(model->gguf, model->architecture->name, &model->parameters, error);
+    if (r < 0)
+        return r;
+    r = model_build_program(model, 0, false, &program, NULL, error);
+    if (r < 0)
+        return r;
+    model->info = summarize(model, &program);
+    return read_rope_divisors(model, error);
+}
+
+int model_error_add_way_out(const struct gguf *gguf, int code, struct error *error) {
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+,-./:@_";
+    const char *name = gguf_name(gguf);
+    const char *quote = name[strspn(name, plain)] ? "'" : "";
+
+    if (code != -EOPNOTSUPP || !error)
+        return code;
+    /* The line is there to be pasted, so a name that quotes cannot make safe is left out. */
+    return error_set(error, code, "%s; serve it with: berthctl run -- llama-server --model %s%s%s",
+                     error->message, quote, strchr(name, '\'') ? "FILE" : name, quote);
+}
+
+int model_new(const struct gguf *gguf, struct model **ret, struct error *error) {
+    _cleanup_(model_freep) struct model *model = calloc(1, sizeof(*model));
+    int r;
+
+    if (!model)
+        return error_oom(error);
+    model->gguf = gguf;
+    r = model_check(model, error);
+    if (r < 0)
+        return model_error_add_way_out(gguf, r, error);
+    *ret = TAKE_PTR(model);
+    return 0;
+}
+
+void model_free(struct model *model) {
+    free(model);
+}
+
+const struct model_info *model_info(const struct model *model) {
+    return &model->info;
+}

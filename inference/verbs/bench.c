@@ -1,0 +1,268 @@
+/* berth-worker bench: how fast a model starts, reads a prompt and generates. */
+#include <math.h>
+
+#include "common/json.h"
+#include "common/random.h"
+#include "common/text.h"
+#include "inference/engine/engine.h"
+#include "inference/gguf/gguf.h"
+#include "inference/verbs/verbs.h"
+
+#define STARTUP_TOKENS 16
+#define REPEATS_MAX 100
+
+struct bench {
+    struct verb_options options;
+    unsigned n_prefill, n_decode, depth, n_repeats;
+
+    struct gguf *gguf;
+    struct model *model;
+    struct device *device;
+    struct session *session;
+    int32_t *tokens; /* random, enough to fill the context */
+    uint64_t seed;
+    struct error error;
+};
+
+struct results {
+    double startup_seconds, prefill_tps, decode_tps, read_bytes_per_second;
+};
+
+static const struct option_spec bench_options[] = {
+    {"prefill", "N", option_unsigned, offsetof(struct bench, n_prefill),
+     "tokens in the prompt (512); 0 skips it", NULL},
+    {"decode", "N", option_unsigned, offsetof(struct bench, n_decode),
+     "tokens to generate (128); 0 skips it", NULL},
+    {"depth", "N", option_unsigned, offsetof(struct bench, depth),
+     "tokens already in the cache for both (0)", NULL},
+    {"repeats", "N", option_unsigned, offsetof(struct bench, n_repeats),
+     "runs to take the median of (5)", NULL},
+    {0},
+};
+
+static void bench_done(struct bench *bench) {
+    free(bench->tokens);
+    session_free(bench->session);
+    device_free(bench->device);
+    model_free(bench->model);
+    gguf_free(bench->gguf);
+}
+
+static double seconds_since(usec_t start_usec) {
+    return usec_to_seconds(now_usec(CLOCK_MONOTONIC) - start_usec + 1);
+}
+
+/* Evaluates the first n tokens, less those that are cached, and waits for the next. */
+static int evaluate(struct bench *bench, size_t n_tokens) {
+    struct candidate best;
+    int r;
+
+    r = session_set_tokens(bench->session, bench->tokens, n_tokens, NULL, &bench->error);
+    return r < 0 ? r : session_top(bench->session, &best, 1, &bench->error);
+}
+
+static int start_session(struct bench *bench) {
+    const struct model_info *info = model_info(bench->model);
+    uint32_t needed =
+        MAX(bench->depth + MAX(bench->n_prefill, bench->n_decode + 1), STARTUP_TOKENS);
+    uint32_t usual = MIN(info->trained_context_length, CONTEXT_LENGTH_DEFAULT);
+    const struct session_options options = {
+        .device = bench->device,
+        .context_length = bench->options.context_length
+                              ?: needed > usual ? needed
+                                                : 0,
+        .n_threads = bench->options.n_threads,
+    };
+    int r;
+
+    r = session_new(bench->model, &options, &bench->session, &bench->error);
+    if (r < 0)
+        return r;
+    if (needed > session_context_length(bench->session))
+        return error_set(&bench->error, E2BIG, "the benchmark needs a context of %u tokens",
+                         needed);
+    bench->tokens = calloc(needed, sizeof(*bench->tokens));
+    if (!bench->tokens)
+        return error_oom(&bench->error);
+    for (size_t i = 0; i < needed; i++)
+        bench->tokens[i] = (int32_t)random_below(&bench->seed, info->n_vocabulary);
+    return evaluate(bench, STARTUP_TOKENS);
+}
+
+/* Leaves the cache with `depth` tokens that the next prompt shares, and one that it does not. */
+static int rewind_to_depth(struct bench *bench) {
+    int32_t *next = &bench->tokens[bench->depth];
+    int r = evaluate(bench, bench->depth + 1);
+
+    *next = (*next + 1) % (int32_t)model_info(bench->model)->n_vocabulary;
+    return r;
+}
+
+static int measure_prefill(struct bench *bench, double *ret_tps) {
+    int r = rewind_to_depth(bench);
+    usec_t start_usec = now_usec(CLOCK_MONOTONIC);
+
+    if (r >= 0)
+        r = evaluate(bench, bench->depth + bench->n_prefill);
+    *ret_tps = bench->n_prefill / seconds_since(start_usec);
+    return r;
+}
+
+/* As a greedy reply is made, except that the tokens fed back are random: a model with random
+ * weights would repeat one token, and so keep its experts in the cache. */
+static int measure_decode(struct bench *bench, double *ret_tps) {
+    int r = rewind_to_depth(bench);
+    usec_t start_usec = now_usec(CLOCK_MONOTONIC);
+    struct candidate best;
+
+    for (size_t i = 1; i <= bench->n_decode && r >= 0; i++) {
+        r = session_append(bench->session, bench->tokens[bench->depth + i], &bench->error);
+        if (r >= 0)
+            r = session_top(bench->session, &best, 1, &bench->error);
+    }
+    *ret_tps = bench->n_decode / seconds_since(start_usec);
+    return r;
+}
+
+static int measure_read(struct bench *bench, double *ret_bytes_per_second) {
+    return session_measure_read(bench->session, ret_bytes_per_second, &bench->error);
+}
+
+static int compare_doubles(const void *a, const void *b) {
+    double x = *(const double *)a, y = *(const double *)b;
+
+    return (x > y) - (x < y);
+}
+
+static int median_of(struct bench *bench, int (*measure)(struct bench *, double *), double *ret) {
+    double samples[REPEATS_MAX];
+    size_t n = bench->n_repeats;
+
+    for (size_t i = 0; i < n; i++) {
+        int r = measure(bench, &samples[i]);
+
+        if (r < 0)
+            return r;
+    }
+    qsort(samples, n, sizeof(*samples), compare_doubles);
+    *ret = (samples[(n - 1) / 2] + samples[n / 2]) / 2;
+    return 0;
+}
+
+static int measure_all(struct bench *bench, usec_t start_usec, struct results *results) {
+    int r = start_session(bench);
+
+    results->startup_seconds = seconds_since(start_usec);
+    if (r >= 0 && bench->n_prefill > 0)
+        r = median_of(bench, measure_prefill, &results->prefill_tps);
+    if (r >= 0 && bench->n_decode > 0)
+        r = median_of(bench, measure_decode, &results->decode_tps);
+    return r < 0 ? r : median_of(bench, measure_read, &results->read_bytes_per_second);
+}
+
+/* The weights that a token reads, and the cache at the middle of the run. */
+static double decode_bytes_per_second(const struct bench *bench, const struct results *results) {
+    const struct model_info *info = model_info(bench->model);
+    double n_positions = bench->depth + bench->n_decode / 2.0;
+
+    return results->decode_tps * ((double)info->weight_bytes_per_token +
+                                  (double)info->cache_bytes_per_token * n_positions);
+}
+
+static const char *device_name(const struct bench *bench) {
+    return bench->device ? device_info(bench->device)->name : "CPU";
+}
+
+static int print_json(const struct bench *bench, const struct results *results) {
+    _cleanup_json_ cJSON *json = cJSON_CreateObject();
+    double achieved = decode_bytes_per_second(bench, results);
+
+    json_set_string(json, "model", bench->options.model);
+    json_set_string(
+        json, "device",
+        device_kind_to_string(bench->device ? device_info(bench->device)->kind : DEVICE_CPU));
+    json_set_string(json, "device_name", device_name(bench));
+    json_set_int(json, "context", session_context_length(bench->session));
+    json_set_int(json, "depth", bench->depth);
+    json_set_int(json, "prefill_tokens", bench->n_prefill);
+    json_set_int(json, "decode_tokens", bench->n_decode);
+    json_set_double(json, "startup_ms", results->startup_seconds * 1000);
+    json_set_double(json, "prefill_tps", results->prefill_tps);
+    json_set_double(json, "decode_tps", results->decode_tps);
+    json_set_double(json, "decode_bytes_per_second", achieved);
+    json_set_double(json, "read_bytes_per_second", results->read_bytes_per_second);
+    json_set_double(json, "bandwidth_share", achieved / results->read_bytes_per_second);
+    return json_print(stdout, json);
+}
+
+static int print_text(const struct bench *bench, const struct results *results) {
+    const struct model_info *info = model_info(bench->model);
+    double achieved = decode_bytes_per_second(bench, results);
+
+    printf("model      %s (%s, %s)\n", PRINTABLE(bench->options.model), info->architecture,
+           FORMAT_BYTES(info->weight_bytes));
+    printf("device     %s\n", PRINTABLE(device_name(bench)));
+    printf("start-up   %.0f ms\n", results->startup_seconds * 1000);
+    if (bench->n_prefill > 0)
+        printf("prefill    %.1f tokens/s (%u tokens at depth %u)\n", results->prefill_tps,
+               bench->n_prefill, bench->depth);
+    if (bench->n_decode > 0) {
+        printf("decode     %.1f tokens/s (%u tokens at depth %u)\n", results->decode_tps,
+               bench->n_decode, bench->depth);
+        printf("bandwidth  %.1f GB/s, %.0f%% of a plain read (%.1f GB/s)\n", achieved / 1e9,
+               100 * achieved / results->read_bytes_per_second,
+               results->read_bytes_per_second / 1e9);
+    }
+    return fflush(stdout) == 0 ? 0 : negative_errno();
+}
+
+static int bench_run(struct bench *bench, usec_t start_usec) {
+    struct results results = {.prefill_tps = NAN, .decode_tps = NAN};
+    int r;
+
+    r = gguf_open(bench->options.model, &bench->gguf, &bench->error);
+    if (r >= 0)
+        r = model_new(bench->gguf, &bench->model, &bench->error);
+    if (r < 0)
+        return log_error_errno(r, "%s", bench->error.message);
+    r = verb_open_device(&bench->options, &bench->device);
+    if (r < 0)
+        return r;
+    r = measure_all(bench, start_usec, &results);
+    if (r < 0)
+        return log_error_errno(r, "%s", bench->error.message);
+
+    r = bench->options.json ? print_json(bench, &results) : print_text(bench, &results);
+    return r < 0 ? log_error_errno(r, "cannot write the results: %m") : 0;
+}
+
+int verb_bench(int argc, char **argv) {
+    usec_t start_usec = now_usec(CLOCK_MONOTONIC);
+    _cleanup_(bench_done) struct bench bench = {.n_prefill = 512, .n_decode = 128, .n_repeats = 5};
+    const struct command_line command = {
+        .name = "berth-worker bench",
+        .description = "Time a model's start-up, prefill and decoding, on random tokens.",
+        .examples = "berth-worker bench --model model.gguf\n"
+                    "berth-worker bench --model model.gguf --depth 4096 --prefill 0 --json",
+        .groups =
+            (const struct option_group[]){
+                {NULL, model_option, &bench.options},
+                {NULL, device_options, &bench.options},
+                {NULL, context_option, &bench.options},
+                {NULL, threads_option, &bench.options},
+                {NULL, bench_options, &bench},
+                {NULL, json_option, &bench.options},
+                {0},
+            },
+    };
+    int r;
+
+    r = verb_parse(&command, argc, argv);
+    if (r < 0)
+        return options_exit_status(r);
+    if (bench.n_repeats < 1 || bench.n_repeats > REPEATS_MAX) {
+        log_error("--repeats must be from 1 to %d", REPEATS_MAX);
+        return EXIT_USAGE;
+    }
+    return bench_run(&bench, start_usec) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,66 @@
+/* The CPU's inner loops, once for each instruction set. They read weights in the file's layout, so
+ * a mapped model needs no loading and no second copy. Each call runs on one thread. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "kernels/blocks.h"
+
+enum {
+    TILE_ROWS = 32,
+    TILE_INPUTS = 264, /* a batch of 256, rounded up to suit every kernel's step */
+    ATTEND_QUERIES = 4,
+    SUPERBLOCK_GROUPS = SUPERBLOCK_VALUES / BLOCK_VALUES,
+};
+
+/* 256 activations, rounded to 8 bits in groups of 32. A row's last one is padded with zeros. */
+struct rounded {
+    int8_t values[SUPERBLOCK_VALUES];
+    float scales[SUPERBLOCK_GROUPS];
+    /* Sums of scale * value, which are all that a weight's offset has to multiply. */
+    float sums[SUPERBLOCK_GROUPS];
+    float half_sums[2][SUPERBLOCK_GROUPS]; /* of each group's first 16, and of its last */
+};
+
+/* Up to TILE_ROWS consecutive rows of a matrix. */
+struct tile {
+    enum tensor_type type;
+    const uint8_t *data;
+    size_t row_bytes;
+    size_t n_rows;
+    size_t n_columns;
+};
+
+/* The heads of one token that share a KV head, and that head's part of the caches. */
+struct head_group {
+    const float *queries; /* [n_queries][head_size], as is `out` */
+    float *out;
+    size_t n_queries; /* at most ATTEND_QUERIES */
+    const uint16_t *keys, *values;
+    size_t n_positions;
+    size_t head_size; /* a multiple of 8 */
+    float scale;
+};
+
+struct cpu_kernels {
+    const char *name;
+    bool (*supported)(void);
+
+    /* n_values is a multiple of 32. */
+    void (*round)(const float *values, size_t n_values, struct rounded *out);
+    /* out[i][r] = row r times input i. Inputs are rows of `struct rounded` for a quantised tile,
+     * and of float for any other. What `out` has beyond those results may be overwritten. */
+    void (*multiply)(const struct tile *tile, const void *const *inputs, size_t n_inputs,
+                     float out[TILE_INPUTS][TILE_ROWS]);
+    /* gates = silu(gates) * ups */
+    void (*gate)(float gates[TILE_ROWS], const float ups[TILE_ROWS]);
+    void (*attend)(const struct head_group *group);
+};
+
+/* Fastest first. NULL ends the list, and the one before it runs everywhere. */
+extern const struct cpu_kernels *const cpu_kernel_sets[];
+
+static inline bool tensor_type_is_quantized(enum tensor_type type) {
+    return block_format_of(type).values > 1;
+}

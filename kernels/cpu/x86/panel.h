@@ -1,0 +1,202 @@
+/* A quantised tile times many inputs: prefill, which waits on arithmetic. A stretch of the tile is
+ * unpacked once into a panel with a row in each lane, and then serves every input. */
+#pragma once
+
+#include "kernels/cpu/x86/rows.h"
+
+enum {
+    LANES = HAVE_AVX512 ? 16 : 8,
+    /* The block of results that the registers hold. */
+    STEP_VECTORS = 2,
+    STEP_INPUTS = HAVE_AVX512 ? 6 : 3,
+    /* So that a panel stays in a 32 KiB first-level cache. */
+    PANEL_SPANS = 2,
+    QUADS = BLOCK_VALUES / 4,
+};
+
+_Static_assert(TILE_INPUTS % STEP_INPUTS == 0, "the last step must fit the output");
+
+typedef float floats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef int32_t ints __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
+struct panel_group {
+    int32_t quads[QUADS][TILE_ROWS]; /* four bytes of each row */
+    float scales[2][TILE_ROWS];
+    float offsets[2][TILE_ROWS];
+};
+
+struct panel {
+    _Alignas(64) struct panel_group groups[PANEL_SPANS * SUPERBLOCK_GROUPS];
+    size_t n_groups;
+    size_t first_span;
+};
+
+/* Stores lane j of the eight vectors at out + j * stride_bytes. */
+INLINE void store_transposed(const __m256 v[8], void *out, size_t stride_bytes) {
+    __m256 pairs[8], quads[8];
+
+    UNROLL for (size_t i = 0; i < 8; i += 2) {
+        pairs[i] = _mm256_unpacklo_ps(v[i], v[i + 1]);
+        pairs[i + 1] = _mm256_unpackhi_ps(v[i], v[i + 1]);
+    }
+    UNROLL for (size_t i = 0; i < 8; i += 2) {
+        size_t from = i / 4 * 4 + i / 2 % 2;
+
+        quads[i] = _mm256_shuffle_ps(pairs[from], pairs[from + 2], 0x44);
+        quads[i + 1] = _mm256_shuffle_ps(pairs[from], pairs[from + 2], 0xee);
+    }
+    UNROLL for (size_t j = 0; j < 4; j++) {
+        _mm256_store_ps((void *)((char *)out + j * stride_bytes),
+                        _mm256_permute2f128_ps(quads[j], quads[j + 4], 0x20));
+        _mm256_store_ps((void *)((char *)out + (j + 4) * stride_bytes),
+                        _mm256_permute2f128_ps(quads[j], quads[j + 4], 0x31));
+    }
+}
+
+/* One span of eight rows. */
+struct unpacked {
+    __m256 groups[SUPERBLOCK_GROUPS][8];
+    __m256 scales[2][8], offsets[2][8];
+};
+
+INLINE void unpack_rows_of(enum tensor_type type, const struct tile *tile, size_t first_row,
+                           size_t column, struct unpacked *out) {
+    for (size_t r = 0; r < 8; r++) {
+        struct span_copy copy;
+        const void *span =
+            span_at(type, tile_row(tile, first_row + r), column, tile->n_columns, &copy);
+        struct factors factors = unpack_factors(type, span);
+
+        UNROLL for (size_t g = 0; g < SUPERBLOCK_GROUPS; g++) out->groups[g][r] =
+            (__m256)unpack_group(type, span, g);
+        UNROLL for (size_t p = 0; p < parts_of(type); p++) {
+            out->scales[p][r] = factors.scales[p];
+            out->offsets[p][r] = factors.offsets[p];
+        }
+    }
+}
+
+KERNEL void unpack_span(const struct tile *tile, size_t column, struct panel_group *groups) {
+    for (size_t row = 0; row < TILE_ROWS; row += 8) {
+        struct unpacked unpacked;
+
+#define UNPACK_ROWS(constant)     \
+    if (tile->type == (constant)) \
+        unpack_rows_of(constant, tile, row, column, &unpacked);
+        QUANTIZED_TYPES(UNPACK_ROWS)
+
+        for (size_t g = 0; g < SUPERBLOCK_GROUPS; g++)
+            store_transposed(unpacked.groups[g], &groups[g].quads[0][row],
+                             sizeof(groups->quads[0]));
+        for (size_t p = 0; p < parts_of(tile->type); p++) {
+            store_transposed(unpacked.scales[p], &groups->scales[p][row], sizeof(*groups));
+            store_transposed(unpacked.offsets[p], &groups->offsets[p][row], sizeof(*groups));
+        }
+    }
+}
+
+/* Adds each lane's four byte products to a running sum, in a form that sum_finish() knows. */
+INLINE ints sum_step(enum range range, ints sum, ints q, const int8_t *quad) {
+    int32_t word;
+
+    memcpy(&word, quad, sizeof(word));
+#if HAVE_AVX512
+    (void)range;
+    return (ints)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)q, _mm512_set1_epi32(word));
+#else
+    /* A whole group of nibble products fits 16 bits. */
+    if (range == RANGE_NIBBLE)
+        return (ints)_mm256_add_epi16((__m256i)sum,
+                                      _mm256_maddubs_epi16((__m256i)q, _mm256_set1_epi32(word)));
+    return sum + (ints)dot_bytes(range, (__m256i)q, _mm256_set1_epi32(word));
+#endif
+}
+
+INLINE floats sum_finish(enum range range, ints sum) {
+#if HAVE_AVX512
+    (void)range;
+#else
+    if (range == RANGE_NIBBLE)
+        sum = (ints)_mm256_madd_epi16((__m256i)sum, _mm256_set1_epi16(1));
+#endif
+    return __builtin_convertvector(sum, floats);
+}
+
+/* Adds one part of group g of the inputs' spans to the results. */
+INLINE void multiply_part(enum range range, size_t n_parts, size_t part,
+                          const struct panel_group *group, size_t row,
+                          const struct rounded *const spans[STEP_INPUTS], size_t g,
+                          floats results[STEP_INPUTS][STEP_VECTORS]) {
+    ints sums[STEP_INPUTS][STEP_VECTORS] = {0};
+
+    UNROLL for (size_t k = 0; k < QUADS / n_parts; k++) {
+        size_t quad = part * QUADS / n_parts + k;
+        const ints *q = (const ints *)&group->quads[quad][row];
+
+        UNROLL for (size_t i = 0; i < STEP_INPUTS; i++)
+            UNROLL for (size_t v = 0; v < STEP_VECTORS; v++) sums[i][v] =
+                sum_step(range, sums[i][v], q[v], &spans[i]->values[g * BLOCK_VALUES + 4 * quad]);
+    }
+
+    const floats *scales = (const floats *)&group->scales[part][row];
+    const floats *offsets = (const floats *)&group->offsets[part][row];
+
+    UNROLL for (size_t i = 0; i < STEP_INPUTS; i++) {
+        float input_sum = n_parts == 2 ? spans[i]->half_sums[part][g] : spans[i]->sums[g];
+
+        UNROLL for (size_t v = 0; v < STEP_VECTORS; v++) {
+            results[i][v] += sum_finish(range, sums[i][v]) * (scales[v] * spans[i]->scales[g]);
+            results[i][v] -= offsets[v] * input_sum;
+        }
+    }
+}
+
+INLINE void multiply_step(enum range range, size_t n_parts, const struct panel *panel, size_t row,
+                          const void *const *inputs, size_t n_inputs, float out[][TILE_ROWS]) {
+    floats results[STEP_INPUTS][STEP_VECTORS];
+    const struct rounded *spans[STEP_INPUTS];
+
+    UNROLL for (size_t i = 0; i < STEP_INPUTS; i++) {
+        spans[i] = (const struct rounded *)inputs[at_most(i, n_inputs - 1)] + panel->first_span;
+        UNROLL for (size_t v = 0; v < STEP_VECTORS; v++) results[i][v] =
+            panel->first_span > 0 ? ((floats *)&out[i][row])[v] : (floats){0};
+    }
+    for (size_t first = 0; first < panel->n_groups; first += SUPERBLOCK_GROUPS) {
+        for (size_t g = 0; g < at_most(panel->n_groups - first, SUPERBLOCK_GROUPS); g++)
+            for (size_t part = 0; part < n_parts; part++)
+                multiply_part(range, n_parts, part, &panel->groups[first + g], row, spans, g,
+                              results);
+        UNROLL for (size_t i = 0; i < STEP_INPUTS; i++) spans[i]++;
+    }
+    UNROLL for (size_t i = 0; i < STEP_INPUTS; i++)
+        UNROLL for (size_t v = 0; v < STEP_VECTORS; v++)((floats *)&out[i][row])[v] = results[i][v];
+}
+
+KERNEL void multiply_panel(enum tensor_type type, const struct panel *panel,
+                           const void *const *inputs, size_t n_inputs, float out[][TILE_ROWS]) {
+    for (size_t i = 0; i < n_inputs; i += STEP_INPUTS)
+        for (size_t row = 0; row < TILE_ROWS; row += (size_t)STEP_VECTORS * LANES) {
+            if (parts_of(type) == 2)
+                multiply_step(RANGE_UNSIGNED, 2, panel, row, inputs + i, n_inputs - i, out + i);
+            else if (range_of(type) == RANGE_UNSIGNED)
+                multiply_step(RANGE_UNSIGNED, 1, panel, row, inputs + i, n_inputs - i, out + i);
+            else if (range_of(type) == RANGE_NIBBLE)
+                multiply_step(RANGE_NIBBLE, 1, panel, row, inputs + i, n_inputs - i, out + i);
+            else
+                multiply_step(RANGE_SIGNED, 1, panel, row, inputs + i, n_inputs - i, out + i);
+        }
+}
+
+KERNEL void multiply_panels(const struct tile *tile, const void *const *inputs, size_t n_inputs,
+                            float out[][TILE_ROWS]) {
+    size_t n_groups = tile->n_columns / BLOCK_VALUES;
+    struct panel panel;
+
+    for (size_t done = 0; done < n_groups; done += panel.n_groups) {
+        panel.first_span = done / SUPERBLOCK_GROUPS;
+        panel.n_groups = at_most(n_groups - done, (size_t)PANEL_SPANS * SUPERBLOCK_GROUPS);
+        for (size_t g = 0; g < panel.n_groups; g += SUPERBLOCK_GROUPS)
+            unpack_span(tile, (done + g) * BLOCK_VALUES, &panel.groups[g]);
+        multiply_panel(tile->type, &panel, inputs, n_inputs, out);
+    }
+}

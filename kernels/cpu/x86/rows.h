@@ -1,0 +1,102 @@
+/* Rounding activations, and quantised rows times one input: decoding, which waits on memory. */
+#pragma once
+
+#include "kernels/cpu/x86/unpack.h"
+
+INLINE void round_group(const float *values, struct rounded *out, size_t group) {
+    __m256 v[4], magnitudes = {0};
+    __m256i q[4], bytes, sums;
+    float largest, inverse;
+
+    UNROLL for (size_t i = 0; i < 4; i++) {
+        v[i] = _mm256_loadu_ps(values + 8 * i);
+        magnitudes = _mm256_max_ps(magnitudes, _mm256_andnot_ps(_mm256_set1_ps(-0.0F), v[i]));
+    }
+    largest = max_of(magnitudes);
+    inverse = largest > ROUND_SMALLEST ? 127 / largest : 0;
+
+    UNROLL for (size_t i = 0; i < 4; i++) q[i] = _mm256_cvtps_epi32(v[i] * inverse);
+    bytes = _mm256_packs_epi16(_mm256_packs_epi32(q[0], q[1]), _mm256_packs_epi32(q[2], q[3]));
+    bytes = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+    _mm256_storeu_si256((void *)(out->values + group * BLOCK_VALUES), bytes);
+
+    /* This sums unsigned bytes, so each has 128 added for it. */
+    sums = _mm256_sad_epu8(bytes ^ _mm256_set1_epi8(-128), _mm256_setzero_si256()) - 8LL * 128;
+    rounded_set_scale(out, group, largest / 127, (int)(sums[0] + sums[1]),
+                      (int)(sums[2] + sums[3]));
+}
+
+KERNEL void round_row(const float *values, size_t n_values, struct rounded *out) {
+    if (n_values % SUPERBLOCK_VALUES != 0)
+        out[n_values / SUPERBLOCK_VALUES] = (struct rounded){0};
+    for (size_t g = 0; g < n_values / BLOCK_VALUES; g++)
+        round_group(values + g * BLOCK_VALUES, &out[g / SUPERBLOCK_GROUPS], g % SUPERBLOCK_GROUPS);
+}
+
+/* Each lane gets the sum of its four byte products. */
+INLINE __m256i dot_bytes(enum range range, __m256i q, __m256i input) {
+#if HAVE_AVX512
+    (void)range;
+    return _mm256_dpbusd_epi32(_mm256_setzero_si256(), q, input);
+#else
+    if (range == RANGE_SIGNED) {
+        input = _mm256_sign_epi8(input, q);
+        q = _mm256_abs_epi8(q);
+    }
+    return _mm256_madd_epi16(_mm256_maddubs_epi16(q, input), _mm256_set1_epi16(1));
+#endif
+}
+
+/* Adds a span's share of a row's product to four sums, which keep the additions from queueing. */
+INLINE void dot_span(enum tensor_type type, const void *span, const struct rounded *input,
+                     __m256 sums[4]) {
+    struct factors factors = unpack_factors(type, span);
+    __m256 input_scales = _mm256_loadu_ps(input->scales);
+    __m256 first = factors.scales[0] * input_scales, last = factors.scales[1] * input_scales;
+
+    if (parts_of(type) == 2) {
+        sums[0] -= factors.offsets[0] * _mm256_loadu_ps(input->half_sums[0]);
+        sums[1] -= factors.offsets[1] * _mm256_loadu_ps(input->half_sums[1]);
+    } else
+        sums[0] -= factors.offsets[0] * _mm256_loadu_ps(input->sums);
+
+    /* The scales of groups 0 to 3, then of 4 to 7, beside the lanes that they multiply. */
+    if (parts_of(type) == 1)
+        last = first;
+    __m256 scales[2] = {_mm256_permute2f128_ps(first, last, 0x20),
+                        _mm256_permute2f128_ps(first, last, 0x31)};
+
+    UNROLL for (size_t g = 0; g < SUPERBLOCK_GROUPS; g++) {
+        __m256i products = dot_bytes(range_of(type), unpack_group(type, span, g),
+                                     load_32(input->values + g * BLOCK_VALUES));
+        __m256 scale = _mm256_permutevar_ps(scales[g / 4], _mm256_set1_epi32((int)g % 4));
+
+        sums[g % 4] += _mm256_cvtepi32_ps(products) * scale;
+    }
+}
+
+INLINE void dot_rows_of(enum tensor_type type, const struct tile *tile, const struct rounded *input,
+                        float *out) {
+    struct span_copy copy;
+
+    for (size_t r = 0; r < tile->n_rows; r++) {
+        const uint8_t *row = tile->data + r * tile->row_bytes;
+        __m256 sums[4] = {0};
+
+        for (size_t s = 0; s * SUPERBLOCK_VALUES < tile->n_columns; s++) {
+            size_t column = s * SUPERBLOCK_VALUES;
+
+            prefetch_ahead(row + tensor_row_bytes(type, column),
+                           tensor_row_bytes(type, SUPERBLOCK_VALUES));
+            dot_span(type, span_at(type, row, column, tile->n_columns, &copy), &input[s], sums);
+        }
+        out[r] = sum_of((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    }
+}
+
+KERNEL void dot_rows(const struct tile *tile, const struct rounded *input, float *out) {
+#define DOT_ROWS(constant)        \
+    if (tile->type == (constant)) \
+        dot_rows_of(constant, tile, input, out);
+    QUANTIZED_TYPES(DOT_ROWS)
+}

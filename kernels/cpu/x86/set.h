@@ -1,0 +1,38 @@
+/* Puts the x86 kernels together. */
+#pragma once
+
+#include "kernels/cpu/x86/floats.h"
+#include "kernels/cpu/x86/panel.h"
+
+/* Fewer inputs than this do not repay the unpacking of a panel. */
+#define PANEL_INPUTS_MIN 4
+
+static void multiply(const struct tile *tile, const void *const *inputs, size_t n_inputs,
+                     float out[TILE_INPUTS][TILE_ROWS]) {
+    if (!tensor_type_is_quantized(tile->type))
+        multiply_floats(tile, inputs, n_inputs, out);
+    else if (n_inputs >= PANEL_INPUTS_MIN)
+        multiply_panels(tile, inputs, n_inputs, out);
+    else
+        for (size_t i = 0; i < n_inputs; i++)
+            dot_rows(tile, inputs[i], out[i]);
+}
+
+/* Not every compiler can ask about F16C, but every processor with AVX2 and FMA has it. */
+static bool supported(void) {
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+        return false;
+    return !HAVE_AVX512 ||
+           (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+            __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni"));
+}
+
+#define X86_KERNELS(set_name)   \
+    {                           \
+        .name = (set_name),     \
+        .supported = supported, \
+        .round = round_row,     \
+        .multiply = multiply,   \
+        .gate = gate,           \
+        .attend = attend,       \
+    }

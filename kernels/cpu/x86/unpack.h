@@ -1,0 +1,214 @@
+/* Brings every quantised type to one form, a span of 256 weights at a time: for each group of 32,
+ * bytes q with a scale and an offset, so that weight = scale * q - offset. */
+#pragma once
+
+#include "kernels/cpu/x86/vector.h"
+
+#define QUANTIZED_TYPES(X)                                                                       \
+    X(TENSOR_Q4_0)                                                                               \
+    X(TENSOR_Q5_0) X(TENSOR_Q5_1) X(TENSOR_Q8_0) X(TENSOR_IQ4_NL) X(TENSOR_MXFP4) X(TENSOR_Q4_K) \
+        X(TENSOR_Q5_K) X(TENSOR_Q6_K) X(TENSOR_IQ4_XS)
+
+/* AVX2 sums byte products in 16 bits, so the best way to multiply depends on the range of q. */
+enum range {
+    RANGE_NIBBLE,   /* 0 to 15 */
+    RANGE_UNSIGNED, /* 0 to 127, or with AVX-512 to 255 */
+    RANGE_SIGNED,
+};
+
+INLINE enum range range_of(enum tensor_type type) {
+    if (HAVE_AVX512)
+        return RANGE_UNSIGNED;
+    if (type == TENSOR_Q8_0 || type == TENSOR_IQ4_NL || type == TENSOR_IQ4_XS)
+        return RANGE_SIGNED;
+    return type == TENSOR_Q4_0 || type == TENSOR_Q4_K ? RANGE_NIBBLE : RANGE_UNSIGNED;
+}
+
+/* What is added to values that fill a signed byte, and to MXFP4's, to make them q. */
+#define BYTE_BIAS (HAVE_AVX512 ? 128 : 0)
+#define MXFP4_BIAS 12
+
+/* Q6_K has factors for each half of a group; the others use index 0 alone. */
+INLINE size_t parts_of(enum tensor_type type) {
+    return type == TENSOR_Q6_K ? 2 : 1;
+}
+
+/* A lane for each group. */
+struct factors {
+    __m256 scales[2], offsets[2];
+};
+
+/* Room for a span of the widest type. */
+struct span_copy {
+    struct block_q8_0 blocks[SUPERBLOCK_GROUPS];
+};
+
+/* A row of small blocks may end within a span, which is then read from a padded copy. */
+INLINE const void *span_at(enum tensor_type type, const uint8_t *row, size_t column,
+                           size_t n_columns, struct span_copy *copy) {
+    const uint8_t *span = row + tensor_row_bytes(type, column);
+
+    if (block_format_of(type).values == SUPERBLOCK_VALUES ||
+        column + SUPERBLOCK_VALUES <= n_columns)
+        return span;
+    *copy = (struct span_copy){0};
+    return memcpy(copy, span, tensor_row_bytes(type, n_columns - column));
+}
+
+INLINE __m256 bytes_to_floats(__m128i bytes) {
+    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(bytes));
+}
+
+INLINE __m256 broadcast_half(uint16_t half) {
+    return _mm256_cvtph_ps(_mm_set1_epi16((short)half));
+}
+
+/* The same member of eight small blocks. */
+INLINE __m256 gather_halves(enum tensor_type type, const void *first) {
+    const short *h = first;
+    size_t n = block_format_of(type).bytes / sizeof(*h);
+
+    return _mm256_cvtph_ps(
+        _mm_setr_epi16(h[0], h[n], h[2 * n], h[3 * n], h[4 * n], h[5 * n], h[6 * n], h[7 * n]));
+}
+
+INLINE struct factors biased(__m256 scales, float bias) {
+    return (struct factors){.scales = {scales}, .offsets = {scales * bias}};
+}
+
+/* Q5_K starts as Q4_K does. */
+INLINE struct factors factors_k(const struct block_q4_k *block) {
+    __m128i head = load_16(block); /* the two halves, and three words of factors */
+    __m256 halves = _mm256_cvtph_ps(head);
+    __m128i low = _mm_srlv_epi32(_mm_shuffle_epi32(head, _MM_SHUFFLE(3, 2, 3, 1)),
+                                 _mm_setr_epi32(0, 0, 0, 4));
+    __m128i top = _mm_srlv_epi32(_mm_shuffle_epi32(head, _MM_SHUFFLE(2, 2, 1, 1)),
+                                 _mm_setr_epi32(0, 2, 0, 2));
+    __m128i bytes = (low & _mm_set1_epi8(0x0f)) | (top & _mm_set1_epi8(0x30));
+
+    return (struct factors){
+        .scales = {bytes_to_floats(bytes) * halves[0]},
+        .offsets = {bytes_to_floats(_mm_unpackhi_epi64(bytes, bytes)) * halves[1]},
+    };
+}
+
+INLINE struct factors factors_q6_k(const struct block_q6_k *block) {
+    __m256i pairs = _mm256_cvtepi16_epi32(load_16(block->factors));
+    __m256 scale = broadcast_half(block->scale);
+    __m256 first = scale * _mm256_cvtepi32_ps(_mm256_srai_epi32(_mm256_slli_epi32(pairs, 24), 24));
+    __m256 last = scale * _mm256_cvtepi32_ps(_mm256_srai_epi32(pairs, 8));
+
+    return (struct factors){.scales = {first, last}, .offsets = {first * 32, last * 32}};
+}
+
+INLINE struct factors factors_iq4_xs(const struct block_iq4_xs *block) {
+    __v8si group = {0, 1, 2, 3, 4, 5, 6, 7};
+    int32_t low;
+
+    memcpy(&low, block->factors_low, sizeof(low));
+    __v8si factors = (low >> 4 * group & 15) | ((int)block->factors_high >> 2 * group & 3) << 4;
+    return biased(broadcast_half(block->scale) * _mm256_cvtepi32_ps((__m256i)(factors - 32)),
+                  BYTE_BIAS);
+}
+
+INLINE struct factors factors_mxfp4(const struct block_mxfp4 *blocks) {
+    __m256 scales = {0};
+
+    UNROLL for (int g = 0; g < SUPERBLOCK_GROUPS; g++) scales[g] = mxfp4_scale(blocks[g].exponent);
+    return biased(scales, MXFP4_BIAS);
+}
+
+INLINE struct factors unpack_factors(enum tensor_type type, const void *span) {
+    switch (type) {
+    case TENSOR_Q4_0:
+        return biased(gather_halves(type, span), 8);
+    case TENSOR_Q5_0:
+        return biased(gather_halves(type, span), 16);
+    case TENSOR_Q5_1:
+        return (struct factors){
+            .scales = {gather_halves(type, span)},
+            .offsets = {-gather_halves(type, &((const struct block_q5_1 *)span)->offset)},
+        };
+    case TENSOR_Q4_K:
+    case TENSOR_Q5_K:
+        return factors_k(span);
+    case TENSOR_Q6_K:
+        return factors_q6_k(span);
+    case TENSOR_IQ4_XS:
+        return factors_iq4_xs(span);
+    case TENSOR_MXFP4:
+        return factors_mxfp4(span);
+    default:
+        return biased(gather_halves(type, span), BYTE_BIAS);
+    }
+}
+
+/* Moves bit `from` of each byte to bit `to`, and its neighbours along with it, and masks them. */
+INLINE __m256i move_bits(const uint8_t *bytes, size_t from, size_t to, char mask) {
+    __m256i v = load_32(bytes);
+
+    v = from > to ? _mm256_srli_epi16(v, (int)(from - to)) : _mm256_slli_epi16(v, (int)(to - from));
+    return v & _mm256_set1_epi8(mask);
+}
+
+/* A run of 16 bytes. */
+INLINE __m256i nibbles_of(const uint8_t *bytes) {
+    __m256i twice = _mm256_broadcastsi128_si256(load_16(bytes));
+
+    return _mm256_srlv_epi64(twice, _mm256_setr_epi64x(0, 0, 4, 4)) & _mm256_set1_epi8(15);
+}
+
+INLINE __m256i five_bits_of(const uint8_t *nibbles, const uint8_t *fifth_bits) {
+    const long long each = 0x0101010101010101;
+    __m256i bit = _mm256_set1_epi64x((long long)0x8040201008040201), spread;
+    int32_t word;
+
+    memcpy(&word, fifth_bits, sizeof(word));
+    spread = _mm256_shuffle_epi8(_mm256_set1_epi32(word),
+                                 _mm256_setr_epi64x(0, each, 2 * each, 3 * each));
+    return nibbles_of(nibbles) | (_mm256_cmpeq_epi8(spread & bit, bit) & _mm256_set1_epi8(16));
+}
+
+INLINE __m256i levels_of(const uint8_t *nibbles, __m128i levels, int bias) {
+    __m128i table = _mm_add_epi8(levels, _mm_set1_epi8((char)bias));
+
+    return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(table), nibbles_of(nibbles));
+}
+
+INLINE __m256i unpack_group(enum tensor_type type, const void *span, size_t g) {
+    const struct block_q4_0 *q4_0 = span;
+    const struct block_q5_0 *q5_0 = span;
+    const struct block_q5_1 *q5_1 = span;
+    const struct block_q8_0 *q8_0 = span;
+    const struct block_q4_k *q4_k = span;
+    const struct block_q5_k *q5_k = span;
+    const struct block_q6_k *q6_k = span;
+    const struct block_iq4_nl *iq4_nl = span;
+    const struct block_iq4_xs *iq4_xs = span;
+    const struct block_mxfp4 *mxfp4 = span;
+
+    switch (type) {
+    case TENSOR_Q4_0:
+        return nibbles_of(q4_0[g].nibbles);
+    case TENSOR_Q5_0:
+        return five_bits_of(q5_0[g].nibbles, q5_0[g].fifth_bits);
+    case TENSOR_Q5_1:
+        return five_bits_of(q5_1[g].nibbles, q5_1[g].fifth_bits);
+    case TENSOR_Q4_K:
+        return move_bits(q4_k->nibbles + g / 2 * 32, g % 2 * 4, 0, 15);
+    case TENSOR_Q5_K:
+        return move_bits(q5_k->nibbles + g / 2 * 32, g % 2 * 4, 0, 15) |
+               move_bits(q5_k->fifth_bits, g, 4, 16);
+    case TENSOR_Q6_K:
+        return move_bits(q6_k->nibbles + g / 4 * 64 + g % 2 * 32, g / 2 % 2 * 4, 0, 15) |
+               move_bits(q6_k->top_bits + g / 4 * 32, g % 4 * 2, 4, 48);
+    case TENSOR_IQ4_NL:
+        return levels_of(iq4_nl[g].nibbles, _mm_setr_epi8(IQ4_LEVELS), BYTE_BIAS);
+    case TENSOR_IQ4_XS:
+        return levels_of(iq4_xs->nibbles + 16 * g, _mm_setr_epi8(IQ4_LEVELS), BYTE_BIAS);
+    case TENSOR_MXFP4:
+        return levels_of(mxfp4[g].nibbles, _mm_setr_epi8(MXFP4_LEVELS), MXFP4_BIAS);
+    default:
+        return load_32(q8_0[g].values) ^ _mm256_set1_epi8((char)BYTE_BIAS);
+    }
+}
