@@ -12,6 +12,7 @@ static const struct verb {
     {"info", verb_info, "show the device that a model would run on"},
     {"tokenize", verb_tokenize, "print the token ids of standard input"},
     {"bench", verb_bench, "time a model's start-up, prefill and decoding"},
+    {"lease", verb_lease, "serve one lease; only berthd runs this"},
     {0},
 };
 

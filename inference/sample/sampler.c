@@ -5,6 +5,9 @@
 #include "common/array.h"
 #include "common/random.h"
 
+/* candidates_select() is quadratic in how many it picks. Past this, sorting them all is quicker. */
+#define SELECT_MAX 2048
+
 struct usage {
     int32_t token;
     unsigned count;
@@ -116,14 +119,29 @@ static int compare_best_first(const void *a_pointer, const void *b_pointer) {
     return a->token - b->token;
 }
 
+static void list_all(struct sampler *sampler) {
+    for (size_t i = 0; i < sampler->n_vocabulary; i++)
+        sampler->candidates[i] = (struct candidate){(int32_t)i, sampler->logits[i]};
+}
+
+static int32_t pick_from_top(struct sampler *sampler, size_t k) {
+    if (k <= SELECT_MAX) {
+        candidates_select(sampler->logits, sampler->n_vocabulary, sampler->candidates, k);
+    } else {
+        list_all(sampler);
+        qsort(sampler->candidates, sampler->n_vocabulary, sizeof(struct candidate),
+              compare_best_first);
+    }
+    return sampler_pick_from_best(sampler, sampler->candidates, k);
+}
+
 static int32_t pick_from_all(struct sampler *sampler) {
     const struct sampling *sampling = &sampler->sampling;
     struct candidate *candidates = sampler->candidates, best;
     size_t n_all = sampler->n_vocabulary, n = 0;
 
     candidates_select(sampler->logits, n_all, &best, 1);
-    for (size_t i = 0; i < n_all; i++)
-        candidates[i] = (struct candidate){(int32_t)i, sampler->logits[i]};
+    list_all(sampler);
     double total = weigh(sampling, candidates, n_all, best.logit);
     if (!isfinite(total))
         return -EDOM;
@@ -179,18 +197,12 @@ static int remember(struct sampler *sampler, int32_t token) {
 
 int32_t sampler_pick_from_logits(struct sampler *sampler, const float *logits) {
     size_t k = top_k(sampler);
-    int32_t token;
 
     if (ARRAY_RESERVE(sampler->logits, sampler->n_vocabulary) < 0 ||
-        ARRAY_RESERVE(sampler->candidates, k ?: sampler->n_vocabulary) < 0)
+        ARRAY_RESERVE(sampler->candidates, sampler->n_vocabulary) < 0)
         return -ENOMEM;
 
     adjust_logits(sampler, logits);
-    if (k > 0) {
-        candidates_select(sampler->logits, sampler->n_vocabulary, sampler->candidates, k);
-        token = sampler_pick_from_best(sampler, sampler->candidates, k);
-    } else {
-        token = pick_from_all(sampler);
-    }
+    int32_t token = k > 0 ? pick_from_top(sampler, k) : pick_from_all(sampler);
     return token >= 0 && remember(sampler, token) < 0 ? -ENOMEM : token;
 }

@@ -17,9 +17,6 @@ struct sampling {
     uint64_t seed;
 };
 
-/* Draws from the model's own distribution. */
-#define SAMPLING_NEUTRAL ((struct sampling){.temperature = 1, .top_p = 1, .repeat_penalty = 1})
-
 struct sampler;
 
 /* The prompt is borrowed. Its tokens and those of the biases are below n_vocabulary. */

@@ -1,0 +1,209 @@
+/* berth-worker lease: loads what the broker assigns, and serves it.
+ *
+ * SIGTERM keeps its default action. Nothing here needs saving, the kernel frees GPU memory sooner
+ * than the runtime would, and the runtime's exit handlers have been known to hang. */
+
+#include <signal.h>
+
+#include "common/api-model.h"
+#include "common/text.h"
+#include "inference/device/describe.h"
+#include "inference/server/channel.h"
+#include "inference/server/service.h"
+#include "inference/verbs/verbs.h"
+
+struct worker {
+    struct channel channel;
+    struct assignment assignment;
+    struct device *device;
+    struct service service;
+    bool model_is_bad;
+};
+
+static void worker_done(struct worker *worker) {
+    struct service *service = &worker->service;
+
+    session_free(service->session);
+    device_free(worker->device);
+    chat_free(service->chat);
+    tokenizer_free(service->tokenizer);
+    model_free(service->model);
+    gguf_free(service->gguf);
+    free(service->model_id);
+    model_files_done(&worker->assignment.files);
+    channel_done(&worker->channel);
+}
+
+static int apply_environment(const struct assignment *assignment, struct error *error) {
+    const cJSON *variable;
+
+    cJSON_ArrayForEach(variable, assignment->environment)
+        if ((cJSON_IsString(variable) ? setenv(variable->string, variable->valuestring, true)
+                                      : unsetenv(variable->string)) < 0)
+            return error_set(error, errno, "cannot set %s: %m", variable->string);
+    return 0;
+}
+
+static int open_model(struct worker *worker, struct error *error) {
+    struct assignment *assignment = &worker->assignment;
+    struct service *service = &worker->service;
+
+    service->model_id = api_model_id(assignment->model);
+    if (!service->model_id)
+        return error_oom(error);
+
+    int r = gguf_open_fds(assignment->files.fds, assignment->files.n_fds, assignment->model,
+                          &service->gguf, error)
+                ?: model_new(service->gguf, &service->model, error);
+    worker->model_is_bad = r < 0;
+    return r;
+}
+
+static void on_managed(void *channel) {
+    (void)channel_send_managed(channel);
+}
+
+static void on_hang(const char *reason, void *channel) {
+    if (channel_send_failure(channel, "hang", reason) < 0)
+        log_error("%s", reason);
+    _exit(EXIT_FAILURE);
+}
+
+static int on_progress(uint64_t done_bytes, uint64_t total_bytes, void *channel) {
+    return channel_send_progress(channel, done_bytes, total_bytes);
+}
+
+static int open_device(struct worker *worker, struct error *error) {
+    struct device_options options = worker->assignment.device;
+
+    options.on_managed = on_managed;
+    options.on_hang = on_hang;
+    options.userdata = &worker->channel;
+    int r = device_open(&options, &worker->device, error);
+    if (r < 0)
+        return r;
+    if (r == 0 && error->message[0])
+        (void)channel_send_notice(&worker->channel, error->message);
+
+    _cleanup_free_ char *summary = device_summary(worker->device);
+    log_info("%s: %s", worker->assignment.lease, summary ?: "out of memory");
+    worker->service.device = worker->device;
+    return 0;
+}
+
+struct text_loader {
+    struct service *service;
+    int result;
+    struct error error;
+};
+
+static void *load_text_side(void *userdata) {
+    struct text_loader *loader = userdata;
+    struct service *service = loader->service;
+
+    loader->result =
+        tokenizer_new(service->gguf, &service->tokenizer, &loader->error)
+            ?: chat_new(service->gguf, service->tokenizer, &service->chat, &loader->error);
+    /* The server loads it again, and reports any failure. */
+    (void)httpd_load(&(struct httpd){0}, NULL);
+    return NULL;
+}
+
+/* A runtime takes a quarter of a second to start, which is time enough for the rest. */
+static int open_device_and_tokenizer(struct worker *worker, struct error *error) {
+    struct text_loader loader = {.service = &worker->service};
+    pthread_t thread;
+
+    int r = pthread_create(&thread, NULL, load_text_side, &loader);
+    if (r != 0)
+        return error_set(error, r, "cannot start a thread: %m");
+    r = open_device(worker, error);
+    pthread_join(thread, NULL);
+
+    worker->model_is_bad = loader.result < 0;
+    if (loader.result == 0)
+        return r;
+    *error = loader.error;
+    return model_error_add_way_out(worker->service.gguf, loader.result, error);
+}
+
+static int load_model(struct worker *worker, struct error *error) {
+    struct service *service = &worker->service;
+
+    int r = open_model(worker, error) ?: open_device_and_tokenizer(worker, error);
+    if (r < 0)
+        return r;
+
+    const struct session_options options = {
+        .device = worker->device,
+        .context_length = (uint32_t)worker->assignment.context_length,
+        .on_progress = on_progress,
+        .userdata = &worker->channel,
+    };
+    r = session_new(service->model, &options, &service->session, error);
+    if (r < 0)
+        return r;
+
+    struct error problem = chat_info(service->chat)->problem;
+    if (problem.message[0]) {
+        (void)model_error_add_way_out(service->gguf, -EOPNOTSUPP, &problem);
+        (void)channel_send_notice(&worker->channel, problem.message);
+    }
+    return 0;
+}
+
+static int prove_card(struct worker *worker, struct error *error) {
+    return open_device(worker, error);
+}
+
+static int serve(struct worker *worker, struct error *error) {
+    struct http_listener listener;
+    char text[128];
+
+    (void)snprintf(text, sizeof(text), "127.0.0.1:%d", worker->assignment.port);
+    int r = http_listen(text, &listener, error)
+                ?: service_start(&worker->service, &listener, worker->assignment.key, error);
+    if (r < 0)
+        return r;
+
+    (void)snprintf(text, sizeof(text), "http://%s/v1", listener.authority);
+    r = channel_send_ready(
+        &worker->channel, text,
+        device_kind_to_string(worker->device ? device_info(worker->device)->kind : DEVICE_CPU));
+    if (r < 0)
+        return error_set(error, r, "the broker left before the worker was ready");
+    return service_run(&worker->service, error);
+}
+
+static const char *failure_code(const struct worker *worker) {
+    if (worker->device && device_has_faulted(worker->device))
+        return "fault";
+    return worker->model_is_bad ? "model" : "worker";
+}
+
+int verb_lease(int argc, char **argv) {
+    const struct command_line command = {
+        .name = "berth-worker lease",
+        .description = "Serve one lease. berthd runs this, with a socket as standard input.",
+        .groups = (const struct option_group[]){{0}},
+    };
+    struct error error;
+
+    int r = verb_parse(&command, argc, argv);
+    if (r < 0)
+        return options_exit_status(r);
+    (void)signal(SIGPIPE, SIG_IGN);
+
+    _cleanup_(worker_done) struct worker worker = {.channel = CHANNEL_INIT(STDIN_FILENO)};
+    r = channel_receive_assignment(&worker.channel, &worker.assignment, &error)
+            ?: apply_environment(&worker.assignment, &error);
+    if (r == 0)
+        r = worker.assignment.model ? load_model(&worker, &error) : prove_card(&worker, &error);
+    if (r == 0)
+        (void)serve(&worker, &error);
+
+    service_stop(&worker.service);
+    if (channel_send_failure(&worker.channel, failure_code(&worker), error.message) < 0)
+        log_error("%s", error.message);
+    return EXIT_FAILURE;
+}
