@@ -32,6 +32,7 @@ class Sysroot:
         # Not pytest's tmp_path: a socket's path must be short, and other users must get in.
         self.sysroot = Path(tempfile.mkdtemp(prefix="berth-host-"))
         self.sysroot.chmod(0o755)
+        self.env = {}  # what programs on this host need besides `flags`
         self._processes = []
         self._fill()
 
@@ -57,9 +58,8 @@ class Sysroot:
 
     def probe(self, backend="amd", env=None):
         """The status object from `berthctl probe`."""
-        flags = ["--gpu-backend", backend, "--sysroot", self.sysroot, "--json"]
-        command = [BUILD / "bin/berthctl", "probe", *flags]
-        return json.loads(subprocess.check_output(command, env=os.environ | (env or {})))
+        command = [BUILD / "bin/berthctl", "probe", *self.flags, "--gpu-backend", backend, "--json"]
+        return json.loads(subprocess.check_output(command, env=os.environ | self.env | (env or {})))
 
     def device(self, card=0):
         return self.sysroot / "sys/devices/pci0000:00" / self.addresses[card]
