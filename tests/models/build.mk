@@ -1,0 +1,23 @@
+# Checks against real models and other implementations. They download what they need, but for
+# llama.cpp's tools, which come from PATH.
+MODELS_VENV := $(BUILD)/models-venv
+# Set this to use an environment that already has requirements.txt.
+MODELS_PYTHON ?= $(MODELS_VENV)/bin/python
+
+$(MODELS_VENV)/bin/python: tests/models/requirements.txt
+	$(PYTHON) -m venv --clear --copies $(MODELS_VENV)
+	$(MODELS_VENV)/bin/pip install --quiet --requirement $<
+
+$(BUILD)/tests/model-dump: $(call objects,tests/models/model-dump.c) $(INFERENCE_ARCHIVES)
+	$(link)
+$(BUILD)/tests/model-dump: LIBS += $(INFERENCE_LIBS)
+
+MODELS_VENV_IF_USED := $(filter $(MODELS_VENV)/%,$(MODELS_PYTHON))
+
+.PHONY: test-models tiny-model
+test-models: ## check the worker against real models and other implementations (downloads)
+test-models: all fixtures $(BUILD)/tests/model-dump $(MODELS_VENV_IF_USED)
+	$(Q)$(TEST_ENV) $(MODELS_PYTHON) -m pytest --timeout 1800 $(PYTEST_FLAGS) tests/models
+
+tiny-model: $(MODELS_VENV_IF_USED) ## train the committed tiny model again
+	$(MODELS_PYTHON) fixtures/models/train_tiny.py

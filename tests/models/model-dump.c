@@ -1,0 +1,125 @@
+/* model-dump: writes what the engine computes as raw floats, for comparing with references. */
+#include "common/fileio.h"
+#include "inference/engine/engine.h"
+#include "inference/gguf/gguf.h"
+#include "inference/verbs/verbs.h"
+#include "kernels/cpu/dequantize.h"
+
+struct dump_options {
+    const char *tensor;
+    bool stepwise;
+};
+
+static const struct option_spec dump_options[] = {
+    {"tensor", "NAME", option_string, offsetof(struct dump_options, tensor),
+     "write this tensor's weights instead", NULL},
+    {"stepwise", NULL, option_bool, offsetof(struct dump_options, stepwise),
+     "evaluate a token at a time, as decoding does", NULL},
+    {0},
+};
+
+/* main() checks the stream. */
+static void write_floats(const float *values, size_t count) {
+    (void)fwrite(values, sizeof(*values), count, stdout);
+}
+
+static int dump_tensor(const struct gguf *gguf, const char *name, struct error *error) {
+    const struct gguf_tensor *tensor = gguf_find_tensor(gguf, name);
+    if (!tensor)
+        return gguf_error(gguf, error, ENOENT, "it has no tensor %s", name);
+
+    _cleanup_free_ float *row = calloc(tensor->shape[0], sizeof(*row));
+    if (!row)
+        return error_oom(error);
+
+    uint64_t row_bytes = tensor_row_bytes(tensor->type, tensor->shape[0]);
+    for (uint64_t offset = 0; offset < tensor->size_bytes; offset += row_bytes) {
+        dequantize(tensor->type, (const char *)tensor->data + offset, tensor->shape[0], row);
+        write_floats(row, tensor->shape[0]);
+    }
+    return 0;
+}
+
+static void write_logits(_unused_ size_t index, const float *logits, void *model) {
+    write_floats(logits, model_info(model)->n_vocabulary);
+}
+
+static int dump_stepwise(struct model *model, struct session *session, const int32_t *tokens,
+                         size_t n_tokens, struct error *error) {
+    for (size_t i = 0; i < n_tokens; i++) {
+        const float *logits;
+
+        int r = session_set_tokens(session, tokens, i + 1, NULL, error);
+        if (r < 0)
+            return r;
+        r = session_logits(session, &logits, error);
+        if (r < 0)
+            return r;
+        write_logits(i, logits, model);
+    }
+    return 0;
+}
+
+static int dump_logits(const struct gguf *gguf, const struct verb_options *options, bool stepwise,
+                       struct error *error) {
+    _cleanup_buffer_ struct buffer input = {0};
+    _cleanup_(device_freep) struct device *device = NULL;
+    _cleanup_(model_freep) struct model *model = NULL;
+    _cleanup_(session_freep) struct session *session = NULL;
+
+    int r = read_all(STDIN_FILENO, MIB, &input);
+    if (r < 0)
+        return error_set(error, r, "cannot read the tokens: %m");
+    const int32_t *tokens = (const void *)input.data;
+    size_t n_tokens = input.size / sizeof(*tokens);
+
+    r = model_new(gguf, &model, error);
+    if (r < 0)
+        return r;
+    r = device_open(&options->device, &device, error);
+    if (r < 0)
+        return r;
+    r = session_new(model,
+                    &(struct session_options){.device = device,
+                                              .context_length = (uint32_t)n_tokens,
+                                              .n_threads = options->n_threads},
+                    &session, error);
+    if (r < 0)
+        return r;
+
+    return stepwise ? dump_stepwise(model, session, tokens, n_tokens, error)
+                    : session_score(session, tokens, n_tokens, write_logits, model, error);
+}
+
+int main(int argc, char **argv) {
+    _cleanup_(gguf_freep) struct gguf *gguf = NULL;
+    struct verb_options options = {0};
+    struct dump_options dump = {0};
+    struct error error;
+    const struct command_line command = {
+        .name = "model-dump",
+        .description = "Read token ids as int32, and write the logits after each as float32.",
+        .groups =
+            (const struct option_group[]){
+                {NULL, model_option, &options},
+                {NULL, dump_options, &dump},
+                {NULL, device_options, &options},
+                {NULL, threads_option, &options},
+                {0},
+            },
+    };
+
+    int r = verb_parse(&command, argc, argv);
+    if (r < 0)
+        return options_exit_status(r);
+
+    r = gguf_open(options.model, &gguf, &error);
+    if (r >= 0)
+        r = dump.tensor ? dump_tensor(gguf, dump.tensor, &error)
+                        : dump_logits(gguf, &options, dump.stepwise, &error);
+    if (r >= 0 && (fflush(stdout) != 0 || ferror(stdout)))
+        r = error_set(&error, errno, "cannot write: %m");
+    if (r < 0)
+        log_error("%s", error.message);
+    return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}
