@@ -13,6 +13,7 @@ static const struct verb {
     {"tokenize", verb_tokenize, "print the token ids of standard input"},
     {"bench", verb_bench, "time a model's start-up, prefill and decoding"},
     {"lease", verb_lease, "serve one lease; only berthd runs this"},
+    {"selftest", verb_selftest, "check the GPU's results against the CPU's"},
     {0},
 };
 

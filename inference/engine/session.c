@@ -6,6 +6,7 @@
 #include "inference/device/memory.h"
 #include "inference/engine/model.h"
 #include "inference/engine/rope.h"
+#include "inference/gpu/gpu.h"
 
 struct session {
     const struct model *model;
@@ -53,7 +54,7 @@ static int session_load(struct session *session, struct tensor *rotations,
     rope_fill(&model->parameters.rope, model->rope_divisors, rotations->rows, session->rotations);
 
     if (options->device)
-        return error_set(error, ENOSYS, "this build cannot run models on a GPU");
+        return gpu_backend_new(&session->program, options, &session->backend, error);
     return cpu_backend_new(&session->program, options, &session->backend, error);
 }
 

@@ -8,6 +8,7 @@
 #include "common/api-model.h"
 #include "common/text.h"
 #include "inference/device/describe.h"
+#include "inference/selftest/selftest.h"
 #include "inference/server/channel.h"
 #include "inference/server/service.h"
 #include "inference/verbs/verbs.h"
@@ -153,7 +154,11 @@ static int load_model(struct worker *worker, struct error *error) {
 }
 
 static int prove_card(struct worker *worker, struct error *error) {
-    return open_device(worker, error);
+    int r = open_device(worker, error);
+
+    if (r < 0 || !worker->device)
+        return r;
+    return selftest_run(worker->device, &(struct selftest_options){.quick = true}, error);
 }
 
 static int serve(struct worker *worker, struct error *error) {

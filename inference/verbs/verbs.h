@@ -8,6 +8,7 @@
 int verb_bench(int argc, char **argv);
 int verb_info(int argc, char **argv);
 int verb_lease(int argc, char **argv);
+int verb_selftest(int argc, char **argv);
 int verb_tokenize(int argc, char **argv);
 
 /* A zeroed struct holds the defaults. */

@@ -1,10 +1,42 @@
 /* What the host and the kernels agree on. Each kernel takes one struct by value, and has a fixed
- * number of threads a block. Compiles as C and as HIP. */
+ * number of threads a block. Compiles as C and as HIP.
+ *
+ * A *slot* is a row of a matrix product's output: a token, or one of the experts that a token
+ * uses, numbered token * n_used + choice. */
 #pragma once
 
 #include <stdint.h>
 
+#include "kernels/gpu/layout.h"
+
 #define WAVE_SIZE 32
+
+/* The batch in hand. It lies in device memory, so that a recorded graph can serve any position. */
+#define BATCH_TOKENS_MAX 512
+
+struct batch_state {
+    uint32_t position;
+    int32_t tokens[BATCH_TOKENS_MAX];
+};
+
+/* start_batch: one block, which stores its own arguments. Unlike a copy from the host, that leaves
+ * no staging buffer to keep untouched until the GPU gets round to it. */
+#define START_THREADS BATCH_TOKENS_MAX
+
+struct start_arguments {
+    struct batch_state *state;
+    struct batch_state batch;
+};
+
+/* embed: a block a token. */
+#define EMBED_THREADS 128
+
+struct embed_arguments {
+    const struct batch_state *state;
+    const uint8_t *table;
+    float *out;
+    uint32_t type, columns, row_bytes;
+};
 
 /* rms_norm: a block a row. */
 #define NORM_THREADS 256
@@ -14,4 +46,161 @@ struct norm_arguments {
     float *out;
     uint32_t width;
     float epsilon;
+};
+
+/* The input of a matrix product: rows of floats, each RMS-normalised if `norm` is set. */
+struct product_input {
+    const float *rows, *norm;
+    uint32_t columns; /* a multiple of 4 */
+    float epsilon;
+};
+
+/* What becomes of a product's value v. */
+enum finish {
+    FINISH_STORE,     /* out = v */
+    FINISH_ADD,       /* out += v */
+    FINISH_GATE,      /* out = silu(out) * v */
+    FINISH_GATE_PAIR, /* matvec only: out = silu(v) * the same row of `up`'s product */
+};
+
+/* One matrix of a launch, in the layout of layout.h. */
+struct product {
+    const uint8_t *weights, *up;
+    const float *bias;     /* or NULL */
+    float *out;            /* [slot][rows] */
+    uint64_t expert_bytes; /* from one expert's matrix to the next */
+    uint32_t type, rows, row_bytes;
+    uint32_t first_block; /* of the grid's share for this matrix; UINT32_MAX if there is none */
+    uint32_t block_pairs; /* matvec only: the pairs of rows that a block takes */
+};
+
+#define PRODUCTS_MAX 3
+
+struct products {
+    struct product each[PRODUCTS_MAX];
+    uint32_t finish;
+    uint32_t slots_per_input; /* how many slots share an input row */
+};
+
+/* matvec: x runs over the matrices' pairs of rows, at most MATVEC_THREADS a block, y over slots. */
+#define MATVEC_THREADS 512
+#define MATVEC_COLUMNS_MAX 32768 /* the input takes 40 KiB of shared memory at this width */
+
+struct matvec_arguments {
+    struct product_input input;
+    struct products products;
+    const int32_t *experts; /* of each slot, or NULL */
+};
+
+/* matmul: x runs over tiles of slots, y over the matrices' tiles of rows, z over experts. Rows are
+ * a multiple of 4, and no matrix is F32. */
+#define MATMUL_THREADS 256
+#define MATMUL_TILE 128
+#define MATMUL_STEP 64 /* columns at a time */
+
+/* Each row is scaled to suit the range of a half, and padded with zeros to a whole step. */
+struct half_rows {
+    uint16_t *values;
+    float *scales;
+    uint32_t stride;
+};
+
+/* Which slots chose each expert. */
+struct expert_lists {
+    uint32_t *counts;
+    uint32_t *slots; /* [expert][n_tokens] */
+};
+
+struct matmul_arguments {
+    struct half_rows input;
+    struct products products;
+    struct expert_lists lists; /* or NULLs */
+    uint32_t columns, n_tokens;
+};
+
+/* to_halves: a block of NORM_THREADS a row. */
+struct halves_arguments {
+    struct product_input input;
+    struct half_rows out;
+};
+
+/* route: a block a token, with a thread for each expert. */
+#define ROUTE_THREADS 512
+
+struct route_arguments {
+    const float *scores;
+    int32_t *experts;
+    float *weights;
+    uint32_t n_experts, n_used; /* at most WAVE_SIZE are used */
+};
+
+/* list_slots: a block of one wave for each expert. */
+struct list_arguments {
+    const int32_t *experts;
+    struct expert_lists lists;
+    uint32_t n_tokens, n_used;
+};
+
+/* mix_experts: x runs over the width, y over tokens. Adds the weighted slots to `out`. */
+#define MIX_THREADS 256
+
+struct mix_arguments {
+    const float *slots, *weights;
+    float *out;
+    uint32_t width, n_used;
+};
+
+/* The attention kernels, whose grids are described beside them. */
+#define ATTENTION_THREADS 256
+#define ATTENTION_HEAD_SIZE_MAX 256
+#define ATTENTION_SHARED_HEADS 4 /* in a block of attend_split */
+#define ATTENTION_SPLITS_MAX 32
+#define ATTENTION_TILE_THREADS 128
+#define ATTENTION_TILE_QUERIES 64
+
+/* A softmax over some of the positions: the highest score, and the sum of 2^(score - highest). */
+struct softmax_state {
+    float highest, total;
+};
+
+struct attention_arguments {
+    const struct batch_state *state;
+    float *queries;
+    const float *keys, *values;
+    const float *query_norm, *key_norm; /* or NULL */
+    const float *rotations;
+    uint16_t *key_cache, *value_cache;
+    float *out;
+    float *split_values;                      /* [head][split][head_size] */
+    struct softmax_state *split_states;       /* [head][split] */
+    uint32_t n_heads, n_kv_heads, group_size; /* the last is the ratio of the others */
+    uint32_t head_size, n_rotated, rotate_halves;
+    uint32_t context_length, n_tokens, n_splits;
+    uint32_t token; /* of the batch, for the kernels that take one */
+    float scale, epsilon;
+};
+
+/* select_top: each block finds the highest `n_wanted` of its SELECT_SPAN inputs, and writes their
+ * keys to out[rank * n_blocks + block]. Further launches reduce those to one block's. */
+#define SELECT_THREADS 128
+#define SELECT_SPAN 4096
+#define SELECT_WANTED_MAX 64
+
+/* A key orders by value and then by the lower index. Its high word is the float's bits, with the
+ * sign flipped if that was clear and all of them if not; its low word is ~index. 0 is no key. */
+struct select_arguments {
+    const float *values; /* or NULL to read `keys` */
+    const uint64_t *keys;
+    uint64_t *out;
+    uint32_t n_inputs, n_wanted, n_blocks;
+};
+
+/* read_memory: any number of blocks. */
+#define READ_THREADS 512
+
+struct read_arguments {
+    const void *memory;
+    uint64_t n_pieces; /* of 16 bytes */
+    uint32_t *sink;
+    uint32_t n_blocks;
 };

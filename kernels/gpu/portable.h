@@ -58,6 +58,27 @@ template <typename T> DEVICE void store(void *address, T value) {
     *static_cast<T *>(address) = value;
 }
 
+/* The same, in an array of T. */
+template <typename T> DEVICE T load_at(const void *array, uint32_t index) {
+    return static_cast<const T *>(array)[index];
+}
+
+template <typename T> DEVICE void store_at(void *array, uint32_t index, T value) {
+    static_cast<T *>(array)[index] = value;
+}
+
+template <typename V> DEVICE auto join(V low, V high) {
+    return __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7);
+}
+
+DEVICE uint32_t divide_up(uint32_t n, uint32_t divisor) {
+    return (n + divisor - 1) / divisor;
+}
+
+DEVICE uint32_t round_up(uint32_t n, uint32_t multiple) {
+    return divide_up(n, multiple) * multiple;
+}
+
 template <typename T> DEVICE T min(T a, T b) {
     return a < b ? a : b;
 }
@@ -69,6 +90,26 @@ template <typename T> DEVICE T max(T a, T b) {
 DEVICE float max(float a, float b) {
     return __builtin_fmaxf(a, b);
 }
+
+DEVICE float dot(f32x8 a, f32x8 b) {
+    float sum = a[0] * b[0];
+
+    UNROLL for (uint32_t i = 1; i < 8; i++) {
+        sum += a[i] * b[i];
+    }
+    return sum;
+}
+
+DEVICE float largest_magnitude(f32x8 values) {
+    float largest = 0;
+
+    UNROLL for (uint32_t i = 0; i < 8; i++) {
+        largest = max(largest, __builtin_fabsf(values[i]));
+    }
+    return largest;
+}
+
+constexpr float LOG2_E = 1.44269504F;
 
 /* clang-format off */
 #ifdef __NVPTX__
@@ -100,6 +141,23 @@ DEVICE uint32_t lane_index() {
 
 DEVICE uint32_t wave_index() {
     return thread_index() / WAVE_SIZE;
+}
+
+/* Tells the compiler that all lanes have this value, so that it uses scalar registers and plain
+ * branches for what follows from it. */
+DEVICE uint32_t uniform(uint32_t value) {
+#ifdef __NVPTX__
+    return __nvvm_shfl_sync_idx_i32(~0U, value, 0, WAVE_SIZE - 1);
+#else
+    return __builtin_amdgcn_readfirstlane(value);
+#endif
+}
+
+/* A hint to bring a line of memory into the last cache. RDNA3 has no such instruction. */
+DEVICE void prefetch([[maybe_unused]] const void *address) {
+#ifdef __NVPTX__
+    asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+#endif
 }
 
 /* Every thread of the block waits here, and then sees what the others wrote before it. */

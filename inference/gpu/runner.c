@@ -1,0 +1,163 @@
+#include "inference/gpu/runner.h"
+
+#include <string.h>
+
+#include "inference/cpu/cpu.h"
+
+static size_t activation_bytes(const struct tensor *activation, uint32_t n_rows) {
+    return n_rows * tensor_row_bytes(activation->type, activation->columns);
+}
+
+static int prepare_cpu(struct runner *runner, unsigned n_threads, struct error *error) {
+    const struct program *program = runner->program;
+
+    runner->cpu_addresses = calloc(program->n_tensors, sizeof(*runner->cpu_addresses));
+    if (!runner->cpu_addresses)
+        return error_oom(error);
+    return cpu_new(program, n_threads, &runner->cpu, error);
+}
+
+int runner_init(struct runner *runner, const struct program *program,
+                const struct gpu_settings *settings, const struct session_options *options,
+                struct error *error) {
+    struct device *device = options->device;
+    int r;
+
+    *runner = (struct runner){.program = program, .settings = *settings};
+    if (plan_make(program, settings, &runner->plan) < 0)
+        return error_oom(error);
+
+    r = stream_new(device, &runner->stream, error);
+    if (r >= 0)
+        r = launcher_init(&runner->launcher, device, runner->stream, &runner->tensors, error);
+    if (r >= 0)
+        r = device_buffer_alloc(device, MEMORY_SHARED, TOP_KEYS_BYTES, &runner->top_keys.buffer,
+                                error);
+    if (r >= 0 && runner->plan.uses_cpu)
+        r = prepare_cpu(runner, options->n_threads, error);
+    if (r < 0)
+        return r;
+    return tensors_load(&runner->tensors, program, &runner->plan, options, error);
+}
+
+void runner_done(struct runner *runner) {
+    stream_freep(&runner->stream);
+    tensors_done(&runner->tensors);
+    mirrored_done(&runner->top_keys);
+    cpu_freep(&runner->cpu);
+    free(runner->cpu_addresses);
+    plan_done(&runner->plan);
+    *runner = (struct runner){0};
+}
+
+void runner_start_batch(struct runner *runner, const struct batch *batch) {
+    if (runner->plan.uses_gpu)
+        launch_batch_start(&runner->launcher, batch);
+}
+
+/* Finds the host's address of an operand, and queues what brings its first rows there. */
+static int bring_to_host(struct runner *runner, const struct operand *operand, uint32_t n_rows,
+                         struct error *error) {
+    const struct tensor *tensor = operand->tensor;
+    struct mirrored *mirrored = &runner->tensors.activations[tensor->index];
+    int r;
+
+    if (tensor->role != ROLE_ACTIVATION) {
+        runner->cpu_addresses[tensor->index] = runner->tensors.host_state[tensor->index];
+        return 0;
+    }
+    r = mirrored_host_side(mirrored, &runner->cpu_addresses[tensor->index], error);
+    if (r >= 0 && operand->read)
+        mirrored_download(mirrored, runner->stream, activation_bytes(tensor, n_rows));
+    return r;
+}
+
+static int run_on_cpu(struct runner *runner, const struct op *op, const struct batch *batch,
+                      uint32_t input_row, struct error *error) {
+    struct operand operands[OP_OPERANDS_MAX];
+    size_t n_operands = op_operands(op, operands);
+    int r = 0;
+
+    for (size_t i = 0; r >= 0 && i < n_operands; i++)
+        r = bring_to_host(runner, &operands[i],
+                          batch->n_tokens + (operands[i].tensor == op->input ? input_row : 0),
+                          error);
+    if (r >= 0)
+        r = stream_wait(runner->stream, error);
+    if (r < 0)
+        return r;
+
+    if (input_row > 0) {
+        void **input = &runner->cpu_addresses[op->input->index];
+
+        *input = (uint8_t *)*input + activation_bytes(op->input, input_row);
+    }
+    cpu_run(runner->cpu, op, batch, runner->cpu_addresses);
+
+    for (size_t i = 0; i < n_operands; i++) {
+        const struct tensor *tensor = operands[i].tensor;
+
+        if (tensor->role == ROLE_ACTIVATION && operands[i].written)
+            mirrored_upload(&runner->tensors.activations[tensor->index], runner->stream,
+                            activation_bytes(tensor, batch->n_tokens));
+    }
+    return 0;
+}
+
+int runner_run(struct runner *runner, const struct op *op, const struct batch *batch,
+               uint32_t input_row, struct error *error) {
+    if (!op_runs_on_gpu(op, &runner->settings))
+        return run_on_cpu(runner, op, batch, input_row, error);
+
+    launch_op(&runner->launcher, op, batch, input_row);
+    return 0;
+}
+
+static int fetch(struct runner *runner, struct mirrored *mirrored, size_t size_bytes,
+                 const void **ret, struct error *error) {
+    void *host;
+    int r;
+
+    r = mirrored_host_side(mirrored, &host, error);
+    if (r < 0)
+        return r;
+    mirrored_download(mirrored, runner->stream, size_bytes);
+    *ret = host;
+    return stream_wait(runner->stream, error);
+}
+
+int runner_fetch(struct runner *runner, const struct tensor *activation, uint32_t n_rows,
+                 const void **ret_rows, struct error *error) {
+    return fetch(runner, &runner->tensors.activations[activation->index],
+                 activation_bytes(activation, n_rows), ret_rows, error);
+}
+
+static struct candidate candidate_of_key(uint64_t key) {
+    struct candidate candidate = {.token = (int32_t)~(uint32_t)key};
+    uint32_t bits = (uint32_t)(key >> 32);
+
+    bits ^= bits >> 31 ? 1U << 31 : ~0U;
+    memcpy(&candidate.logit, &bits, sizeof(bits));
+    return candidate;
+}
+
+int runner_top(struct runner *runner, struct candidate *candidates, size_t n_candidates,
+               struct error *error) {
+    const struct op *to_logits = &runner->program->to_logits;
+    const struct tensor *logits = to_logits->outputs[0];
+    const void *fetched;
+    int r;
+
+    if (!op_runs_on_gpu(to_logits, &runner->settings)) {
+        r = runner_fetch(runner, logits, 1, &fetched, error);
+        if (r >= 0)
+            candidates_select(fetched, logits->columns, candidates, n_candidates);
+        return r;
+    }
+
+    launch_select(&runner->launcher, logits, (uint32_t)n_candidates, runner->top_keys.buffer.data);
+    r = fetch(runner, &runner->top_keys, n_candidates * sizeof(uint64_t), &fetched, error);
+    for (size_t i = 0; r >= 0 && i < n_candidates; i++)
+        candidates[i] = candidate_of_key(((const uint64_t *)fetched)[i]);
+    return r;
+}

@@ -1,0 +1,174 @@
+#include "inference/gpu/tensors.h"
+
+#include "inference/device/upload.h"
+#include "inference/gpu/repack.h"
+
+void mirrored_done(struct mirrored *mirrored) {
+    device_buffer_done(&mirrored->buffer);
+    device_buffer_done(&mirrored->staging);
+}
+
+int mirrored_host_side(struct mirrored *mirrored, void **ret, struct error *error) {
+    const struct device_buffer *buffer = &mirrored->buffer;
+
+    if (!buffer->unified && !mirrored->staging.data) {
+        int r = device_buffer_alloc(buffer->device, MEMORY_STAGING, buffer->size_bytes,
+                                    &mirrored->staging, error);
+        if (r < 0)
+            return r;
+    }
+    *ret = buffer->unified ? buffer->data : mirrored->staging.data;
+    return 0;
+}
+
+void mirrored_download(const struct mirrored *mirrored, struct stream *stream, size_t size_bytes) {
+    if (!mirrored->buffer.unified)
+        stream_copy(stream, mirrored->staging.data, mirrored->buffer.data, size_bytes);
+}
+
+void mirrored_upload(const struct mirrored *mirrored, struct stream *stream, size_t size_bytes) {
+    if (!mirrored->buffer.unified)
+        stream_copy(stream, mirrored->buffer.data, mirrored->staging.data, size_bytes);
+}
+
+static int allocate_tensor(struct tensors *tensors, size_t index, const struct tensor_plan *planned,
+                           struct device *device, struct error *error) {
+    struct device_buffer *buffer = &tensors->activations[index].buffer;
+    int r = 0;
+
+    switch (planned->home) {
+    case HOME_NONE:
+        break;
+    case HOME_HOST:
+        tensors->host_state[index] = calloc(1, planned->bytes);
+        if (!tensors->host_state[index])
+            return error_oom(error);
+        break;
+    case HOME_RESIDENT:
+        tensors->on_device[index] = (uint8_t *)tensors->resident.data + planned->offset_bytes;
+        break;
+    case HOME_PRIVATE:
+    case HOME_SHARED:
+        r = device_buffer_alloc(device,
+                                planned->home == HOME_SHARED ? MEMORY_SHARED : MEMORY_RESIDENT,
+                                planned->bytes, buffer, error);
+        tensors->on_device[index] = buffer->data;
+        break;
+    }
+    return r;
+}
+
+static int allocate(struct tensors *tensors, const struct plan *plan, struct device *device,
+                    struct error *error) {
+    int r = 0;
+
+    if (plan->resident_bytes > 0)
+        r = device_buffer_alloc(device, MEMORY_RESIDENT, plan->resident_bytes, &tensors->resident,
+                                error);
+    for (size_t i = 0; r >= 0 && i < N_SCRATCH; i++)
+        if (plan->scratch_bytes[i] > 0)
+            r = device_buffer_alloc(device, MEMORY_RESIDENT, plan->scratch_bytes[i],
+                                    &tensors->scratch[i], error);
+    for (size_t i = 0; r >= 0 && i < tensors->n_tensors; i++)
+        r = allocate_tensor(tensors, i, &plan->tensors[i], device, error);
+    return r;
+}
+
+static void repack_upload(const struct upload *upload, const void *from, void *to, size_t n_rows) {
+    const struct tensor *matrix = upload->userdata;
+
+    repack_rows(matrix->type, matrix->columns, from, to, n_rows);
+}
+
+static struct upload upload_of(const struct tensor *weight, const struct tensor_plan *planned,
+                               void *destination) {
+    size_t n_rows = (size_t)weight->depth * weight->rows;
+
+    return (struct upload){
+        .fd = weight->fd,
+        .file_offset_bytes = weight->file_offset,
+        .n_units = n_rows,
+        .file_unit_bytes = weight->bytes / n_rows,
+        .device_unit_bytes = planned->bytes / n_rows,
+        .destination = destination,
+        .repack = planned->packed ? repack_upload : NULL,
+        .userdata = weight,
+    };
+}
+
+/* For a weight that is in no file. */
+static int write_weight(const struct tensors *tensors, const struct tensor *weight,
+                        const struct tensor_plan *planned, struct error *error) {
+    _cleanup_free_ void *packed = NULL;
+
+    if (planned->packed) {
+        packed = malloc(planned->bytes);
+        if (!packed)
+            return error_oom(error);
+        repack_rows(weight->type, weight->columns, weight->data, packed,
+                    (size_t)weight->depth * weight->rows);
+    }
+    return device_buffer_write(&tensors->resident, planned->offset_bytes, packed ?: weight->data,
+                               planned->bytes, error);
+}
+
+static int load_weights(const struct tensors *tensors, const struct program *program,
+                        const struct plan *plan, const struct session_options *options,
+                        struct error *error) {
+    _cleanup_free_ struct upload *uploads = calloc(program->n_tensors, sizeof(*uploads));
+    size_t n_uploads = 0;
+
+    if (!uploads)
+        return error_oom(error);
+
+    for (size_t i = 0; i < program->n_tensors; i++) {
+        const struct tensor *tensor = program->tensors[i];
+
+        if (tensor->role != ROLE_WEIGHT || plan->tensors[i].home != HOME_RESIDENT)
+            continue;
+        if (tensor->fd >= 0) {
+            uploads[n_uploads++] = upload_of(tensor, &plan->tensors[i], tensors->on_device[i]);
+            continue;
+        }
+        int r = write_weight(tensors, tensor, &plan->tensors[i], error);
+        if (r < 0)
+            return r;
+    }
+    if (n_uploads == 0)
+        return 0;
+    return device_upload(options->device, uploads, n_uploads, options->on_progress,
+                         options->userdata, error);
+}
+
+int tensors_load(struct tensors *tensors, const struct program *program, const struct plan *plan,
+                 const struct session_options *options, struct error *error) {
+    int r;
+
+    *tensors = (struct tensors){
+        .on_device = calloc(program->n_tensors, sizeof(*tensors->on_device)),
+        .activations = calloc(program->n_tensors, sizeof(*tensors->activations)),
+        .host_state = calloc(program->n_tensors, sizeof(*tensors->host_state)),
+    };
+    if (!tensors->on_device || !tensors->activations || !tensors->host_state)
+        return error_oom(error);
+    tensors->n_tensors = program->n_tensors;
+
+    r = allocate(tensors, plan, options->device, error);
+    if (r < 0)
+        return r;
+    return load_weights(tensors, program, plan, options, error);
+}
+
+void tensors_done(struct tensors *tensors) {
+    for (size_t i = 0; i < tensors->n_tensors; i++) {
+        mirrored_done(&tensors->activations[i]);
+        free(tensors->host_state[i]);
+    }
+    for (size_t i = 0; i < N_SCRATCH; i++)
+        device_buffer_done(&tensors->scratch[i]);
+    device_buffer_done(&tensors->resident);
+    free(tensors->on_device);
+    free(tensors->activations);
+    free(tensors->host_state);
+    *tensors = (struct tensors){0};
+}

@@ -1,0 +1,219 @@
+/* Runs one operation with the kernels and with their CPU twin, and compares all that it writes. */
+#include <string.h>
+
+#include "common/random.h"
+#include "inference/cpu/cpu.h"
+#include "inference/gpu/runner.h"
+#include "inference/selftest/checks.h"
+#include "kernels/cpu/half.h"
+#include "kernels/gpu/arguments.h"
+
+/* The twins sum in another order. */
+#define TOLERANCE 1e-4
+/* Tiles and the caches also round to halves. */
+#define TOLERANCE_HALVES 3e-3
+
+static void add_attention(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
+    struct attention *attention = &op->attention;
+
+    *attention = (struct attention){
+        .pairing = spec->pairing,
+        .n_heads = spec->n_heads,
+        .n_kv_heads = spec->n_kv_heads,
+        .head_size = spec->head_size,
+    };
+    op->input = synthetic_activation(s, spec->n_heads * spec->head_size);
+    op->outputs[0] = synthetic_activation(s, spec->n_heads * spec->head_size);
+    attention->keys = synthetic_activation(s, spec->n_kv_heads * spec->head_size);
+    attention->values = synthetic_activation(s, spec->n_kv_heads * spec->head_size);
+    if (spec->norm) {
+        attention->query_norm = synthetic_vector(s, spec->head_size);
+        attention->key_norm = synthetic_vector(s, spec->head_size);
+    }
+    synthetic_attention(s, attention, spec->n_rotated, spec->position);
+}
+
+static void add_outputs(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
+    if (spec->kind == OP_EMBED || spec->kind == OP_NORM) {
+        op->outputs[0] = synthetic_activation(s, spec->columns);
+    } else if (spec->kind == OP_GATED) {
+        op->outputs[0] = synthetic_activation(s, spec->rows[0] * op_slots_per_token(op));
+    } else if (spec->kind == OP_ROUTE) {
+        op->outputs[0] = synthetic_choices(s, spec->n_used, spec->rows[0]);
+        op->outputs[1] = synthetic_activation(s, spec->n_used);
+    } else {
+        for (size_t i = 0; i < OP_MATRICES_MAX && spec->rows[i]; i++)
+            op->outputs[i] = synthetic_activation(s, spec->rows[i]);
+    }
+}
+
+static void add_operands(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
+    if (spec->n_experts)
+        op->experts = synthetic_choices(s, spec->n_used, spec->n_experts);
+    if (spec->n_experts && spec->kind == OP_PROJECT)
+        op->expert_weights = synthetic_activation(s, spec->n_used);
+    if (spec->kind != OP_EMBED)
+        op->input =
+            synthetic_activation(s, spec->columns * (op->expert_weights ? spec->n_used : 1));
+    if (spec->norm)
+        op->norm = synthetic_vector(s, spec->columns);
+
+    for (size_t i = 0; i < OP_MATRICES_MAX && spec->rows[i]; i++) {
+        op->matrices[i] = synthetic_matrix(s, spec->types[i], spec->columns, spec->rows[i],
+                                           MAX(spec->n_experts, 1));
+        if (spec->bias)
+            op->biases[i] = synthetic_vector(s, spec->rows[i]);
+    }
+    add_outputs(s, spec, op);
+}
+
+static const struct device_buffer *buffer_of(const struct runner *runner,
+                                             const struct tensor *tensor) {
+    return tensor->role == ROLE_ACTIVATION ? &runner->tensors.activations[tensor->index].buffer
+                                           : &runner->tensors.resident;
+}
+
+static int write_tensor(const struct runner *runner, const struct synthetic *s,
+                        const struct tensor *tensor, struct error *error) {
+    return device_buffer_write(buffer_of(runner, tensor),
+                               runner->plan.tensors[tensor->index].offset_bytes,
+                               s->contents[tensor->index], tensor->bytes, error);
+}
+
+/* What must stay NaN, in a cache, is read as a number that no result could be. */
+static float value_at(const struct tensor *tensor, const void *contents, size_t i) {
+    if (tensor->type == TENSOR_F32)
+        return ((const float *)contents)[i];
+    if (tensor->type == TENSOR_I32)
+        return (float)((const int32_t *)contents)[i];
+
+    uint16_t half = ((const uint16_t *)contents)[i];
+    return half == UINT16_MAX ? 100 : half_to_float(half);
+}
+
+/* Row by row, so that a few wrong values cannot hide among many right ones. That includes the rows
+ * past the batch, which must be as they were. */
+static int compare_tensor(const struct runner *runner, const struct synthetic *s,
+                          const struct tensor *tensor, struct check *check) {
+    _cleanup_free_ void *contents = malloc(tensor->bytes);
+    _cleanup_free_ float *found = calloc(tensor->columns, sizeof(float));
+    _cleanup_free_ float *expected = calloc(tensor->columns, sizeof(float));
+    int r;
+
+    if (!contents || !found || !expected)
+        return error_oom(&check->detail);
+    r = device_buffer_read(buffer_of(runner, tensor),
+                           runner->plan.tensors[tensor->index].offset_bytes, contents,
+                           tensor->bytes, &check->detail);
+
+    for (size_t row = 0; r >= 0 && row < (size_t)tensor->depth * tensor->rows; row++) {
+        for (size_t i = 0; i < tensor->columns; i++) {
+            found[i] = value_at(tensor, contents, row * tensor->columns + i);
+            expected[i] = value_at(tensor, s->contents[tensor->index], row * tensor->columns + i);
+        }
+        check_compare(check, found, expected, tensor->columns);
+    }
+    return r;
+}
+
+static int run_twins(struct runner *runner, struct synthetic *s, const struct batch *batch,
+                     struct check *check) {
+    const struct op *op = &s->ops[0];
+    _cleanup_(cpu_freep) struct cpu *cpu = NULL;
+    struct operand operands[OP_OPERANDS_MAX];
+    size_t n_operands = op_operands(op, operands);
+    int r;
+
+    r = cpu_new(&s->program, 1, &cpu, &check->detail);
+    for (size_t i = 0; r >= 0 && i < n_operands; i++)
+        if (operands[i].tensor->role != ROLE_WEIGHT)
+            r = write_tensor(runner, s, operands[i].tensor, &check->detail);
+    if (r < 0)
+        return r;
+
+    runner_start_batch(runner, batch);
+    launch_op(&runner->launcher, op, batch, 0);
+    cpu_run(cpu, op, batch, s->contents);
+    r = stream_wait(runner->stream, &check->detail);
+
+    for (size_t i = 0; r >= 0 && i < n_operands; i++) {
+        const struct tensor *tensor = operands[i].tensor;
+        bool spoiled = tensor == op->input || tensor == op->attention.keys;
+
+        if (operands[i].written && !spoiled)
+            r = compare_tensor(runner, s, tensor, check);
+    }
+    return r;
+}
+
+static int start_runner(struct runner *runner, struct synthetic *s, uint32_t n_vocabulary,
+                        struct device *device, struct error *error) {
+    if (synthetic_finish(s, synthetic_activation(s, 4), n_vocabulary) < 0)
+        return error_oom(error);
+    return runner_init(runner, &s->program, &(struct gpu_settings){0},
+                       &(struct session_options){.device = device}, error);
+}
+
+int check_kernel(struct device *device, const struct kernel_case *spec, unsigned *launched,
+                 struct check *check) {
+    _cleanup_(synthetic_done) struct synthetic s;
+    _cleanup_(runner_done) struct runner runner = {0};
+    struct op op = {.kind = spec->kind, .accumulate = spec->accumulate};
+    int32_t tokens[BATCH_TOKENS_MAX] = {0};
+    int r;
+
+    synthetic_init(&s, spec->n_tokens + 1, spec->position + spec->n_tokens + 1);
+    if (spec->kind == OP_ATTENTION)
+        add_attention(&s, spec, &op);
+    else
+        add_operands(&s, spec, &op);
+    synthetic_op(&s, &op);
+    for (size_t i = 0; spec->kind == OP_EMBED && i < spec->n_tokens; i++)
+        tokens[i] = (int32_t)random_below(&s.seed, spec->rows[0]);
+
+    r = start_runner(&runner, &s, 1, device, &check->detail);
+    if (r >= 0)
+        r = run_twins(&runner, &s, &(struct batch){tokens, spec->n_tokens, spec->position}, check);
+
+    *launched |= runner.launcher.launched;
+    bool halves = spec->kind == OP_ATTENTION || runner.launcher.launched & 1U << KERNEL_MATMUL;
+    check->tolerance = halves ? TOLERANCE_HALVES : TOLERANCE;
+    return r;
+}
+
+int check_top(struct device *device, unsigned *launched, struct check *check) {
+    /* Two passes, with a last block that has fewer logits than are wanted. */
+    enum {
+        N_LOGITS = 2 * SELECT_SPAN + 9
+    };
+    static const size_t counts[] = {1, 40, CANDIDATES_MAX};
+    _cleanup_(synthetic_done) struct synthetic s;
+    _cleanup_(runner_done) struct runner runner = {0};
+    int r;
+
+    synthetic_init(&s, 1, 1);
+    r = start_runner(&runner, &s, N_LOGITS, device, &check->detail);
+    if (r < 0)
+        return r;
+
+    /* So few levels that there are ties among the best. */
+    const struct tensor *tensor = s.program.to_logits.outputs[0];
+    float *logits = s.contents[tensor->index];
+    for (size_t i = 0; i < N_LOGITS; i++)
+        logits[i] = (float)random_below(&s.seed, 1000) - 996;
+    logits[N_LOGITS - 1] = 4;
+    r = write_tensor(&runner, &s, tensor, &check->detail);
+
+    for (size_t i = 0; r >= 0 && i < ELEMENTSOF(counts); i++) {
+        struct candidate found[CANDIDATES_MAX], expected[CANDIDATES_MAX];
+
+        candidates_select(logits, N_LOGITS, expected, counts[i]);
+        r = runner_top(&runner, found, counts[i], &check->detail);
+        for (size_t k = 0; r >= 0 && k < counts[i]; k++)
+            if (found[k].token != expected[k].token || found[k].logit != expected[k].logit)
+                r = error_set(&check->detail, EIO, "candidate %zu of %zu is token %d, not %d",
+                              k + 1, counts[i], found[k].token, expected[k].token);
+    }
+    *launched |= runner.launcher.launched;
+    return r;
+}

@@ -1,0 +1,105 @@
+#include "inference/selftest/selftest.h"
+
+#include <math.h>
+
+#include "common/text.h"
+#include "inference/gguf/gguf.h"
+#include "inference/gpu/launch.h"
+#include "inference/selftest/checks.h"
+
+static const enum tensor_type weight_types[] = {
+    TENSOR_F32,  TENSOR_F16,  TENSOR_BF16, TENSOR_Q4_0,   TENSOR_Q5_0,   TENSOR_Q5_1,  TENSOR_Q8_0,
+    TENSOR_Q4_K, TENSOR_Q5_K, TENSOR_Q6_K, TENSOR_IQ4_NL, TENSOR_IQ4_XS, TENSOR_MXFP4,
+};
+
+struct selftest {
+    struct device *device;
+    const struct selftest_options *options;
+    struct check check; /* the one in hand */
+    struct error *first_failure;
+    unsigned n_passed, n_failed;
+    unsigned launched; /* a bit for each enum kernel */
+};
+
+void check_compare(struct check *check, const float *found, const float *expected, size_t n) {
+    double distance = 0, size = 0;
+
+    for (size_t i = 0; i < n; i++) {
+        double difference = (double)found[i] - expected[i];
+
+        distance += difference * difference;
+        size += (double)expected[i] * expected[i];
+    }
+    double deviation = distance == 0 ? 0 : sqrt(distance / size);
+    check->deviation = isnan(deviation) ? INFINITY : MAX(check->deviation, deviation);
+}
+
+/* Returns whether the check is to be run. */
+static bool begin(struct selftest *test, const char *name, bool quick) {
+    const struct selftest_options *options = test->options;
+
+    test->check = (struct check){0};
+    TEXT_COPY(test->check.name, name);
+    return (quick || !options->quick) && strstr(name, options->only ?: "") &&
+           !device_has_faulted(test->device);
+}
+
+static void end(struct selftest *test, int r) {
+    struct check *check = &test->check;
+
+    if (r >= 0 && check->deviation > check->tolerance)
+        r = error_set(&check->detail, EIO, "it is off from the CPU by %.2g, and %.2g is allowed",
+                      check->deviation, check->tolerance);
+    if (r < 0) {
+        check->verdict = VERDICT_FAILED;
+        if (test->n_failed++ == 0)
+            error_format(test->first_failure, r, "the GPU failed the check \"%s\": %s", check->name,
+                         check->detail.message);
+    }
+    test->n_passed += check->verdict == VERDICT_PASSED;
+    if (test->options->on_check)
+        test->options->on_check(check, test->options->userdata);
+}
+
+static void run_kernel_case(struct selftest *test, struct kernel_case spec) {
+    for (size_t i = 0; i < (spec.each_type ? ELEMENTSOF(weight_types) : 1); i++) {
+        char name[sizeof(test->check.name)];
+
+        if (spec.each_type)
+            spec.types[0] = weight_types[i];
+        (void)snprintf(name, sizeof(name), "kernels/%s%s%s", spec.name, spec.each_type ? "/" : "",
+                       spec.each_type ? tensor_type_name(spec.types[0]) : "");
+        if (begin(test, name, spec.quick))
+            end(test, check_kernel(test->device, &spec, &test->launched, &test->check));
+    }
+}
+
+/* The cases reach kernels through the launch rules, so a change of those could leave one out. */
+static int check_coverage(unsigned launched, struct check *check) {
+    for (enum kernel kernel = 0; kernel < N_KERNELS; kernel++)
+        if (!(launched & 1U << kernel) && kernel != KERNEL_READ_MEMORY) /* it has no result */
+            return error_set(&check->detail, EIO, "no check ran %s", kernel_name(kernel));
+    return 0;
+}
+
+int selftest_run(struct device *device, const struct selftest_options *options,
+                 struct error *error) {
+    struct selftest test = {.device = device, .options = options, .first_failure = error};
+
+    if (begin(&test, "no-copy", true))
+        end(&test, check_no_copy(device, &test.check));
+    for (const struct kernel_case *spec = kernel_cases; spec->name; spec++)
+        run_kernel_case(&test, *spec);
+    if (begin(&test, "kernels/top", false))
+        end(&test, check_top(device, &test.launched, &test.check));
+    if (!options->only && begin(&test, "kernels/all were run", false))
+        end(&test, check_coverage(test.launched, &test.check));
+    if (begin(&test, "greedy", false))
+        end(&test, check_greedy(device, &test.check));
+    if (options->model && begin(&test, "model", true))
+        end(&test, check_model(device, options->model, &test.check));
+
+    if (test.n_failed > 0)
+        return -EIO;
+    return test.n_passed > 0 ? 0 : error_set(error, ENOENT, "no check was run");
+}

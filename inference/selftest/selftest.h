@@ -1,0 +1,33 @@
+/* Proves a GPU: its kernels against their CPU twins, unified memory, and whole runs of a model. */
+#pragma once
+
+#include "inference/engine/engine.h"
+
+enum verdict {
+    VERDICT_PASSED,
+    VERDICT_FAILED,
+    VERDICT_SKIPPED,
+};
+
+struct check {
+    char name[64];
+    enum verdict verdict;
+    /* The distance from the CPU's result over that result's size, and the most that passes. */
+    double deviation, tolerance;
+    struct error detail; /* why it failed or was skipped */
+};
+
+struct selftest_options {
+    bool quick;                /* only what takes a few milliseconds */
+    const char *only;          /* optional: just the checks whose names contain this */
+    const struct model *model; /* optional: a model to compare as well */
+
+    /* Optional. Called as each check ends. */
+    void (*on_check)(const struct check *check, void *userdata);
+    void *userdata;
+};
+
+/* Returns 0 if checks ran and none failed. Else -EIO and the first failure, or -ENOENT if none
+ * ran. It stops early only if the device faults. */
+int selftest_run(struct device *device, const struct selftest_options *options,
+                 struct error *error);

@@ -1,0 +1,215 @@
+#include "inference/selftest/synthetic.h"
+
+#include <assert.h>
+#include <math.h>
+#include <string.h>
+
+#include "common/random.h"
+#include "kernels/cpu/half.h"
+
+void synthetic_init(struct synthetic *s, uint32_t batch_size, uint32_t context_length) {
+    *s = (struct synthetic){
+        .program = {.tensors = s->tensor_list,
+                    .ops = s->ops,
+                    .context_length = context_length,
+                    .batch_size = batch_size},
+    };
+}
+
+void synthetic_done(struct synthetic *s) {
+    for (size_t i = 0; i < s->program.n_tensors; i++)
+        free(s->contents[i]);
+}
+
+static const struct tensor *add_tensor(struct synthetic *s, enum tensor_role role,
+                                       enum tensor_type type, uint32_t columns, uint32_t rows,
+                                       uint32_t depth) {
+    size_t index = s->program.n_tensors++;
+    uint64_t bytes = tensor_row_bytes(type, columns) * rows * depth;
+
+    assert(index < SYNTHETIC_TENSORS_MAX && bytes > 0);
+    s->contents[index] = malloc(bytes);
+    s->failed |= !s->contents[index];
+    s->tensors[index] = (struct tensor){
+        .name = "synthetic",
+        .index = index,
+        .role = role,
+        .type = type,
+        .columns = columns,
+        .rows = rows,
+        .depth = depth,
+        .bytes = bytes,
+        .data = role == ROLE_WEIGHT ? s->contents[index] : NULL,
+        .fd = -EBADF,
+    };
+    return s->tensor_list[index] = &s->tensors[index];
+}
+
+static float between(struct synthetic *s, float low, float high) {
+    return low + (high - low) * random_unit(&s->seed);
+}
+
+static const struct tensor *fill_floats(struct synthetic *s, const struct tensor *tensor, float low,
+                                        float high) {
+    void *contents = s->contents[tensor->index];
+    size_t n = (size_t)tensor->columns * tensor->rows * tensor->depth;
+
+    for (size_t i = 0; contents && i < n; i++) {
+        float value = between(s, low, high);
+
+        if (tensor->type == TENSOR_F32)
+            ((float *)contents)[i] = value;
+        else if (tensor->type == TENSOR_F16)
+            ((uint16_t *)contents)[i] = half_from_float(value);
+        else
+            memcpy((uint16_t *)contents + i, (uint16_t *)&value + 1, sizeof(uint16_t));
+    }
+    return tensor;
+}
+
+static void put_half(struct synthetic *s, uint8_t *to, float about) {
+    uint16_t half = half_from_float(about * between(s, 0.5F, 1.5F));
+
+    memcpy(to, &half, sizeof(half));
+}
+
+/* Any bytes make a valid block, but for the scales. These make its weights reach about `peak`. */
+static void set_scales(struct synthetic *s, enum tensor_type type, uint8_t *block, float peak) {
+    switch (type) {
+    case TENSOR_Q4_K:
+    case TENSOR_Q5_K:
+        put_half(s, block, peak / (type == TENSOR_Q4_K ? 8 * 32 : 16 * 32));
+        put_half(s, block + offsetof(struct block_q4_k, offset), peak / 32);
+        break;
+    case TENSOR_Q5_1:
+        put_half(s, block, peak / 16);
+        put_half(s, block + offsetof(struct block_q5_1, offset), -peak);
+        break;
+    case TENSOR_Q6_K:
+        put_half(s, block + offsetof(struct block_q6_k, scale), peak / (32 * 64));
+        break;
+    case TENSOR_IQ4_XS:
+        put_half(s, block, peak / (128 * 16));
+        break;
+    case TENSOR_MXFP4:
+        *block = (uint8_t)(128 + ilogbf(peak / 12) + (int)random_below(&s->seed, 3));
+        break;
+    case TENSOR_Q4_0:
+    case TENSOR_Q5_0:
+        put_half(s, block, peak / (type == TENSOR_Q4_0 ? 8 : 16));
+        break;
+    default:
+        put_half(s, block, peak / 128);
+    }
+}
+
+const struct tensor *synthetic_matrix(struct synthetic *s, enum tensor_type type, uint32_t columns,
+                                      uint32_t rows, uint32_t depth) {
+    const struct tensor *matrix = add_tensor(s, ROLE_WEIGHT, type, columns, rows, depth);
+    struct block_format format = block_format_of(type);
+    uint8_t *contents = s->contents[matrix->index];
+    float peak = sqrtf(3 / (float)columns);
+
+    if (format.values == 1 || !contents)
+        return fill_floats(s, matrix, -peak, peak);
+
+    for (size_t i = 0; i < matrix->bytes; i++)
+        contents[i] = (uint8_t)random_next(&s->seed);
+    for (size_t i = 0; i < matrix->bytes; i += format.bytes)
+        set_scales(s, type, contents + i, peak);
+    return matrix;
+}
+
+/* Whole multiples of a step that each block of 32 draws anew, the first of which is `peak` steps.
+ */
+static const struct tensor *fill_levels(struct synthetic *s, const struct tensor *tensor,
+                                        int peak) {
+    float *contents = s->contents[tensor->index], step = 0;
+
+    for (size_t i = 0; contents && i < tensor->bytes / sizeof(float); i++) {
+        bool first = i % tensor->columns % BLOCK_VALUES == 0;
+        int level = first ? peak : 1 + (int)random_below(&s->seed, peak);
+
+        if (first)
+            step = between(s, 0.5F, 1.5F) / (float)peak;
+        contents[i] = (float)(random_below(&s->seed, 2) ? level : -level) * step;
+    }
+    return tensor;
+}
+
+const struct tensor *synthetic_vector(struct synthetic *s, uint32_t columns) {
+    return fill_levels(s, add_tensor(s, ROLE_WEIGHT, TENSOR_F32, columns, 1, 1), 1);
+}
+
+const struct tensor *synthetic_activation(struct synthetic *s, uint32_t columns) {
+    return fill_levels(
+        s, add_tensor(s, ROLE_ACTIVATION, TENSOR_F32, columns, s->program.batch_size, 1), INT8_MAX);
+}
+
+const struct tensor *synthetic_choices(struct synthetic *s, uint32_t n_used, uint32_t n_experts) {
+    const struct tensor *choices =
+        add_tensor(s, ROLE_ACTIVATION, TENSOR_I32, n_used, s->program.batch_size, 1);
+    int32_t *experts = s->contents[choices->index];
+
+    /* The last expert is never chosen, as happens in real batches. */
+    for (size_t token = 0; experts && token < choices->rows; token++) {
+        uint64_t first = random_below(&s->seed, n_experts - 1);
+
+        for (size_t j = 0; j < n_used; j++)
+            experts[token * n_used + j] = (int32_t)((first + j) % (n_experts - 1));
+    }
+    return choices;
+}
+
+static const struct tensor *add_cache(struct synthetic *s, const struct attention *attention,
+                                      uint32_t position) {
+    uint32_t length = s->program.context_length;
+    const struct tensor *cache =
+        add_tensor(s, ROLE_STATE, TENSOR_F16, attention->head_size, length, attention->n_kv_heads);
+    uint8_t *contents = s->contents[cache->index];
+    size_t row_bytes = tensor_row_bytes(cache->type, cache->columns);
+
+    fill_floats(s, cache, -2, 2);
+    for (size_t head = 0; contents && head < cache->depth; head++)
+        memset(contents + (head * length + position) * row_bytes, 0xff,
+               (length - position) * row_bytes);
+    return cache;
+}
+
+void synthetic_attention(struct synthetic *s, struct attention *attention, uint32_t n_rotated,
+                         uint32_t position) {
+    const struct tensor *rotations =
+        add_tensor(s, ROLE_WEIGHT, TENSOR_F32, n_rotated, s->program.context_length, 1);
+    float *turns = s->contents[rotations->index];
+
+    for (size_t i = 0; turns && i < rotations->bytes / sizeof(float); i += 2)
+        sincosf(between(s, -3, 3), &turns[i + 1], &turns[i]);
+
+    attention->rotations = rotations;
+    attention->key_cache = add_cache(s, attention, position);
+    attention->value_cache = add_cache(s, attention, position);
+    attention->scale = 1 / sqrtf((float)attention->head_size);
+}
+
+const struct op *synthetic_op(struct synthetic *s, const struct op *op) {
+    struct op *added = &s->ops[s->program.n_ops++];
+
+    assert(s->program.n_ops <= SYNTHETIC_OPS_MAX);
+    *added = *op;
+    added->epsilon = 1e-2F; /* large enough that leaving it out would show */
+    return added;
+}
+
+int synthetic_finish(struct synthetic *s, const struct tensor *residual, uint32_t n_vocabulary) {
+    const struct tensor *norm = synthetic_vector(s, residual->columns);
+
+    s->program.to_logits = (struct op){.kind = OP_PROJECT, .input = residual, .norm = norm};
+    s->program.to_logits.matrices[0] =
+        synthetic_matrix(s, TENSOR_F32, residual->columns, n_vocabulary, 1);
+    s->program.to_logits.outputs[0] =
+        add_tensor(s, ROLE_ACTIVATION, TENSOR_F32, n_vocabulary, 1, 1);
+
+    s->program.to_hidden = (struct op){.kind = OP_NORM, .input = residual, .norm = norm};
+    s->program.to_hidden.outputs[0] = synthetic_activation(s, residual->columns);
+    return s->failed ? -ENOMEM : 0;
+}

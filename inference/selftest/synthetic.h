@@ -1,0 +1,43 @@
+/* Small programs with seeded random contents, for checks that need no model file. */
+#pragma once
+
+#include "inference/engine/program.h"
+
+enum {
+    SYNTHETIC_TENSORS_MAX = 32,
+    SYNTHETIC_OPS_MAX = 8,
+};
+
+/* A failed allocation is remembered in `failed`, so a builder adds freely and checks once. */
+struct synthetic {
+    struct program program;
+    uint64_t seed;
+    bool failed;
+
+    void *contents[SYNTHETIC_TENSORS_MAX]; /* by tensor.index, for every role */
+    struct tensor tensors[SYNTHETIC_TENSORS_MAX], *tensor_list[SYNTHETIC_TENSORS_MAX];
+    struct op ops[SYNTHETIC_OPS_MAX];
+};
+
+/* It must not move afterwards. */
+void synthetic_init(struct synthetic *s, uint32_t batch_size, uint32_t context_length);
+void synthetic_done(struct synthetic *s);
+
+/* Weights are scaled so that a product is about as large as its input. */
+const struct tensor *synthetic_matrix(struct synthetic *s, enum tensor_type type, uint32_t columns,
+                                      uint32_t rows, uint32_t depth);
+/* Rounding an activation to 8 bits loses nothing, even after it is multiplied by a vector. So the
+ * kernels that round it, and those that do not, can be held to one close tolerance. */
+const struct tensor *synthetic_vector(struct synthetic *s, uint32_t columns);
+const struct tensor *synthetic_activation(struct synthetic *s, uint32_t columns);
+/* Each token's choice of n_used different experts. */
+const struct tensor *synthetic_choices(struct synthetic *s, uint32_t n_used, uint32_t n_experts);
+
+/* Adds the rotations and the caches to an attention whose sizes are set. The caches hold NaN from
+ * `position` on, which gives away any kernel that reads too far. */
+void synthetic_attention(struct synthetic *s, struct attention *attention, uint32_t n_rotated,
+                         uint32_t position);
+
+const struct op *synthetic_op(struct synthetic *s, const struct op *op);
+/* Ends the program with logits of `residual`. Returns 0 or -ENOMEM. */
+int synthetic_finish(struct synthetic *s, const struct tensor *residual, uint32_t n_vocabulary);

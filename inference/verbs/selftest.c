@@ -1,0 +1,131 @@
+/* berth-worker selftest: checks the GPU's results against the CPU's. */
+#include "inference/selftest/selftest.h"
+#include "common/text.h"
+#include "inference/device/describe.h"
+#include "inference/gguf/gguf.h"
+#include "inference/verbs/verbs.h"
+
+static const char *const verdict_names[] = {
+    [VERDICT_PASSED] = "passed",
+    [VERDICT_FAILED] = "failed",
+    [VERDICT_SKIPPED] = "skipped",
+};
+
+struct arguments {
+    struct verb_options shared;
+    struct selftest_options selftest;
+};
+
+#define MEMBER(name) offsetof(struct arguments, name)
+
+static const struct option_spec selftest_specs[] = {
+    {"model", "FILE", option_string, MEMBER(shared.model), "also compare this model's logits",
+     NULL},
+    {"quick", NULL, option_bool, MEMBER(selftest.quick), "run the few checks that prove a card",
+     NULL},
+    {"only", "TEXT", option_string, MEMBER(selftest.only),
+     "run the checks with this in their names", NULL},
+    {0},
+};
+
+struct report {
+    cJSON *json, *checks; /* NULL for text */
+    unsigned counts[ELEMENTSOF(verdict_names)];
+};
+
+static void report_check(const struct check *check, void *userdata) {
+    struct report *report = userdata;
+    const char *detail = check->verdict == VERDICT_PASSED ? NULL : check->detail.message;
+
+    report->counts[check->verdict]++;
+    if (!report->json) {
+        (void)printf("%-8s %-42s ", verdict_names[check->verdict], check->name);
+        if (detail)
+            (void)puts(PRINTABLE(detail));
+        else
+            (void)printf("%.1e\n", check->deviation);
+        (void)fflush(stdout);
+        return;
+    }
+
+    cJSON *item = json_set_object(report->checks, NULL);
+    json_set_string(item, "name", check->name);
+    json_set_string(item, "verdict", verdict_names[check->verdict]);
+    json_set_double(item, "deviation", check->deviation);
+    json_set_double(item, "tolerance", check->tolerance);
+    json_set_string(item, "detail", detail);
+}
+
+static int report_totals(const struct report *report) {
+    for (size_t i = 0; i < ELEMENTSOF(verdict_names); i++) {
+        if (report->json)
+            json_set_int(report->json, verdict_names[i], report->counts[i]);
+        else
+            (void)printf("%u %s%s", report->counts[i], verdict_names[i],
+                         i + 1 < ELEMENTSOF(verdict_names) ? ", " : "\n");
+    }
+    return report->json ? json_print(stdout, report->json) : 0;
+}
+
+static int run(struct device *device, struct selftest_options options, bool as_json) {
+    _cleanup_json_ cJSON *json = as_json ? cJSON_CreateObject() : NULL;
+    _cleanup_free_ char *summary = device_summary(device);
+    struct report report = {.json = json};
+    struct error error;
+    int r;
+
+    if (!summary || (as_json && !json))
+        return log_oom();
+    if (json) {
+        json_set(json, "device", device_describe(device));
+        report.checks = json_set_array(json, "checks");
+    } else {
+        (void)puts(PRINTABLE(summary));
+    }
+
+    options.on_check = report_check;
+    options.userdata = &report;
+    r = selftest_run(device, &options, &error);
+    if (r < 0)
+        log_error("%s", error.message);
+    return report_totals(&report) < 0 ? -EIO : r;
+}
+
+int verb_selftest(int argc, char **argv) {
+    struct arguments arguments = {0};
+    const struct command_line command = {
+        .name = "berth-worker selftest",
+        .description =
+            "Check the GPU's kernels, its unified memory and a whole run against the CPU.",
+        .examples = "berthctl lease -- berth-worker selftest\n"
+                    "berth-worker selftest --only model --model model.gguf",
+        .groups = (const struct option_group[]){{NULL, selftest_specs, &arguments},
+                                                {NULL, device_options, &arguments.shared},
+                                                {NULL, json_option, &arguments.shared},
+                                                {0}},
+    };
+    _cleanup_(gguf_freep) struct gguf *gguf = NULL;
+    _cleanup_(model_freep) struct model *model = NULL;
+    _cleanup_(device_freep) struct device *device = NULL;
+    struct error error;
+    int r;
+
+    r = verb_parse(&command, argc, argv);
+    if (r < 0)
+        return options_exit_status(r);
+
+    const char *path = arguments.shared.model;
+    if (path && (gguf_open(path, &gguf, &error) < 0 || model_new(gguf, &model, &error) < 0)) {
+        log_error("%s", error.message);
+        return EXIT_FAILURE;
+    }
+    if (verb_open_device(&arguments.shared, &device) < 0)
+        return EXIT_FAILURE;
+    if (!device) {
+        log_error("there is no GPU to test");
+        return EXIT_FAILURE;
+    }
+
+    arguments.selftest.model = model;
+    return run(device, arguments.selftest, arguments.shared.json) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,266 @@
+/* Matrices times one vector, which is nearly all of decoding and is bound by reading the weights.
+ *
+ * One launch normalises and quantises the input, multiplies up to three matrices by it, and adds
+ * the bias and the residual or applies the gate. Every block prepares the input for itself, which
+ * costs less than a launch of its own would.
+ *
+ * A wave takes two rows at a time, so that they share its reads of the input: a row of the gate
+ * with the same row of `up`, or else a row from each half of the matrix. */
+#include "kernels/gpu/product.h"
+
+#ifndef TUNE_DEPTH
+#define TUNE_DEPTH 4
+#endif
+#ifndef TUNE_MODE
+#define TUNE_MODE 0
+#endif
+#ifndef TUNE_PREFETCH
+#define TUNE_PREFETCH 32768
+#endif
+#ifndef TUNE_STRIDE
+#define TUNE_STRIDE 128
+#endif
+
+constexpr uint32_t WAVES = MATVEC_THREADS / WAVE_SIZE;
+constexpr uint32_t GROUPS_MAX = MATVEC_COLUMNS_MAX / GROUP_VALUES;
+/* How many steps ahead of its arithmetic a wave loads. */
+constexpr uint32_t DEPTH = TUNE_DEPTH;
+
+struct matvec_shared {
+    /* The input in signed bytes: each group's two halves, and its scale and its sum. It is padded
+     * with zeros to a whole wave of groups. */
+    u32x4 bytes[2][GROUPS_MAX];
+    f32x2 scale_and_sum[GROUPS_MAX];
+    float wave_squares[WAVES];
+    f32x2 results[MATVEC_THREADS];
+};
+
+/* A block's share of the work. */
+struct share {
+    const uint8_t *rows[2]; /* of its first pair */
+    uint32_t row_bytes, n_pairs;
+    product_input input;
+    uint32_t input_row;
+};
+
+/* Four neighbouring lanes hold a group between them. */
+DEVICE void quantise_piece(f32x8 values, uint32_t column, matvec_shared &shared) {
+    float largest = lanes_max<4>(largest_magnitude(values));
+    float inverse = largest > 0x1p-100F ? 127 * fast_reciprocal(largest) : 0;
+    /* Adding 1.5 * 2^23 rounds to the nearest even integer, and leaves it in the lowest bits. */
+    u32x8 rounded = bit_cast<u32x8>(values * inverse + 0x1.8p23F);
+    u32x2 bytes = bit_cast<u32x2>(convert<vector<uint8_t, 8>>(rounded));
+    int sum = lanes_sum<4>(dot4(bytes.x, EACH_BYTE, dot4(bytes.y, EACH_BYTE, 0)));
+
+    uint32_t index = column / GROUP_VALUES, piece = lane_index() % 4;
+    float scale = largest * (1.0F / 127);
+    reinterpret_cast<u32x2 *>(&shared.bytes[piece / 2][index])[piece % 2] = bytes;
+    if (piece == 0)
+        shared.scale_and_sum[index] = f32x2{scale, scale * static_cast<float>(sum)};
+}
+
+DEVICE void prepare_input(const share &work, matvec_shared &shared) {
+    constexpr uint32_t PASS = MATVEC_THREADS * 8;
+    uint32_t padded = round_up(work.input.columns, WAVE_SIZE * GROUP_VALUES);
+    uint32_t column = thread_index() * 8, wave_column = uniform(wave_index()) * WAVE_SIZE * 8;
+    input_piece next = load_input(work.input, work.input_row, column);
+    float squares = 0;
+
+    /* Memory would otherwise stand idle until the input is ready. */
+    uint32_t ahead = min<uint32_t>(work.n_pairs * work.row_bytes, TUNE_PREFETCH);
+    NO_UNROLL for (uint32_t at = thread_index() * TUNE_STRIDE; at < ahead;
+                   at += MATVEC_THREADS * TUNE_STRIDE) {
+        prefetch(work.rows[0] + at);
+        prefetch(work.rows[1] + at);
+    }
+
+    NO_UNROLL for (; wave_column < padded; wave_column += PASS, column += PASS) {
+        input_piece piece = next;
+
+        next = load_input(work.input, work.input_row, column + PASS);
+        squares += dot(piece.values, piece.values);
+        quantise_piece(piece.values * piece.norm, column, shared);
+    }
+    squares = lanes_sum(squares);
+    if (lane_index() == 0)
+        shared.wave_squares[wave_index()] = squares;
+}
+
+/* In each step a lane takes one *unit* of both rows: a group, or a piece of a row of floats. */
+struct cursor {
+    uint32_t pair, first_unit;
+
+    /* Returns whether that finished a pair. */
+    DEVICE bool advance(uint32_t n_units) {
+        bool finished = first_unit + WAVE_SIZE >= n_units;
+
+        first_unit = finished ? 0 : first_unit + WAVE_SIZE;
+        pair += finished ? WAVES : 0;
+        return finished;
+    }
+};
+
+struct stored_step {
+    stored_group rows[2];
+};
+
+/* Past the end of a row or of the share, lanes read something harmless rather than branch. */
+template <tensor_type TYPE>
+DEVICE stored_step fetch_step(const share &work, uint32_t n_units, cursor at) {
+    bool inside = at.pair < work.n_pairs;
+    uint32_t unit = inside ? min(at.first_unit + lane_index(), n_units - 1) : 0;
+    uint32_t offset = inside ? at.pair * work.row_bytes : 0;
+    stored_step step;
+
+    UNROLL for (uint32_t r = 0; r < 2; r++) {
+        if constexpr (IS_FLOAT_TYPE(TYPE))
+            step.rows[r] = fetch_piece<TYPE>(work.rows[r] + offset, unit);
+        else
+            step.rows[r] = fetch_group<TYPE>(work.rows[r] + offset, n_units, unit);
+    }
+    return step;
+}
+
+template <tensor_type TYPE> DEVICE float dot_group(const group &weights, u32x8 bytes, f32x2 input) {
+    constexpr uint32_t SECOND = TYPE == TENSOR_Q6_K; /* the only type with a scale for each half */
+    int sums[2] = {};
+
+    UNROLL for (uint32_t w = 0; w < 8; w++) {
+        int &sum = sums[w < 4 ? 0 : SECOND];
+        sum = dot4(weights.words[w], bytes[w], sum);
+    }
+    float total = weights.scales.x * static_cast<float>(sums[0]);
+    if constexpr (SECOND)
+        total += weights.scales.y * static_cast<float>(sums[1]);
+    if constexpr (HAS_OFFSET<TYPE>)
+        return total * input.x + weights.offset * input.y;
+    return total * input.x;
+}
+
+template <tensor_type TYPE>
+DEVICE f32x2 multiply_step(const share &work, const matvec_shared &shared, const stored_step &step,
+                           uint32_t unit) {
+    if constexpr (IS_FLOAT_TYPE(TYPE)) {
+        input_piece piece = load_input(work.input, work.input_row, unit * 8);
+        f32x8 x = piece.values * piece.norm;
+
+        return {dot(decode_piece<TYPE>(step.rows[0]), x), dot(decode_piece<TYPE>(step.rows[1]), x)};
+    } else {
+        u32x8 bytes = join(shared.bytes[0][unit], shared.bytes[1][unit]);
+        f32x2 input = shared.scale_and_sum[unit];
+
+        return {dot_group<TYPE>(decode_group<TYPE>(step.rows[0], lane_index()), bytes, input),
+                dot_group<TYPE>(decode_group<TYPE>(step.rows[1], lane_index()), bytes, input)};
+    }
+}
+
+/* Sums both values over the wave for the shuffles of one: each half of it takes one over. */
+DEVICE void store_sums(f32x2 sums, f32x2 &result) {
+    uint32_t mine = lane_index() / 16;
+    float sum = (mine ? sums.y : sums.x) + shuffle_xor(mine ? sums.x : sums.y, 16);
+
+    sum = lanes_sum<16>(sum);
+    if (lane_index() % 16 == 0)
+        reinterpret_cast<float *>(&result)[mine] = sum;
+}
+
+template <tensor_type TYPE> DEVICE void multiply_rows(const share &work, matvec_shared &shared) {
+    uint32_t n_units = divide_up(work.input.columns, IS_FLOAT_TYPE(TYPE) ? 8 : GROUP_VALUES);
+    cursor now = {uniform(wave_index()), 0}, ahead = now;
+    constexpr uint32_t N = TYPE == TENSOR_F32 ? 2 : DEPTH;
+    f32x2 sums = 0;
+
+#if TUNE_MODE == 1
+    stored_step next[N];
+    UNROLL for (stored_step &step : next) {
+        step = fetch_step<TYPE>(work, n_units, ahead);
+        ahead.advance(n_units);
+    }
+#endif
+    block_barrier(); /* the input is ready */
+    NO_UNROLL while (now.pair < work.n_pairs) {
+        stored_step steps[N];
+
+#if TUNE_MODE == 1
+        UNROLL for (uint32_t i = 0; i < N; i++) steps[i] = next[i];
+        if (ahead.pair < work.n_pairs)
+            UNROLL for (stored_step &step : next) {
+#else
+        UNROLL for (stored_step &step : steps) {
+#endif
+                step = fetch_step<TYPE>(work, n_units, ahead);
+                ahead.advance(n_units);
+            }
+#if TUNE_MODE == 2
+        {
+            cursor far = ahead;
+            /* what the next round reads */
+            uint32_t per_row = divide_up(n_units, WAVE_SIZE);
+            uint32_t at = far.first_unit * 16 + lane_index() % 16 * 128;
+            if (far.pair < work.n_pairs && per_row >= N)
+                prefetch((lane_index() < 16 ? work.rows[0] : work.rows[1]) +
+                         far.pair * work.row_bytes + at);
+        }
+#endif
+        UNROLL for (const stored_step &step : steps) {
+            uint32_t pair = now.pair;
+            if (pair >= work.n_pairs)
+                break;
+
+            sums += multiply_step<TYPE>(work, shared, step, now.first_unit + lane_index());
+            if (now.advance(n_units)) {
+                store_sums(sums, shared.results[pair]);
+                sums = 0;
+            }
+        }
+    }
+}
+
+KERNEL(MATVEC_THREADS, 1) matvec(const matvec_arguments a) {
+    __shared__ matvec_shared shared;
+    const product &p = product_of_block(a.products, block_x());
+    uint32_t slot = block_y(), finish = a.products.finish;
+    bool gated = finish == FINISH_GATE_PAIR;
+
+    /* With an odd number of rows, the middle one is in two pairs, and is written as the second. */
+    uint32_t apart = gated ? 0 : p.rows / 2;
+    uint32_t first_pair = (block_x() - p.first_block) * p.block_pairs;
+    uint64_t offset = static_cast<uint64_t>(first_pair) * p.row_bytes;
+    if (a.experts)
+        offset += a.experts[slot] * p.expert_bytes;
+    const uint8_t *second = gated ? p.up : p.weights + static_cast<uint64_t>(apart) * p.row_bytes;
+    share work = {
+        .rows = {p.weights + offset, second + offset},
+        .row_bytes = p.row_bytes,
+        .n_pairs = min(p.block_pairs, p.rows - apart - first_pair),
+        .input = a.input,
+        .input_row = slot == 0 ? 0 : slot / a.products.slots_per_input,
+    };
+
+    /* At the end a thread finishes a pair. What it needs for that is loaded now. */
+    uint32_t row = first_pair + thread_index();
+    float *out = p.out + static_cast<uint64_t>(slot) * p.rows + row;
+    bool finishes = thread_index() < work.n_pairs;
+    f32x2 bias = 0, previous = 0;
+    if (finishes && p.bias)
+        bias = f32x2{p.bias[row], p.bias[row + apart]};
+    if (finishes && finish_reads_output(finish))
+        previous = f32x2{out[0], out[apart]};
+
+    prepare_input(work, shared);
+    WITH_TYPE(p.type, multiply_rows, work, shared)
+    float factor =
+        norm_factor(a.input, lanes_sum<WAVES>(shared.wave_squares[lane_index() % WAVES]));
+    block_barrier(); /* the results are ready */
+    if (!finishes)
+        return;
+
+    f32x2 values = shared.results[thread_index()] * factor + bias;
+    if (gated) {
+        *out = silu(values.x) * values.y;
+        return;
+    }
+    if (row < apart)
+        out[0] = finish_value(finish, values.x, previous.x);
+    out[apart] = finish_value(finish, values.y, previous.y);
+}

@@ -1,0 +1,52 @@
+/* What the matrix-vector and matrix-matrix kernels share: their input, and how they finish. */
+#pragma once
+
+#include "kernels/gpu/weights.h"
+
+/* Eight columns of a row, with `absent` for those past its end or for a NULL row. */
+DEVICE f32x8 load_columns(const float *row, uint32_t column, uint32_t columns, float absent) {
+    f32x4 low = absent, high = absent;
+
+    if (row && column < columns)
+        low = load<f32x4>(row + column);
+    if (row && column + 4 < columns)
+        high = load<f32x4>(row + column + 4);
+    return join(low, high);
+}
+
+struct input_piece {
+    f32x8 values, norm;
+};
+
+DEVICE input_piece load_input(const product_input &input, uint32_t row, uint32_t column) {
+    const float *values = input.rows + static_cast<uint64_t>(row) * input.columns;
+
+    __builtin_assume(values != nullptr);
+    return {load_columns(values, column, input.columns, 0),
+            load_columns(input.norm, column, input.columns, 1)};
+}
+
+/* The factor that RMS normalisation applies to a whole row. It can as well be applied to the
+ * product, so no kernel has to wait for it before it starts to multiply. */
+DEVICE float norm_factor(const product_input &input, float squares) {
+    if (!input.norm)
+        return 1;
+    return fast_rsqrt(squares * fast_reciprocal(static_cast<float>(input.columns)) + input.epsilon);
+}
+
+DEVICE const product &product_of_block(const products &all, uint32_t block) {
+    return all.each[(block >= all.each[1].first_block) + (block >= all.each[2].first_block)];
+}
+
+DEVICE float silu(float x) {
+    return x * fast_reciprocal(1 + fast_exp2(-LOG2_E * x));
+}
+
+DEVICE bool finish_reads_output(uint32_t finish) {
+    return finish == FINISH_ADD || finish == FINISH_GATE;
+}
+
+/* `previous` is what the output held, or 0 if that is not read. */
+DEVICE float finish_value(uint32_t finish, float value, float previous) {
+    return finish == FINISH_GATE ? silu(previous) * value : previous + value;
+}

@@ -1,0 +1,153 @@
+"""The GPU back end and its kernels, run as waves on the host through the simulated HIP runtime."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness.hip import BUILD, MISUSE, hip_env, needs_hip
+from harness.models import EXCHANGES, TINY_MODEL, random_model
+from harness.worker import Worker
+
+pytestmark = needs_hip
+
+GENERATIONS = ["gfx1151", "gfx1201"]
+STORIES260K = Path(os.environ.get("BERTH_TEST_DATA", ""), "stories260K.gguf")
+
+
+def selftest(*options, env=None, **simulation):
+    result = subprocess.run(
+        [BUILD / "bin/berth-worker", "selftest", "--device", "hip", "--json", *options],
+        env=os.environ | hip_env(**simulation) | (env or {}),
+        capture_output=True,
+        text=True,
+    )
+    assert MISUSE not in result.stderr
+    return result, {check["name"]: check for check in json.loads(result.stdout)["checks"]}
+
+
+def hip_worker(model, env=None, **start):
+    return Worker(model, env=hip_env() | (env or {}), device="hip", **start)
+
+
+def complete(worker, prompt, n_tokens):
+    with worker.api() as api:
+        body = {"prompt": prompt, "temperature": 0, "max_tokens": n_tokens}
+        return api.ask("/v1/completions", body)
+
+
+def text_of(reply):
+    return reply["choices"][0]["text"]
+
+
+@pytest.mark.parametrize("arch", GENERATIONS)
+def test_every_kernel_matches_its_cpu_twin(arch):
+    result, checks = selftest(arch=arch)
+    assert result.returncode == 0, result.stderr
+    assert {check["verdict"] for check in checks.values()} == {"passed"}
+    assert {"no-copy", "kernels/tiles/MXFP4", "kernels/all were run", "greedy"} <= set(checks)
+
+
+@pytest.mark.parametrize("arch", GENERATIONS)
+@pytest.mark.parametrize("name", ["norm", "vector/Q4_K", "tiles/Q4_K", "attention/shallow"])
+def test_a_kernel_without_its_barriers_fails(arch, name):
+    result = subprocess.run(
+        [BUILD / "bin/berth-worker", "selftest", "--device", "hip", "--only", name],
+        env=os.environ | hip_env(arch=arch, barriers="off"),
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode != 0
+    assert result.stdout == "" or f"passed   kernels/{name}" not in result.stdout
+
+
+def test_the_no_copy_gate_is_a_named_skip_without_unified_memory():
+    result, checks = selftest("--quick", "--alloc", "device")
+    assert result.returncode == 0
+    assert checks["no-copy"]["verdict"] == "skipped"
+    assert "unified" in checks["no-copy"]["detail"]
+
+
+def test_a_selftest_that_checks_nothing_fails():
+    result, checks = selftest("--only", "no such check")
+    assert (result.returncode, checks) == (1, {})
+    assert "no check was run" in result.stderr
+
+
+def test_a_worker_with_no_model_proves_the_card():
+    with hip_worker(None) as worker:
+        assert worker.outcome["op"] == "ready"
+    with hip_worker(None, env=hip_env(fault="kernel", after=2)) as worker:
+        assert worker.outcome["op"] == "failed"
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "qwen3moe"])
+def test_each_architecture_gives_the_cpus_logits(architecture, tmp_path):
+    model = random_model(tmp_path / "m.gguf", "--arch", architecture, "--weights", "F16")
+    result, checks = selftest("--only", "model", "--model", model)
+    assert result.returncode == 0, result.stderr
+    assert checks["model"]["deviation"] < 5e-3
+
+
+def test_a_split_model_of_every_weight_type_gives_the_cpus_logits(tmp_path):
+    model = random_model(tmp_path / "m.gguf", "--weights", "all", "--split", 2)
+    result, checks = selftest("--only", "model", "--model", model, arch="gfx1201")
+    assert result.returncode == 0, result.stderr
+    assert checks["model"]["deviation"] < 0.05
+
+
+def test_a_matrix_that_no_kernel_takes_runs_on_the_cpu_and_is_named(tmp_path):
+    model = random_model(tmp_path / "m.gguf", "--weights", "F32", "--ffn", 50)
+    result, checks = selftest("--only", "model", "--model", model)
+    assert checks["model"]["deviation"] < 5e-3
+    assert "ffn_down.weight and any matrix like it will run on the CPU" in result.stderr
+
+
+@pytest.mark.skipif(not STORIES260K.exists(), reason="stories260K.gguf is not in the test data")
+def test_stories260k_tells_its_story():
+    with hip_worker(STORIES260K) as worker:
+        assert text_of(complete(worker, "Once upon a time", 48)).startswith(
+            ", there was a little girl named Lily. She loved to play outside in the park. "
+            "One day, she saw a big, red ball."
+        )
+
+
+@pytest.mark.parametrize("graphs", ["0", "1"])
+def test_the_tiny_model_answers_with_and_without_graphs(graphs):
+    with hip_worker(TINY_MODEL, env={"BERTH_GPU_GRAPHS": graphs}) as worker, worker.api() as api:
+        assert api.answer("hello") == EXCHANGES["hello"]["answer"]
+
+
+@pytest.mark.parametrize("alloc, how", [("auto", "in place"), ("device", "through copies")])
+def test_with_every_kernel_off_the_text_is_the_cpus(alloc, how):
+    with Worker(TINY_MODEL) as worker:
+        expected = text_of(complete(worker, "An unlearnt prompt", 24))
+    # Any kernel that did run would fault.
+    env = hip_env(fault="kernel") | {"BERTH_CPU_OPS": "all", "BERTH_TRACE_OPS": "1"}
+    with hip_worker(TINY_MODEL, env=env, alloc=alloc) as worker:
+        assert text_of(complete(worker, "An unlearnt prompt", 24)) == expected
+        assert f"embed: 0 on the GPU, 1 on the CPU {how}\n" in worker.stderr()
+
+
+@pytest.mark.parametrize("alloc", ["auto", "device"])
+@pytest.mark.parametrize("kinds", ["attention,gated,embed", "project"])
+def test_the_cpu_and_the_gpu_can_take_turns(kinds, alloc):
+    result, checks = selftest("--only", "greedy", "--alloc", alloc, env={"BERTH_CPU_OPS": kinds})
+    assert checks["greedy"]["verdict"] == "passed", result.stderr
+
+
+def test_an_unknown_kind_of_operation_is_refused_with_the_known_ones():
+    with hip_worker(TINY_MODEL, env={"BERTH_CPU_OPS": "embed,matmul"}) as worker:
+        assert worker.outcome["op"] == "failed"
+        assert "embed,norm,project,gated,attention,route" in worker.outcome["reason"]
+
+
+def test_embeddings_are_the_cpus():
+    def embed(worker):
+        with worker, worker.api() as api:
+            return api.ask("/v1/embeddings", {"input": "Two pools"})["data"][0]["embedding"]
+
+    cpu, gpu = embed(Worker(TINY_MODEL)), embed(hip_worker(TINY_MODEL))
+    assert sum(a * b for a, b in zip(cpu, gpu, strict=True)) > 0.999
