@@ -5,12 +5,13 @@ import http.client
 import json
 import os
 import socket
+import struct
 import subprocess
 import tempfile
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from harness.models import EXCHANGES
+from harness.models import EXCHANGES, TINY_MODEL
 
 KEY = "a-key-for-tests"
 
@@ -22,6 +23,21 @@ WEATHER_TOOL = {
         "parameters": {"type": "object", "properties": {"city": {"type": "string"}}},
     },
 }
+
+
+# With this context, the tiny model would spend many minutes on an ENDLESS request.
+HUGE_CONTEXT = 200_000
+ENDLESS = {"messages": [{"role": "user", "content": "Hello!"}], "ignore_eos": True}
+
+
+def tiny_model_with_template(path, source):
+    """Write the tiny model with another chat template, padded so that the tensors stay aligned."""
+    head, key, rest = TINY_MODEL.read_bytes().partition(b"tokenizer.chat_template")
+    kind, size = struct.unpack_from("<IQ", rest)
+    text = b"+#}" + source.encode()
+    text = b"{#" + b" " * ((size - len(text) - 2) % 32) + text
+    path.write_bytes(head + key + struct.pack("<IQ", kind, len(text)) + text + rest[12 + size :])
+    return path
 
 
 def user(content):
@@ -104,7 +120,7 @@ class Api:
 class Worker:
     """`berth-worker lease`. `outcome` is its `ready` or `failed`, the last of `messages`."""
 
-    def __init__(self, model=None, env=None, **start):
+    def __init__(self, model=None, env=None, filters=None, **start):
         program = Path(os.environ["BERTH_BUILD"], "bin/berth-worker")
         self.channel, theirs = socket.socketpair()
         self.log = tempfile.TemporaryFile("w+")  # noqa: SIM115
@@ -114,7 +130,14 @@ class Worker:
             )
         self.lines = self.channel.makefile(encoding="utf-8")
 
-        start = {"op": "start", "lease": "test-1", "key": KEY, "device": "cpu", **start}
+        start = {
+            "op": "start",
+            "lease": "test-1",
+            "key": KEY,
+            "device": "cpu",
+            "env": filters,
+            **start,
+        }
         with contextlib.ExitStack() as stack:
             fds = [stack.enter_context(open(model, "rb")).fileno()] if model else []
             line = json.dumps(start | ({"model": str(model)} if model else {})) + "\n"
