@@ -1,0 +1,233 @@
+/* The queue. Each waiter in turn takes a card, or takes its place in line for one: nobody behind
+ * it gets that card first, however well they would fit. */
+#include "brokerd/core/explain.h"
+#include "brokerd/core/internal.h"
+#include "common/text.h"
+
+/* How long a waiter holds out for a card that lacks only a usable reading, before it is told so and
+ * tries the next. */
+#define CHECKING_MAX_USEC USEC_PER_SEC
+
+static bool is_candidate(const struct lease *waiter, const struct gpu *gpu) {
+    const struct request *request = &waiter->request;
+
+    if (waiter->gpu || waiter->parent)
+        return gpu == (waiter->gpu ?: waiter->parent->gpu);
+    if (!isempty(request->address))
+        return streq(request->address, gpu->card.address);
+    return !gpu->removed && (request->vendor < 0 || request->vendor == (int)gpu->card.vendor);
+}
+
+static bool is_eligible(const struct core *core, const struct lease *waiter,
+                        const struct gpu *gpu) {
+    enum refusal refusal;
+
+    return is_candidate(waiter, gpu) &&
+           (waiter->gpu || gate_check_fit(core, waiter, gpu, &refusal, NULL) >= 0);
+}
+
+/* Refuses a waiter that fits none of the cards there are. With no card at all, one may yet come. */
+static bool refuse_misfit(struct core *core, struct lease *waiter) {
+    const struct gpu *nearest = NULL;
+    enum refusal refusal;
+    struct error error;
+
+    LIST_FOREACH(struct gpu, gpu, &core->gpus, link) {
+        if (is_eligible(core, waiter, gpu))
+            return false;
+        if (is_candidate(waiter, gpu) && (!nearest || (gpu->card.scheduled && !gpu->card.apu) ||
+                                          !nearest->card.scheduled))
+            nearest = gpu;
+    }
+    if (!nearest)
+        return false;
+
+    (void)gate_check_fit(core, waiter, nearest, &refusal, &error);
+    core_refuse(core, waiter, refusal, "%s", error.message);
+    return true;
+}
+
+/* Borrowers of one lease have a line of their own. */
+static struct lease **line_end(const struct lease *waiter, struct gpu *gpu) {
+    return waiter->parent ? &waiter->parent->last_borrower : &gpu->last_waiter;
+}
+
+/* Saves the lease as it will be once granted, and changes nothing if that fails. */
+static int record_grant(struct core *core, struct lease *lease, struct gpu *gpu) {
+    const struct lease before = *lease;
+
+    lease->gpu = gpu;
+    lease->state = LEASE_ACTIVE;
+    lease->turn_began_usec = core->now_usec;
+    lease->idle = false;
+    lease->contested = !lease_is_sized(lease) && usage_find_contender(core, gpu);
+    if (lease->n_grants++ == 0) {
+        lease->granted_usec = core->now_usec;
+        lease->waited_usec = saturating_sub(core->now_usec, lease->queued_usec);
+        baseline_save(core, lease);
+    }
+
+    int r = core->hooks->save_grant(core->userdata, lease);
+    if (r < 0)
+        *lease = before;
+    return r;
+}
+
+static int grant(struct core *core, struct lease *lease, struct gpu *gpu) {
+    char detail[REASON_SIZE];
+
+    int r = record_grant(core, lease, gpu);
+    if (r < 0)
+        return r;
+
+    list_remove(&lease->queue_link);
+    list_remove(&lease->granted_link);
+    list_insert_before(&core->granted, &lease->granted_link);
+    lease->obstacle = (struct obstacle){0};
+    lease->last_borrower = NULL;
+    core->counters.grants++;
+    core->counters.contested_grants += lease->contested;
+    core_touch(core, lease);
+    REPORT(core, lease->n_grants > 1 ? "lease.resumed" : "lease.granted", lease,
+           .bytes = lease->request.needs_bytes, .detail = explain_contest(core, lease, detail));
+
+    if (lease->request.vfio)
+        core_void_gpu(core, gpu);
+    return 0;
+}
+
+/* The cause is WAIT_NONE if the waiter now has the card. */
+static struct obstacle try_card(struct core *core, struct lease *waiter, struct gpu *gpu) {
+    struct lease *ahead = *line_end(waiter, gpu);
+    if (ahead)
+        return (struct obstacle){WAIT_QUEUED, gpu, ahead, ahead->number};
+
+    /* Whatever is decided for a waiter, a drain too, is decided on a reading begun after it came. */
+    bool outdated = gpu->reading_stamp < waiter->queued_stamp;
+    if (outdated && !gpu->unanswered_usec)
+        gpu->reading_wanted = true;
+
+    struct obstacle obstacle = gate_examine(core, waiter, gpu);
+    if (obstacle.cause != WAIT_NONE)
+        return obstacle;
+    if (waiter->absent)
+        return (struct obstacle){WAIT_CHECKING, gpu};
+
+    if (!outdated && gpu->fresh && baseline_is_settled(gpu)) {
+        if (grant(core, waiter, gpu) < 0) {
+            obstacle.cause = WAIT_STATE;
+            gpu->fresh = false;
+        }
+        return obstacle;
+    }
+    if (waiter->obstacle.cause == WAIT_STATE)
+        return (struct obstacle){WAIT_STATE, gpu};
+
+    if (!gpu->unsettled_usec) {
+        gpu->unsettled_usec = core->now_usec;
+        gpu->reading_wanted = true;
+    }
+    gpu->awaited = true;
+    bool late = core_is_due(core, gpu->unsettled_usec, CHECKING_MAX_USEC);
+    return (struct obstacle){late ? WAIT_NO_READING : WAIT_CHECKING, gpu};
+}
+
+static struct obstacle try_cards(struct core *core, struct lease *waiter) {
+    struct obstacle best = {WAIT_NO_CARD};
+
+    LIST_FOREACH(struct gpu, gpu, &core->gpus, link) {
+        if (!is_eligible(core, waiter, gpu))
+            continue;
+
+        struct obstacle obstacle = try_card(core, waiter, gpu);
+        if (obstacle.cause <= WAIT_CHECKING)
+            return obstacle;
+        if (obstacle.cause < best.cause || !best.gpu)
+            best = obstacle;
+    }
+    return best;
+}
+
+/* Makes way on the card where that disturbs least. Returns it, or NULL if there is none. */
+static struct gpu *make_way(struct core *core, const struct lease *waiter) {
+    struct gpu *best = NULL;
+    int fewest = 0;
+
+    LIST_FOREACH(struct gpu, gpu, &core->gpus, link) {
+        if (*line_end(waiter, gpu) || !is_eligible(core, waiter, gpu))
+            continue;
+
+        int count = drain_count(core, waiter, gpu);
+        if (count >= 0 && (!best || count < fewest)) {
+            best = gpu;
+            fewest = count;
+        }
+    }
+    if (fewest > 0)
+        drain_for(core, waiter, best);
+    return best;
+}
+
+static void set_obstacle(struct core *core, struct lease *waiter, struct obstacle obstacle) {
+    bool changed = obstacle.cause != waiter->obstacle.cause ||
+                   obstacle.gpu != waiter->obstacle.gpu ||
+                   obstacle.number != waiter->obstacle.number;
+    char detail[REASON_SIZE];
+
+    waiter->obstacle = obstacle;
+    if (!changed || obstacle.cause == WAIT_CHECKING)
+        return;
+
+    waiter->n_obstacles++;
+    core_touch(core, waiter);
+    REPORT(core, "lease.waiting", waiter, obstacle.gpu,
+           .detail = explain_wait(core, waiter, detail));
+}
+
+static void serve(struct core *core, struct lease *waiter) {
+    char why[REASON_SIZE];
+
+    if (refuse_misfit(core, waiter))
+        return;
+
+    struct obstacle obstacle = try_cards(core, waiter);
+    if (obstacle.cause == WAIT_NONE)
+        return;
+
+    /* A grant that races its timeout wins, so the shortest wait still gets a card that is free. */
+    if (obstacle.cause != WAIT_CHECKING && !waiter->gpu &&
+        core_is_due(core, waiter->queued_usec, waiter->request.wait_usec)) {
+        waiter->obstacle = obstacle;
+        core_refuse(core, waiter, REFUSAL_TIMEOUT, "no lease within %s: %s",
+                    FORMAT_DURATION(waiter->request.wait_usec), explain_wait(core, waiter, why));
+        return;
+    }
+
+    /* A waiter that is about to get one card leaves the others to those behind it. */
+    struct gpu *prospect = obstacle.cause == WAIT_CHECKING ? obstacle.gpu : make_way(core, waiter);
+    if (prospect && obstacle.cause != WAIT_CHECKING && obstacle.cause != WAIT_NO_READING) {
+        struct obstacle there = gate_examine(core, waiter, prospect);
+        if (there.cause != WAIT_NONE)
+            obstacle = there;
+    }
+    LIST_FOREACH(struct gpu, gpu, &core->gpus, link)
+        if (prospect ? gpu == prospect : is_eligible(core, waiter, gpu))
+            *line_end(waiter, gpu) = waiter;
+    set_obstacle(core, waiter, obstacle);
+}
+
+void admission_run(struct core *core) {
+    LIST_FOREACH(struct gpu, gpu, &core->gpus, link) {
+        gpu->last_waiter = NULL;
+        gpu->awaited = false;
+    }
+    LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
+        lease->last_borrower = NULL;
+
+    LIST_FOREACH(struct lease, waiter, &core->queue, queue_link)
+        serve(core, waiter);
+
+    LIST_FOREACH(struct gpu, gpu, &core->gpus, link)
+        if (!gpu->awaited)
+            gpu->unsettled_usec = 0;
+}

@@ -1,0 +1,156 @@
+/* Asking a holder to leave: for a waiter, or because its time is up. */
+#include <stdarg.h>
+
+#include "brokerd/core/internal.h"
+
+/* The warning comes a tenth of the limit ahead, but no more than this. */
+#define WARNING_LEAD_MAX_USEC (5 * USEC_PER_MINUTE)
+
+void core_drain(struct core *core, struct lease *lease, enum drain_cause cause, const char *format,
+                ...) {
+    va_list arguments;
+
+    if (!lease_is_running(lease) || cause <= lease->drain)
+        return;
+
+    va_start(arguments, format);
+    (void)vsnprintf(lease->reason, sizeof(lease->reason), format, arguments);
+    va_end(arguments);
+
+    if (lease->state == LEASE_ACTIVE)
+        lease->state = LEASE_DRAINING;
+    lease->drain = cause;
+    lease->park = PARK_NONE;
+    list_remove(&lease->queue_link);
+    core->counters.drains++;
+    core_touch(core, lease);
+    REPORT(core, "lease.draining", lease, .detail = lease->reason);
+}
+
+static bool is_leaving(const struct lease *holder) {
+    return holder->state == LEASE_RELEASING || (holder->state == LEASE_DRAINING && !holder->absent);
+}
+
+static bool yields_to(struct core *core, const struct lease *holder, const struct lease *waiter) {
+    if (holder->state != LEASE_ACTIVE || holder->request.pinned || holder->absent ||
+        waiter->request.passive || waiter->absent)
+        return false;
+    if (holder->idle)
+        return true;
+    return waiter->request.priority >= holder->request.priority &&
+           core_is_due(core, holder->turn_began_usec, holder->request.min_turn_usec);
+}
+
+/* What the card and the host would look like with some holders gone. */
+struct clearing {
+    uint64_t room_bytes, host_relief_bytes;
+    int n_leaving, n_drained;
+};
+
+static void clearing_add(struct clearing *clearing, const struct lease *holder) {
+    uint64_t vram_bytes = holder->used_bytes[POOL_VRAM];
+
+    if (lease_is_running(holder))
+        clearing->room_bytes += MAX(vram_bytes, holder->request.needs_bytes);
+    else
+        clearing->room_bytes += vram_bytes + holder->excess_bytes[POOL_VRAM];
+    if (lease_is_running(holder) && !lease_is_sized(holder))
+        clearing->room_bytes += holder->excess_bytes[POOL_VRAM];
+
+    clearing->host_relief_bytes +=
+        lease_host_bytes(holder) + holder->used_bytes[POOL_GTT] + holder->excess_bytes[POOL_GTT];
+    clearing->n_leaving++;
+}
+
+static bool clearing_suffices(const struct core *core, const struct clearing *clearing,
+                              const struct lease *waiter, const struct gpu *gpu) {
+    return (!lease_is_sized(waiter) || clearing->room_bytes >= waiter->request.needs_bytes) &&
+           gate_host_admits(core, waiter, gpu, clearing->host_relief_bytes);
+}
+
+static void clear_holder(struct core *core, struct clearing *clearing, struct lease *holder,
+                         const struct lease *waiter, bool act) {
+    clearing_add(clearing, holder);
+    clearing->n_drained++;
+    if (act)
+        core_drain(core, holder, DRAIN_YIELD, "%s (%s) is waiting for %s", waiter->id,
+                   priority_to_string(waiter->request.priority), holder->gpu->card.id);
+}
+
+/* Of sized neighbours, only as many go as it takes: the idle first, then by rising priority. */
+static void clear_neighbours(struct core *core, struct clearing *clearing,
+                             const struct lease *waiter, const struct gpu *gpu, bool act) {
+    for (int rank = -1; rank <= PRIORITY_HOLD; rank++)
+        LIST_FOREACH(struct lease, holder, &core->granted, granted_link) {
+            if (clearing_suffices(core, clearing, waiter, gpu))
+                return;
+            if (gate_competes(holder, waiter, gpu) && lease_is_sized(holder) &&
+                rank == (holder->idle ? -1 : (int)holder->request.priority) &&
+                yields_to(core, holder, waiter))
+                clear_holder(core, clearing, holder, waiter, act);
+        }
+}
+
+static int clear_card(struct core *core, const struct lease *waiter, const struct gpu *gpu,
+                      bool act) {
+    if (!gpu_has_reading(gpu) || gpu->reading_stamp < waiter->queued_stamp)
+        return -EBUSY;
+
+    struct clearing clearing = {.room_bytes = gate_room(core, waiter, gpu)};
+    LIST_FOREACH(struct lease, holder, &core->granted, granted_link) {
+        if (!gate_competes(holder, waiter, gpu))
+            continue;
+
+        if (is_leaving(holder))
+            clearing_add(&clearing, holder);
+        else if (lease_is_sized(holder) && lease_is_sized(waiter))
+            continue;
+        else if (yields_to(core, holder, waiter))
+            clear_holder(core, &clearing, holder, waiter, act);
+        else
+            return -EBUSY;
+    }
+    if (lease_is_sized(waiter))
+        clear_neighbours(core, &clearing, waiter, gpu, act);
+
+    if (clearing.n_leaving == 0 || !clearing_suffices(core, &clearing, waiter, gpu))
+        return -EBUSY;
+    return clearing.n_drained;
+}
+
+int drain_count(struct core *core, const struct lease *waiter, const struct gpu *gpu) {
+    return clear_card(core, waiter, gpu, false);
+}
+
+void drain_for(struct core *core, const struct lease *waiter, const struct gpu *gpu) {
+    (void)clear_card(core, waiter, gpu, true);
+}
+
+/* The cap is for jobs. A hold is the administrator's own. */
+static usec_t max_time(const struct core *core, const struct lease *lease) {
+    if (lease->request.priority == PRIORITY_HOLD)
+        return lease->request.max_time_usec;
+    return MIN(lease->request.max_time_usec, core->config->max_time_usec);
+}
+
+usec_t core_time_limit(const struct core *core, const struct lease *lease) {
+    return saturating_add(lease->turn_began_usec, max_time(core, lease));
+}
+
+void drain_advance(struct core *core, struct lease *lease) {
+    usec_t limit_usec = max_time(core, lease);
+
+    if (limit_usec == USEC_INFINITY ||
+        (lease->state != LEASE_ACTIVE && lease->state != LEASE_DRAINING))
+        return;
+
+    usec_t lead_usec = MIN(limit_usec / 10, WARNING_LEAD_MAX_USEC);
+    if (!lease->warned && core_is_due(core, lease->turn_began_usec, limit_usec - lead_usec)) {
+        lease->warned = true;
+        core_touch(core, lease);
+        REPORT(core, "lease.expiring", lease, .detail = "its max-time is nearly up");
+    }
+    if (core_is_due(core, lease->turn_began_usec, limit_usec))
+        core_drain(core, lease, DRAIN_MAX_TIME, "%s has reached its max-time of %s", lease->id,
+                   FORMAT_DURATION(limit_usec));
+}

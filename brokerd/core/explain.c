@@ -1,0 +1,225 @@
+#include "brokerd/core/explain.h"
+
+#include <stdarg.h>
+
+#include "brokerd/core/internal.h"
+#include "common/text.h"
+
+static void _printf_(2, 3) say(char out[static REASON_SIZE], const char *format, ...) {
+    size_t size = strlen(out);
+    va_list arguments;
+
+    va_start(arguments, format);
+    (void)vsnprintf(out + size, REASON_SIZE - size, format, arguments);
+    va_end(arguments);
+}
+
+/* "1.5 GiB of VRAM and 20 MiB of GTT". False if no pool has more than `over_bytes` out. */
+static bool say_residual(char *out, const struct lease *lease, uint64_t over_bytes) {
+    bool said = false;
+
+    for (int pool = 0; pool < gpu_guarded_pools(lease->gpu); pool++)
+        if (lease_residual(lease, pool) > over_bytes) {
+            say(out, "%s%s of %s", said ? " and " : "", FORMAT_BYTES(lease_residual(lease, pool)),
+                pool == POOL_VRAM ? "VRAM" : "GTT");
+            said = true;
+        }
+    return said;
+}
+
+static void say_unread(char *out, const struct gpu *gpu) {
+    if (gpu->reading_stamp && gpu->reading.result < 0)
+        say(out, "%s cannot be read: %s", gpu->card.id, gpu->reading.error.message);
+    else if (!gpu->reading_stamp || gpu->unanswered_usec)
+        say(out, "no fresh reading of %s has come yet", gpu->card.id);
+    else
+        say(out, "the counters of %s have not held still for a reading", gpu->card.id);
+}
+
+static void say_holder(char *out, const struct member *holder) {
+    say(out, "%s (pid %d) ", PRINTABLE(holder->name), holder->id.pid);
+    if (holder->unreadable)
+        say(out, "held memory and has become unreadable");
+    else if (holder->bytes[POOL_VRAM] > 0 || holder->bytes[POOL_GTT] > 0)
+        say(out, "still holds memory");
+    else
+        say(out, holder->holds ? "still has a GPU context open" : "has not exited");
+}
+
+static void say_suspects(char *out, const struct reading *reading) {
+    /* The newest are the likeliest, and the list is in order of PID. */
+    size_t n = reading->n_suspects, shown = MIN(n, 3);
+
+    say(out, "no process is seen to hold it");
+    for (size_t i = 0; i < shown; i++)
+        say(out, "%s%d", i == 0 ? ", but some are unreadable: pid " : ", ",
+            reading->suspects[n - 1 - i].pid);
+    if (n > shown)
+        say(out, " and %zu more", n - shown);
+}
+
+static void say_release(char *out, const struct core *core, const struct lease *lease) {
+    const struct member *holder = lease_find_holder(lease);
+    const struct gpu *gpu = lease->gpu;
+
+    if (lease->placeholder)
+        say(out, "the saved state was damaged, so what %s holds is not known", gpu->card.id);
+    else if (!gpu_is_present(gpu))
+        say(out, "%s is not back on its driver", gpu->card.id);
+    else if (gpu_has_reading(gpu) && lease->measured &&
+             say_residual(out, lease, holder ? 0 : core->config->tolerance_bytes)) {
+        say(out, " has not come back; ");
+        if (holder)
+            say_holder(out, holder);
+        else
+            say_suspects(out, &gpu->reading);
+    } else if (holder)
+        say_holder(out, holder);
+    else
+        say_unread(out, gpu);
+
+    if (lease->state == LEASE_STUCK)
+        say(out,
+            holder ? "; `berthctl reclaim %s --yes` stops it"
+                   : "; `berthctl reclaim %s --accept` writes it off",
+            lease->id);
+}
+
+const char *explain_release(const struct core *core, const struct lease *lease,
+                            char out[static REASON_SIZE]) {
+    out[0] = '\0';
+    say_release(out, core, lease);
+    return out;
+}
+
+const char *explain_residual(const struct lease *lease, char out[static REASON_SIZE]) {
+    out[0] = '\0';
+    if (lease->placeholder || !say_residual(out, lease, 0))
+        return NULL;
+    say(out, " did not come back");
+    return out;
+}
+
+static void say_stowaway(char *out, const struct core *core, const struct gpu *gpu) {
+    const struct stowaway *stowaway = usage_find_contender(core, gpu);
+
+    if (stowaway)
+        say(out, "the stowaway %s (pid %d) ", PRINTABLE(stowaway->process.name),
+            stowaway->process.id.pid);
+    else
+        say(out, "a stowaway ");
+    say(out, "uses %s outside any lease", gpu->card.id);
+}
+
+const char *explain_contest(const struct core *core, const struct lease *lease,
+                            char out[static REASON_SIZE]) {
+    if (!lease->contested)
+        return NULL;
+
+    out[0] = '\0';
+    say(out, "contested: ");
+    say_stowaway(out, core, lease->gpu);
+    return out;
+}
+
+static void say_held(char *out, const struct core *core, const struct lease *holder) {
+    say(out, "%s is held by %s (%s", holder->gpu->card.id, holder->id,
+        priority_to_string(holder->request.priority));
+    if (holder->request.pinned)
+        say(out, ", pinned");
+    else if (core->now_usec < saturating_add(holder->turn_began_usec, holder->request.min_turn_usec))
+        say(out, ", in its minimum turn of %s", FORMAT_DURATION(holder->request.min_turn_usec));
+    say(out, ")");
+}
+
+static const struct lease *first_competitor(const struct core *core, const struct lease *waiter) {
+    LIST_FOREACH(struct lease, holder, &core->granted, granted_link)
+        if (gate_competes(holder, waiter, waiter->obstacle.gpu))
+            return holder;
+    return NULL;
+}
+
+static void say_host_ram(char *out, const struct core *core, const struct lease *waiter) {
+    const struct gpu *gpu = waiter->obstacle.gpu;
+    uint64_t headroom = gpu->reading.host.headroom_bytes, needs = waiter->request.host_needs_bytes;
+
+    if (headroom == BYTES_UNKNOWN) {
+        say(out, "host RAM cannot be read, so its headroom is unknown");
+        return;
+    }
+    say(out, "host RAM is low: %s is available, against a headroom floor of %s",
+        FORMAT_BYTES(headroom), FORMAT_BYTES(core->config->headroom_bytes));
+    if (needs > 0)
+        say(out, " plus %s for this request", FORMAT_BYTES(needs));
+    if (headroom > saturating_add(core->config->headroom_bytes, needs))
+        say(out, " and what other leases have been promised");
+}
+
+static void say_obstacle(char *out, const struct core *core, const struct lease *waiter) {
+    const struct lease *other = waiter->obstacle.lease;
+    const struct gpu *gpu = waiter->obstacle.gpu;
+
+    switch (waiter->obstacle.cause) {
+    case WAIT_HELD:
+        say_held(out, core, other);
+        break;
+    case WAIT_DRAINING:
+        say(out, "%s is held by %s, which is draining", gpu->card.id, other->id);
+        break;
+    case WAIT_RELEASING:
+    case WAIT_STUCK:
+        say(out, "%s is %s on %s: ", other->id, lease_state_to_string(other->state), gpu->card.id);
+        say_release(out, core, other);
+        break;
+    case WAIT_QUEUED:
+        say(out, "queued behind %s for %s", other->id, gpu->card.id);
+        break;
+    case WAIT_NO_ROOM:
+        say(out, "%s has room for %s of the %s needed", gpu->card.id,
+            FORMAT_BYTES(gate_room(core, waiter, gpu)), FORMAT_BYTES(waiter->request.needs_bytes));
+        break;
+    case WAIT_HOST_RAM:
+        say_host_ram(out, core, waiter);
+        break;
+    case WAIT_PRESSURE:
+        say(out, "host memory pressure is %.1f%%, and must be under %g%%",
+            gpu->reading.host.pressure, core->config->pressure_max);
+        break;
+    case WAIT_STOWAWAY:
+        say_stowaway(out, core, gpu);
+        break;
+    case WAIT_STATE:
+        say(out, "the broker cannot save its state, and grants nothing until it can");
+        break;
+    case WAIT_PASSTHROUGH:
+        say(out, "%s is in passthrough, bound to vfio-pci", gpu->card.id);
+        break;
+    case WAIT_NO_CARD:
+        say(out, "%s is not on its driver", gpu->card.id);
+        break;
+    default:
+        say_unread(out, gpu);
+    }
+}
+
+const char *explain_wait(const struct core *core, const struct lease *waiter,
+                         char out[static REASON_SIZE]) {
+    enum wait_cause cause = waiter->obstacle.cause;
+
+    out[0] = '\0';
+    if (!waiter->obstacle.gpu) {
+        say(out, "the broker has found no GPU to schedule; `berthctl probe` shows what it sees");
+        return out;
+    }
+
+    say_obstacle(out, core, waiter);
+    const struct lease *holder = first_competitor(core, waiter);
+    if (holder && (cause == WAIT_QUEUED || cause == WAIT_NO_ROOM))
+        say(out, "; %s is %s there", holder->id, lease_state_to_string(holder->state));
+    if (holder && cause == WAIT_HELD && gpu_has_reading(holder->gpu) &&
+        !gate_host_admits(core, waiter, holder->gpu, 0)) {
+        say(out, "; ");
+        say_host_ram(out, core, waiter);
+    }
+    return out;
+}

@@ -1,0 +1,77 @@
+/* What the core knows of one card. Plain data, owned by whoever adds it to the core. */
+#pragma once
+
+#include "brokerd/core/lease.h"
+
+#define DEPARTURES_MAX 32
+
+/* A client, as the last stable reading had it. */
+struct client_tally {
+    uint64_t id;
+    uint64_t bytes[N_POOLS];
+    uint64_t lease_number; /* 0 for an outsider's */
+};
+
+/* Bytes that clients let go of, and that the driver may still be counting. */
+struct departure {
+    usec_t seen_usec;
+    uint64_t lease_number;
+    uint64_t bytes[N_POOLS];
+    uint64_t baseline_before[N_POOLS];
+};
+
+/* A GPU process outside every lease and the allow-list. */
+struct stowaway {
+    struct gpu_process process;
+    struct process_usage usage;
+    usec_t seen_usec;
+};
+
+struct gpu {
+    struct card card;
+    bool removed; /* from the bus. It is kept, for its leases and in case it returns */
+
+    struct reading reading;
+    uint64_t reading_stamp; /* when that was begun; 0 before the first */
+    uint64_t void_stamp;    /* readings begun before this are of a driver that has let go */
+    bool fresh;             /* it has only just arrived, so it may admit */
+    bool failing;
+
+    bool reading_wanted, search_wanted;
+    usec_t asked_usec;      /* for the latest reading */
+    usec_t unanswered_usec; /* since when one has been outstanding, or 0 */
+    usec_t unsettled_usec;  /* since when a waiter has lacked one that it can use, or 0 */
+
+    /* By the last stable reading, and by the last that a search had finished with. */
+    uint64_t baseline[N_POOLS], trusted_baseline[N_POOLS];
+    uint64_t drift_bytes[N_POOLS], drift_origin[N_POOLS];
+    struct client_tally *tallies;
+    size_t n_tallies;
+    struct departure departures[DEPARTURES_MAX]; /* oldest first */
+    size_t n_departures;
+
+    struct stowaway *stowaways;
+    size_t n_stowaways;
+
+    struct list link;          /* core.gpus */
+    struct lease *last_waiter; /* scratch: the latest waiter seen in line for it */
+    bool awaited;              /* scratch: that waiter lacks only a reading */
+};
+
+void gpu_init(struct gpu *gpu, const struct card *card);
+void gpu_done(struct gpu *gpu);
+/* Drops everything that was measured. */
+void gpu_forget(struct gpu *gpu);
+
+static inline bool gpu_is_present(const struct gpu *gpu) {
+    return !gpu->removed && gpu->card.state == CARD_PRESENT;
+}
+
+static inline bool gpu_has_reading(const struct gpu *gpu) {
+    return gpu->reading_stamp != 0 && gpu->reading.result >= 0;
+}
+
+/* The pools that must come back are the first so many. A discrete card's GTT is not among them. */
+static inline int gpu_guarded_pools(const struct gpu *gpu) {
+    return gpu->card.apu ? N_POOLS : POOL_VRAM + 1;
+}

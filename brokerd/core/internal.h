@@ -1,0 +1,77 @@
+/* What the files of the core share. */
+#pragma once
+
+#include "brokerd/core/core.h"
+
+/* core.c */
+
+#define REPORT(core, ...) (core)->hooks->report((core)->userdata, &(struct event){__VA_ARGS__})
+
+static inline uint64_t core_stamp(struct core *core) {
+    return ++core->last_stamp;
+}
+
+/* Whether that time has come. If not, core_advance() will ask to be called then. */
+bool core_is_due(struct core *core, usec_t since_usec, usec_t span_usec);
+void core_enqueue(struct core *core, struct lease *lease);
+void core_close(struct core *core, struct lease *lease, enum outcome outcome);
+
+/* admission.c */
+
+void admission_run(struct core *core);
+
+/* gate.c */
+
+/* Whether the lease is on this card, in the waiter's line, and keeps its place there. */
+bool gate_competes(const struct lease *holder, const struct lease *waiter, const struct gpu *gpu);
+/* VRAM that is free and promised to no neighbour. */
+uint64_t gate_room(const struct core *core, const struct lease *waiter, const struct gpu *gpu);
+/* Whether host RAM would admit the waiter if `relief_bytes` came back. */
+bool gate_host_admits(const struct core *core, const struct lease *waiter, const struct gpu *gpu,
+                      uint64_t relief_bytes);
+/* -errno if no amount of waiting would get the waiter onto this card. */
+int gate_check_fit(const struct core *core, const struct lease *waiter, const struct gpu *gpu,
+                   enum refusal *ret_refusal, struct error *error);
+/* What keeps the waiter off the card now, other waiters and the reading's age aside. */
+struct obstacle gate_examine(const struct core *core, const struct lease *waiter, struct gpu *gpu);
+
+/* baseline.c */
+
+/* These take in a stable reading, which is already gpu->reading. */
+int baseline_update(struct core *core, struct gpu *gpu);
+void baseline_charge_leases(struct core *core, struct gpu *gpu);
+/* Whether the last reading may be saved as a new lease's baseline. */
+bool baseline_is_settled(const struct gpu *gpu);
+void baseline_save(const struct core *core, struct lease *lease);
+void baseline_forget_departures(struct lease *lease);
+/* What a closing lease leaves behind is from here on nobody's. */
+void baseline_absorb(struct core *core, const struct lease *lease);
+
+/* usage.c */
+
+/* Whether any holder of one of the reading's clients is a member of the lease. */
+bool usage_is_members(const struct reading *reading, const struct gpu_client *client,
+                      const struct lease *lease);
+void usage_attribute(struct core *core, struct lease *lease);
+int usage_find_stowaways(struct core *core, struct gpu *gpu);
+/* The first stowaway that is more than a passing visitor, or NULL. */
+const struct stowaway *usage_find_contender(const struct core *core, const struct gpu *gpu);
+
+/* release.c */
+
+void release_advance(struct core *core, struct lease *lease);
+
+/* drain.c */
+
+/* How many more leases must be drained to let the waiter in; -EBUSY if draining would not. */
+int drain_count(struct core *core, const struct lease *waiter, const struct gpu *gpu);
+void drain_for(struct core *core, const struct lease *waiter, const struct gpu *gpu);
+void drain_advance(struct core *core, struct lease *lease);
+
+/* parking.c */
+
+void parking_advance(struct core *core, struct lease *lease);
+
+/* readings.c */
+
+void readings_schedule(struct core *core, struct gpu *gpu);

@@ -1,0 +1,216 @@
+/* A lease, from its request to its close. Plain data, owned by whoever submits it to the core.
+ *
+ * Times are CLOCK_MONOTONIC and only ever decide how long to wait. What came before what is decided
+ * by stamps, which the core counts out. */
+#pragma once
+
+#include "common/list.h"
+#include "probe/card.h"
+#include "probe/reading.h"
+
+#define LEASE_ID_SIZE 72
+#define REASON_SIZE 512
+
+enum priority {
+    PRIORITY_BATCH,
+    PRIORITY_INTERACTIVE,
+    PRIORITY_FOREGROUND,
+    PRIORITY_HOLD,
+};
+
+enum lease_state {
+    LEASE_WAITING,
+    LEASE_ACTIVE,
+    LEASE_DRAINING,
+    LEASE_PARKED, /* and in the queue as well, once it has asked to resume */
+    LEASE_RELEASING,
+    LEASE_STUCK,
+    LEASE_CLOSED,
+};
+
+enum outcome {
+    OUTCOME_FREED,
+    OUTCOME_WRITTEN_OFF,
+    OUTCOME_INTERRUPTED, /* by a reboot, or by its card leaving the driver */
+    OUTCOME_REFUSED,
+};
+
+enum refusal {
+    REFUSAL_BAD_REQUEST,
+    REFUSAL_DENIED,
+    REFUSAL_LIMIT,
+    REFUSAL_UNKNOWN_LEASE,
+    REFUSAL_NO_CARD,
+    REFUSAL_BACKEND,
+    REFUSAL_UNSUPPORTED,
+    REFUSAL_TOO_LARGE,
+    REFUSAL_TIMEOUT,
+    REFUSAL_CANCELLED,
+    REFUSAL_STATE,
+    REFUSAL_MODEL,
+    REFUSAL_WORKER,
+    N_REFUSALS,
+};
+
+/* Among several cards, a waiter is told of the one whose cause comes first here. */
+enum wait_cause {
+    WAIT_NONE,
+    WAIT_CHECKING, /* only a reading is missing, and it is on its way */
+    WAIT_RELEASING,
+    WAIT_DRAINING,
+    WAIT_STATE,
+    WAIT_HOST_RAM,
+    WAIT_PRESSURE,
+    WAIT_STOWAWAY,
+    WAIT_HELD,
+    WAIT_NO_ROOM,
+    WAIT_QUEUED,
+    WAIT_STUCK,
+    WAIT_NO_READING,
+    WAIT_PASSTHROUGH,
+    WAIT_NO_CARD,
+};
+
+/* A later one overrides an earlier. */
+enum drain_cause {
+    DRAIN_NONE,
+    DRAIN_YIELD,
+    DRAIN_EVICT,
+    DRAIN_MAX_TIME,
+    DRAIN_STOP,
+};
+
+enum park_step {
+    PARK_NONE,
+    PARK_ALLOWED,
+    PARK_CLAIMED, /* the client says it is done; the driver has yet to agree */
+};
+
+struct request {
+    char *engine, *group, *command; /* owned; the last two may be NULL */
+    uid_t uid;
+    enum priority priority;
+    char address[PCI_ADDRESS_SIZE]; /* empty for any card */
+    int vendor;                     /* an enum vendor, or -1 for any */
+    uint64_t needs_bytes;           /* 0 for the whole card */
+    uint64_t host_needs_bytes;
+    usec_t min_turn_usec;
+    usec_t wait_usec, max_time_usec, ttl_usec, park_ttl_usec; /* each may be USEC_INFINITY */
+    bool pinned, passive, vfio;
+};
+
+struct member {
+    struct process_id id;
+    char name[16];
+    bool worker;
+    bool has_held;         /* in any reading so far */
+    uint64_t exited_stamp; /* 0 while it lives */
+
+    /* By the last reading. */
+    bool holds; /* memory on the card, or a compute context */
+    bool unreadable;
+    uint64_t bytes[N_POOLS];
+    uint64_t host_bytes;
+};
+
+struct obstacle {
+    enum wait_cause cause;
+    struct gpu *gpu;     /* may be NULL */
+    struct lease *lease; /* the holder or waiter in the way, or NULL; renewed by core_advance() */
+    uint64_t number;     /* of that lease, which tells a change from a reused address */
+};
+
+struct lease {
+    struct request request;
+    uint64_t number; /* the order of arrival */
+    char id[LEASE_ID_SIZE];
+    enum lease_state state;
+    struct gpu *gpu;      /* set from the grant on */
+    struct lease *parent; /* the lease whose card it borrows */
+
+    struct member *members;
+    size_t n_members;
+
+    /* What its client has said. The owner sets these, and calls core_touch(). */
+    bool absent; /* nobody is there to hear of a grant or a drain */
+    bool idle;
+
+    /* Waiting. */
+    usec_t queued_usec;
+    uint64_t queued_stamp;
+    struct obstacle obstacle;
+    unsigned n_obstacles; /* counts the changes that are worth telling */
+
+    /* Running. */
+    unsigned n_grants; /* more than one after parking */
+    usec_t granted_usec, turn_began_usec, waited_usec;
+    bool contested, warned, overdue;
+    uint64_t expired_stamp; /* its ttl ran out, or its owner exited */
+    enum drain_cause drain;
+    enum park_step park;
+    usec_t park_usec; /* of the last step */
+    uint64_t park_stamp, unparked_bytes;
+
+    /* Memory. */
+    uint64_t saved_baseline[N_POOLS]; /* BYTES_UNKNOWN once void, until the next reading */
+    uint64_t used_bytes[N_POOLS];     /* by its members */
+    uint64_t excess_bytes[N_POOLS];   /* over the saved baseline, and charged to this lease */
+    uint64_t peak_bytes[N_POOLS], host_peak_bytes;
+
+    /* Ending. */
+    usec_t ended_usec, closed_usec;
+    uint64_t ended_stamp;
+    bool measured;       /* excess_bytes are from a reading begun after the end */
+    bool search_ordered; /* for a holder that the probe does not know of */
+    bool placeholder;    /* stands in for whatever damaged saved state held */
+    enum outcome outcome;
+    enum refusal refusal;
+    char reason[REASON_SIZE]; /* for the drain or the refusal */
+
+    struct list queue_link;      /* core.queue */
+    struct list granted_link;    /* core.granted */
+    struct list changed_link;    /* core.changed */
+    struct lease *last_borrower; /* scratch: the latest waiter seen in line for its card */
+};
+
+void lease_init(struct lease *lease);
+void lease_done(struct lease *lease);
+/* Gives it its number, and an id that is safe in a shell, an environment and a file name. */
+void lease_identify(struct lease *lease, uint64_t number);
+
+static inline bool lease_is_queued(const struct lease *lease) {
+    return !list_is_empty(&lease->queue_link);
+}
+
+static inline bool lease_is_running(const struct lease *lease) {
+    return lease->state == LEASE_ACTIVE || lease->state == LEASE_DRAINING ||
+           lease->state == LEASE_PARKED;
+}
+
+static inline bool lease_is_ending(const struct lease *lease) {
+    return lease->state == LEASE_RELEASING || lease->state == LEASE_STUCK;
+}
+
+/* A borrower has all that its parent has, so it is sized only once it stands alone. */
+static inline bool lease_is_sized(const struct lease *lease) {
+    return lease->request.needs_bytes > 0 && !lease->parent;
+}
+
+struct member *lease_find_member(const struct lease *lease, struct process_id id);
+/* The first member that keeps the lease from being freed, or NULL. */
+const struct member *lease_find_holder(const struct lease *lease);
+uint64_t lease_host_bytes(const struct lease *lease);
+/* What has not come back: 0 until it has ended. */
+uint64_t lease_residual(const struct lease *lease, enum pool pool);
+usec_t lease_held_usec(const struct lease *lease, usec_t now);
+
+/* The names on the wire. The parsers return -EINVAL for any other. */
+const char *priority_to_string(enum priority priority);
+int priority_from_string(const char *name);
+const char *lease_state_to_string(enum lease_state state);
+int lease_state_from_string(const char *name);
+const char *drain_cause_to_string(enum drain_cause cause);
+int drain_cause_from_string(const char *name);
+const char *outcome_to_string(enum outcome outcome);
+const char *refusal_to_string(enum refusal refusal);
+const char *wait_cause_to_string(enum wait_cause cause);

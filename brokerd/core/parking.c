@@ -1,0 +1,123 @@
+/* Parking: an engine moves its weights to host RAM and gives up the card, but keeps running. */
+#include "brokerd/core/internal.h"
+
+/* What a parked engine may keep on the card, for its context and its kernels. */
+#define PARKED_VRAM_MAX (2 * GIB)
+
+static int check_park(const struct core *core, const struct lease *lease, struct error *error) {
+    const struct gpu *gpu = lease->gpu;
+    uint64_t moved = lease->used_bytes[POOL_VRAM] + lease->excess_bytes[POOL_VRAM];
+
+    if (gpu && gpu->card.apu)
+        return error_set(error, EOPNOTSUPP,
+                         "%s is an APU: its memory is host RAM already, so parking frees nothing",
+                         gpu->card.id);
+    if (!gpu || lease->state != LEASE_DRAINING || lease->drain != DRAIN_YIELD)
+        return error_set(error, EINVAL, "only a lease that is yielding to a waiter can park");
+
+    bool nested = lease->parent;
+    LIST_FOREACH(struct lease, other, &core->granted, granted_link)
+        nested |= other->parent == lease;
+    LIST_FOREACH(struct lease, other, &core->queue, queue_link)
+        nested |= other->parent == lease;
+    if (nested)
+        return error_set(error, EINVAL, "a lease that lends or borrows its card cannot park");
+
+    if (core->host.headroom_bytes == BYTES_UNKNOWN ||
+        core->host.headroom_bytes <= saturating_add(core->config->headroom_bytes, moved))
+        return error_set(error, ENOMEM,
+                         "host RAM is too low to park %s: %s is available, and the floor is %s",
+                         FORMAT_BYTES(moved), FORMAT_BYTES(core->host.headroom_bytes),
+                         FORMAT_BYTES(core->config->headroom_bytes));
+    if (core->host.pressure >= core->config->pressure_max)
+        return error_set(error, ENOMEM, "the host is under memory pressure");
+    return 0;
+}
+
+int core_allow_park(struct core *core, struct lease *lease, struct error *error) {
+    int r = check_park(core, lease, error);
+    if (r < 0) {
+        REPORT(core, "lease.park_refused", lease, .detail = error->message);
+        return r;
+    }
+
+    lease->park = PARK_ALLOWED;
+    lease->unparked_bytes = lease->used_bytes[POOL_VRAM];
+    return 0;
+}
+
+void core_claim_parked(struct core *core, struct lease *lease) {
+    if (lease->park != PARK_ALLOWED) {
+        if (lease->park == PARK_NONE && lease->state == LEASE_DRAINING)
+            core_drain(core, lease, DRAIN_EVICT, "%s has no leave to park", lease->id);
+        return;
+    }
+
+    lease->park = PARK_CLAIMED;
+    lease->park_usec = core->now_usec;
+    lease->park_stamp = core_stamp(core);
+    lease->gpu->reading_wanted = true;
+    core_touch(core, lease);
+}
+
+void core_abandon_park(struct core *core, struct lease *lease, const char *why) {
+    if (lease->park == PARK_NONE)
+        return;
+
+    lease->park = PARK_NONE;
+    REPORT(core, "lease.park_refused", lease, .detail = why);
+}
+
+int core_resume(struct core *core, struct lease *lease, bool passive) {
+    if (lease->state != LEASE_PARKED || lease->drain != DRAIN_NONE)
+        return -EINVAL;
+    if (lease_is_queued(lease) && (passive || !lease->request.passive))
+        return 0;
+
+    lease->request.passive = passive;
+    lease->queued_usec = core->now_usec;
+    core_enqueue(core, lease);
+    return 0;
+}
+
+/* A small engine is under the limit without lifting a finger, so it must also have shrunk. */
+static bool driver_confirms(const struct core *core, const struct lease *lease) {
+    const struct gpu *gpu = lease->gpu;
+    uint64_t kept = lease->used_bytes[POOL_VRAM];
+
+    return gpu_has_reading(gpu) && gpu->reading.stable && gpu->reading_stamp > lease->park_stamp &&
+           kept <= PARKED_VRAM_MAX && (kept < lease->unparked_bytes || lease->unparked_bytes == 0) &&
+           lease->excess_bytes[POOL_VRAM] <= core->config->tolerance_bytes;
+}
+
+static void advance_claim(struct core *core, struct lease *lease) {
+    if (driver_confirms(core, lease)) {
+        lease->state = LEASE_PARKED;
+        lease->park = PARK_NONE;
+        lease->drain = DRAIN_NONE;
+        lease->warned = false;
+        lease->park_usec = core->now_usec;
+        core_touch(core, lease);
+        REPORT(core, "lease.parked", lease, .bytes = lease->used_bytes[POOL_VRAM]);
+    } else if (core_is_due(core, lease->park_usec, core->config->release_grace_usec))
+        core_drain(core, lease, DRAIN_EVICT, "the driver still counts %s of VRAM after parking",
+                   FORMAT_BYTES(lease->used_bytes[POOL_VRAM] + lease->excess_bytes[POOL_VRAM]));
+}
+
+static void advance_parked(struct core *core, struct lease *lease) {
+    if (core->headroom_low || core->host.pressure >= core->config->pressure_max)
+        core_drain(core, lease, DRAIN_EVICT, "the host needs the RAM that it is parked in");
+    else if (lease->used_bytes[POOL_VRAM] > PARKED_VRAM_MAX)
+        core_drain(core, lease, DRAIN_EVICT, "it has taken %s of VRAM while parked",
+                   FORMAT_BYTES(lease->used_bytes[POOL_VRAM]));
+    else if (core_is_due(core, lease->park_usec, lease->request.park_ttl_usec))
+        core_drain(core, lease, DRAIN_EVICT, "it has been parked for %s",
+                   FORMAT_DURATION(lease->request.park_ttl_usec));
+}
+
+void parking_advance(struct core *core, struct lease *lease) {
+    if (lease->park == PARK_CLAIMED)
+        advance_claim(core, lease);
+    else if (lease->state == LEASE_PARKED && lease->drain == DRAIN_NONE)
+        advance_parked(core, lease);
+}

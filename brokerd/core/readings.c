@@ -1,0 +1,147 @@
+/* When a card is read, and what is made of the answer. */
+#include "brokerd/core/internal.h"
+#include "common/text.h"
+
+/* Memory that is on its way back is looked for this often for a second. After that the interval
+ * is a share of the time waited, so the delay that it adds stays small beside that. */
+#define EAGER_INTERVAL_USEC (5 * USEC_PER_MSEC)
+#define EAGER_SPAN_USEC USEC_PER_SEC
+#define PATIENT_SHARE 50
+
+/* A young lease is read more often than --poll, or a short job would show no peak at all. */
+#define YOUNG_INTERVAL_MIN_USEC (50 * USEC_PER_MSEC)
+
+#define HUNG_USEC (5 * USEC_PER_SEC)
+
+static usec_t eager_interval(const struct core *core, usec_t since_usec) {
+    usec_t waited_usec = saturating_sub(core->now_usec, since_usec);
+    return waited_usec < EAGER_SPAN_USEC ? EAGER_INTERVAL_USEC : waited_usec / PATIENT_SHARE;
+}
+
+static usec_t lease_interval(const struct core *core, const struct lease *lease) {
+    if (lease_is_ending(lease))
+        return eager_interval(core, lease->ended_usec);
+    if (lease->park == PARK_CLAIMED)
+        return eager_interval(core, lease->park_usec);
+
+    usec_t age_usec = saturating_sub(lease->gpu->asked_usec, lease->turn_began_usec);
+    return MAX(age_usec / 2, YOUNG_INTERVAL_MIN_USEC);
+}
+
+bool core_may_probe(const struct core *core, const struct gpu *gpu) {
+    LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
+        if (lease->gpu == gpu && lease->request.vfio && lease_is_running(lease))
+            return false;
+    return gpu_is_present(gpu);
+}
+
+static void set_failing(struct core *core, struct gpu *gpu, const char *cause) {
+    bool failing = cause != NULL;
+
+    if (gpu->failing != failing)
+        REPORT(core, failing ? "probe.failed" : "probe.recovered", .gpu = gpu, .detail = cause);
+    gpu->failing = failing;
+}
+
+void readings_schedule(struct core *core, struct gpu *gpu) {
+    usec_t interval_usec = core->config->poll_usec;
+
+    if (!core_may_probe(core, gpu)) {
+        gpu->reading_wanted = false;
+        return;
+    }
+
+    LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
+        if (lease->gpu == gpu)
+            interval_usec = MIN(interval_usec, lease_interval(core, lease));
+    if (gpu->unsettled_usec)
+        interval_usec = MIN(interval_usec, eager_interval(core, gpu->unsettled_usec));
+
+    if (core_is_due(core, gpu->asked_usec, interval_usec))
+        gpu->reading_wanted = true;
+    if (gpu->unanswered_usec && core_is_due(core, gpu->unanswered_usec, HUNG_USEC))
+        set_failing(core, gpu, "the driver does not answer");
+}
+
+uint64_t core_begin_reading(struct core *core, struct gpu *gpu) {
+    gpu->reading_wanted = gpu->search_wanted = false;
+    gpu->asked_usec = core->now_usec;
+    gpu->unanswered_usec = gpu->unanswered_usec ?: core->now_usec;
+    core_touch(core, NULL);
+    return core_stamp(core);
+}
+
+static void watch_headroom(struct core *core) {
+    uint64_t headroom = core->host.headroom_bytes, floor = core->config->headroom_bytes;
+    char detail[REASON_SIZE];
+
+    if (headroom == BYTES_UNKNOWN || core->headroom_low == (headroom < floor))
+        return;
+
+    core->headroom_low = headroom < floor;
+    (void)snprintf(detail, sizeof(detail), "host headroom is %s, %s the floor of %s",
+                   FORMAT_BYTES(headroom), core->headroom_low ? "under" : "back over",
+                   FORMAT_BYTES(floor));
+    REPORT(core, core->headroom_low ? "alert.raised" : "alert.cleared", .bytes = headroom,
+           .detail = detail);
+}
+
+static int digest(struct core *core, struct gpu *gpu) {
+    LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
+        if (lease->gpu == gpu)
+            usage_attribute(core, lease);
+
+    int r = usage_find_stowaways(core, gpu);
+    if (r < 0 || !gpu->reading.stable)
+        return r;
+
+    r = baseline_update(core, gpu);
+    if (r >= 0)
+        baseline_charge_leases(core, gpu);
+    return r;
+}
+
+void core_take_reading(struct core *core, struct gpu *gpu, uint64_t stamp,
+                       struct reading *reading) {
+    if (stamp < gpu->reading_stamp || stamp < gpu->void_stamp) {
+        reading_done(reading);
+        return;
+    }
+
+    reading_done(&gpu->reading);
+    gpu->reading = *reading;
+    reading_init(reading);
+    gpu->reading_stamp = stamp;
+    gpu->unanswered_usec = 0;
+    gpu->fresh = saturating_sub(core->now_usec, gpu->reading.began_usec) <= READING_STALE_USEC;
+    core_touch(core, NULL);
+
+    core->host = gpu->reading.host;
+    watch_headroom(core);
+
+    if (gpu->reading.result >= 0 && digest(core, gpu) < 0)
+        gpu->reading.result = error_oom(&gpu->reading.error);
+    set_failing(core, gpu, gpu->reading.result < 0 ? gpu->reading.error.message : NULL);
+}
+
+void core_void_gpu(struct core *core, struct gpu *gpu) {
+    gpu_forget(gpu);
+    gpu->void_stamp = core_stamp(core);
+    core_touch(core, NULL);
+
+    LIST_FOREACH(struct lease, lease, &core->granted, granted_link) {
+        if (lease->gpu != gpu)
+            continue;
+
+        for (int pool = 0; pool < N_POOLS; pool++) {
+            lease->saved_baseline[pool] = BYTES_UNKNOWN;
+            lease->used_bytes[pool] = lease->excess_bytes[pool] = 0;
+        }
+        for (size_t i = 0; i < lease->n_members; i++)
+            lease->members[i].holds = lease->members[i].has_held = false;
+        core_touch(core, lease);
+
+        if (lease_is_ending(lease) && !lease->request.vfio && !lease->placeholder)
+            core_interrupt(core, lease, "the card left its driver");
+    }
+}

@@ -1,0 +1,133 @@
+/* From a lease's end to its close: freed on the driver's word, or stuck until someone decides. */
+#include "brokerd/core/explain.h"
+#include "brokerd/core/internal.h"
+
+static bool has_reading_since(const struct lease *lease, uint64_t stamp) {
+    return gpu_has_reading(lease->gpu) && lease->gpu->reading_stamp > stamp;
+}
+
+static bool excess_is_within(const struct lease *lease, uint64_t allowed_bytes) {
+    /* Each pool on its own: a fall in one never pays for a rise in the other. */
+    for (int pool = 0; pool < gpu_guarded_pools(lease->gpu); pool++)
+        if (lease->excess_bytes[pool] > allowed_bytes)
+            return false;
+    return true;
+}
+
+/* Whether the last reading can speak for the lease, and shows that no member holds anything. */
+static bool is_vacated(const struct lease *lease) {
+    return has_reading_since(lease, lease->ended_stamp) && lease->gpu->reading.stable &&
+           !lease_find_holder(lease);
+}
+
+static uint64_t guarded_residual(const struct lease *lease) {
+    uint64_t bytes = 0;
+
+    for (int pool = 0; pool < gpu_guarded_pools(lease->gpu); pool++)
+        bytes = saturating_add(bytes, lease_residual(lease, pool));
+    return bytes;
+}
+
+static void close_lease(struct core *core, struct lease *lease, enum outcome outcome) {
+    char detail[REASON_SIZE];
+
+    baseline_absorb(core, lease);
+    core_close(core, lease, outcome);
+    REPORT(core, "lease.freed", lease, .bytes = guarded_residual(lease),
+           .detail = explain_residual(lease, detail));
+}
+
+int core_write_off(struct core *core, struct lease *lease, const char *why) {
+    if (lease_find_holder(lease))
+        return -EBUSY;
+
+    REPORT(core, "lease.written_off", lease, .bytes = guarded_residual(lease), .detail = why);
+    close_lease(core, lease, OUTCOME_WRITTEN_OFF);
+    return 0;
+}
+
+static void declare_stuck(struct core *core, struct lease *lease) {
+    char detail[REASON_SIZE];
+
+    lease->state = LEASE_STUCK;
+    core->counters.stuck++;
+    core_touch(core, lease);
+    REPORT(core, "lease.stuck", lease, .bytes = guarded_residual(lease),
+           .detail = explain_release(core, lease, detail));
+}
+
+static void advance_ending(struct core *core, struct lease *lease) {
+    const struct config *config = core->config;
+    struct gpu *gpu = lease->gpu;
+
+    if (!gpu_is_present(gpu) && !lease->request.vfio) {
+        core_interrupt(core, lease, "the card left its driver");
+        return;
+    }
+    if (is_vacated(lease) && excess_is_within(lease, config->tolerance_bytes)) {
+        close_lease(core, lease, OUTCOME_FREED);
+        return;
+    }
+
+    /* Early enough for the search to finish, so that a stuck lease can name every holder. */
+    if (!lease->search_ordered &&
+        core_is_due(core, lease->ended_usec, config->release_grace_usec / 2))
+        lease->search_ordered = gpu->search_wanted = gpu->reading_wanted = true;
+
+    if (!core_is_due(core, lease->ended_usec, config->release_grace_usec))
+        return;
+    if (is_vacated(lease) && gpu->reading.searched &&
+        excess_is_within(lease, config->write_off_bytes))
+        (void)core_write_off(core, lease, "within write-off-mib, and nobody holds it");
+    else if (lease->state == LEASE_RELEASING &&
+             (has_reading_since(lease, lease->ended_stamp) ||
+              core_is_due(core, lease->ended_usec, READING_STALE_USEC)))
+        declare_stuck(core, lease);
+}
+
+void core_expire(struct core *core, struct lease *lease) {
+    if (lease->state == LEASE_WAITING)
+        core_end(core, lease, "its owner exited");
+    if (!lease_is_running(lease) || lease->expired_stamp)
+        return;
+
+    lease->expired_stamp = core_stamp(core);
+    lease->gpu->reading_wanted = true;
+    core_touch(core, lease);
+}
+
+static const struct member *find_working_member(const struct lease *lease) {
+    for (size_t i = 0; i < lease->n_members; i++) {
+        const struct member *member = &lease->members[i];
+        if (!member->worker && (member->holds || (member->has_held && member->unreadable)))
+            return member;
+    }
+    return NULL;
+}
+
+static void advance_running(struct core *core, struct lease *lease) {
+    bool timed_out = core_is_due(core, lease->granted_usec, lease->request.ttl_usec);
+
+    if (timed_out)
+        core_expire(core, lease);
+    if (!lease->expired_stamp)
+        return;
+    if (core_may_probe(core, lease->gpu) && !has_reading_since(lease, lease->expired_stamp))
+        return;
+
+    const struct member *member = find_working_member(lease);
+    if (!member)
+        core_end(core, lease, timed_out ? "its ttl ran out" : "its owner exited");
+    else if (!lease->overdue) {
+        lease->overdue = true;
+        REPORT(core, "lease.overdue", lease, .pid = member->id.pid,
+               .detail = "its time is up, but a member still holds GPU memory");
+    }
+}
+
+void release_advance(struct core *core, struct lease *lease) {
+    if (lease_is_running(lease))
+        advance_running(core, lease);
+    else if (lease_is_ending(lease) && !lease->placeholder)
+        advance_ending(core, lease);
+}

@@ -1,0 +1,178 @@
+/* Whose bytes are whose: the members' of each lease, and the stowaways'. */
+#include "brokerd/core/internal.h"
+#include "common/array.h"
+#include "common/text.h"
+
+bool usage_is_members(const struct reading *reading, const struct gpu_client *client,
+                      const struct lease *lease) {
+    for (size_t i = 0; i < client->n_holders; i++)
+        if (lease_find_member(lease, reading->processes[client->holders[i]].id))
+            return true;
+    return false;
+}
+
+static void reset_members(struct lease *lease) {
+    for (size_t i = lease->n_members; i-- > 0;) {
+        struct member *member = &lease->members[i];
+
+        member->holds = member->unreadable = false;
+        member->bytes[POOL_VRAM] = member->bytes[POOL_GTT] = 0;
+        if (member->exited_stamp && member->exited_stamp < lease->gpu->reading_stamp)
+            ARRAY_REMOVE(lease->members, lease->n_members, i);
+    }
+}
+
+static void note_processes(struct lease *lease, const struct reading *reading) {
+    for (size_t i = 0; i < reading->n_processes; i++) {
+        const struct gpu_process *process = &reading->processes[i];
+        struct member *member = lease_find_member(lease, process->id);
+        if (!member)
+            continue;
+
+        TEXT_COPY(member->name, process->name);
+        member->holds = process->has_context;
+        member->unreadable = process->unobserved;
+        member->host_bytes = process->host_bytes;
+    }
+
+    for (size_t i = 0; i < reading->n_suspects; i++) {
+        struct member *member = lease_find_member(lease, reading->suspects[i]);
+        if (member)
+            member->unreadable = true;
+    }
+}
+
+static void note_client(struct lease *lease, const struct reading *reading,
+                        const struct gpu_client *client) {
+    for (size_t i = 0; i < client->n_holders; i++) {
+        struct member *member = lease_find_member(lease, reading->processes[client->holders[i]].id);
+        if (!member)
+            continue;
+
+        for (int pool = 0; pool < N_POOLS; pool++) {
+            member->bytes[pool] += client->private_bytes[pool] + client->shared_bytes[pool];
+            member->holds |= member->bytes[pool] > 0;
+        }
+    }
+}
+
+void usage_attribute(struct core *core, struct lease *lease) {
+    const struct reading *reading = &lease->gpu->reading;
+    struct process_usage usage = {0};
+
+    reset_members(lease);
+    note_processes(lease, reading);
+
+    for (size_t i = 0; i < reading->n_clients; i++) {
+        const struct gpu_client *client = &reading->clients[i];
+        if (!usage_is_members(reading, client, lease))
+            continue;
+
+        note_client(lease, reading, client);
+        for (int pool = 0; pool < N_POOLS; pool++) {
+            usage.private_bytes[pool] += client->private_bytes[pool];
+            usage.shared_bytes[pool] = MAX(usage.shared_bytes[pool], client->shared_bytes[pool]);
+        }
+    }
+
+    for (int pool = 0; pool < N_POOLS; pool++) {
+        lease->used_bytes[pool] = usage.private_bytes[pool] + usage.shared_bytes[pool];
+        lease->peak_bytes[pool] = MAX(lease->peak_bytes[pool], lease->used_bytes[pool]);
+    }
+    lease->host_peak_bytes = MAX(lease->host_peak_bytes, lease_host_bytes(lease));
+
+    for (size_t i = 0; i < lease->n_members; i++)
+        if (lease->members[i].holds && !lease->members[i].has_held) {
+            lease->members[i].has_held = true;
+            core_touch(core, lease);
+        }
+}
+
+/* Leases on other cards count: HIP opens every card, whichever one it is told to use. */
+static bool is_leased(const struct core *core, struct process_id id) {
+    LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
+        if (lease_find_member(lease, id))
+            return true;
+    return false;
+}
+
+static uint64_t stowaway_bytes(const struct stowaway *stowaway) {
+    uint64_t bytes = 0;
+
+    for (int pool = 0; pool < N_POOLS; pool++)
+        bytes += stowaway->usage.private_bytes[pool] + stowaway->usage.shared_bytes[pool];
+    return bytes;
+}
+
+static const struct stowaway *find_stowaway(const struct stowaway *stowaways, size_t n,
+                                            struct process_id id) {
+    for (size_t i = 0; i < n; i++)
+        if (process_id_equal(stowaways[i].process.id, id))
+            return &stowaways[i];
+    return NULL;
+}
+
+static void report_stowaway(struct core *core, const struct gpu *gpu, const char *kind,
+                            const struct stowaway *stowaway) {
+    REPORT(core, kind, .gpu = gpu, .pid = stowaway->process.id.pid,
+           .bytes = stowaway_bytes(stowaway), .detail = stowaway->process.name);
+}
+
+/* Takes over `found`. */
+static void replace_stowaways(struct core *core, struct gpu *gpu, struct stowaway *found,
+                              size_t n_found) {
+    for (size_t i = 0; i < gpu->n_stowaways; i++)
+        if (!find_stowaway(found, n_found, gpu->stowaways[i].process.id))
+            report_stowaway(core, gpu, "squatter.gone", &gpu->stowaways[i]);
+
+    for (size_t i = 0; i < n_found; i++) {
+        const struct stowaway *known =
+            find_stowaway(gpu->stowaways, gpu->n_stowaways, found[i].process.id);
+
+        found[i].seen_usec = known ? known->seen_usec : core->now_usec;
+        if (!known) {
+            core->counters.stowaways++;
+            report_stowaway(core, gpu, "squatter.appeared", &found[i]);
+        }
+    }
+
+    free(gpu->stowaways);
+    gpu->stowaways = found;
+    gpu->n_stowaways = n_found;
+}
+
+int usage_find_stowaways(struct core *core, struct gpu *gpu) {
+    const struct reading *reading = &gpu->reading;
+    size_t n_found = 0;
+
+    _cleanup_free_ bool *leased = calloc(reading->n_processes + 1, sizeof(*leased));
+    _cleanup_free_ struct stowaway *found = calloc(reading->n_processes + 1, sizeof(*found));
+    if (!leased || !found)
+        return -ENOMEM;
+
+    for (size_t i = 0; i < reading->n_processes; i++)
+        leased[i] = is_leased(core, reading->processes[i].id);
+
+    for (size_t i = 0; i < reading->n_processes; i++) {
+        struct stowaway stowaway = {.process = reading->processes[i]};
+
+        if (reading_charge_outsider(reading, leased, i, &stowaway.usage) &&
+            !config_list_matches(core->config->allowed_names, stowaway.process.name))
+            found[n_found++] = stowaway;
+    }
+
+    replace_stowaways(core, gpu, TAKE_PTR(found), n_found);
+    return 0;
+}
+
+const struct stowaway *usage_find_contender(const struct core *core, const struct gpu *gpu) {
+    for (size_t i = 0; i < gpu->n_stowaways; i++) {
+        const struct stowaway *stowaway = &gpu->stowaways[i];
+
+        /* On an APU a compute context can hold managed memory, which shows in neither pool. */
+        if (stowaway_bytes(stowaway) > core->config->tolerance_bytes ||
+            (gpu->card.apu && stowaway->process.has_context))
+            return stowaway;
+    }
+    return NULL;
+}
