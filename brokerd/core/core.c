@@ -122,12 +122,12 @@ void core_submit(struct core *core, struct lease *lease) {
     REPORT(core, "lease.requested", lease, .bytes = lease->request.needs_bytes);
 }
 
-void core_restore(struct core *core, struct lease *lease) {
+void core_restore(struct core *core, struct lease *lease, bool resuming) {
     core->last_number = MAX(core->last_number, lease->number);
-    if (lease->state == LEASE_WAITING) {
+    if (lease->state == LEASE_WAITING || resuming)
         core_enqueue(core, lease);
+    if (lease->state == LEASE_WAITING)
         return;
-    }
 
     if (lease_is_ending(lease))
         lease->ended_stamp = core_stamp(core);

@@ -86,7 +86,7 @@ void core_take_reading(struct core *core, struct gpu *gpu, uint64_t stamp, struc
 /* Queues a lease whose request and parent are filled in. */
 void core_submit(struct core *core, struct lease *lease);
 /* Puts back a saved lease as it was. Restore those that have ended in the order of their end. */
-void core_restore(struct core *core, struct lease *lease);
+void core_restore(struct core *core, struct lease *lease, bool resuming);
 void core_refuse(struct core *core, struct lease *lease, enum refusal refusal, const char *format,
                  ...) _printf_(4, 5);
 

@@ -77,7 +77,10 @@ void usage_attribute(struct core *core, struct lease *lease) {
 
     for (int pool = 0; pool < N_POOLS; pool++) {
         lease->used_bytes[pool] = usage.private_bytes[pool] + usage.shared_bytes[pool];
-        lease->peak_bytes[pool] = MAX(lease->peak_bytes[pool], lease->used_bytes[pool]);
+        if (lease->used_bytes[pool] > lease->peak_bytes[pool]) {
+            lease->peak_bytes[pool] = lease->used_bytes[pool];
+            core_touch(core, lease);
+        }
     }
     lease->host_peak_bytes = MAX(lease->host_peak_bytes, lease_host_bytes(lease));
 

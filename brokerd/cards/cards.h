@@ -1,0 +1,27 @@
+/* The host's cards as they come, go and change drivers. */
+#pragma once
+
+#include "brokerd/cards/station.h"
+#include "probe/probe.h"
+
+struct cards {
+    struct probe probe;
+    struct card_list list;
+    struct hotplug *hotplug; /* NULL where udev cannot be had */
+    sd_event_source *hotplug_source, *timer;
+};
+
+/* Finds and locks them. Errors are logged. */
+int cards_open(struct broker *broker);
+void cards_done(struct broker *broker);
+void cards_reload(struct broker *broker);
+
+/* Starts the readings that the core wants, and stops reading what it may not probe. */
+void cards_sync(struct broker *broker);
+/* Whether each has had a first reading, search included. */
+bool cards_are_read(const struct broker *broker);
+/* Whether the broker has wholly let go of a card that it may not probe. */
+bool cards_have_let_go(const struct broker *broker, const struct gpu *gpu);
+
+/* The station at an address that saved state names, even if no card is there now. */
+struct station *cards_recall(struct broker *broker, const char *address);

@@ -1,0 +1,413 @@
+/* The requests that make a lease, take one up again, or add members to one. */
+#include <fcntl.h>
+
+#include "brokerd/clients/requests.h"
+#include "brokerd/leases/members.h"
+#include "brokerd/leases/messages.h"
+#include "brokerd/leases/procfs.h"
+#include "brokerd/leases/worker.h"
+#include "common/text.h"
+
+#define NAME_MAX_BYTES 255
+#define COMMAND_SIZE 512
+#define LEASES_PER_USER_MAX 2048
+#define PARK_TTL_DEFAULT_USEC (30 * USEC_PER_MINUTE)
+
+struct acquire {
+    const char *engine, *group, *command, *priority, *backend, *lease;
+    uint64_t needs, host_needs, pid_start;
+    usec_t wait, min_turn, max_time, ttl, park_ttl;
+    bool pinned, passive, supervised, ack;
+    int pid, owner;
+    const cJSON *containers, *worker;
+};
+
+#define FIELD(type, member) {#member, JSON_FIELD_##type, offsetof(struct acquire, member)}
+
+static const struct json_field acquire_fields[] = {
+    FIELD(STRING, engine),    FIELD(STRING, group),
+    FIELD(STRING, command),   FIELD(STRING, priority),
+    FIELD(STRING, backend),   FIELD(STRING, lease),
+    FIELD(U64, needs),        FIELD(U64, host_needs),
+    FIELD(U64, pid_start),    FIELD(SECONDS, wait),
+    FIELD(SECONDS, min_turn), FIELD(SECONDS, max_time),
+    FIELD(SECONDS, ttl),      FIELD(SECONDS, park_ttl),
+    FIELD(BOOL, pinned),      FIELD(BOOL, passive),
+    FIELD(BOOL, supervised),  FIELD(BOOL, ack),
+    FIELD(INT, pid),          FIELD(INT, owner),
+    FIELD(ARRAY, containers), FIELD(OBJECT, worker),
+    {0},
+};
+
+struct worker_request {
+    const char *model, *alloc, *device;
+    uint64_t context;
+};
+
+static const struct json_field worker_fields[] = {
+    {"model", JSON_FIELD_STRING, offsetof(struct worker_request, model)},
+    {"alloc", JSON_FIELD_STRING, offsetof(struct worker_request, alloc)},
+    {"device", JSON_FIELD_STRING, offsetof(struct worker_request, device)},
+    {"context", JSON_FIELD_U64, offsetof(struct worker_request, context)},
+    {0},
+};
+
+static int check_limits(const struct client *client, const struct acquire *acquire,
+                        struct error *error) {
+    size_t n_leases = 0;
+
+    if (isempty(acquire->engine))
+        return error_set(error, EINVAL, "\"engine\" is required");
+    if (strlen(acquire->engine) > NAME_MAX_BYTES || strlen(acquire->group ?: "") > NAME_MAX_BYTES)
+        return error_set(error, E2BIG, "the name is too long: the limit is %d bytes",
+                         NAME_MAX_BYTES);
+
+    LIST_FOREACH(struct tenant, tenant, &client->broker->tenants, link)
+        n_leases += tenant->lease.request.uid == client->peer.uid;
+    if (n_leases >= LEASES_PER_USER_MAX)
+        return error_set(error, E2BIG,
+                         "too many leases and queue places: the limit is %d for each user",
+                         LEASES_PER_USER_MAX);
+    return 0;
+}
+
+static int read_terms(const struct client *client, const struct acquire *acquire,
+                      struct request *request, struct error *error) {
+    char command[COMMAND_SIZE];
+
+    int priority =
+        isempty(acquire->priority) ? PRIORITY_INTERACTIVE : priority_from_string(acquire->priority);
+    if (priority < 0)
+        return error_set(error, EINVAL,
+                         "unknown priority \"%.32s\": use batch, interactive, foreground or hold",
+                         acquire->priority);
+    if (priority == PRIORITY_HOLD && !peer_is_privileged(&client->peer))
+        return error_set(error, EPERM, "only root or the broker's own user may use hold priority");
+
+    request->priority = priority;
+    request->vfio = priority == PRIORITY_HOLD && streq(acquire->group ?: "", "vfio");
+    request->pinned = acquire->pinned || request->vfio;
+    request->passive = acquire->passive;
+    request->needs_bytes = acquire->needs;
+    request->host_needs_bytes = acquire->host_needs;
+    request->min_turn_usec = acquire->min_turn == USEC_INFINITY ? 0 : acquire->min_turn;
+    request->wait_usec = acquire->wait ?: client->broker->config->default_wait_usec;
+    request->max_time_usec = acquire->max_time ?: USEC_INFINITY;
+    request->ttl_usec = acquire->ttl ?: USEC_INFINITY;
+    request->park_ttl_usec = acquire->park_ttl ?: PARK_TTL_DEFAULT_USEC;
+
+    TEXT_COPY(command, acquire->command ?: "");
+    if (!(request->engine = strdup(acquire->engine)) ||
+        (acquire->group && !(request->group = strdup(acquire->group))) ||
+        (acquire->command && !(request->command = strdup(command))))
+        return error_oom(error);
+    return 0;
+}
+
+static int read_backend(const struct cards *cards, const char *name, struct request *request,
+                        struct error *error) {
+    int backend = isempty(name) ? GPU_BACKEND_AUTO : gpu_backend_from_string(name);
+    if (backend < 0)
+        return error_set(error, EINVAL, "unknown backend \"%.32s\": use amd or nvidia", name);
+    if (backend == GPU_BACKEND_AUTO || backend == GPU_BACKEND_ALL)
+        return 0;
+
+    request->vendor = backend == GPU_BACKEND_AMD ? VENDOR_AMD : VENDOR_NVIDIA;
+    return probe_check_backend(&cards->probe, backend, error) < 0 ? -EPROTONOSUPPORT : 0;
+}
+
+/* The address is what is kept: an index can come to mean another card while the request waits. */
+static int read_card(const struct cards *cards, const cJSON *selector, struct request *request,
+                     struct error *error) {
+    const char *text = cJSON_GetStringValue(selector);
+    const struct card *card;
+    char index[16];
+
+    if (cJSON_IsNumber(selector)) {
+        (void)snprintf(index, sizeof(index), "%d", selector->valueint);
+        text = index;
+    } else if (selector && !text)
+        return error_set(error, EINVAL, "\"card\" must be a string");
+    if (isempty(text))
+        return 0;
+
+    if (card_list_select(&cards->list, text, &card, error) < 0)
+        return -ENODEV;
+    if (request->vendor >= 0 && request->vendor != (int)card->vendor)
+        return error_set(error, ENODEV, "%s is not a card of the %s backend", card->id,
+                         vendor_to_string(request->vendor));
+    TEXT_COPY(request->address, card->address);
+    return 0;
+}
+
+static int add_containers(struct tenant *tenant, const cJSON *containers, struct error *error) {
+    const cJSON *id;
+
+    cJSON_ArrayForEach(id, containers) {
+        int r = kin_add_container(&tenant->kin, cJSON_GetStringValue(id), error);
+        if (r < 0)
+            return r;
+    }
+    return 0;
+}
+
+static int add_process(struct client *client, struct tenant *tenant, int pid, bool named,
+                       struct error *error) {
+    struct process_id id;
+
+    int r = peer_find_process(&client->peer, pid, &id, error);
+    if (r < 0 || !id.pid)
+        return r;
+
+    if (named) {
+        tenant->kin.named = id;
+        kin_find_cgroup(&tenant->kin, client->peer.id.pid);
+    }
+    (void)procfs_set_oom_score(id, client->broker->config->oom_score_adj);
+    return members_add(tenant, id) < 0 ? error_oom(error) : 0;
+}
+
+static int read_processes(struct client *client, const struct acquire *acquire,
+                          struct tenant *tenant, struct error *error) {
+    struct kin *kin = &tenant->kin;
+
+    int r = add_containers(tenant, acquire->containers, error);
+    if (r >= 0 && acquire->pid)
+        r = add_process(client, tenant, acquire->pid, true, error);
+    if (r >= 0 && acquire->owner)
+        r = peer_find_process(&client->peer, acquire->owner, &kin->owner, error);
+    if (r < 0)
+        return r;
+    if (acquire->owner && !kin->owner.pid)
+        return error_set(error, EINVAL,
+                         "the broker cannot see this PID namespace, so it cannot watch an owner");
+
+    if (acquire->supervised && kin->named.pid)
+        kin->supervisor = client->peer.id;
+    return kin_note_strangers(kin) < 0 ? error_oom(error) : 0;
+}
+
+/* A descriptor that cannot be read from proves no right to read the file. */
+static int check_readable(const struct model_files *files, struct error *error) {
+    for (size_t i = 0; i < files->n_fds; i++) {
+        int flags = fcntl(files->fds[i], F_GETFL);
+        if (flags < 0 || flags & O_PATH || (flags & O_ACCMODE) == O_WRONLY)
+            return error_set(error, EPERM, "a model's descriptor must be open for reading");
+    }
+    return 0;
+}
+
+static int open_model(struct client *client, struct worker *worker, struct error *error) {
+    const char *configured = client->broker->config->model;
+
+    worker->files.n_fds = wire_take_fds(&client->wire, worker->files.fds);
+    int r = check_readable(&worker->files, error);
+    if (r >= 0 && worker->files.n_fds == 0 && worker->model) {
+        if (!peer_is_privileged(&client->peer) && !streq(worker->model, configured ?: ""))
+            return error_set(error, EPERM,
+                             "the broker opens no file for another user: send %s as a descriptor",
+                             worker->model);
+        r = model_files_open(worker->model, &worker->files, error) < 0 ? -ENOEXEC : 0;
+    }
+
+    if (r < 0)
+        model_files_done(&worker->files);
+    worker->has_files = r >= 0;
+    return r;
+}
+
+static int check_keyword(const char *key, const char *value, const char *const *names, size_t n,
+                         struct error *error) {
+    if (isempty(value) || text_lookup(names, n, value) >= 0)
+        return 0;
+    return error_set(error, EINVAL, "unknown %s \"%.32s\"", key, value);
+}
+
+static int read_worker(struct client *client, const cJSON *object, struct tenant *tenant,
+                       struct error *error) {
+    static const char *const allocs[] = {"auto", "managed", "device"};
+    static const char *const devices[] = {"auto", "hip", "cuda", "cpu"};
+    const struct config *config = client->broker->config;
+    struct worker_request request = {0};
+
+    /* A hold keeps the card for something else, so it gets no worker that it did not ask for. */
+    if (!object &&
+        (config->worker != WORKER_ALWAYS || tenant->lease.request.priority == PRIORITY_HOLD))
+        return 0;
+    if (tenant->lease.request.vfio)
+        return error_set(error, EINVAL, "a VFIO hold cannot have a worker");
+
+    int r = json_read_fields(object, worker_fields, &request, error);
+    if (r >= 0)
+        r = check_keyword("alloc", request.alloc, allocs, ELEMENTSOF(allocs), error);
+    if (r >= 0)
+        r = check_keyword("device", request.device, devices, ELEMENTSOF(devices), error);
+    if (r < 0)
+        return r;
+
+    const char *model = !isempty(request.model)  ? request.model
+                        : client->wire.n_fds > 0 ? "model"
+                                                 : config->model;
+    struct worker *worker = tenant->worker = worker_new(tenant);
+    if (!worker || (model && !(worker->model = strndup(model, PATH_MAX))))
+        return error_oom(error);
+
+    worker->context = request.context;
+    TEXT_COPY(worker->alloc, request.alloc ?: "");
+    TEXT_COPY(worker->device, request.device ?: "");
+    return open_model(client, worker, error);
+}
+
+/* Waiting for a card that its own lease holds would be waiting for ever. */
+static struct lease *find_lender(struct client *client, const struct request *request) {
+    struct tenant *lender = members_find_lease(client->broker, client->peer.id.pid);
+    if (!lender)
+        return NULL;
+
+    const struct card *card = &lender->lease.gpu->card;
+    bool suits = (isempty(request->address) || streq(request->address, card->address)) &&
+                 (request->vendor < 0 || request->vendor == (int)card->vendor);
+    return suits && lender->lease.state != LEASE_PARKED ? &lender->lease : NULL;
+}
+
+static int submit(struct client *client, const struct acquire *acquire, const cJSON *card,
+                  struct error *error) {
+    struct broker *broker = client->broker;
+
+    int r = check_limits(client, acquire, error);
+    if (r < 0)
+        return r;
+
+    _cleanup_(tenant_freep) struct tenant *tenant = tenant_new(broker);
+    if (!tenant)
+        return error_oom(error);
+
+    struct request *request = &tenant->lease.request;
+    tenant_set_user(tenant, client->peer.uid);
+    r = read_terms(client, acquire, request, error);
+    if (r >= 0)
+        r = read_backend(&broker->cards, acquire->backend, request, error);
+    if (r >= 0)
+        r = read_card(&broker->cards, card, request, error);
+    if (r >= 0)
+        r = read_worker(client, acquire->worker, tenant, error);
+    if (r >= 0)
+        r = read_processes(client, acquire, tenant, error);
+    if (r < 0)
+        return r;
+
+    tenant->lease.parent = find_lender(client, request);
+    core_submit(&broker->core, &tenant->lease);
+    tenant_connect(TAKE_PTR(tenant), client);
+    return 0;
+}
+
+void request_acquire(struct client *client, const cJSON *message) {
+    struct acquire acquire = {0};
+    struct error error;
+
+    if (!requests_read(client, message, acquire_fields, &acquire))
+        return;
+
+    peer_identify(&client->peer);
+    int r = submit(client, &acquire, json_get(message, "card"), &error);
+    if (r < 0)
+        requests_fail(client, r, &error);
+}
+
+static struct tenant *find_saved(struct client *client, const struct acquire *acquire) {
+    struct process_id id = {0};
+
+    if (acquire->lease)
+        return tenant_find(client->broker, acquire->lease);
+    if (peer_find_process(&client->peer, acquire->pid, &id, NULL) < 0 || !id.pid ||
+        (acquire->pid_start && acquire->pid_start != id.start_ticks))
+        return NULL;
+
+    LIST_FOREACH(struct tenant, tenant, &client->broker->tenants, link)
+        if (process_id_equal(tenant->kin.named, id))
+            return tenant;
+    return NULL;
+}
+
+void request_reattach(struct client *client, const cJSON *message) {
+    struct acquire acquire = {0};
+    struct error error;
+
+    if (!requests_read(client, message, acquire_fields, &acquire))
+        return;
+
+    peer_identify(&client->peer);
+    struct tenant *tenant = find_saved(client, &acquire);
+    if (!tenant || tenant->lease.placeholder || tenant->lease.request.uid != client->peer.uid) {
+        log_info("uid %u asked to reattach %s, which matches no saved lease of theirs",
+                 client->peer.uid, acquire.lease ?: acquire.engine ?: "a lease");
+        client_refuse(client, tenant ? REFUSAL_DENIED : REFUSAL_UNKNOWN_LEASE,
+                      "no saved lease of this user matches");
+        return;
+    }
+
+    /* A worker that is already up can do without the files, though not be started again. */
+    struct worker *worker = tenant->worker;
+    int r = worker && !worker->has_files ? open_model(client, worker, &error) : 0;
+    if (r < 0 && worker->phase != WORKER_READY && !tenant->announced) {
+        core_end(&client->broker->core, &tenant->lease, "its model could not be opened again");
+        requests_fail(client, r, &error);
+        return;
+    }
+
+    tenant_connect(tenant, client);
+    EVENT(client->broker, "lease.reattached", &tenant->lease, .pid = tenant->kin.named.pid);
+}
+
+void request_join(struct client *client, const cJSON *message) {
+    struct acquire acquire = {0};
+    struct error error;
+
+    if (!requests_read(client, message, acquire_fields, &acquire))
+        return;
+    struct tenant *tenant = requests_find_lease(client, acquire.lease ?: "");
+    if (!tenant)
+        return;
+
+    if (!tenant->announced || tenant->lease.state > LEASE_DRAINING) {
+        client_refuse(client, REFUSAL_STATE, "%s is %s, so nothing can join it", tenant->lease.id,
+                      tenant->announced ? lease_state_to_string(tenant->lease.state) : "waiting");
+        return;
+    }
+
+    peer_identify(&client->peer);
+    int r = add_containers(tenant, acquire.containers, &error);
+    if (r >= 0 && acquire.pid)
+        r = add_process(client, tenant, acquire.pid, false, &error);
+    if (r < 0)
+        requests_fail(client, r, &error);
+    else
+        client_answer(client, message_granted(tenant));
+}
+
+void request_attach(struct client *client, const cJSON *message) {
+    struct tenant *tenant = client->tenant;
+    struct acquire acquire = {0};
+    struct error error;
+
+    if (!requests_read(client, message, acquire_fields, &acquire))
+        return;
+
+    /* A job can be over before its wrapper gets to name it, and that is no fault. */
+    int r = acquire.pid
+                ? add_process(client, tenant, acquire.pid, !tenant->kin.supervisor.pid, &error)
+                : 0;
+    if (r == -ESRCH && !acquire.ack)
+        r = 0;
+    if (r >= 0)
+        r = add_containers(tenant, acquire.containers, &error);
+    if (acquire.containers && tenant->begun)
+        members_recover(tenant);
+    core_touch(&client->broker->core, &tenant->lease);
+
+    if (r < 0)
+        requests_fail(client, r, &error);
+    else if (acquire.ack)
+        client_send(client, json_message("attached"));
+}

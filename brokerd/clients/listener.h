@@ -1,0 +1,28 @@
+/* The broker's socket: its own, or the one that the service manager passes. */
+#pragma once
+
+#include <systemd/sd-event.h>
+
+#include "common/list.h"
+
+struct broker;
+
+struct listener {
+    int fd;
+    char *path; /* absolute */
+    bool bound; /* by us, so ours to remove */
+    sd_event_source *source, *pause;
+
+    struct list clients;
+    struct list unsent;   /* of clients with something to send, or to close */
+    struct list watchers; /* of clients that follow the events */
+    uint64_t n_dropped;   /* for not reading */
+};
+
+void listener_init(struct listener *listener);
+void listener_done(struct listener *listener);
+
+/* Fails if another broker answers at the path. These log their errors. */
+int listener_claim(struct broker *broker);
+/* The socket appears only now, so whoever waits for it can use it at once. */
+int listener_start(struct broker *broker);

@@ -1,0 +1,187 @@
+#include "brokerd/clients/requests.h"
+
+#include <signal.h>
+
+#include "brokerd/history/history.h"
+#include "brokerd/leases/signals.h"
+#include "brokerd/status.h"
+#include "common/model-files.h"
+#include "common/text.h"
+
+bool requests_read(struct client *client, const cJSON *message, const struct json_field *fields,
+                   void *target) {
+    struct error error;
+
+    int r = json_read_fields(message, fields, target, &error);
+    if (r < 0)
+        requests_fail(client, r, &error);
+    return r >= 0;
+}
+
+static enum refusal refusal_from_errno(int r) {
+    switch (-r) {
+    case EPERM:
+        return REFUSAL_DENIED;
+    case E2BIG:
+    case ENOMEM:
+        return REFUSAL_LIMIT;
+    case ENODEV:
+        return REFUSAL_NO_CARD;
+    case EPROTONOSUPPORT:
+        return REFUSAL_BACKEND;
+    case ENOEXEC:
+        return REFUSAL_MODEL;
+    default:
+        return REFUSAL_BAD_REQUEST;
+    }
+}
+
+void requests_fail(struct client *client, int r, const struct error *error) {
+    client_refuse(client, refusal_from_errno(r), "%s", error->message);
+}
+
+struct tenant *requests_find_lease(struct client *client, const char *id) {
+    struct tenant *tenant = tenant_find(client->broker, id);
+
+    if (!tenant)
+        client_refuse(client, REFUSAL_UNKNOWN_LEASE, "there is no lease %s", id);
+    else if (!peer_may_manage(&client->peer, tenant->lease.request.uid))
+        client_refuse(client, REFUSAL_DENIED, "%s belongs to another user, %s", id, tenant->user);
+    else
+        return tenant;
+    return NULL;
+}
+
+static void request_status(struct client *client, _unused_ const cJSON *message) {
+    cJSON *answer = json_message("status");
+
+    json_set(answer, "status", status_build(client->broker));
+    client_answer(client, answer);
+}
+
+static void request_events(struct client *client, const cJSON *message) {
+    client_follow_events(client, json_get_u64(message, "since", 0),
+                         json_get_bool(message, "watch"));
+}
+
+/* The first thing sent on a connection always fits, so this send does not block. */
+static void request_history(struct client *client, _unused_ const cJSON *message) {
+    _cleanup_json_ cJSON *answer = json_message("history");
+    int fds[HISTORY_FILES];
+
+    broker_keep_house(client->broker);
+    int n_fds = history_open(client->broker->config->state_dir, fds);
+    (void)wire_send_with_fds(&client->wire, answer, fds, (size_t)MAX(n_fds, 0));
+    while (n_fds > 0)
+        (void)safe_close(fds[--n_fds]);
+    client_finish(client);
+}
+
+static void request_activity(struct client *client, const cJSON *message) {
+    struct lease *lease = &client->tenant->lease;
+
+    lease->idle = streq(json_get_string(message, "op", ""), "idle");
+    core_touch(&client->broker->core, NULL);
+}
+
+static void request_finished(struct client *client, _unused_ const cJSON *message) {
+    client->tenant->finished = true;
+}
+
+static void request_signal(struct client *client, const cJSON *message) {
+    struct tenant *tenant = client->tenant;
+    uint64_t number = json_get_u64(message, "signal", 0);
+
+    if (number == 0 || number >= NSIG)
+        client_refuse(client, REFUSAL_BAD_REQUEST, "\"signal\" must be the number of a signal");
+    else if (tenant->lease.gpu)
+        signals_send(tenant, client->peer.uid, (int)number,
+                     tenant->kin.supervisor.pid ? tenant->kin.named : (struct process_id){0});
+}
+
+static void request_park(struct client *client, _unused_ const cJSON *message) {
+    struct lease *lease = &client->tenant->lease;
+    struct error error;
+
+    if (core_allow_park(&client->broker->core, lease, &error) < 0) {
+        client_refuse(client, REFUSAL_UNSUPPORTED, "%s", error.message);
+        return;
+    }
+
+    cJSON *answer = json_message("park_ok");
+    json_set_string(answer, "lease", lease->id);
+    client_send(client, answer);
+}
+
+static void request_parked(struct client *client, _unused_ const cJSON *message) {
+    core_claim_parked(&client->broker->core, &client->tenant->lease);
+}
+
+static void request_park_failed(struct client *client, const cJSON *message) {
+    char reason[REASON_SIZE];
+
+    TEXT_COPY(reason, json_get_string(message, "reason", "the engine could not park"));
+    core_abandon_park(&client->broker->core, &client->tenant->lease, reason);
+}
+
+static void request_awake(_unused_ struct client *client, _unused_ const cJSON *message) {}
+
+enum place {
+    AS_FIRST = 1 << 0, /* the first message of a connection */
+    ON_LEASE = 1 << 1, /* on a connection that carries a lease */
+};
+
+static const struct op {
+    const char *name;
+    void (*handle)(struct client *client, const cJSON *message);
+    unsigned places;
+} ops[] = {
+    {"acquire", request_acquire, AS_FIRST},
+    {"reattach", request_reattach, AS_FIRST},
+    {"join", request_join, AS_FIRST},
+    {"events", request_events, AS_FIRST},
+    {"history", request_history, AS_FIRST},
+    {"stop", request_stop, AS_FIRST},
+    {"cancel", request_cancel, AS_FIRST},
+    {"reclaim", request_reclaim, AS_FIRST},
+    {"status", request_status, AS_FIRST | ON_LEASE},
+    {"release", request_release, AS_FIRST | ON_LEASE},
+    {"resume", request_resume, AS_FIRST | ON_LEASE},
+    {"attach", request_attach, ON_LEASE},
+    {"idle", request_activity, ON_LEASE},
+    {"busy", request_activity, ON_LEASE},
+    {"finished", request_finished, ON_LEASE},
+    {"signal", request_signal, ON_LEASE},
+    {"park", request_park, ON_LEASE},
+    {"parked", request_parked, ON_LEASE},
+    {"park_failed", request_park_failed, ON_LEASE},
+    {"awake", request_awake, ON_LEASE},
+};
+
+static const struct op *find_op(const char *name) {
+    for (size_t i = 0; i < ELEMENTSOF(ops); i++)
+        if (streq(ops[i].name, name))
+            return &ops[i];
+    return NULL;
+}
+
+void requests_dispatch(struct client *client, const cJSON *message) {
+    const char *name = json_get_string(message, "op", "");
+    const struct op *op = find_op(name);
+    unsigned place = client->tenant ? ON_LEASE : client->asked ? 0 : AS_FIRST;
+
+    if (!op)
+        client_refuse(client, REFUSAL_BAD_REQUEST, "unknown op \"%.64s\"", name);
+    else if (op->places & place)
+        op->handle(client, message);
+    else
+        client_refuse(client, REFUSAL_BAD_REQUEST, "\"%s\" %s", name,
+                      op->places & AS_FIRST ? "must be the first message of a connection"
+                                            : "needs a lease on this connection");
+
+    /* Descriptors that the request had no use for. Those of a line still to come must stay. */
+    if (client->wire.input.size == 0) {
+        _cleanup_model_files_ struct model_files unused = {0};
+        unused.n_fds = wire_take_fds(&client->wire, unused.fds);
+    }
+}

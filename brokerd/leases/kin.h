@@ -1,0 +1,49 @@
+/* The ties that make a process a member of a lease, and the test of one process against them. */
+#pragma once
+
+#include "brokerd/core/lease.h"
+#include "common/buffer.h"
+
+#define CONTAINERS_MAX 16
+#define CONTAINER_ID_SIZE 65
+#define ANCESTORS_MAX 64
+
+struct kin {
+    struct process_id named; /* by the request, or by the latest attach */
+
+    /* The children that these two have after the request are members while the lease runs. */
+    struct process_id supervisor, owner;
+    uint64_t since_ticks;
+    struct process_id *strangers; /* earlier children that are too young for the ticks to tell */
+    size_t n_strangers;
+
+    char *cgroup; /* made for the job alone */
+    char (*containers)[CONTAINER_ID_SIZE];
+    size_t n_containers;
+};
+
+void kin_done(struct kin *kin);
+/* Call once the supervisor and the owner are set. */
+int kin_note_strangers(struct kin *kin);
+/* Adopts the named process's cgroup, if that was made for it. */
+void kin_find_cgroup(struct kin *kin, pid_t peer);
+int kin_add_container(struct kin *kin, const char *id, struct error *error);
+
+/* A process under test. Each fact is read when first needed, and once for any number of leases. */
+struct candidate {
+    struct process_stat stat;
+    const char *socket_path; /* the broker's, since another's lease ids look the same */
+
+    struct process_stat ancestors[ANCESTORS_MAX]; /* its parent first */
+    size_t n_ancestors;
+    struct buffer environment, cgroups;
+    bool has_all_ancestors, has_environment, has_cgroups;
+};
+
+/* -ESRCH if the process has exited. Call candidate_done() either way. */
+int candidate_init(struct candidate *candidate, pid_t pid, const char *socket_path);
+void candidate_done(struct candidate *candidate);
+
+/* A container's older processes count only if `on_gpu`: a toolbox's init never exits. */
+bool kin_includes(const struct kin *kin, const struct lease *lease, struct candidate *candidate,
+                  bool on_gpu);

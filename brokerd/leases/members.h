@@ -1,0 +1,29 @@
+/* Keeping each lease's list of members true, without ever walking all of /proc for a handoff.
+ *
+ * A new member is a new process, and PIDs are given out in order. So a census looks only at the
+ * PIDs given out since the last one. An older process can join as well, by exec or by being in a
+ * container; that is caught when it shows on the GPU, which is when it starts to matter. */
+#pragma once
+
+#include "brokerd/leases/tenant.h"
+
+/* Starts the census at the grant. */
+void members_begin(struct tenant *tenant);
+/* Adds a process that a client has named, and the descendants that it has already. */
+int members_add(struct tenant *tenant, struct process_id id);
+/* Looks at every process on the host, as after a restart. */
+void members_recover(struct tenant *tenant);
+
+/* The routine census. It does nothing if there has just been one. */
+void members_refresh(struct tenant *tenant);
+/* The census that a decision may rest on. */
+void members_settle(struct tenant *tenant);
+/* A member other than the worker that is alive, or NULL. */
+struct member *members_find_alive(struct tenant *tenant);
+
+/* Tests the processes that are new in a reading. If one has exited too soon for that, its bytes
+ * could be anybody's, and the reading is marked as not stable. */
+void members_check_reading(struct broker *broker, const struct gpu *gpu, struct reading *reading);
+
+/* The innermost running lease that the process is a member of, or NULL. */
+struct tenant *members_find_lease(struct broker *broker, pid_t pid);

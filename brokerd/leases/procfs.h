@@ -1,0 +1,33 @@
+/* What the real /proc says about who a process belongs to. */
+#pragma once
+
+#include "common/buffer.h"
+#include "common/process.h"
+
+/* The PID that was given out last, or 0 if the kernel does not say. */
+pid_t procfs_last_pid(void);
+/* Now, on the clock of process_id.start_ticks. */
+uint64_t procfs_now_ticks(void);
+
+/* Append to an array of PIDs: the processes in (above, up_to], and a process's children. */
+int procfs_list(pid_t above, pid_t up_to, pid_t **pids, size_t *n_pids);
+int procfs_children(pid_t pid, pid_t **pids, size_t *n_pids);
+
+struct procfs_identity {
+    uid_t uid;      /* the real one */
+    pid_t own_pid;  /* in its own PID namespace */
+    unsigned depth; /* how far that lies below ours */
+};
+
+int procfs_identity(pid_t pid, struct procfs_identity *ret);
+/* `kind` is "pid" or "mnt". Negative if either cannot be looked at. */
+int procfs_same_namespace(pid_t a, pid_t b, const char *kind);
+
+/* Appends /proc/PID/NAME. */
+int procfs_read(pid_t pid, const char *name, struct buffer *out);
+/* From what procfs_read() gave for "environ". NULL if it is unset. */
+const char *procfs_variable(const struct buffer *environment, const char *name);
+/* From what it gave for "cgroup": the path in the unified hierarchy, to free, or NULL. */
+char *procfs_unified_cgroup(const struct buffer *cgroups);
+
+int procfs_set_oom_score(struct process_id id, unsigned score);

@@ -1,0 +1,10 @@
+/* The two ways to start a worker. Each returns the broker's end of its channel. */
+#pragma once
+
+#include "brokerd/core/lease.h"
+
+/* As a child with no capabilities. For another user's lease, root's child runs as nobody. */
+int spawn_child(const struct lease *lease, pid_t *ret_pid, struct error *error);
+
+/* By connecting to a socket for which the service manager starts one. */
+int spawn_activated(const char *socket_path, struct error *error);

@@ -1,0 +1,367 @@
+#include "brokerd/leases/worker.h"
+
+#include <signal.h>
+#include <sys/wait.h>
+
+#include "brokerd/clients/client.h"
+#include "brokerd/leases/messages.h"
+#include "brokerd/leases/procfs.h"
+#include "brokerd/leases/spawn.h"
+#include "brokerd/loop.h"
+#include "common/text.h"
+
+/* For an exit after SIGTERM, and again after SIGKILL. */
+#define EXIT_TIMEOUT_USEC (5 * USEC_PER_SEC)
+#define CHANNEL_LINE_MAX (64 * KIB)
+
+static void read_channel(struct worker *worker);
+static int on_timer(sd_event_source *source, uint64_t usec, void *userdata);
+
+struct worker *worker_new(struct tenant *tenant) {
+    struct worker *worker = malloc(sizeof(*worker));
+    if (!worker)
+        return NULL;
+
+    *worker = (struct worker){.tenant = tenant, .channel = WIRE_INIT(-EBADF)};
+    if (key_generate(worker->key) < 0)
+        free(TAKE_PTR(worker));
+    return worker;
+}
+
+static void close_channel(struct worker *worker) {
+    loop_drop(&worker->channel_source);
+    wire_done(&worker->channel);
+}
+
+void worker_free(struct worker *worker) {
+    if (!worker)
+        return;
+
+    close_channel(worker);
+    loop_drop(&worker->exit_source);
+    loop_drop(&worker->timer);
+    model_files_done(&worker->files);
+    free(worker->model);
+    free(worker->device_used);
+    free(worker);
+}
+
+void worker_describe(const struct worker *worker, cJSON *object) {
+    json_set_string(object, "url", isempty(worker->url) ? NULL : worker->url);
+    json_set_string(object, "key", worker->key);
+    json_set_int(object, "pid", worker->id.pid);
+    json_set_string(object, "device", worker->device_used);
+}
+
+static void set_phase(struct worker *worker, enum worker_phase phase, usec_t timeout_usec) {
+    struct broker *broker = worker->tenant->broker;
+
+    if (loop_set_timer(broker->loop, &worker->timer,
+                       saturating_add(broker_now(broker), timeout_usec), on_timer, worker) < 0)
+        log_oom();
+    if (TAKE_VALUE(worker->phase, phase) != phase)
+        core_touch(&broker->core, &worker->tenant->lease);
+}
+
+/* The first failure is the cause, and what follows from it is not worth a word. */
+static void note_failure(struct worker *worker, enum refusal refusal, bool fault,
+                         const char *reason) {
+    struct tenant *tenant = worker->tenant;
+    struct station *station = station_of(tenant->lease.gpu);
+
+    if (TAKE_VALUE(worker->failed, true))
+        return;
+
+    worker->faulted = fault;
+    worker->refusal = refusal;
+    TEXT_COPY(worker->failure.message, reason);
+    EVENT(tenant->broker, "worker.failed", &tenant->lease, .pid = worker->id.pid, .detail = reason);
+
+    if (fault && worker->managed && !TAKE_VALUE(station->avoid_managed, true))
+        state_stage_card(&tenant->broker->state, station);
+}
+
+static void give_up(struct worker *worker) {
+    struct tenant *tenant = worker->tenant;
+
+    set_phase(worker, WORKER_GONE, USEC_INFINITY);
+    if (!lease_is_running(&tenant->lease))
+        return;
+
+    if (tenant->announced) {
+        cJSON *message = json_message("worker_failed");
+        json_set_string(message, "reason", worker->failure.message);
+        messages_send(tenant, message);
+    } else
+        core_end(&tenant->broker->core, &tenant->lease, "its worker failed");
+}
+
+static void retry(struct worker *worker) {
+    struct tenant *tenant = worker->tenant;
+
+    EVENT(tenant->broker, "worker.retried", &tenant->lease, .detail = "with alloc device");
+    messages_notice(tenant, "%s; trying once more with --alloc device, which %s will now default to",
+                    worker->failure.message, tenant->lease.gpu->card.id);
+    TEXT_COPY(worker->alloc, "device");
+    worker->retried = true;
+    worker->failed = worker->faulted = worker->managed = false;
+    set_phase(worker, WORKER_PENDING, USEC_INFINITY);
+}
+
+/* Only a child's status can be had. Any other that goes without a word has probably crashed. */
+static void judge_exit(struct worker *worker) {
+    bool expected = worker->phase >= WORKER_STOPPING, crashed = !expected;
+    struct error error;
+    int status;
+
+    error_format(&error, 0, "the worker exited unexpectedly");
+    if (worker->is_child && waitpid(worker->id.pid, &status, WNOHANG) > 0) {
+        int signal_number = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+
+        crashed = signal_number && signal_number != SIGTERM && signal_number != SIGKILL;
+        if (signal_number)
+            error_format(&error, 0, "the worker died of signal %d (%s)", signal_number,
+                         strsignal(signal_number));
+        else
+            error_format(&error, 0, "the worker exited with status %d", WEXITSTATUS(status));
+    }
+    if (crashed || !expected)
+        note_failure(worker, REFUSAL_WORKER, crashed, error.message);
+}
+
+static void handle_exit(struct worker *worker) {
+    struct tenant *tenant = worker->tenant;
+    struct member *member = lease_find_member(&tenant->lease, worker->id);
+    bool abandoned = worker->phase == WORKER_GONE;
+
+    judge_exit(worker);
+    close_channel(worker);
+    loop_drop(&worker->exit_source);
+    worker->id = (struct process_id){0};
+    if (member)
+        core_member_exited(&tenant->broker->core, &tenant->lease, member);
+
+    if (abandoned)
+        return;
+    if (!lease_is_running(&tenant->lease) || (worker->failed && !worker->faulted))
+        give_up(worker);
+    else if (!worker->failed) /* it was a leftover from before a restart */
+        set_phase(worker, WORKER_PENDING, USEC_INFINITY);
+    else if (worker->managed && !worker->retried && worker->has_files)
+        retry(worker);
+    else
+        give_up(worker);
+}
+
+static int on_process_exit(_unused_ sd_event_source *source, _unused_ int fd,
+                           _unused_ uint32_t events, void *userdata) {
+    read_channel(userdata); /* its last words */
+    handle_exit(userdata);
+    return 0;
+}
+
+static void stop(struct worker *worker, int signal_number) {
+    set_phase(worker, signal_number == SIGKILL ? WORKER_KILLED : WORKER_STOPPING,
+              EXIT_TIMEOUT_USEC);
+    if (worker->id.pid)
+        (void)process_signal(worker->id, signal_number);
+    else /* closing the channel stops one that has yet to say who it is */
+        handle_exit(worker);
+}
+
+static int on_timer(_unused_ sd_event_source *source, _unused_ uint64_t usec, void *userdata) {
+    struct worker *worker = userdata;
+    struct error error;
+
+    if (worker->phase == WORKER_KILLED) {
+        give_up(worker);
+        return 0;
+    }
+
+    if (worker->phase == WORKER_LOADING)
+        error_format(&error, 0, "the worker hung: it was silent for %s while loading",
+                     FORMAT_DURATION(worker->tenant->broker->config->worker_timeout_usec));
+    else
+        error_format(&error, 0, "the worker hung at exit, and was killed");
+    note_failure(worker, REFUSAL_WORKER, true, error.message);
+    stop(worker, SIGKILL);
+    return 0;
+}
+
+/* Makes worker->id a member, and watches it. -ESRCH if it has exited already. */
+static int track(struct worker *worker) {
+    struct broker *broker = worker->tenant->broker;
+
+    struct member *member =
+        core_add_member(&broker->core, &worker->tenant->lease, worker->id, "berth-worker");
+    if (!member)
+        return -ENOMEM;
+
+    member->worker = true;
+    (void)procfs_set_oom_score(worker->id, broker->config->oom_score_adj);
+    return loop_watch_exit(broker->loop, &worker->exit_source, worker->id, on_process_exit, worker);
+}
+
+static int track_pid(struct worker *worker, pid_t pid) {
+    struct process_stat stat;
+
+    int r = process_stat_read(pid, &stat);
+    if (r < 0)
+        return r;
+    worker->id = stat.id;
+    return track(worker);
+}
+
+void worker_adopt(struct worker *worker) {
+    if (!worker->id.pid)
+        return;
+
+    if (worker->phase != WORKER_READY)
+        worker->phase = WORKER_STOPPING;
+    if (track(worker) < 0)
+        handle_exit(worker);
+    else if (worker->phase != WORKER_READY)
+        stop(worker, SIGKILL);
+}
+
+static void handle_ready(struct worker *worker, const cJSON *message) {
+    struct tenant *tenant = worker->tenant;
+
+    TEXT_COPY(worker->url, json_get_string(message, "url", ""));
+    free(worker->device_used);
+    worker->device_used = strdup(json_get_string(message, "device", ""));
+    set_phase(worker, WORKER_READY, USEC_INFINITY);
+    tenant->lease.gpu->reading_wanted = true;
+    EVENT(tenant->broker, "worker.ready", &tenant->lease, .pid = worker->id.pid,
+          .detail = worker->device_used);
+}
+
+static void handle_failed(struct worker *worker, const cJSON *message) {
+    const char *code = json_get_string(message, "code", "");
+    bool fault = streq(code, "fault") || streq(code, "hang");
+
+    note_failure(worker, streq(code, "model") ? REFUSAL_MODEL : REFUSAL_WORKER, fault,
+                 json_get_string(message, "reason", "the worker failed"));
+    if (worker->phase < WORKER_KILLED)
+        stop(worker, SIGKILL);
+}
+
+static void handle_message(struct worker *worker, const cJSON *message) {
+    const char *op = json_get_string(message, "op", "");
+    struct tenant *tenant = worker->tenant;
+    bool loading = worker->phase == WORKER_LOADING;
+
+    if (loading)
+        set_phase(worker, WORKER_LOADING, tenant->broker->config->worker_timeout_usec);
+
+    if (streq(op, "hello") && !worker->id.pid && loading) {
+        if (track_pid(worker, (pid_t)json_get_u64(message, "pid", 0)) < 0)
+            log_debug("the worker of %s is already gone", tenant->lease.id);
+    } else if (streq(op, "managed"))
+        worker->managed = true;
+    else if (streq(op, "ready") && loading)
+        handle_ready(worker, message);
+    else if (streq(op, "failed"))
+        handle_failed(worker, message);
+    else if (streq(op, "notice") || (streq(op, "progress") && !tenant->announced))
+        if (tenant->client && !client_is_behind(tenant->client))
+            messages_send(tenant, cJSON_Duplicate(message, true));
+}
+
+static void read_channel(struct worker *worker) {
+    while (worker->channel.fd >= 0) {
+        _cleanup_json_ cJSON *message = NULL;
+
+        int r = wire_read(&worker->channel, &message);
+        if (r == 0)
+            return;
+        if (r > 0)
+            handle_message(worker, message);
+        else
+            close_channel(worker);
+    }
+}
+
+static int on_channel(_unused_ sd_event_source *source, _unused_ int fd, _unused_ uint32_t events,
+                      void *userdata) {
+    struct worker *worker = userdata;
+
+    read_channel(worker);
+    /* With no process to watch, the end of the channel is the only sign of its exit. */
+    if (worker->channel.fd < 0 && !worker->exit_source && worker->phase != WORKER_GONE &&
+        worker->phase != WORKER_PENDING)
+        handle_exit(worker);
+    return 0;
+}
+
+static const char *choose_alloc(const struct worker *worker) {
+    const struct tenant *tenant = worker->tenant;
+    const char *alloc = isempty(worker->alloc) ? tenant->broker->config->alloc : worker->alloc;
+
+    return streq(alloc, "auto") && station_of(tenant->lease.gpu)->avoid_managed ? "device" : alloc;
+}
+
+static cJSON *start_message(const struct worker *worker) {
+    const struct config *config = worker->tenant->broker->config;
+    const struct lease *lease = &worker->tenant->lease;
+    const struct card *card = &lease->gpu->card;
+    const char *port = strrchr(worker->url, ':');
+    cJSON *message = json_message("start");
+
+    json_set_string(message, "lease", lease->id);
+    json_set_string(message, "card", card->id);
+    json_set_string(message, "addr", card->address);
+    json_set_string(message, "vendor", vendor_to_string(card->vendor));
+    message_set_environment(message, lease);
+    json_set_string(message, "key", worker->key);
+    if (port)
+        json_set_int(message, "port", strtol(port + 1, NULL, 10));
+    json_set_string(message, "model", worker->model);
+    if (worker->context > 0)
+        json_set_u64(message, "context", worker->context);
+    json_set_string(message, "alloc", choose_alloc(worker));
+    json_set_string(message, "device", isempty(worker->device) ? config->device : worker->device);
+    json_set_string(message, "hip_library", config->hip_library);
+    return message;
+}
+
+static int launch(struct worker *worker, struct error *error) {
+    struct broker *broker = worker->tenant->broker;
+    const char *socket_path = broker->config->worker_socket;
+    pid_t pid = 0;
+
+    int fd = socket_path ? spawn_activated(socket_path, error)
+                         : spawn_child(&worker->tenant->lease, &pid, error);
+    if (fd < 0)
+        return fd;
+
+    worker->channel = WIRE_INIT(fd);
+    worker->channel.line_max = CHANNEL_LINE_MAX;
+    worker->is_child = pid > 0;
+    if (pid > 0)
+        (void)track_pid(worker, pid);
+
+    /* If this fails the worker has exited, and says more by that. */
+    _cleanup_json_ cJSON *message = start_message(worker);
+    (void)wire_send_with_fds(&worker->channel, message, worker->files.fds, worker->files.n_fds);
+
+    int r = sd_event_add_io(broker->loop, &worker->channel_source, fd, EPOLLIN, on_channel, worker);
+    return r < 0 ? error_set(error, r, "cannot watch the worker: %m") : 0;
+}
+
+void worker_sync(struct worker *worker) {
+    struct tenant *tenant = worker->tenant;
+    struct error error;
+
+    if (lease_is_running(&tenant->lease)) {
+        if (worker->phase != WORKER_PENDING || !worker->has_files)
+            return;
+
+        set_phase(worker, WORKER_LOADING, tenant->broker->config->worker_timeout_usec);
+        if (launch(worker, &error) < 0) {
+            note_failure(worker, REFUSAL_WORKER, false, error.message);
+            stop(worker, SIGKILL);
+        }
+    } else if (worker->phase == WORKER_LOADING || worker->phase == WORKER_READY)
+        stop(worker, worker->phase == WORKER_READY ? SIGTERM : SIGKILL);
+}

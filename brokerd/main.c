@@ -1,0 +1,32 @@
+#include <signal.h>
+#include <sys/resource.h>
+
+#include "brokerd/broker.h"
+
+/* Each waiter is a connection, and the usual soft limit is 1,024. */
+static void raise_descriptor_limit(void) {
+    struct rlimit limit;
+
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        (void)setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+int main(int argc, char **argv) {
+    _cleanup_(config_done) struct config config = {0};
+
+    int r = config_load(argc, argv, &config);
+    if (r < 0)
+        return config_exit_status(r);
+    if (config.check_only) {
+        log_info("%s: OK", config.path ?: "no config file");
+        return EXIT_SUCCESS;
+    }
+
+    /* A closed log or a full quota is an error to report, never a reason to die. */
+    (void)signal(SIGPIPE, SIG_IGN);
+    (void)signal(SIGXFSZ, SIG_IGN);
+    raise_descriptor_limit();
+    return broker_run(&config, argc, argv) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}

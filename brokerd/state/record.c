@@ -1,0 +1,291 @@
+#include "brokerd/state/record.h"
+
+#include "brokerd/leases/worker.h"
+#include "common/array.h"
+#include "common/text.h"
+
+/* One table serves both directions. A member that has its initial value is left out. */
+enum kind {
+    KIND_BOOL,
+    KIND_UNSIGNED,
+    KIND_U64,
+    KIND_CHARS,
+    KIND_STRING,
+    KIND_PROCESS,
+};
+
+struct field {
+    const char *key; /* NULL ends the table */
+    enum kind kind;
+    size_t offset, size;
+};
+
+#define FIELD(type, key, kind, member) \
+    {key, KIND_##kind, offsetof(type, member), sizeof(((type *)NULL)->member)}
+#define TENANT(...) FIELD(struct tenant, __VA_ARGS__)
+#define WORKER(...) FIELD(struct worker, __VA_ARGS__)
+#define MEMBER(...) FIELD(struct member, __VA_ARGS__)
+
+static const struct field tenant_fields[] = {
+    TENANT("number", U64, lease.number),
+    TENANT("engine", STRING, lease.request.engine),
+    TENANT("group", STRING, lease.request.group),
+    TENANT("command", STRING, lease.request.command),
+    TENANT("uid", UNSIGNED, lease.request.uid),
+    TENANT("user", CHARS, user),
+    TENANT("wants", CHARS, lease.request.address),
+    TENANT("needs", U64, lease.request.needs_bytes),
+    TENANT("host_needs", U64, lease.request.host_needs_bytes),
+    TENANT("min_turn", U64, lease.request.min_turn_usec),
+    TENANT("wait", U64, lease.request.wait_usec),
+    TENANT("max_time", U64, lease.request.max_time_usec),
+    TENANT("ttl", U64, lease.request.ttl_usec),
+    TENANT("park_ttl", U64, lease.request.park_ttl_usec),
+    TENANT("pinned", BOOL, lease.request.pinned),
+    TENANT("passive", BOOL, lease.request.passive),
+    TENANT("vfio", BOOL, lease.request.vfio),
+
+    TENANT("queued_at", U64, lease.queued_usec),
+    TENANT("granted_at", U64, lease.granted_usec),
+    TENANT("turn_at", U64, lease.turn_began_usec),
+    TENANT("parked_at", U64, lease.park_usec),
+    TENANT("ended_at", U64, lease.ended_usec),
+    TENANT("waited", U64, lease.waited_usec),
+    TENANT("grants", UNSIGNED, lease.n_grants),
+    TENANT("announced", BOOL, announced),
+    TENANT("contested", BOOL, lease.contested),
+    TENANT("warned", BOOL, lease.warned),
+    TENANT("placeholder", BOOL, lease.placeholder),
+    TENANT("reason", CHARS, lease.reason),
+
+    TENANT("baseline", U64, lease.saved_baseline[POOL_VRAM]),
+    TENANT("gtt_baseline", U64, lease.saved_baseline[POOL_GTT]),
+    TENANT("measured", BOOL, lease.measured),
+    TENANT("excess", U64, lease.excess_bytes[POOL_VRAM]),
+    TENANT("gtt_excess", U64, lease.excess_bytes[POOL_GTT]),
+    TENANT("peak", U64, lease.peak_bytes[POOL_VRAM]),
+    TENANT("gtt_peak", U64, lease.peak_bytes[POOL_GTT]),
+    TENANT("host_peak", U64, lease.host_peak_bytes),
+
+    TENANT("peer", PROCESS, peer),
+    TENANT("named", PROCESS, kin.named),
+    TENANT("supervisor", PROCESS, kin.supervisor),
+    TENANT("owner", PROCESS, kin.owner),
+    TENANT("since_ticks", U64, kin.since_ticks),
+    TENANT("cgroup", STRING, kin.cgroup),
+    {0},
+};
+
+static const struct field worker_fields[] = {
+    WORKER("model", STRING, model),
+    WORKER("context", U64, context),
+    WORKER("alloc", CHARS, alloc),
+    WORKER("device", CHARS, device),
+    WORKER("key", CHARS, key),
+    WORKER("url", CHARS, url),
+    WORKER("device_used", STRING, device_used),
+    WORKER("process", PROCESS, id),
+    WORKER("managed", BOOL, managed),
+    WORKER("retried", BOOL, retried),
+    {0},
+};
+
+static const struct field member_fields[] = {
+    MEMBER("process", PROCESS, id),
+    MEMBER("name", CHARS, name),
+    MEMBER("has_held", BOOL, has_held),
+    {0},
+};
+
+static void write_process(cJSON *container, const char *key, struct process_id id) {
+    cJSON *object = json_set_object(container, key);
+
+    json_set_int(object, "pid", id.pid);
+    json_set_u64(object, "start", id.start_ticks);
+}
+
+static struct process_id read_process(const cJSON *object) {
+    return (struct process_id){(pid_t)json_get_u64(object, "pid", 0),
+                               json_get_u64(object, "start", 0)};
+}
+
+static void write_field(cJSON *object, const struct field *field, const void *member) {
+    switch (field->kind) {
+    case KIND_BOOL:
+        json_set_bool(object, field->key, *(const bool *)member);
+        break;
+    case KIND_UNSIGNED:
+        json_set_u64(object, field->key, *(const unsigned *)member);
+        break;
+    case KIND_U64:
+        json_set_u64(object, field->key, *(const uint64_t *)member);
+        break;
+    case KIND_CHARS:
+        json_set_string(object, field->key, member);
+        break;
+    case KIND_STRING:
+        json_set_string(object, field->key, *(char *const *)member);
+        break;
+    case KIND_PROCESS:
+        write_process(object, field->key, *(const struct process_id *)member);
+        break;
+    }
+}
+
+static void write_fields(cJSON *object, const struct field *fields, const void *source,
+                         const void *initial) {
+    for (const struct field *field = fields; field->key; field++) {
+        const char *member = (const char *)source + field->offset;
+
+        if (memcmp(member, (const char *)initial + field->offset, field->size) != 0)
+            write_field(object, field, member);
+    }
+}
+
+static int read_field(const cJSON *object, const struct field *field, void *member) {
+    const char *key = field->key;
+
+    switch (field->kind) {
+    case KIND_BOOL:
+        *(bool *)member = json_get_bool(object, key);
+        break;
+    case KIND_UNSIGNED:
+        *(unsigned *)member = (unsigned)json_get_u64(object, key, 0);
+        break;
+    case KIND_U64:
+        *(uint64_t *)member = json_get_u64(object, key, UINT64_MAX);
+        break;
+    case KIND_CHARS:
+        text_copy(member, field->size, json_get_string(object, key, ""));
+        break;
+    case KIND_STRING:
+        return (*(char **)member = strdup(json_get_string(object, key, ""))) ? 0 : -ENOMEM;
+    case KIND_PROCESS:
+        *(struct process_id *)member = read_process(json_get(object, key));
+        break;
+    }
+    return 0;
+}
+
+static int read_fields(const cJSON *object, const struct field *fields, void *target) {
+    for (const struct field *field = fields; field->key; field++)
+        if (json_get(object, field->key) &&
+            read_field(object, field, (char *)target + field->offset) < 0)
+            return -ENOMEM;
+    return 0;
+}
+
+static void write_processes(cJSON *record, const struct tenant *tenant) {
+    const struct lease *lease = &tenant->lease;
+    const struct kin *kin = &tenant->kin;
+
+    cJSON *members = json_set_array(record, "members");
+    for (const struct member *m = lease->members; m < lease->members + lease->n_members; m++)
+        if (!m->exited_stamp && !m->worker)
+            write_fields(json_set_object(members, NULL), member_fields, m, &(struct member){0});
+
+    cJSON *strangers = json_set_array(record, "strangers");
+    for (size_t i = 0; i < kin->n_strangers; i++)
+        write_process(strangers, NULL, kin->strangers[i]);
+
+    cJSON *containers = json_set_array(record, "containers");
+    for (size_t i = 0; i < kin->n_containers; i++)
+        json_set_string(containers, NULL, kin->containers[i]);
+}
+
+static int read_processes(const cJSON *record, struct tenant *tenant) {
+    struct lease *lease = &tenant->lease;
+    struct kin *kin = &tenant->kin;
+    const cJSON *item;
+
+    cJSON_ArrayForEach(item, json_get(record, "members")) {
+        struct member member = {0};
+
+        if (read_fields(item, member_fields, &member) < 0 ||
+            ARRAY_APPEND(lease->members, lease->n_members, member) < 0)
+            return -ENOMEM;
+    }
+    cJSON_ArrayForEach(item, json_get(record, "strangers"))
+        if (ARRAY_APPEND(kin->strangers, kin->n_strangers, read_process(item)) < 0)
+            return -ENOMEM;
+    cJSON_ArrayForEach(item, json_get(record, "containers"))
+        if (kin_add_container(kin, cJSON_GetStringValue(item), NULL) < 0)
+            return -EBADMSG;
+    return 0;
+}
+
+static void write_worker(cJSON *object, const struct worker *worker) {
+    write_fields(object, worker_fields, worker, &(struct worker){0});
+    json_set_bool(object, "ready", worker->phase == WORKER_READY);
+    json_set_bool(object, "gone", worker->phase == WORKER_GONE);
+}
+
+static int read_worker(const cJSON *object, struct tenant *tenant) {
+    if (!object)
+        return 0;
+
+    struct worker *worker = tenant->worker = worker_new(tenant);
+    if (!worker)
+        return -ENOMEM;
+    worker->phase = json_get_bool(object, "ready")  ? WORKER_READY
+                    : json_get_bool(object, "gone") ? WORKER_GONE
+                                                    : WORKER_PENDING;
+    return read_fields(object, worker_fields, worker);
+}
+
+cJSON *record_from_tenant(const struct tenant *tenant) {
+    const struct lease *lease = &tenant->lease;
+    cJSON *record = cJSON_CreateObject();
+    struct tenant initial = {0};
+
+    lease_init(&initial.lease);
+    write_fields(record, tenant_fields, tenant, &initial);
+    json_set_string(record, "id", lease->id);
+    json_set_string(record, "state", lease_state_to_string(lease->state));
+    json_set_string(record, "priority", priority_to_string(lease->request.priority));
+    if (lease->request.vendor >= 0)
+        json_set_string(record, "vendor", vendor_to_string(lease->request.vendor));
+    if (lease->drain != DRAIN_NONE)
+        json_set_string(record, "drain", drain_cause_to_string(lease->drain));
+    if (lease->gpu)
+        json_set_string(record, "card", lease->gpu->card.address);
+    if (lease->parent)
+        json_set_string(record, "parent", lease->parent->id);
+    if (lease->gpu && lease_is_queued(lease) && lease->state == LEASE_PARKED)
+        json_set_bool(record, "resuming", true);
+
+    write_processes(record, tenant);
+    if (tenant->worker)
+        write_worker(json_set_object(record, "worker"), tenant->worker);
+    return record;
+}
+
+int record_to_tenant(const cJSON *record, struct tenant *tenant) {
+    struct lease *lease = &tenant->lease;
+    const char *address = json_get_string(record, "card", NULL);
+    int state = lease_state_from_string(json_get_string(record, "state", ""));
+    int priority = priority_from_string(json_get_string(record, "priority", ""));
+    int drain = drain_cause_from_string(json_get_string(record, "drain", "none"));
+
+    int r = read_fields(record, tenant_fields, tenant);
+    if (r < 0)
+        return r;
+    if (state < 0 || state == LEASE_CLOSED || priority < 0 || drain < 0 || !lease->request.engine ||
+        (state == LEASE_WAITING) != !address)
+        return -EBADMSG;
+
+    TEXT_COPY(lease->id, json_get_string(record, "id", ""));
+    lease->state = state;
+    lease->drain = drain;
+    lease->request.priority = priority;
+    lease->request.vendor = MAX(vendor_from_string(json_get_string(record, "vendor", "")), -1);
+    if (address) {
+        struct station *station = cards_recall(tenant->broker, address);
+        if (!station)
+            return -ENOMEM;
+        lease->gpu = &station->gpu;
+    }
+
+    r = read_processes(record, tenant);
+    return r < 0 ? r : read_worker(json_get(record, "worker"), tenant);
+}

@@ -1,0 +1,163 @@
+#include "brokerd/state/state.h"
+
+#include <inttypes.h>
+
+#include "brokerd/state/record.h"
+#include "brokerd/state/restore.h"
+#include "common/text.h"
+
+#define RETRY_USEC USEC_PER_SEC
+#define STALE_BYTES_MAX MIB
+
+void state_init(struct state *state) {
+    *state = (struct state){.journal = {.dir_fd = -EBADF, .fd = -EBADF}};
+}
+
+void state_done(struct state *state) {
+    journal_done(&state->journal);
+    buffer_done(&state->staged);
+}
+
+const char *state_error(const struct broker *broker) {
+    return isempty(broker->state.error.message) ? NULL : broker->state.error.message;
+}
+
+static void append_line(struct buffer *lines, const char *key, const char *value) {
+    buffer_printf(lines, "{\"%s\":%s}\n", key, value);
+}
+
+static void append_card(struct buffer *lines, const struct station *station) {
+    buffer_printf(lines, "{\"card\":{\"addr\":\"%s\",\"alloc\":\"device\"}}\n",
+                  station->gpu.card.address);
+}
+
+void state_stage_event(struct state *state, const char *event) {
+    append_line(&state->staged, "event", event);
+}
+
+void state_stage_card(struct state *state, const struct station *station) {
+    append_card(&state->staged, station);
+}
+
+void state_stage_lease(struct state *state, struct tenant *tenant) {
+    if (tenant->lease.state == LEASE_CLOSED) {
+        if (tenant->saved)
+            buffer_printf(&state->staged, "{\"closed\":%" PRIu64 "}\n", tenant->lease.number);
+        free(TAKE_PTR(tenant->saved));
+        return;
+    }
+
+    _cleanup_json_ cJSON *record = record_from_tenant(tenant);
+    _cleanup_free_ char *line = json_format(record);
+    if (!line)
+        state->staged.failed = true;
+    else if (!tenant->saved || !streq(line, tenant->saved)) {
+        append_line(&state->staged, "lease", line);
+        free(tenant->saved);
+        tenant->saved = TAKE_PTR(line);
+    }
+}
+
+static int rewrite(struct broker *broker) {
+    _cleanup_buffer_ struct buffer lines = {0};
+    uint64_t seq = 0;
+
+    buffer_printf(&lines, "{\"last_lease\":%" PRIu64 "}\n", broker->core.last_number);
+    LIST_FOREACH(struct gpu, gpu, &broker->core.gpus, link)
+        if (station_of(gpu)->avoid_managed)
+            append_card(&lines, station_of(gpu));
+    LIST_FOREACH(struct tenant, tenant, &broker->tenants, link)
+        if (tenant->saved)
+            append_line(&lines, "lease", tenant->saved);
+    for (const char *event; (event = events_next(&broker->events, &seq));)
+        append_line(&lines, "event", event);
+
+    broker->state.rewritten_size = lines.size;
+    return journal_rewrite(&broker->state.journal, &lines);
+}
+
+static int note_result(struct broker *broker, int r) {
+    struct state *state = &broker->state;
+    bool was_failing = state_error(broker);
+
+    buffer_done(&state->staged);
+    state->error.message[0] = '\0';
+    if (r < 0) {
+        state->failed_usec = broker_now(broker);
+        error_format(&state->error, r, "cannot save the state in %s: %m; nothing is granted until it can be",
+                     broker->config->state_dir);
+    }
+
+    if (was_failing != (r < 0))
+        EVENT(broker, r < 0 ? "alert.raised" : "alert.cleared",
+              .detail = state_error(broker) ?: "the state can be saved again");
+    return r;
+}
+
+static int commit(struct broker *broker, bool check) {
+    struct state *state = &broker->state;
+
+    int r = state_error(broker) ? -EIO : journal_append(&state->journal, &state->staged);
+    if (r >= 0 && check)
+        r = journal_check(&state->journal);
+    if (r < 0 && (r = rewrite(broker)) >= 0)
+        r = journal_check(&state->journal);
+    return note_result(broker, r);
+}
+
+void state_commit(struct broker *broker) {
+    struct state *state = &broker->state;
+
+    if (state_error(broker) ? broker_now(broker) - state->failed_usec >= RETRY_USEC
+                            : state->staged.size > 0 || state->staged.failed)
+        (void)commit(broker, false);
+}
+
+int state_save_grant(struct broker *broker, struct tenant *tenant) {
+    struct state *state = &broker->state;
+
+    /* The lease that made way goes first, so the file never has both on the card. */
+    LIST_FOREACH(struct lease, lease, &broker->core.changed, changed_link)
+        if (lease != &tenant->lease)
+            state_stage_lease(state, tenant_of(lease));
+
+    _cleanup_free_ char *before = TAKE_PTR(tenant->saved);
+    state_stage_lease(state, tenant);
+    int r = tenant->saved ? commit(broker, true) : -ENOMEM;
+    if (r < 0) {
+        free(tenant->saved);
+        tenant->saved = TAKE_PTR(before);
+    }
+    return r;
+}
+
+void state_compact(struct broker *broker) {
+    const struct state *state = &broker->state;
+
+    if (!state_error(broker) && state->journal.size > 2 * state->rewritten_size + STALE_BYTES_MAX)
+        (void)note_result(broker, rewrite(broker));
+}
+
+int state_open(struct broker *broker) {
+    const char *directory = broker->config->state_dir;
+    struct state *state = &broker->state;
+    struct journal_contents contents;
+
+    int r = journal_open(&state->journal, directory);
+    if (r == -EBUSY)
+        return log_error_errno(r, "another berthd is using the state directory %s", directory);
+    if (r < 0)
+        return log_error_errno(r, "cannot use the state directory %s: %m", directory);
+
+    journal_read(&state->journal, &contents);
+    r = restore_state(broker, &contents);
+    buffer_done(&contents.lines);
+    if (r < 0)
+        return log_oom();
+
+    LIST_FOREACH(struct tenant, tenant, &broker->tenants, link)
+        state_stage_lease(state, tenant);
+    (void)note_result(broker, rewrite(broker));
+    state->open = true;
+    return 0;
+}

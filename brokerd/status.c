@@ -1,0 +1,169 @@
+#include "brokerd/status.h"
+
+#include "brokerd/core/explain.h"
+#include "brokerd/leases/messages.h"
+#include "brokerd/leases/worker.h"
+#include "probe/report.h"
+
+static void add_gpu(cJSON *gpus, const struct broker *broker, const struct gpu *gpu) {
+    cJSON *row = report_card(gpus, &gpu->card, gpu->reading_stamp ? &gpu->reading : NULL,
+                             broker_now(broker));
+
+    message_set_pools(row, gpu, "baseline", gpu->baseline);
+    message_set_pools(row, gpu, "drift", gpu->drift_bytes);
+    if (gpu->failing && !json_get(row, "probe_error")) {
+        cJSON_DeleteItemFromObject(row, "probe_error");
+        json_set_string(row, "probe_error", "the driver does not answer");
+    }
+}
+
+static void add_stowaways(cJSON *squatters, const struct broker *broker, const struct gpu *gpu) {
+    for (size_t i = 0; i < gpu->n_stowaways; i++) {
+        const struct stowaway *stowaway = &gpu->stowaways[i];
+        cJSON *row = report_process(squatters, &gpu->card, &stowaway->process, &stowaway->usage);
+
+        json_set_seconds(row, "age_seconds", broker_now(broker) - stowaway->seen_usec);
+    }
+}
+
+static cJSON *add_request(cJSON *rows, const struct tenant *tenant) {
+    const struct lease *lease = &tenant->lease;
+    const struct request *request = &lease->request;
+    const struct kin *kin = &tenant->kin;
+    cJSON *row = json_set_object(rows, NULL);
+
+    json_set_string(row, "id", lease->id);
+    json_set_string(row, "engine", request->engine);
+    json_set_string(row, "group", request->group);
+    json_set_string(row, "priority", priority_to_string(request->priority));
+    json_set_string(row, "state", lease_state_to_string(lease->state));
+    json_set_int(row, "uid", request->uid);
+    json_set_string(row, "user", tenant->user);
+    json_set_string(row, "command", request->command);
+    json_set_string(row, "parent", lease->parent ? lease->parent->id : NULL);
+    json_set_bool(row, "pinned", request->pinned);
+    json_set_u64(row, "needs", request->needs_bytes);
+    json_set_u64(row, "host_needs", request->host_needs_bytes);
+
+    struct process_id named = kin->named.pid ? kin->named : kin->owner;
+    json_set_int(row, "pid", named.pid);
+    json_set_u64(row, "pid_start", named.start_ticks);
+    if (kin->owner.pid)
+        json_set_int(row, "owner", kin->owner.pid);
+    return row;
+}
+
+static void add_waiter(cJSON *waiting, const struct tenant *tenant, size_t position) {
+    const struct lease *lease = &tenant->lease;
+    cJSON *row = add_request(waiting, tenant);
+
+    message_set_obstacle(row, tenant, position);
+    json_set_seconds(row, "age_seconds",
+                     saturating_sub(broker_now(tenant->broker), lease->queued_usec));
+}
+
+static void add_memory(cJSON *row, const struct lease *lease) {
+    uint64_t used[N_POOLS] = {lease->used_bytes[POOL_VRAM], lease->used_bytes[POOL_GTT]};
+
+    /* In a container NVML names no process, but nobody else should be on the card. */
+    if (lease->gpu->card.vendor == VENDOR_NVIDIA && used[POOL_VRAM] == 0 && !lease_is_sized(lease))
+        used[POOL_VRAM] = lease->excess_bytes[POOL_VRAM];
+
+    message_set_pools(row, lease->gpu, "used", used);
+    json_set_u64(row, "host_used", lease_host_bytes(lease));
+    message_set_pools(row, lease->gpu, "baseline", lease->saved_baseline);
+    message_set_memory(row, lease);
+}
+
+static void add_processes(cJSON *row, const struct tenant *tenant) {
+    const struct lease *lease = &tenant->lease;
+    const struct kin *kin = &tenant->kin;
+
+    cJSON *gpu_pids = json_set_array(row, "gpu_pids");
+    for (size_t i = 0; i < lease->n_members; i++)
+        if (lease->members[i].holds)
+            json_set_int(gpu_pids, NULL, lease->members[i].id.pid);
+
+    cJSON *containers = json_set_array(row, "containers");
+    for (size_t i = 0; i < kin->n_containers; i++)
+        json_set_string(containers, NULL, kin->containers[i]);
+
+    json_set_string(row, "tracking",
+                    kin->cgroup           ? "cgroup"
+                    : kin->supervisor.pid ? "subreaper"
+                                          : "ancestry");
+    if (tenant->worker && tenant->worker->id.pid)
+        json_set_int(row, "worker_pid", tenant->worker->id.pid);
+}
+
+static void add_lease(cJSON *leases, const struct tenant *tenant) {
+    const struct core *core = &tenant->broker->core;
+    const struct lease *lease = &tenant->lease;
+    cJSON *row = add_request(leases, tenant);
+    char reason[REASON_SIZE];
+
+    json_set_string(row, "card", lease->gpu->card.id);
+    json_set_bool(row, "idle", lease->idle);
+    json_set_bool(row, "overdue", lease->overdue);
+    json_set_bool(row, "contested", lease->contested);
+    add_memory(row, lease);
+    add_processes(row, tenant);
+
+    json_set_seconds(row, "age_seconds", lease_held_usec(lease, core->now_usec));
+    json_set_seconds(row, "waited_seconds", lease->waited_usec);
+    usec_t expiry_usec = MIN(saturating_add(lease->granted_usec, lease->request.ttl_usec),
+                             core_time_limit(core, lease));
+    if (expiry_usec != USEC_INFINITY && lease_is_running(lease))
+        json_set_seconds(row, "expires_seconds", saturating_sub(expiry_usec, core->now_usec));
+
+    json_set_string(row, "reason",
+                    lease_is_ending(lease)       ? explain_release(core, lease, reason)
+                    : lease->drain != DRAIN_NONE ? lease->reason
+                                                 : explain_contest(core, lease, reason));
+}
+
+static void add_counters(cJSON *counters, const struct broker *broker) {
+    const struct core_counters *core = &broker->core.counters;
+    uint64_t refused = 0;
+
+    json_set_u64(counters, "grants", core->grants);
+    json_set_u64(counters, "drains", core->drains);
+    json_set_u64(counters, "stuck_caught", core->stuck);
+    json_set_u64(counters, "squatters_caught", core->stowaways);
+    json_set_u64(counters, "contested_grants", core->contested_grants);
+    json_set_u64(counters, "dropped_consumers", broker->listener.n_dropped);
+
+    cJSON *refusals = json_set_object(counters, "refusals");
+    for (int refusal = 0; refusal < N_REFUSALS; refusal++) {
+        json_set_u64(refusals, refusal_to_string(refusal), broker->refusals[refusal]);
+        refused += broker->refusals[refusal];
+    }
+    json_set_u64(counters, "refused", refused);
+}
+
+cJSON *status_build(const struct broker *broker) {
+    const struct core *core = &broker->core;
+    cJSON *status = cJSON_CreateObject();
+    size_t position = 0;
+
+    report_host(status, &broker->cards.probe, &core->host);
+    json_set_u64(json_get(status, "host"), "ram_floor", broker->config->headroom_bytes);
+    json_set_u64(status, "last_event", broker->events.last);
+    json_set_string(status, "state_error", state_error(broker));
+
+    cJSON *gpus = json_set_array(status, "gpus"), *leases = json_set_array(status, "leases"),
+          *waiting = json_set_array(status, "waiting"),
+          *squatters = json_set_array(status, "squatters");
+    LIST_FOREACH(struct gpu, gpu, &core->gpus, link)
+        if (!gpu->removed) {
+            add_gpu(gpus, broker, gpu);
+            add_stowaways(squatters, broker, gpu);
+        }
+    LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
+        add_lease(leases, tenant_of(lease));
+    LIST_FOREACH(struct lease, lease, &core->queue, queue_link)
+        add_waiter(waiting, tenant_of(lease), ++position);
+
+    add_counters(json_set_object(status, "counters"), broker);
+    return status;
+}
