@@ -88,14 +88,13 @@ static int event_priority(const char *kind) {
 }
 
 static int send_to_journal(const cJSON *event, int priority, const char *message) {
-    return sd_journal_send("MESSAGE=%s", message, "PRIORITY=%d", priority, "SYSLOG_IDENTIFIER=%s",
-                           program_invocation_short_name, "BERTH_EVENT=%s",
-                           json_get_string(event, "kind", ""), "BERTH_SEQ=%" PRIu64,
-                           json_get_u64(event, "seq", 0), "BERTH_CARD=%s",
-                           json_get_string(event, "card", ""), "BERTH_LEASE=%s",
-                           json_get_string(event, "lease", ""), "BERTH_ENGINE=%s",
-                           PRINTABLE(json_get_string(event, "engine", "")), "BERTH_BYTES=%" PRIu64,
-                           json_get_u64(event, "bytes", 0), NULL);
+    return sd_journal_send(
+        "MESSAGE=%s", message, "PRIORITY=%d", priority, "SYSLOG_IDENTIFIER=%s",
+        program_invocation_short_name, "BERTH_EVENT=%s", json_get_string(event, "kind", ""),
+        "BERTH_SEQ=%" PRIu64, json_get_u64(event, "seq", 0), "BERTH_CARD=%s",
+        json_get_string(event, "card", ""), "BERTH_LEASE=%s", json_get_string(event, "lease", ""),
+        "BERTH_ENGINE=%s", PRINTABLE(json_get_string(event, "engine", "")), "BERTH_BYTES=%" PRIu64,
+        json_get_u64(event, "bytes", 0), NULL);
 }
 
 static void log_event(const cJSON *event, bool to_journal) {

@@ -164,6 +164,10 @@ cJSON *status_build(const struct broker *broker) {
     LIST_FOREACH(struct lease, lease, &core->queue, queue_link)
         add_waiter(waiting, tenant_of(lease), ++position);
 
+    cJSON *worker = json_set_object(status, "worker");
+    json_set_string(worker, "alloc", broker->config->alloc);
+    json_set_string(worker, "device", broker->config->device);
+
     add_counters(json_set_object(status, "counters"), broker);
     return status;
 }

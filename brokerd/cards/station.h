@@ -1,4 +1,5 @@
-/* One card as the daemon has it: the core's record, the lock that makes it ours, and its sampler. */
+/* One card as the daemon has it: the core's record, the lock that makes it ours, and its sampler.
+ */
 #pragma once
 
 #include <systemd/sd-event.h>

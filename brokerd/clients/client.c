@@ -1,6 +1,7 @@
 #include "brokerd/clients/client.h"
 
 #include <stdarg.h>
+#include <string.h>
 
 #include "brokerd/clients/requests.h"
 #include "brokerd/leases/tenant.h"

@@ -11,7 +11,8 @@ int peer_from_socket(int fd, struct peer *ret) {
 
     if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &credentials, &size) < 0)
         return negative_errno();
-    *ret = (struct peer){.uid = credentials.uid, .outside = credentials.pid == 0, .id.pid = credentials.pid};
+    *ret = (struct peer){
+        .uid = credentials.uid, .outside = credentials.pid == 0, .id.pid = credentials.pid};
     return 0;
 }
 

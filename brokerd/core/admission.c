@@ -35,8 +35,8 @@ static bool refuse_misfit(struct core *core, struct lease *waiter) {
     LIST_FOREACH(struct gpu, gpu, &core->gpus, link) {
         if (is_eligible(core, waiter, gpu))
             return false;
-        if (is_candidate(waiter, gpu) && (!nearest || (gpu->card.scheduled && !gpu->card.apu) ||
-                                          !nearest->card.scheduled))
+        if (is_candidate(waiter, gpu) &&
+            (!nearest || (gpu->card.scheduled && !gpu->card.apu) || !nearest->card.scheduled))
             nearest = gpu;
     }
     if (!nearest)
@@ -102,7 +102,8 @@ static struct obstacle try_card(struct core *core, struct lease *waiter, struct 
     if (ahead)
         return (struct obstacle){WAIT_QUEUED, gpu, ahead, ahead->number};
 
-    /* Whatever is decided for a waiter, a drain too, is decided on a reading begun after it came. */
+    /* Whatever is decided for a waiter, a drain too, is decided on a reading begun after it came.
+     */
     bool outdated = gpu->reading_stamp < waiter->queued_stamp;
     if (outdated && !gpu->unanswered_usec)
         gpu->reading_wanted = true;

@@ -127,7 +127,8 @@ static void say_held(char *out, const struct core *core, const struct lease *hol
         priority_to_string(holder->request.priority));
     if (holder->request.pinned)
         say(out, ", pinned");
-    else if (core->now_usec < saturating_add(holder->turn_began_usec, holder->request.min_turn_usec))
+    else if (core->now_usec <
+             saturating_add(holder->turn_began_usec, holder->request.min_turn_usec))
         say(out, ", in its minimum turn of %s", FORMAT_DURATION(holder->request.min_turn_usec));
     say(out, ")");
 }

@@ -86,7 +86,8 @@ static bool driver_confirms(const struct core *core, const struct lease *lease) 
     uint64_t kept = lease->used_bytes[POOL_VRAM];
 
     return gpu_has_reading(gpu) && gpu->reading.stable && gpu->reading_stamp > lease->park_stamp &&
-           kept <= PARKED_VRAM_MAX && (kept < lease->unparked_bytes || lease->unparked_bytes == 0) &&
+           kept <= PARKED_VRAM_MAX &&
+           (kept < lease->unparked_bytes || lease->unparked_bytes == 0) &&
            lease->excess_bytes[POOL_VRAM] <= core->config->tolerance_bytes;
 }
 

@@ -34,13 +34,14 @@ static void launch_done(struct launch *launch) {
 static int copy_environment(struct launch *launch, const struct lease *lease) {
     size_t n = 0;
 
-    (void)snprintf(launch->lease_variable, sizeof(launch->lease_variable), "BERTH_LEASE=%s", lease->id);
+    (void)snprintf(launch->lease_variable, sizeof(launch->lease_variable), "BERTH_LEASE=%s",
+                   lease->id);
     if (ARRAY_APPEND(launch->environment, n, launch->lease_variable) < 0)
         return -ENOMEM;
 
     for (char **entry = environ; *entry; entry++)
-        if (!startswith(*entry, "NOTIFY_SOCKET=") && !startswith(*entry, "WATCHDOG_") && !startswith(*entry, "BERTH_LEASE=") &&
-            ARRAY_APPEND(launch->environment, n, *entry) < 0)
+        if (!startswith(*entry, "NOTIFY_SOCKET=") && !startswith(*entry, "WATCHDOG_") &&
+            !startswith(*entry, "BERTH_LEASE=") && ARRAY_APPEND(launch->environment, n, *entry) < 0)
             return -ENOMEM;
     return ARRAY_APPEND(launch->environment, n, NULL);
 }
@@ -60,8 +61,8 @@ static bool drop_privileges(const struct launch *launch) {
     struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
 
     if (launch->as_nobody &&
-        (setgroups(launch->n_groups, launch->groups) < 0 ||
-         setresgid(NOBODY, NOBODY, NOBODY) < 0 || setresuid(NOBODY, NOBODY, NOBODY) < 0))
+        (setgroups(launch->n_groups, launch->groups) < 0 || setresgid(NOBODY, NOBODY, NOBODY) < 0 ||
+         setresuid(NOBODY, NOBODY, NOBODY) < 0))
         return false;
 
     /* With no new privileges, not even root gets its capabilities back from the exec. */
@@ -81,7 +82,8 @@ static void become_worker(const struct launch *launch, int channel) {
 }
 
 int spawn_child(const struct lease *lease, pid_t *ret_pid, struct error *error) {
-    _cleanup_(launch_done) struct launch launch = {.as_nobody = geteuid() == 0 && lease->request.uid != 0};
+    _cleanup_(launch_done) struct launch launch = {.as_nobody =
+                                                       geteuid() == 0 && lease->request.uid != 0};
     int pair[2];
 
     int r = process_sibling_program("berth-worker", &launch.path);

@@ -259,7 +259,8 @@ static void follow_parking(struct tenant *tenant) {
         return;
     for (size_t i = 0; i < lease->n_members; i++)
         (void)procfs_set_oom_score(lease->members[i].id,
-                                   parked ? PARKED_OOM_SCORE : tenant->broker->config->oom_score_adj);
+                                   parked ? PARKED_OOM_SCORE
+                                          : tenant->broker->config->oom_score_adj);
 }
 
 static int on_timer(_unused_ sd_event_source *source, _unused_ uint64_t usec, void *userdata) {

@@ -100,7 +100,8 @@ static void retry(struct worker *worker) {
     struct tenant *tenant = worker->tenant;
 
     EVENT(tenant->broker, "worker.retried", &tenant->lease, .detail = "with alloc device");
-    messages_notice(tenant, "%s; trying once more with --alloc device, which %s will now default to",
+    messages_notice(tenant,
+                    "%s; trying once more with --alloc device, which %s will now default to",
                     worker->failure.message, tenant->lease.gpu->card.id);
     TEXT_COPY(worker->alloc, "device");
     worker->retried = true;

@@ -96,9 +96,10 @@ void journal_read(struct journal *journal, struct journal_contents *ret) {
 }
 
 static void format_header(const struct journal *journal, char header[static HEADER_SIZE]) {
-    int size = snprintf(header, HEADER_SIZE,
-                        "{\"format\":%d,\"boot_id\":\"%s\",\"size\":%" PRIu64 ",\"sum\":%" PRIu32 "}",
-                        FORMAT, journal->boot_id, journal->size, journal->checksum);
+    int size =
+        snprintf(header, HEADER_SIZE,
+                 "{\"format\":%d,\"boot_id\":\"%s\",\"size\":%" PRIu64 ",\"sum\":%" PRIu32 "}",
+                 FORMAT, journal->boot_id, journal->size, journal->checksum);
 
     memset(header + size, ' ', (size_t)(HEADER_SIZE - size));
     header[HEADER_SIZE - 1] = '\n';

@@ -42,7 +42,8 @@ static int replay_line(struct broker *broker, struct records *records, cJSON *li
     const cJSON *lease = json_get(line, "lease");
     uint64_t number = lease ? json_get_u64(lease, "number", 0) : json_get_u64(line, "closed", 0);
 
-    broker->core.last_number = MAX(broker->core.last_number, json_get_u64(line, "last_lease", number));
+    broker->core.last_number =
+        MAX(broker->core.last_number, json_get_u64(line, "last_lease", number));
     if (json_get(line, "event"))
         events_restore(&broker->events, json_get(line, "event"));
     if (json_get(line, "card"))
@@ -122,8 +123,9 @@ static int add_placeholder(struct broker *broker, struct gpu *gpu) {
     lease->granted_usec = lease->ended_usec = broker_now(broker);
     core_restore(&broker->core, lease, false);
 
-    log_warning("%s is blocked; once nothing runs on it, `berthctl reclaim %s --accept` clears that",
-                gpu->card.id, lease->id);
+    log_warning(
+        "%s is blocked; once nothing runs on it, `berthctl reclaim %s --accept` clears that",
+        gpu->card.id, lease->id);
     EVENT(broker, "lease.stuck", lease, .detail = "the saved state was damaged");
     return 0;
 }

@@ -84,7 +84,8 @@ static int note_result(struct broker *broker, int r) {
     state->error.message[0] = '\0';
     if (r < 0) {
         state->failed_usec = broker_now(broker);
-        error_format(&state->error, r, "cannot save the state in %s: %m; nothing is granted until it can be",
+        error_format(&state->error, r,
+                     "cannot save the state in %s: %m; nothing is granted until it can be",
                      broker->config->state_dir);
     }
 

@@ -1,0 +1,1 @@
+"""What the system tests share: hosts, a broker, a worker and models."""
