@@ -11,6 +11,7 @@ static const struct verb {
 } verbs[] = {
     {"info", verb_info, "show the device that a model would run on"},
     {"tokenize", verb_tokenize, "print the token ids of standard input"},
+    {"estimate", verb_estimate, "show the memory that a model would take"},
     {"bench", verb_bench, "time a model's start-up, prefill and decoding"},
     {"lease", verb_lease, "serve one lease; only berthd runs this"},
     {"selftest", verb_selftest, "check the GPU's results against the CPU's"},

@@ -178,6 +178,6 @@ int cpu_backend_new(const struct program *program, const struct session_options 
 }
 
 uint64_t cpu_backend_bytes(const struct program *program) {
-    return program_bytes(program, ROLE_STATE) + program_bytes(program, ROLE_ACTIVATION) +
-           cpu_scratch_bytes(program);
+    return program_bytes(program, ROLE_WEIGHT) + program_bytes(program, ROLE_STATE) +
+           program_bytes(program, ROLE_ACTIVATION) + cpu_scratch_bytes(program);
 }

@@ -22,5 +22,5 @@ void cpu_run(struct cpu *cpu, const struct op *op, const struct batch *batch,
 /* The back end that runs everything here, on the weights where they are mapped. */
 int cpu_backend_new(const struct program *program, const struct session_options *options,
                     struct backend **ret, struct error *error);
-/* What it allocates. */
+/* The host memory that it takes, those weights included. */
 uint64_t cpu_backend_bytes(const struct program *program);

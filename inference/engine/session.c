@@ -21,8 +21,7 @@ struct session {
 
 /* A GPU's allocator keeps its own limit. Mapped weights would get past any, and then thrash. */
 static int check_host_memory(const struct session *session, struct error *error) {
-    uint64_t need_bytes =
-        program_bytes(&session->program, ROLE_WEIGHT) + cpu_backend_bytes(&session->program);
+    uint64_t need_bytes = cpu_backend_bytes(&session->program);
     struct memory_limit limit;
     int r;
 

@@ -157,7 +157,9 @@ static int measure_all(struct bench *bench, usec_t start_usec, struct results *r
         r = median_of(bench, measure_prefill, &results->prefill_tps);
     if (r >= 0 && bench->n_decode > 0)
         r = median_of(bench, measure_decode, &results->decode_tps);
-    return r < 0 ? r : median_of(bench, measure_read, &results->read_bytes_per_second);
+    if (r >= 0 && bench->n_decode > 0)
+        r = median_of(bench, measure_read, &results->read_bytes_per_second);
+    return r;
 }
 
 /* The weights that a token reads, and the cache at the middle of the run. */
@@ -217,7 +219,7 @@ static int print_text(const struct bench *bench, const struct results *results) 
 }
 
 static int bench_run(struct bench *bench, usec_t start_usec) {
-    struct results results = {.prefill_tps = NAN, .decode_tps = NAN};
+    struct results results = {.prefill_tps = NAN, .decode_tps = NAN, .read_bytes_per_second = NAN};
     int r;
 
     r = gguf_open(bench->options.model, &bench->gguf, &bench->error);

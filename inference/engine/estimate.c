@@ -1,0 +1,48 @@
+#include "inference/engine/estimate.h"
+
+#include "inference/cpu/cpu.h"
+#include "inference/device/memory.h"
+#include "inference/engine/model.h"
+#include "inference/gpu/gpu.h"
+
+/* Returns whether such a buffer is unified. */
+static bool add_buffers(struct estimate *estimate, const struct device_info *device,
+                        enum memory_use use, uint64_t size_bytes) {
+    struct memory_placement placement =
+        memory_place(device->attributes, device->alloc, use, size_bytes);
+
+    if (placement.source == MEMORY_FROM_DEVICE)
+        estimate->device_bytes += size_bytes;
+    else
+        estimate->process_bytes += size_bytes;
+    return placement.unified;
+}
+
+int model_estimate(const struct model *model, uint32_t context_length,
+                   const struct device_info *device, struct estimate *ret, struct error *error) {
+    _cleanup_(program_done) struct program program = {0};
+    struct tensor *rotations;
+    struct gpu_needs needs;
+    int r;
+
+    r = model_build_program(model, context_length, device, &program, &rotations, error);
+    if (r < 0)
+        return r;
+    *ret = (struct estimate){
+        .context_length = program.context_length,
+        .cache_bytes = program_bytes(&program, ROLE_STATE),
+    };
+    if (!device) {
+        ret->process_bytes = cpu_backend_bytes(&program);
+        return 0;
+    }
+
+    r = gpu_backend_needs(&program, &needs, error);
+    if (r < 0)
+        return r;
+    ret->process_bytes = rotations->bytes;
+    (void)add_buffers(ret, device, MEMORY_RESIDENT, needs.resident_bytes);
+    if (!add_buffers(ret, device, MEMORY_SHARED, needs.shared_bytes))
+        (void)add_buffers(ret, device, MEMORY_STAGING, needs.staging_bytes);
+    return 0;
+}

@@ -1,0 +1,19 @@
+/* What a session would allocate, worked out without a GPU. */
+#pragma once
+
+#include "inference/device/device.h"
+#include "inference/engine/engine.h"
+
+struct estimate {
+    uint32_t context_length;
+    uint64_t cache_bytes; /* a part of one of the two below */
+    /* From the GPU's own pool, which on an APU is the carve-out or GTT. */
+    uint64_t device_bytes;
+    /* Host RAM in the worker's name: managed and pinned memory, the heap, and weights that the CPU
+     * reads. It leaves out the tokenizer, the runtime itself, and the ring used while loading. */
+    uint64_t process_bytes;
+};
+
+/* Of `device`, which is NULL for the CPU, only the attributes and the allocation mode matter. */
+int model_estimate(const struct model *model, uint32_t context_length,
+                   const struct device_info *device, struct estimate *ret, struct error *error);
