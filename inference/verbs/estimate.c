@@ -133,7 +133,7 @@ int verb_estimate(int argc, char **argv) {
                 {0},
             },
     };
-    struct report report;
+    struct report report = {0};
     struct error error;
     int r;
 
