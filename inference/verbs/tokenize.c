@@ -47,7 +47,7 @@ int verb_tokenize(int argc, char **argv) {
 
     putchar('[');
     for (size_t i = 0; i < tokens.count; i++)
-        printf("%s%" PRId32, i > 0 ? ", " : "", tokens.ids[i]);
+        printf("%s%" PRId32, i > 0 ? "," : "", tokens.ids[i]);
     puts("]");
     return EXIT_SUCCESS;
 }
