@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include "cli/lease/estimate.h"
 #include "cli/lease/report.h"
 #include "cli/lease/request.h"
 #include "cli/verb.h"
@@ -42,6 +43,9 @@ int lease_prepare(struct lease *lease, const struct lease_options *options, char
             log_error("%s", error.message);
             return EXIT_FAILURE;
         }
+        int status = estimate_host_need(options, &worker_host_bytes);
+        if (status != 0)
+            return status;
     }
     lease->request = request_new(options, job, worker_host_bytes);
     return 0;

@@ -36,3 +36,8 @@ const struct option_spec model_option_specs[] = {
      "where the weights go: auto, managed or device memory", allocations},
     {0},
 };
+
+const char *lease_options_device(const struct lease_options *options) {
+    const char *device = options->device ?: getenv("BERTH_DEVICE");
+    return device && *device ? device : NULL;
+}

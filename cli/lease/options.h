@@ -32,3 +32,6 @@ struct lease_options {
 
 extern const struct option_spec lease_option_specs[];
 extern const struct option_spec model_option_specs[];
+
+/* --device, else $BERTH_DEVICE, which the worker would not see; or NULL. */
+const char *lease_options_device(const struct lease_options *options);

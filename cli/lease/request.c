@@ -41,7 +41,7 @@ static void set_worker(cJSON *request, const struct lease_options *options) {
 
     json_set_string(worker, "model", options->model);
     json_set_string(worker, "alloc", options->alloc);
-    json_set_string(worker, "device", options->device);
+    json_set_string(worker, "device", lease_options_device(options));
     if (options->context > 0)
         json_set_int(worker, "context", options->context);
 }
