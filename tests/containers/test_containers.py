@@ -150,14 +150,15 @@ def test_a_shell_in_another_pid_namespace_owns_its_lease(rig):
 
 @pytest.fixture
 def podman(rig):
-    """The words that run a container with this host's programs, from a podman with its own state."""
+    """Makes `podman run` commands that use this host's programs, and state of their own."""
     if not shutil.which("podman"):
         pytest.skip("no podman")
 
     with tempfile.TemporaryDirectory(prefix="berth-") as name:
         folder = Path(name)
         settings = {
-            "CONTAINERS_STORAGE_CONF": f'[storage]\ndriver="vfs"\ngraphroot="{name}/graph"\nrunroot="{name}/run"\n',
+            "CONTAINERS_STORAGE_CONF": f'[storage]\ndriver="vfs"\n'
+            f'graphroot="{name}/graph"\nrunroot="{name}/run"\n',
             "CONTAINERS_CONF": f'[containers]\ndefault_ulimits=[]\n[engine]\ntmp_dir="{name}/tmp"\n'
             'cgroup_manager="cgroupfs"\nevents_logger="none"\n',
         }

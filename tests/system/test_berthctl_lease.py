@@ -173,7 +173,8 @@ def test_a_lease_with_no_job_ends_with_the_calling_shell(rig, take):
 def test_release_finds_the_shells_lease_and_waits_for_its_memory(rig):
     rig.host.hold("gtt")
     job = shlex.join(rig.host.job(gtt=GIB))
-    script = f'eval "$(berthctl lease --export)"; {job}; berthctl release; echo "$? $BERTH_LEASE"; read _'
+    script = f"""eval "$(berthctl lease --export)"; {job}
+        berthctl release; echo "$? $BERTH_LEASE"; read _"""
     shell = rig.spawn("bash", "-c", script)
     wait_until(lambda: [row["state"] for row in rig.leases()] == ["releasing"])
     rig.host.release("gtt")
@@ -223,7 +224,8 @@ import os, sys
 if os.fork() == 0:
     os.setsid()
     if os.fork() == 0:
-        os.execve(sys.argv[1], sys.argv[1:], {k: v for k, v in os.environ.items() if k != "BERTH_LEASE"})
+        del os.environ["BERTH_LEASE"]
+        os.execv(sys.argv[1], sys.argv[1:])
 """
 
 

@@ -13,8 +13,9 @@ HIP = ["--hip-library", FIXTURES / "hip/libamdhip64.so.6"]
 ASK = """
 import json, os, sys, urllib.request as web
 body = {"messages": [{"role": "user", "content": sys.argv[1]}], "temperature": 0}
-headers = {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"], "Content-Type": "application/json"}
-request = web.Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json.dumps(body).encode(), headers)
+headers = {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
+url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+request = web.Request(url, json.dumps(body).encode(), headers)
 reply = json.load(web.build_opener(web.ProxyHandler({})).open(request))
 print(reply["choices"][0]["message"]["content"])
 """

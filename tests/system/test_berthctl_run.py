@@ -20,7 +20,7 @@ BUSY = [*IDLE, {"id": 1, "is_processing": True}]
 
 
 class Api(http.server.ThreadingHTTPServer):
-    """An engine's HTTP side. `replies` maps a path to a body, a status, or a function for either."""
+    """An engine's API. `replies` maps a path to a body, a status, or a function for either."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)

@@ -12,7 +12,6 @@ import resource
 import shutil
 import signal
 import socket
-
 import subprocess
 import tempfile
 import time
