@@ -23,6 +23,10 @@ int main(int argc, char **argv) {
         log_info("%s: OK", config.path ?: "no config file");
         return EXIT_SUCCESS;
     }
+    if (config.nested && !getenv("BERTH_LEASE")) {
+        log_error("--nested is for a broker that runs under a lease, and BERTH_LEASE is not set");
+        return EXIT_FAILURE;
+    }
 
     /* A closed log or a full quota is an error to report, never a reason to die. */
     (void)signal(SIGPIPE, SIG_IGN);

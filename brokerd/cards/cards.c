@@ -91,7 +91,7 @@ static int discover(struct broker *broker, bool first, struct error *error) {
     return result;
 }
 
-static void rediscover(struct broker *broker) {
+void cards_rediscover(struct broker *broker) {
     struct error error;
 
     if (discover(broker, false, &error) < 0)
@@ -107,7 +107,7 @@ static int on_hotplug(_unused_ sd_event_source *source, _unused_ int fd, _unused
         if (gpu && event.unbound)
             void_station(station_of(gpu));
     }
-    rediscover(broker);
+    cards_rediscover(broker);
     return 0;
 }
 
@@ -125,7 +125,7 @@ static int on_timer(_unused_ sd_event_source *source, _unused_ uint64_t usec, vo
     struct broker *broker = userdata;
 
     if (!broker->cards.hotplug || !all_is_well(&broker->core))
-        rediscover(broker);
+        cards_rediscover(broker);
     if (!all_is_well(&broker->core))
         probe_read_host(&broker->cards.probe, &broker->core.host);
     return arm_timer(broker);

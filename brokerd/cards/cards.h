@@ -15,6 +15,7 @@ struct cards {
 int cards_open(struct broker *broker);
 void cards_done(struct broker *broker);
 void cards_reload(struct broker *broker);
+void cards_rediscover(struct broker *broker);
 
 /* Starts the readings that the core wants, and stops reading what it may not probe. */
 void cards_sync(struct broker *broker);

@@ -46,7 +46,7 @@ int station_lock(struct station *station, struct error *error) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     struct stat root = {0};
 
-    if (station->lock_fd >= 0)
+    if (station->lock_fd >= 0 || station->broker->config->nested)
         return 0;
     if (!isempty(sysroot) && stat(sysroot, &root) < 0)
         return error_set(error, errno, "%s: %m", sysroot);
@@ -76,6 +76,10 @@ static int on_news(_unused_ sd_event_source *source, _unused_ int fd, _unused_ u
     struct sampler_news news;
 
     sampler_take_news(station->sampler, &news);
+    /* A card that has left its driver has not failed, and discovery retires its sampler. */
+    if (news.stamp && news.reading.result < 0 &&
+        probe_card_state(&station->broker->cards.probe, &gpu->card) != CARD_PRESENT)
+        cards_rediscover(station->broker);
     if (news.stamp && !station->retiring) {
         members_check_reading(station->broker, gpu, &news.reading);
         core_take_reading(core, gpu, news.stamp, &news.reading);

@@ -16,6 +16,8 @@ static const struct option_spec file_specs[] = {
      "). Every option below is also a setting there."},
     {"check-config", NULL, option_bool, offsetof(struct config, check_only),
      "check the config file and the options, and exit"},
+    {"nested", NULL, option_bool, offsetof(struct config, nested),
+     "run inside a lease of another berthd, on the card that it holds"},
     {0},
 };
 

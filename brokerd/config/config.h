@@ -18,6 +18,7 @@ enum stowaway_policy {
 struct config {
     char *path; /* the file that was read, if any */
     bool check_only;
+    bool nested; /* its cards are lent by another broker, which has their locks */
 
     /* Fixed for the life of the process. */
     enum gpu_backend gpu_backend;

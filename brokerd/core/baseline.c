@@ -178,7 +178,7 @@ static void charge_ending_leases(struct core *core, struct gpu *gpu, enum pool p
             last = lease;
 
     LIST_FOREACH(struct lease, lease, &core->granted, granted_link) {
-        if (!is_charged(lease, gpu) || lease->ended_stamp > gpu->reading_stamp)
+        if (!is_charged(lease, gpu))
             continue;
 
         uint64_t uncharged = saturating_sub(gpu->baseline[pool], charged);
