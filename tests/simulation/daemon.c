@@ -1,0 +1,122 @@
+/* berthd's part, with a struct for a disk. A lease is saved only when the core says that it has
+ * changed, so a change that the core keeps to itself is lost in a restart, as it would be. */
+#include "common/array.h"
+#include "tests/simulation/simulation.h"
+
+static void save(struct job *job) {
+    const struct lease *lease = &job->lease;
+    struct lease *saved = &job->saved;
+
+    free(saved->members);
+    *saved = *lease;
+    saved->members = NULL;
+    saved->n_members = 0;
+    for (const struct member *m = lease->members; m < lease->members + lease->n_members; m++)
+        if (!m->exited_stamp && ARRAY_APPEND(saved->members, saved->n_members,
+                                             (struct member){m->id, .has_held = m->has_held}) < 0)
+            abort();
+    job->saved_resuming = lease->state == LEASE_PARKED && lease_is_queued(lease);
+}
+
+static void load(struct job *job) {
+    struct lease *lease = &job->lease;
+
+    lease_done(lease);
+    *lease = job->saved;
+    job->saved.members = NULL;
+    list_init(&lease->queue_link);
+    list_init(&lease->granted_link);
+    list_init(&lease->changed_link);
+
+    lease->expired_stamp = lease->park_stamp = lease->queued_stamp = 0;
+    lease->park = PARK_NONE;
+    lease->idle = lease->search_ordered = false;
+    lease->used_bytes[POOL_VRAM] = lease->used_bytes[POOL_GTT] = 0;
+}
+
+static void on_report(void *userdata, const struct event *event) {
+    judge_event(userdata, event);
+}
+
+static int on_save_grant(void *userdata, struct lease *lease) {
+    const struct sim *sim = userdata;
+
+    if (sim->disk_full)
+        return -ENOSPC;
+    save(job_of(lease));
+    return 0;
+}
+
+static const struct core_hooks hooks = {on_report, on_save_grant};
+
+static struct job *first_to_restore(struct sim *sim, const bool *restored) {
+    struct job *first = NULL;
+
+    FOREACH(job, sim->jobs)
+        if (job->phase != JOB_NONE && !restored[job - sim->jobs] &&
+            (!first || job->lease.ended_usec < first->lease.ended_usec))
+            first = job;
+    return first;
+}
+
+void daemon_start(struct sim *sim) {
+    uint64_t last_number = sim->core.last_number;
+    usec_t last_usec = sim->core.now_usec;
+    bool restored[JOBS_MAX] = {0};
+
+    core_init(&sim->core, &sim->config, &hooks, sim);
+    core_set_time(&sim->core, MAX(last_usec, sim->now_usec - sim->lag_usec));
+    sim->core.last_number = last_number;
+
+    for (struct sim_card *card = sim->cards; card < sim->cards + sim->n_cards; card++) {
+        const struct card identity = card->gpu.card;
+
+        gpu_init(&card->gpu, &identity);
+        core_add_gpu(&sim->core, &card->gpu);
+        judge_forget_card(card);
+        card->searched_bytes[POOL_VRAM] = card->searched_bytes[POOL_GTT] = 0;
+    }
+    FOREACH(process, sim->processes) {
+        process->known = process->job || process->shares;
+        process->forgotten = process->unreadable;
+    }
+
+    for (struct job *job; (job = first_to_restore(sim, restored));) {
+        restored[job - sim->jobs] = true;
+        core_restore(&sim->core, &job->lease, job->saved_resuming);
+    }
+}
+
+void daemon_stop(struct sim *sim) {
+    machine_drop_readings(sim);
+    FOREACH(job, sim->jobs)
+        if (job->phase != JOB_NONE)
+            load(job);
+    for (int i = 0; i < sim->n_cards; i++)
+        gpu_done(&sim->cards[i].gpu);
+}
+
+static void sync_job(struct job *job) {
+    if (job->lease.state != LEASE_CLOSED) {
+        save(job);
+        return;
+    }
+
+    lease_done(&job->lease);
+    free(job->saved.members);
+    *job = (struct job){0};
+}
+
+void daemon_turn(struct sim *sim) {
+    struct core *core = &sim->core;
+
+    do {
+        sim->deadline_usec = core_advance(core, sim->now_usec - sim->lag_usec);
+        for (struct lease *lease; (lease = core_next_changed(core));)
+            sync_job(job_of(lease));
+        for (int i = 0; i < sim->n_cards; i++)
+            if (sim->cards[i].gpu.reading_wanted)
+                machine_begin_reading(sim, i);
+    } while (core->touched);
+    sim->deadline_usec = saturating_add(sim->deadline_usec, sim->lag_usec);
+}

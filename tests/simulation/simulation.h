@@ -1,0 +1,172 @@
+/* A seeded world around the real lease core. The world knows the truth about every byte, the core
+ * sees only readings, and the judge compares what the core decides with the truth. */
+#pragma once
+
+#include "brokerd/core/core.h"
+#include "common/random.h"
+
+#define CARDS_MAX 2
+#define JOBS_MAX 8
+#define PROCESSES_MAX 24
+#define LEFTOVERS_MAX 96
+#define SAMPLES_MAX 8
+#define SIGHTINGS_MAX 256
+
+enum phase {
+    JOB_NONE,
+    JOB_WAITING,
+    JOB_RUNNING,
+    JOB_PARKED,
+    JOB_ENDED,
+};
+
+struct job {
+    enum phase phase; /* by the core's events, never by its state */
+    struct lease lease, saved;
+    int saved_card;
+    bool saved_resuming;
+    struct job *parent, *saved_parent;
+
+    int card;
+    uint64_t asked_step, granted_step;
+    usec_t granted_usec;
+    uint64_t leaked_bytes[N_POOLS];
+    uint64_t blind_bytes[N_POOLS]; /* what may fall out of its baseline with no reading to tell */
+    bool disturbed;                /* its card has been through something that may leave it stuck */
+};
+
+struct process {
+    pid_t pid; /* 0 for a free slot */
+    int card;
+    struct job *job; /* NULL for an outsider */
+    uint64_t bytes[N_POOLS], remembered_bytes[N_POOLS];
+    bool shares, has_context;
+    bool known; /* to the probe */
+    bool seen_holding, unreadable, forgotten;
+};
+
+/* Bytes that the driver counts and nobody holds. */
+struct leftover {
+    int card;
+    enum pool pool;
+    uint64_t bytes;
+    usec_t back_usec;
+    uint64_t lease_number; /* 0 for an outsider's or the kernel's */
+};
+
+/* A reading on its way, with the truth at the moment it was taken. */
+struct sample {
+    enum {
+        SAMPLE_NONE,
+        SAMPLE_BEGUN,
+        SAMPLE_COUNTED,
+        SAMPLE_TAKEN
+    } stage;
+    int card;
+    usec_t next_usec, begun_usec;
+    uint64_t stamp, begun_step, taken_step;
+    struct reading reading;
+
+    bool failed, stable, searched, remembers;
+    uint64_t headroom_bytes;
+    uint64_t noise_bytes[N_POOLS]; /* counted, shown in no client, and bound to fall */
+    struct process outsiders[PROCESSES_MAX];
+};
+
+/* An outsider's bytes that one stable reading showed and the next did not. */
+struct sighting {
+    usec_t usec;
+    uint64_t bytes[N_POOLS], noise_before[N_POOLS];
+};
+
+struct sim_card {
+    struct gpu gpu;
+    uint64_t total_bytes[N_POOLS], kernel_bytes[N_POOLS], shared_bytes[N_POOLS];
+    uint64_t searched_bytes[N_POOLS]; /* so much that is unexplained has been looked for */
+    usec_t search_usec;               /* when the search under way ends, or 0 */
+    usec_t disturbed_usec;
+    uint64_t void_step;
+
+    /* The judge's notes on what the core has been shown. */
+    struct sample latest, latest_stable;
+    uint64_t searched_noise_bytes[N_POOLS];
+    struct sighting sightings[SIGHTINGS_MAX];
+    size_t n_sightings;
+};
+
+struct tally {
+    uint64_t steps, requests, grants, freed, stuck, drains, parks, restarts;
+};
+
+struct sim {
+    uint64_t seed, random, step;
+    bool verbose, calm;
+    const char *verdict; /* the first broken promise */
+    struct tally *tally;
+
+    usec_t now_usec, deadline_usec;
+    usec_t lag_usec; /* of the clock that the core is given */
+    uint64_t headroom_bytes;
+    bool disk_full;
+    pid_t last_pid;
+
+    struct config config;
+    struct core core;
+    struct sim_card cards[CARDS_MAX];
+    int n_cards;
+    struct job jobs[JOBS_MAX];
+    struct process processes[PROCESSES_MAX];
+    struct leftover leftovers[LEFTOVERS_MAX];
+    size_t n_leftovers;
+    struct sample samples[SAMPLES_MAX];
+};
+
+#define FOREACH(item, array) \
+    for (__typeof__(&(array)[0]) item = (array); (item) < (array) + ELEMENTSOF(array); (item)++)
+
+static inline uint64_t roll(struct sim *sim, uint64_t limit) {
+    return random_below(&sim->random, limit);
+}
+
+static inline bool one_in(struct sim *sim, uint64_t n) {
+    return roll(sim, n) == 0;
+}
+
+static inline struct job *job_of(const struct lease *lease) {
+    return CONTAINER_OF(lease, struct job, lease);
+}
+
+static inline bool job_holds_card(const struct job *job) {
+    return job->phase >= JOB_RUNNING;
+}
+
+/* machine.c: the driver and the probe. */
+void machine_init(struct sim *sim);
+struct process *machine_spawn(struct sim *sim, int card, struct job *job);
+void machine_allocate(struct sim *sim, struct process *process, enum pool pool, uint64_t bytes);
+void machine_free(struct sim *sim, struct process *process, enum pool pool, uint64_t bytes);
+void machine_kill(struct sim *sim, struct process *process);
+void machine_leave(struct sim *sim, struct leftover leftover);
+/* Marks the card as having been through something after which a lease may rightly be stuck. */
+void machine_disturb(struct sim *sim, int card);
+void machine_begin_reading(struct sim *sim, int card);
+void machine_drop_readings(struct sim *sim);
+/* Does one thing that is due, and returns false if nothing is. */
+bool machine_act(struct sim *sim);
+usec_t machine_next_usec(const struct sim *sim);
+
+/* daemon.c: what berthd does around the core. */
+void daemon_start(struct sim *sim);
+void daemon_stop(struct sim *sim);
+void daemon_turn(struct sim *sim);
+
+/* actors.c: users, jobs, outsiders and bad luck. */
+void actors_act(struct sim *sim);
+/* Works toward an end in which every job has closed. */
+void actors_wind_down(struct sim *sim);
+
+/* judge.c */
+void judge_reading(struct sim *sim, const struct sample *sample);
+void judge_event(struct sim *sim, const struct event *event);
+void judge_forget_card(struct sim_card *card);
+void judge_fail(struct sim *sim, const struct job *job, const char *verdict);
