@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import os
+import signal
 import socket
 import struct
 import subprocess
@@ -11,6 +12,7 @@ import tempfile
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from harness.broker import BERTHCTL
 from harness.models import EXCHANGES, TINY_MODEL
 
 KEY = "a-key-for-tests"
@@ -174,3 +176,25 @@ class Worker:
         self.close_channel()
         with self.log:
             assert "Sanitizer" not in self.stderr(), self.stderr()
+
+
+class Server:
+    """`berthctl serve` on a free port. A context manager."""
+
+    def __init__(self, broker, *flags, model=TINY_MODEL, env=None):
+        command = [BERTHCTL, "serve", "--model", model, "--listen", "0", "--json", *map(str, flags)]
+        env = broker.environment | {"BERTH_API_KEY": ""} | (env or {})
+        self.process = subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True)
+        self.announced = json.loads(self.process.stdout.readline())
+        self.url, self.key = self.announced["url"], env["BERTH_API_KEY"] or self.announced["key"]
+
+    def api(self):
+        return Api(self.url, self.key)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, failure, *_):
+        with self.process:
+            self.process.send_signal(signal.SIGKILL if failure else signal.SIGTERM)
+        assert failure or self.process.returncode == 0
