@@ -25,6 +25,7 @@ static const struct verb {
     {"stop", verb_stop, "drain a lease"},
     {"cancel", verb_cancel, "take a request out of the queue"},
     {"reclaim", verb_reclaim, "get out of a stuck lease"},
+    {"doctor", verb_doctor, "check this host and its cards, and print a report"},
     {"service", verb_service, "install or remove the broker's systemd units"},
 };
 

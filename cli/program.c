@@ -11,7 +11,7 @@
 
 #define OUTPUT_MAX_BYTES MIB
 
-static int spawn(const char *const *argv, int output_fd, int errors_fd, pid_t *ret) {
+int program_spawn(const char *const *argv, int input_fd, int output_fd, int errors_fd, pid_t *ret) {
     _cleanup_(posix_spawn_file_actions_destroy) posix_spawn_file_actions_t actions;
     _cleanup_(posix_spawnattr_destroy) posix_spawnattr_t attributes;
     sigset_t none;
@@ -22,9 +22,18 @@ static int spawn(const char *const *argv, int output_fd, int errors_fd, pid_t *r
     (void)posix_spawnattr_setsigmask(&attributes, &none);
     (void)posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
 
-    return -(posix_spawn_file_actions_adddup2(&actions, output_fd, STDOUT_FILENO)
+    int r = input_fd < 0 ? 0 : posix_spawn_file_actions_adddup2(&actions, input_fd, STDIN_FILENO);
+    return -(r ?: posix_spawn_file_actions_adddup2(&actions, output_fd, STDOUT_FILENO)
                  ?: posix_spawn_file_actions_adddup2(&actions, errors_fd, STDERR_FILENO)
                  ?: posix_spawnp(ret, argv[0], &actions, &attributes, (char *const *)argv, environ));
+}
+
+int program_wait(pid_t pid) {
+    int status;
+
+    if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0)
+        return negative_errno();
+    return WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_SIGNAL_BASE + WTERMSIG(status);
 }
 
 static int read_until_closed(int fd, usec_t deadline_usec, struct buffer *output) {
@@ -52,7 +61,7 @@ static int capture(const char *const *argv, usec_t deadline_usec, struct buffer 
         return negative_errno();
     _cleanup_close_ int output_fd = ends[0];
 
-    int r = spawn(argv, ends[1], errors_fd, &pid);
+    int r = program_spawn(argv, -EBADF, ends[1], errors_fd, &pid);
     (void)close(ends[1]);
     if (r < 0)
         return r;
@@ -60,14 +69,13 @@ static int capture(const char *const *argv, usec_t deadline_usec, struct buffer 
     r = read_until_closed(output_fd, deadline_usec, output);
     if (r < 0)
         (void)kill(pid, SIGKILL);
-    if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0)
-        return negative_errno();
+    status = program_wait(pid);
     if (r < 0)
         return r;
 
     if (lseek(errors_fd, 0, SEEK_SET) == 0)
         (void)read_all(errors_fd, OUTPUT_MAX_BYTES, errors);
-    return WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_SIGNAL_BASE + WTERMSIG(status);
+    return status;
 }
 
 int program_capture(const char *const *argv, usec_t timeout_usec, struct buffer *output,

@@ -15,6 +15,7 @@ static const struct verb {
     {"bench", verb_bench, "time a model's start-up, prefill and decoding"},
     {"lease", verb_lease, "serve one lease; only berthd runs this"},
     {"selftest", verb_selftest, "check the GPU's results against the CPU's"},
+    {"allocate", verb_allocate, "take GPU memory on cue, to see where it is counted"},
     {0},
 };
 

@@ -8,7 +8,7 @@ static struct memory_placement place(const struct device_info *info, enum memory
     return memory_place(info->attributes, info->alloc, use, 1);
 }
 
-static const char *call_name(const struct device_info *info, enum memory_use use) {
+const char *device_allocation_call(const struct device_info *info, enum memory_use use) {
     static const char *const names[][MEMORY_FROM_HOST + 1] = {
         [DEVICE_HIP] = {"hipMalloc", "hipMallocManaged", "hipHostMalloc"},
         [DEVICE_CUDA] = {"cuMemAlloc", NULL, "cuMemHostAlloc"},
@@ -41,7 +41,7 @@ char *device_summary(const struct device *device) {
                       info->attributes.concurrent_managed_access,
                       info->attributes.pageable_memory_access);
     buffer_printf(&out, "; alloc %s, weights from %s; built for %s",
-                  alloc_mode_to_string(info->alloc), call_name(info, MEMORY_RESIDENT),
+                  alloc_mode_to_string(info->alloc), device_allocation_call(info, MEMORY_RESIDENT),
                   code_targets(info->kind));
     return buffer_take(&out);
 }
@@ -69,7 +69,7 @@ static void describe_buffers(cJSON *json, const struct device_info *info) {
     for (enum memory_use use = 0; use < ELEMENTSOF(use_names); use++) {
         cJSON *entry = json_set_object(json, use_names[use]);
 
-        json_set_string(entry, "call", call_name(info, use));
+        json_set_string(entry, "call", device_allocation_call(info, use));
         json_set_bool(entry, "unified", place(info, use).unified);
     }
 }

@@ -7,6 +7,7 @@
 /* Each takes the command line from its own name onwards, and returns the exit status. */
 int verb_bench(int argc, char **argv);
 int verb_estimate(int argc, char **argv);
+int verb_allocate(int argc, char **argv);
 int verb_info(int argc, char **argv);
 int verb_lease(int argc, char **argv);
 int verb_selftest(int argc, char **argv);

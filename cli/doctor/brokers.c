@@ -1,0 +1,200 @@
+/* The broker's two main promises, tried on a berthd of the doctor's own. */
+#include "cli/broker.h"
+#include "cli/doctor/doctor.h"
+#include "cli/verb.h"
+#include "common/socket.h"
+#include "common/text.h"
+
+#define PATIENCE_USEC (30 * USEC_PER_SEC)
+#define POLL_USEC (5 * USEC_PER_MSEC)
+/* 1 PiB */
+#define IMPOSSIBLE_FLOOR_MIB "1073741824"
+
+/* Runs the broker until its own input ends, which is also what the doctor's death does. It prints
+ * the socket's path. */
+static const char keeper_script[] =
+    "trap '' INT HUP PIPE; folder=$(mktemp -d /tmp/berth-doctor-XXXXXX) || exit\n"
+    "\"$@\" --state-dir \"$folder\" --socket \"$folder/socket\" >&2 &\n"
+    "echo \"$folder/socket\"; read -r _; kill $! 2>/dev/null; wait; rm -rf \"$folder\"";
+
+static bool is_listening(const char *path) {
+    _cleanup_close_ int fd = socket_connect(path);
+
+    return fd >= 0;
+}
+
+int private_broker_start(const struct patient *patient, const char *floor_mib,
+                         struct private_broker *broker, struct error *error) {
+    const struct doctor *doctor = patient->doctor;
+    usec_t deadline_usec = now_usec(CLOCK_MONOTONIC) + PATIENCE_USEC;
+    const char *argv[20] = {
+        "sh",
+        "-c",
+        keeper_script,
+        "sh",
+        doctor->berthd,
+        "--config",
+        "/dev/null",
+        "--gpu",
+        patient->card->address,
+        "--gpu-backend",
+        vendor_to_string(patient->card->vendor),
+    };
+    size_t argc = 11;
+    int r;
+
+    if (*doctor->probe.sysroot) {
+        argv[argc++] = "--sysroot";
+        argv[argc++] = doctor->probe.sysroot;
+    }
+    if (floor_mib) {
+        argv[argc++] = "--headroom-mib";
+        argv[argc++] = floor_mib;
+    }
+    if (patient->leased)
+        argv[argc] = "--nested";
+
+    broker->keeper = CHILD_INIT;
+    r = child_start(&broker->keeper, argv, error)
+            ?: child_read_line(&broker->keeper, broker->socket, sizeof(broker->socket), error);
+    while (r >= 0 && !is_listening(broker->socket)) {
+        if (now_usec(CLOCK_MONOTONIC) > deadline_usec) {
+            (void)child_finish(&broker->keeper, error);
+            r = -ETIMEDOUT;
+        }
+        (void)usleep(POLL_USEC);
+    }
+    return r < 0 ? error_set(error, r, "no private broker: %s", error->message) : 0;
+}
+
+/* Starts `berthctl lease` on a shell script, which has the worker as $1 and its device as $2. */
+static int start_job(const struct patient *patient, const struct private_broker *broker,
+                     const char *script, struct child *child, struct error *error) {
+    const struct doctor *doctor = patient->doctor;
+    const char *argv[] = {
+        "env",          "-u",
+        "BERTH_LEASE",  doctor->berthctl,
+        "lease",        "--socket",
+        broker->socket, "--as",
+        "doctor",       "--wait",
+        "40s",          "--",
+        "sh",           "-c",
+        script,         "sh",
+        doctor->worker, patient->device,
+        NULL,
+    };
+
+    return child_start(child, argv, error);
+}
+
+/* Returns once the job holds its memory. */
+static int start_first_job(const struct patient *patient, const struct private_broker *broker,
+                           struct child *child, struct error *error) {
+    const char *script = patient->info ? "exec \"$1\" allocate --device \"$2\" --alloc device "
+                                         "--size-mib " TRIAL_MIB_TEXT
+                                       : "echo ready; exec cat";
+    char line[32];
+    int r;
+
+    r = start_job(patient, broker, script, child, error)
+            ?: child_read_line(child, line, sizeof(line), error);
+    if (r < 0)
+        return r;
+    child_cue(child);
+    return child_read_line(child, line, sizeof(line), error);
+}
+
+static int await_waiter(const struct private_broker *broker, struct error *error) {
+    usec_t deadline_usec = now_usec(CLOCK_MONOTONIC) + PATIENCE_USEC;
+
+    while (now_usec(CLOCK_MONOTONIC) < deadline_usec) {
+        _cleanup_json_ cJSON *status = NULL;
+
+        if (broker_status(broker->socket, &status) != 0)
+            return error_set(error, EIO, "the private broker stopped answering");
+        if (cJSON_GetArraySize(json_get(status, "waiting")) > 0)
+            return 0;
+        (void)usleep(POLL_USEC);
+    }
+    return error_set(error, ETIMEDOUT, "the second job was not made to wait");
+}
+
+/* The doctor's own reading judges it, and not the broker's word. */
+static int hand_over(const struct patient *patient, const struct private_broker *broker,
+                     usec_t *ret_usec, struct error *error) {
+    _cleanup_child_ struct child second = CHILD_INIT;
+    _cleanup_child_ struct child first = CHILD_INIT;
+    struct counters before = counters_read(patient, 0);
+    usec_t cue_usec;
+    char line[32];
+    int r;
+
+    r = start_first_job(patient, broker, &first, error)
+            ?: start_job(patient, broker, "echo started", &second, error)
+            ?: await_waiter(broker, error);
+    if (r < 0)
+        return r;
+
+    cue_usec = now_usec(CLOCK_MONOTONIC);
+    child_end_input(&first);
+    r = child_read_line(&second, line, sizeof(line), error);
+    if (r < 0)
+        return error_set(error, r, "the second job never started: %s", error->message);
+    *ret_usec = now_usec(CLOCK_MONOTONIC) - cue_usec;
+
+    if (!counters_are_back(before, counters_read(patient, 0)))
+        return error_set(error, EBUSY,
+                         "the second job started before the first one's memory was back");
+    return child_finish(&first, error) == 0 ? 0 : -EIO;
+}
+
+void check_handoff(const struct patient *patient) {
+    struct private_broker broker;
+    usec_t handoff_usec = 0;
+    struct error error;
+    int r;
+
+    r = private_broker_start(patient, NULL, &broker, &error)
+            ?: hand_over(patient, &broker, &handoff_usec, &error);
+    child_done(&broker.keeper);
+
+    if (r < 0)
+        findings_add(patient->findings, VERDICT_FAILED, "handoff", NULL, "%s", error.message);
+    else
+        findings_add(patient->findings, VERDICT_OK, "handoff", NULL,
+                     "a job waited behind one that held %s, and started %s after that one's end",
+                     patient->info ? FORMAT_BYTES(TRIAL_BYTES) : "no memory",
+                     FORMAT_DURATION(handoff_usec));
+}
+
+static int expect_refusal(const struct patient *patient, const struct private_broker *broker,
+                          struct error *error) {
+    _cleanup_child_ struct child job = CHILD_INIT;
+    int r = start_job(patient, broker, "exit 0", &job, error);
+
+    if (r < 0)
+        return r;
+    r = child_finish(&job, error);
+    if (r == 0)
+        return error_set(error, EIO, "a job ran under a floor that no host can meet");
+    return r == EXIT_NO_LEASE && strstr(error->message, "floor") ? 0 : -EIO;
+}
+
+void check_floor(const struct patient *patient) {
+    struct private_broker broker;
+    struct error error;
+    int r;
+
+    if (!patient->card->apu) {
+        findings_add(patient->findings, VERDICT_SKIPPED, "RAM floor", NULL,
+                     "only an APU's leases have one");
+        return;
+    }
+
+    r = private_broker_start(patient, IMPOSSIBLE_FLOOR_MIB, &broker, &error)
+            ?: expect_refusal(patient, &broker, &error);
+    child_done(&broker.keeper);
+    findings_add(patient->findings, r < 0 ? VERDICT_FAILED : VERDICT_OK, "RAM floor", NULL, "%s",
+                 r < 0 ? error.message
+                       : "under an impossible one, a job was refused with status 75 and never ran");
+}

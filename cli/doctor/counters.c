@@ -1,0 +1,170 @@
+/* Allocates with each of the runtime's calls, and records which counter moves and how soon it
+ * returns. Berth's accounting rests on what the driver's source says of that. */
+#include "cli/doctor/doctor.h"
+#include "common/fileio.h"
+#include "common/text.h"
+
+/* The broker's own default grace. */
+#define RETURN_TIMEOUT_USEC (30 * USEC_PER_SEC)
+#define POLL_USEC USEC_PER_MSEC
+#define NOISE_BYTES (TRIAL_BYTES / 4)
+
+static const char *const counter_names[] = {
+    [COUNTER_VRAM] = "VRAM",
+    [COUNTER_GTT] = "GTT",
+    [COUNTER_PINNED] = "preemptible",
+    [COUNTER_PROCESS] = "process RAM",
+};
+
+struct trial {
+    const char *title;
+    const char *alloc;
+    const char *flag;      /* for `berth-worker allocate`, or NULL */
+    enum counter expected; /* N_COUNTERS for the pool that the probe says HIP uses */
+};
+
+struct outcome {
+    char call[32];
+    struct counters before, opened, allocated;
+    usec_t exit_usec, return_usec; /* from the cue to exit; the second may be USEC_INFINITY */
+};
+
+struct counters counters_read(const struct patient *patient, pid_t pid) {
+    _cleanup_(reading_done) struct reading reading;
+    uint64_t pinned_bytes = BYTES_UNKNOWN;
+    char path[PATH_MAX + 96];
+
+    card_reader_read(patient->reader, &(struct read_request){0}, &reading);
+    (void)snprintf(path, sizeof(path), "%s/sys/bus/pci/devices/%s/mem_info_preempt_used",
+                   patient->doctor->probe.sysroot, patient->card->address);
+    (void)read_attribute_u64(AT_FDCWD, path, &pinned_bytes);
+
+    return (struct counters){{
+        [COUNTER_VRAM] = reading.pools[POOL_VRAM].used_bytes,
+        [COUNTER_GTT] = reading.pools[POOL_GTT].used_bytes,
+        [COUNTER_PINNED] = pinned_bytes,
+        [COUNTER_PROCESS] = pid > 0 ? process_host_bytes(pid) : 0,
+    }};
+}
+
+bool counters_are_back(struct counters before, struct counters now) {
+    for (size_t i = 0; i < N_COUNTERS; i++)
+        if (now.bytes[i] > saturating_add(before.bytes[i], NOISE_BYTES))
+            return false;
+    return true;
+}
+
+static uint64_t rise(const struct outcome *outcome, enum counter counter) {
+    uint64_t after = outcome->allocated.bytes[counter];
+
+    return after == BYTES_UNKNOWN ? 0 : saturating_sub(after, outcome->opened.bytes[counter]);
+}
+
+static usec_t await_return(const struct patient *patient, struct counters before,
+                           usec_t since_usec) {
+    while (!counters_are_back(before, counters_read(patient, 0))) {
+        if (now_usec(CLOCK_MONOTONIC) - since_usec > RETURN_TIMEOUT_USEC)
+            return USEC_INFINITY;
+        (void)usleep(POLL_USEC);
+    }
+    return now_usec(CLOCK_MONOTONIC) - since_usec;
+}
+
+static int run_trial(const struct patient *patient, const struct trial *trial, struct outcome *ret,
+                     struct error *error) {
+    const char *argv[] = {
+        patient->doctor->worker, "allocate", "--size-mib", TRIAL_MIB_TEXT, "--device",
+        patient->device,         "--alloc",  trial->alloc, trial->flag,    NULL,
+    };
+    _cleanup_child_ struct child child = CHILD_INIT;
+    usec_t cue_usec;
+    int r;
+
+    ret->before = counters_read(patient, 0);
+    r = child_start(&child, argv, error)
+            ?: child_read_line(&child, ret->call, sizeof(ret->call), error);
+    if (r < 0)
+        return r;
+    ret->opened = counters_read(patient, child.pid);
+
+    child_cue(&child);
+    r = child_read_line(&child, ret->call, sizeof(ret->call), error);
+    if (r < 0)
+        return r;
+    ret->allocated = counters_read(patient, child.pid);
+
+    cue_usec = now_usec(CLOCK_MONOTONIC);
+    if (child_finish(&child, error) != 0)
+        return error_set(error, EIO, "at exit, %s", error->message);
+    ret->exit_usec = now_usec(CLOCK_MONOTONIC) - cue_usec;
+    ret->return_usec = await_return(patient, ret->before, cue_usec);
+    return 0;
+}
+
+static enum counter expected_counter(const struct patient *patient, const struct trial *trial) {
+    _cleanup_(reading_done) struct reading reading;
+
+    card_reader_read(patient->reader, &(struct read_request){0}, &reading);
+    if (trial->expected != N_COUNTERS)
+        return trial->expected;
+    return reading.hip_pool == POOL_GTT ? COUNTER_GTT : COUNTER_VRAM;
+}
+
+static void report_trial(const struct patient *patient, const struct trial *trial,
+                         const struct outcome *outcome) {
+    enum counter expected = expected_counter(patient, trial);
+    _cleanup_buffer_ struct buffer text = {0};
+    enum verdict verdict = VERDICT_OK;
+
+    buffer_printf(&text, "%s of %s moved", outcome->call, FORMAT_BYTES(TRIAL_BYTES));
+    size_t size_unmoved = text.size;
+    for (enum counter counter = 0; counter < N_COUNTERS; counter++)
+        if (rise(outcome, counter) > NOISE_BYTES)
+            buffer_printf(&text, "%s %s by %s", text.size > size_unmoved ? "," : "",
+                          counter_names[counter], FORMAT_BYTES(rise(outcome, counter)));
+    if (text.size == size_unmoved)
+        buffer_puts(&text, " no counter");
+
+    if (rise(outcome, expected) <= NOISE_BYTES) {
+        verdict = VERDICT_WARNING;
+        buffer_printf(&text, ", where %s was expected", counter_names[expected]);
+    }
+
+    buffer_printf(&text, "; exit took %s", FORMAT_DURATION(outcome->exit_usec));
+    if (outcome->return_usec == USEC_INFINITY) {
+        verdict = VERDICT_FAILED;
+        buffer_printf(&text, ", and it was not back after %s",
+                      FORMAT_DURATION(RETURN_TIMEOUT_USEC));
+    } else {
+        buffer_printf(&text, ", and all was back after %s", FORMAT_DURATION(outcome->return_usec));
+    }
+    findings_add(patient->findings, verdict, trial->title,
+                 verdict == VERDICT_OK ? NULL
+                                       : "close other GPU programs and try again; if it stays, "
+                                         "please report it",
+                 "%s", buffer_string(&text));
+}
+
+void check_allocations(const struct patient *patient) {
+    static const struct trial trials[] = {
+        {"device memory", "device", NULL, N_COUNTERS},
+        {"pinned memory", "device", "--staging", COUNTER_PROCESS},
+        {"managed memory", "managed", NULL, COUNTER_PROCESS},
+    };
+    const cJSON *shared = json_get(json_get(patient->info, "buffers"), "shared");
+    bool has_managed = streq(json_get_string(shared, "call", ""), "hipMallocManaged");
+
+    for (const struct trial *trial = trials; trial < trials + ELEMENTSOF(trials); trial++) {
+        struct outcome outcome = {0};
+        struct error error;
+
+        if (streq(trial->alloc, "managed") && !has_managed)
+            findings_add(patient->findings, VERDICT_SKIPPED, trial->title, NULL,
+                         "the worker never takes it on this card");
+        else if (run_trial(patient, trial, &outcome, &error) < 0)
+            findings_add(patient->findings, VERDICT_FAILED, trial->title, NULL, "%s",
+                         error.message);
+        else
+            report_trial(patient, trial, &outcome);
+    }
+}

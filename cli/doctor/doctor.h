@@ -1,0 +1,71 @@
+/* The checks of `berthctl doctor`, in the order in which they run. Each adds its own findings. */
+#pragma once
+
+#include "cli/doctor/child.h"
+#include "cli/doctor/findings.h"
+#include "probe/reader.h"
+
+/* Large enough to stand out from a desktop's own comings and goings, and small enough for any
+ * carve-out. */
+#define TRIAL_BYTES (128 * MIB)
+#define TRIAL_MIB_TEXT "128"
+
+struct doctor {
+    struct findings findings;
+    struct probe probe;
+    char *berthd, *berthctl, *worker; /* paths */
+    const char *model;                /* may be NULL */
+    bool quick;
+};
+
+/* One card under examination. The doctor's environment has its device filters meanwhile. */
+struct patient {
+    struct doctor *doctor;
+    struct findings *findings;
+    const struct card *card;
+    struct card_reader *reader;
+    const char *device; /* for the worker's --device */
+    cJSON *info;        /* from `berth-worker info`; NULL if the worker cannot use the card */
+    bool leased;        /* from the broker that was already running */
+};
+
+/* host.c */
+void check_system(struct doctor *doctor);
+void check_device_nodes(struct doctor *doctor, const struct card_list *cards);
+/* False if the card cannot be read. */
+bool check_card(const struct patient *patient);
+
+/* worker.c */
+void check_runtime(struct patient *patient);
+void check_kernels(const struct patient *patient);
+
+/* counters.c */
+enum counter {
+    COUNTER_VRAM,
+    COUNTER_GTT,
+    COUNTER_PINNED,
+    COUNTER_PROCESS,
+    N_COUNTERS,
+};
+
+struct counters {
+    uint64_t bytes[N_COUNTERS]; /* each may be BYTES_UNKNOWN */
+};
+
+/* `pid` is the process whose RAM to read, or 0. */
+struct counters counters_read(const struct patient *patient, pid_t pid);
+/* Whether none is above `before` by more than a fraction of a trial's size. */
+bool counters_are_back(struct counters before, struct counters now);
+void check_allocations(const struct patient *patient);
+
+/* brokers.c */
+struct private_broker {
+    struct child keeper; /* stops it and removes its folder, however the doctor ends */
+    char socket[128];
+};
+
+/* `floor_mib` may be NULL. Either way, pass the keeper to child_done(). */
+int private_broker_start(const struct patient *patient, const char *floor_mib,
+                         struct private_broker *broker, struct error *error);
+void check_handoff(const struct patient *patient);
+void check_floor(const struct patient *patient);

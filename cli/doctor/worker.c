@@ -1,0 +1,169 @@
+/* What the doctor learns by running berth-worker: berthctl itself never loads a GPU's runtime. */
+#include "cli/doctor/doctor.h"
+#include "cli/program.h"
+#include "common/text.h"
+
+/* The worker gives up on a hung GPU by itself. This is for a worker that cannot even do that. */
+#define WORKER_TIMEOUT_USEC (20 * USEC_PER_MINUTE)
+#define FAILURES_LISTED_MAX 8
+
+/* Returns its exit status. */
+static int run_worker(const char *const *argv, struct buffer *output, struct error *error) {
+    _cleanup_buffer_ struct buffer errors = {0};
+    int status = program_capture(argv, WORKER_TIMEOUT_USEC, output, &errors);
+
+    describe_ending(buffer_string(&errors), status, error);
+    return status;
+}
+
+static void report_unusable(const struct patient *patient, const char *reason) {
+    const char *remedy = NULL;
+
+    if (startswith(reason, "no_gpu_code")) {
+        findings_add(patient->findings, VERDICT_FAILED, "targets",
+                     "install clang 19 and lld, or ROCm, and build Berth again for this target; "
+                     "leases for other programs work without",
+                     "%s", reason);
+        return;
+    }
+
+    if (patient->card->vendor == VENDOR_NVIDIA)
+        remedy = "install NVIDIA's driver with its libcuda.so.1";
+    else if (strstr(reason, "sees no GPU"))
+        remedy = "mend the device nodes first; else this ROCm is older than the chip, so install "
+                 "a newer one, or set HSA_OVERRIDE_GFX_VERSION (11.0.0 for a 780M)";
+    else if (strstr(reason, "is not usable"))
+        remedy = "install ROCm's HIP runtime, 6 or later; for one from pip or a tarball, name its "
+                 "libamdhip64.so with --hip-library here and with hip-library in berth.conf";
+    findings_add(patient->findings, VERDICT_FAILED, "runtime", remedy, "%s", reason);
+}
+
+static void report_runtime(const struct patient *patient, const cJSON *info) {
+    const char *override = json_get_string(info, "arch_override", NULL);
+    const cJSON *item, *buffers = json_get(info, "buffers");
+    _cleanup_buffer_ struct buffer targets = {0}, allocator = {0};
+
+    findings_add(patient->findings, VERDICT_OK, "runtime", NULL, "%s %s sees %s with %s",
+                 patient->card->vendor == VENDOR_AMD ? "HIP" : "CUDA",
+                 json_get_string(info, "runtime_version", "?"), json_get_string(info, "name", "?"),
+                 FORMAT_BYTES(json_get_u64(info, "memory", BYTES_UNKNOWN)));
+
+    cJSON_ArrayForEach(item, json_get(json_get(info, "targets"), patient->device))
+        buffer_printf(&targets, " %s", cJSON_GetStringValue(item) ?: "?");
+    findings_add(patient->findings, override ? VERDICT_WARNING : VERDICT_OK, "targets",
+                 override ? "unset it, unless ROCm then sees no GPU" : NULL,
+                 "it is %s%s%s; built for%s", json_get_string(info, "arch", "?"),
+                 override ? " by HSA_OVERRIDE_GFX_VERSION=" : "", override ?: "",
+                 buffer_string(&targets));
+
+    cJSON_ArrayForEach(item, json_get(info, "attributes"))
+        buffer_printf(&allocator, "%s %d%s", item->string, cJSON_IsTrue(item),
+                      item->next ? ", " : "; ");
+    cJSON_ArrayForEach(item, buffers)
+        buffer_printf(&allocator, "%s from %s%s", item->string, json_get_string(item, "call", "?"),
+                      item->next ? ", " : "");
+    findings_add(patient->findings, VERDICT_OK, "allocator", NULL, "%s", buffer_string(&allocator));
+}
+
+void check_runtime(struct patient *patient) {
+    const char *argv[] = {patient->doctor->worker, "info", "--json", "--device",
+                          patient->device,         NULL};
+    _cleanup_buffer_ struct buffer output = {0};
+    _cleanup_json_ cJSON *info = NULL;
+    const char *address;
+    struct error error;
+
+    if (run_worker(argv, &output, &error) != 0 ||
+        json_parse_object(buffer_string(&output), output.size, &info) < 0) {
+        report_unusable(patient, error.message);
+        return;
+    }
+
+    address = json_get_string(info, "addr", "");
+    if (!streq(address, patient->card->address)) {
+        findings_add(patient->findings, VERDICT_FAILED, "device filter",
+                     "a GPU that is hidden from this user, as in a container, shifts the numbers "
+                     "of the others: run the broker where its jobs run",
+                     "the filter for %s gives the runtime %s", patient->card->address, address);
+        return;
+    }
+
+    report_runtime(patient, info);
+    patient->info = TAKE_PTR(info);
+}
+
+/* The self-test's checks whose names begin alike. */
+struct group {
+    const char *prefix, *title;
+    unsigned n_passed, n_failed;
+    double worst_deviation;
+};
+
+/* A line is a verdict, a name, and after a run of blanks either a deviation or a reason. */
+static void take_line(const struct patient *patient, struct group *group, const char *line) {
+    const char *name = strchrnul(line, ' '), *gap, *rest;
+
+    name += strspn(name, " ");
+    if (!startswith(name, group->prefix))
+        return;
+    gap = strstr(name, "  ") ?: strchr(name, '\0');
+    rest = gap + strspn(gap, " ");
+
+    if (startswith(line, "passed ")) {
+        double deviation = strtod(strrchr(line, ' '), NULL);
+
+        group->n_passed++;
+        group->worst_deviation = MAX(group->worst_deviation, deviation);
+    } else if (startswith(line, "skipped ") || group->n_failed++ < FAILURES_LISTED_MAX) {
+        findings_add(patient->findings,
+                     startswith(line, "skipped ") ? VERDICT_SKIPPED : VERDICT_FAILED, group->title,
+                     NULL, "%.*s: %s", (int)(gap - name), name, rest);
+    }
+}
+
+static void report_group(const struct patient *patient, const struct group *group) {
+    if (group->n_failed > FAILURES_LISTED_MAX)
+        findings_add(patient->findings, VERDICT_FAILED, group->title, NULL,
+                     "%u in all, which berth-worker selftest lists; %u passed", group->n_failed,
+                     group->n_passed);
+    else if (group->n_passed > 0)
+        findings_add(patient->findings, VERDICT_OK, group->title, NULL,
+                     "%u passed, at most %.1e from the CPU's results", group->n_passed,
+                     group->worst_deviation);
+}
+
+/* It reads the plain form, which comes a check at a time: ROCm answers a GPU fault by aborting the
+ * process, and how far it had got is then what matters most. */
+void check_kernels(const struct patient *patient) {
+    const struct doctor *doctor = patient->doctor;
+    const char *argv[8] = {doctor->worker, "selftest", "--device", patient->device};
+    struct group groups[] = {
+        {.prefix = "kernels", .title = "kernels"},
+        {.prefix = "no-copy", .title = "no-copy gate"},
+        {.prefix = "greedy", .title = "greedy parity"},
+        {.prefix = "model", .title = "model"},
+    };
+    _cleanup_buffer_ struct buffer output = {0};
+    const char *last = NULL;
+    size_t argc = 4;
+    struct error error;
+    int status;
+
+    if (doctor->quick)
+        argv[argc++] = "--quick";
+    if (doctor->model) {
+        argv[argc++] = "--model";
+        argv[argc] = doctor->model;
+    }
+    status = run_worker(argv, &output, &error);
+
+    for (char *rest = output.data, *line; (line = strsep(&rest, "\n")) && *line; last = line)
+        for (size_t i = 0; i < ELEMENTSOF(groups); i++)
+            take_line(patient, &groups[i], line);
+    for (size_t i = 0; i < ELEMENTSOF(groups); i++)
+        report_group(patient, &groups[i]);
+
+    if (status != 0)
+        findings_add(patient->findings, VERDICT_FAILED, "self-test", NULL, "%s%s%s", error.message,
+                     last ? "; its last line was: " : "", last ?: "");
+}
