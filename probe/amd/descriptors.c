@@ -103,8 +103,9 @@ int descriptors_scan(struct descriptors *list, const struct probe *probe, const 
         return -ESRCH;
     }
 
-    for (int fd; (fd = directory_next_number(directory, "")) >= 0;) {
-        int r = may_be_client(&target, dirfd(directory), fd);
+    int directory_fd = dirfd(directory);
+    for (int fd; directory_fd >= 0 && (fd = directory_next_number(directory, "")) >= 0;) {
+        int r = may_be_client(&target, directory_fd, fd);
         if (r > 0)
             r = read_descriptor(&target, fd, list, &found);
         if (r < 0)

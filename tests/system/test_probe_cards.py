@@ -4,7 +4,6 @@ import os
 import shutil
 
 import pytest
-
 from harness.host import GIB, KIB, MIB, MockNvml, Sysroot
 
 NVIDIA = "00000000:01:00.0 GPU-11111111"
@@ -119,6 +118,14 @@ def test_one_cards_bad_counter_is_unknown_and_spoils_no_other():
     assert "mem_info_gtt_used" in apu["probe_error"]
     assert discrete["used"] == 28 * MIB
     assert "probe_error" not in discrete
+
+
+def test_a_card_that_hangs_is_given_up_on():
+    with Sysroot("780m-w7900") as host:
+        host.make_hang(host.device() / "mem_info_vram_total")
+        apu, discrete = host.probe()["gpus"]
+    assert apu["used"] == 96 * MIB
+    assert "has not answered" in discrete["probe_error"]
 
 
 def test_a_card_on_vfio_is_passthrough_and_no_failure():

@@ -3,7 +3,6 @@
 import os
 
 import pytest
-
 from harness.host import GIB, KIB, MIB, Desktop, SimHost, Sysroot
 
 
