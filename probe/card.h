@@ -25,6 +25,7 @@ struct card {
     enum vendor vendor;
     enum card_state state;
     char driver[32]; /* empty if none is bound */
+    bool nvml_only;  /* sysfs does not show it, as in some sandboxes */
     char name[96];
     char arch[16]; /* "gfx1151", "sm_90", or empty */
 

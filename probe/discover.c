@@ -72,10 +72,7 @@ int probe_card_state(const struct probe *probe, const struct card *card) {
 
     if (pci_find(probe, card->address, &device) >= 0)
         return (int)state_of(&device, card->vendor);
-    /* A sandbox can give NVML a card and show no bus at all. */
-    if (card->vendor == VENDOR_NVIDIA && !exists_in(SYSROOT_PATH(probe, "/sys/bus/pci"), "devices"))
-        return CARD_PRESENT;
-    return -ENODEV;
+    return card->nvml_only ? CARD_PRESENT : -ENODEV;
 }
 
 static int add_from_sysfs(const struct probe *probe, struct card_list *list) {

@@ -43,6 +43,7 @@ int probe_check_backend(const struct probe *probe, enum gpu_backend wanted, stru
 struct card_list {
     struct card *cards; /* by index */
     size_t n_cards;
+    size_t n_withheld;    /* on the bus but not in NVML: a container was not given them */
     struct error warning; /* why a backend found nothing, if there is something to say */
 };
 

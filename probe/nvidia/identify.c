@@ -3,13 +3,9 @@
 #include "probe/nvidia/nvml.h"
 #include "probe/vendor.h"
 
-static struct card *find_card(struct card_list *list, const char *address) {
-    return (struct card *)card_list_find(list, address);
-}
-
 /* Takes over what NVML said of the card, now or earlier. */
 static int merge(struct card_list *list, const struct card *described) {
-    struct card *card = find_card(list, described->address);
+    struct card *card = (struct card *)card_list_find(list, described->address);
 
     if (!card)
         return ARRAY_APPEND(list->cards, list->n_cards, *described);
@@ -66,6 +62,7 @@ static int ask_nvml(const struct probe *probe, const struct card_list *previous,
         /* NVML renumbers the rest when one card goes to a virtual machine. */
         const struct card *known = card_list_find(previous, card.address);
         const struct card *on_bus = card_list_find(list, card.address);
+        card.nvml_only = !on_bus || on_bus->nvml_only;
         if (known && known->index >= 0 && !isempty(known->uuid))
             card.index = known->index;
         else if (on_bus && on_bus->index >= 0 && probe_serves(probe, VENDOR_AMD))
@@ -92,23 +89,23 @@ static int recall_cards(const struct probe *probe, const struct card_list *previ
     return 0;
 }
 
-static bool needs_nvml(const struct card_list *previous, const struct card_list *list) {
-    bool any = false;
+/* Whether the list lacks no card that NVML has, as far as can be told without opening it. */
+static bool is_up_to_date(const struct card_list *previous, const struct card_list *list) {
+    size_t n_awaiting = 0, n_nvidia = 0;
 
     for (size_t i = 0; i < list->n_cards; i++) {
-        if (awaits_nvml(&list->cards[i]))
-            return true;
-        any |= list->cards[i].vendor == VENDOR_NVIDIA;
+        n_awaiting += awaits_nvml(&list->cards[i]);
+        n_nvidia += list->cards[i].vendor == VENDOR_NVIDIA;
     }
-    /* A sandbox may show no bus, and then only NVML can tell. */
-    return !any && !previous;
+    /* With none on the bus at first, only NVML can tell a sandbox from a host that has none. */
+    return previous ? n_awaiting == previous->n_withheld : n_nvidia > 0 && n_awaiting == 0;
 }
 
 int nvidia_identify(const struct probe *probe, const struct card_list *previous,
                     struct card_list *list) {
     int r = recall_cards(probe, previous, list);
-    if (r >= 0 && needs_nvml(previous, list))
-        r = ask_nvml(probe, previous, list);
+    if (r >= 0)
+        r = is_up_to_date(previous, list) ? 1 : ask_nvml(probe, previous, list);
     if (r < 0)
         return r;
 
@@ -120,9 +117,10 @@ int nvidia_identify(const struct probe *probe, const struct card_list *previous,
             continue;
         card->kind_known = true;
         TEXT_COPY(card->name, "NVIDIA GPU");
-        /* A container sees all the host's cards on the bus, and in NVML only those it was given. */
-        if (nvml_listed_all && awaits_nvml(card))
+        if (nvml_listed_all && awaits_nvml(card)) {
             ARRAY_REMOVE(list->cards, list->n_cards, i);
+            list->n_withheld++;
+        }
     }
     return 0;
 }

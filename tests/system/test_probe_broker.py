@@ -300,7 +300,23 @@ def test_nvidia_cards_keep_their_numbers_when_nvml_renumbers_them(stack, start_b
 
     nvml.set_cards(SECOND_NVIDIA, NVIDIA)
     host.bind("nvidia")
+    broker.wait_for(lambda status: all(gpu["state"] == "present" for gpu in status["gpus"]))
     assert job_environment(broker, "--gpu", "0")["CUDA_VISIBLE_DEVICES"] == "GPU-11111111"
+
+
+@pytest.mark.parametrize("bus", ["00000000:01:00.0", "00000000:ff:00.0"])
+def test_a_container_has_the_nvidia_cards_of_nvml_whatever_the_bus_shows(stack, start_broker, bus):
+    host = stack.enter_context(Sysroot("two-nvidia"))
+    nvml = MockNvml(host, f"{bus} GPU-11111111 0")
+    broker = start_broker(host, "--gpu-backend", "nvidia", env=nvml.env)
+    wait_for_readings(broker, "gpu0")
+    assert [gpu["addr"] for gpu in broker.status()["gpus"]] == [bus[4:]]
+
+    # The cards that it was not given are no reason to open NVML again.
+    assert start_vfio_hold(broker, "gpu0").stdout.readline() == b"held\n"
+    n_queries = nvml.node.stat().st_size
+    broker.request(wait=0.2).expect("refused")
+    assert nvml.node.stat().st_size == n_queries
 
 
 def test_a_suspended_nvidia_card_is_left_asleep(stack, start_broker):
