@@ -43,6 +43,16 @@ static int on_tick(void *userdata) {
     return call->is_unwanted && call->is_unwanted(call->userdata) ? -ECANCELED : 0;
 }
 
+static int check_fault(const struct buffer *body, struct error *error) {
+    _cleanup_json_ cJSON *reply = NULL;
+
+    (void)json_parse_object(buffer_string(body), body->size, &reply);
+    const cJSON *failure = json_get(reply, "error");
+    if (streq(json_get_string(failure, "code", ""), "gpu_fault"))
+        return error_set(error, EIO, "%s", json_get_string(failure, "message", ""));
+    return 0;
+}
+
 int worker_call(struct lease *lease, struct http_client *client, const struct worker_call *call,
                 struct buffer *body, struct error *error) {
     const struct itimerspec ticks = {{0, TICK_NSEC}, {0, TICK_NSEC}};
@@ -67,7 +77,10 @@ int worker_call(struct lease *lease, struct http_client *client, const struct wo
         .watched_fd = timer_fd,
         .userdata = &(struct exchange){lease, call, body, timer_fd},
     };
-    return http_perform(client, &request, body, error);
+    int r = http_perform(client, &request, body, error);
+    if (r < 0)
+        return error_set(error, r, "lost the worker: %s", error->message);
+    return http_succeeded(r) ? r : check_fault(body, error) ?: r;
 }
 
 int worker_list_models(struct lease *lease, struct http_client *client, cJSON **ret,

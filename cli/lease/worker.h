@@ -15,7 +15,8 @@ struct worker_call {
     void *userdata;
 };
 
-/* Returns the HTTP status, and appends a reply that is not streamed to `body`. */
+/* Returns the HTTP status, and appends a reply that is not streamed to `body`. -EIO if the worker
+ * has died or its GPU has faulted: that of a new lease may do better. */
 int worker_call(struct lease *lease, struct http_client *client, const struct worker_call *call,
                 struct buffer *body, struct error *error);
 /* The answer to GET /v1/models. */

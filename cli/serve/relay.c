@@ -57,12 +57,12 @@ static void deliver(struct relay *relay, struct api_request *request) {
         api_request_finish(
             request, delivery.begun ? 0 : api_reply(request, (unsigned)r, buffer_string(&body)));
     } else if (r != -ECANCELED) {
-        log_warning("lost the worker: %s", error.message);
+        log_warning("%s", error.message);
         give_up_lease(relay);
         if (delivery.begun || relay->retried_usec == request->arrived_usec)
             api_request_finish(request,
                                api_reply_error(request, MHD_HTTP_BAD_GATEWAY, "worker_failed", NULL,
-                                               "the worker failed before the end of the reply"));
+                                               "%s", error.message));
         else
             relay->retried_usec = request->arrived_usec;
     }

@@ -46,7 +46,7 @@ struct generator {
     struct lease lease;
     struct buffer prompt;
 
-    bool to_terminal;
+    bool to_terminal, has_output;
     FILE *open_line;      /* the stream whose last line has not been ended */
     struct error failure; /* that came in the stream */
     bool cut_short;
@@ -137,6 +137,7 @@ static int show(struct generator *generator, FILE *stream, const char *text) {
 
     if (isempty(text))
         return 0;
+    generator->has_output |= stream == stdout;
     if (generator->open_line != stream)
         end_line(generator);
     generator->open_line = text[strlen(text) - 1] == '\n' ? NULL : stream;
@@ -226,16 +227,35 @@ static int generate(struct generator *generator, struct error *error) {
         (void)json_parse_object(buffer_string(&body), body.size, &reply);
         r = take_failure(generator, reply);
     }
+    if (generator->failure.message[0])
+        return error_set(error, ECANCELED, "%s", generator->failure.message);
     if (r < 0)
-        return generator->failure.message[0]
-                   ? error_set(error, r, "%s", generator->failure.message)
-                   : error_set(error, r, "lost the worker: %s", error->message);
+        return r;
 
     if (body.size > 0)
         (void)puts(body.data);
     if (generator->cut_short && generator->options.max_tokens == UNSET)
         log_warning("the context is full; a larger --context would let the text go on");
     return 0;
+}
+
+/* After a fault on managed memory, the broker gives the card's next worker none. */
+static int generate_under_lease(struct generator *generator) {
+    for (bool first = true;; first = false) {
+        struct error error;
+
+        int status = lease_acquire(&generator->lease);
+        if (status != 0)
+            return status;
+
+        int r = generate(generator, &error);
+        bool again = r == -EIO && first && !generator->has_output;
+        if (r < 0)
+            log_error("%s%s", error.message, again ? "; trying once more" : "");
+        lease_finish(&generator->lease);
+        if (!again)
+            return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+    }
 }
 
 int verb_generate(int argc, char **argv) {
@@ -266,7 +286,6 @@ int verb_generate(int argc, char **argv) {
                                                 {NULL, client_option_specs, &lease_options->client},
                                                 {0}},
     };
-    struct error error;
 
     int n_words = options_parse(&command, argc, argv);
     if (n_words < 0)
@@ -280,14 +299,5 @@ int verb_generate(int argc, char **argv) {
         return EXIT_USAGE;
 
     lease_options->name = lease_options->name ?: "generate";
-    int status =
-        lease_prepare(&generator.lease, lease_options, NULL) ?: lease_acquire(&generator.lease);
-    if (status != 0)
-        return status;
-
-    int r = generate(&generator, &error);
-    if (r < 0)
-        log_error("%s", error.message);
-    lease_finish(&generator.lease);
-    return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+    return lease_prepare(&generator.lease, lease_options, NULL) ?: generate_under_lease(&generator);
 }

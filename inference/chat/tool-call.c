@@ -19,16 +19,16 @@ static const char *skip_json_value(const char *text) {
 /* The member as the model spelled it in `text`, since printing it again would round long numbers.
  * cJSON lets control characters into strings, and a client would not: then it is printed again. */
 static char *member_text(const char *text, const cJSON *object, const cJSON *member) {
-    const char *start = NULL, *end = text;
+    const char *start = text, *end = text;
 
-    for (const cJSON *child = object->child; child != member->next; child = child->next) {
+    for (const cJSON *child = object->child; child; child = child == member ? NULL : child->next) {
         start = skip(skip_json_value(strchr(end, '"')), SPACE ":");
         end = skip_json_value(start);
     }
     for (const char *p = start; p < end; p++)
         if ((unsigned char)*p < ' ')
             return json_format(member);
-    return start ? strndup(start, (size_t)(end - start)) : NULL;
+    return strndup(start, (size_t)(end - start));
 }
 
 static int parse_json(const char *text, struct tool_call *call) {

@@ -100,6 +100,7 @@ struct chat_completion {
     struct chat_turn turn;
     struct reply_parser parser;
     size_t n_calls;
+    bool role_sent;
 
     /* Unless they are streamed. */
     struct buffer parts[REPLY_CONTENT + 1];
@@ -120,6 +121,17 @@ static cJSON *object_with(const char *key, cJSON *item) {
 
     json_set(object, key, item);
     return object;
+}
+
+/* A stream begins only when there is something to say, so that a failure in the prompt can still
+ * have a status of its own. */
+static int send_role(struct chat_completion *self) {
+    if (!self->completion.settings.stream || TAKE_VALUE(self->role_sent, true))
+        return 0;
+
+    cJSON *delta = object_with("role", cJSON_CreateString("assistant"));
+    json_set_string(delta, "content", "");
+    return completion_stream(&self->completion, "delta", delta);
 }
 
 static int on_part(enum reply_part part, const char *text, void *userdata) {
@@ -157,8 +169,9 @@ static int on_call(const struct tool_call *call, void *userdata) {
                              object_with("tool_calls", TAKE_PTR(self->calls)));
 }
 
-static int on_text(const char *text, void *parser) {
-    return reply_parser_feed(parser, text);
+static int on_text(const char *text, void *userdata) {
+    struct chat_completion *self = userdata;
+    return send_role(self) ?: reply_parser_feed(&self->parser, text);
 }
 
 static cJSON *take_message(struct chat_completion *self) {
@@ -185,9 +198,9 @@ static int reply(struct chat_completion *self) {
     self->parser = (struct reply_parser){
         .format = *format, .on_text = on_part, .on_call = on_call, .userdata = self};
 
-    int r = stream ? completion_stream(completion, "delta", take_message(self)) : 0;
-    r = r ?: reply_parser_feed(&self->parser, buffer_string(&self->turn.opening));
-    r = r ?: completion_generate(completion, markers, on_text, &self->parser);
+    int r = reply_parser_feed(&self->parser, buffer_string(&self->turn.opening));
+    r = r ?: completion_generate(completion, markers, on_text, self);
+    r = r ?: send_role(self);
     r = r ?: reply_parser_finish(&self->parser);
     if (r < 0)
         return r;

@@ -1,6 +1,9 @@
 #include "inference/server/endpoints.h"
 
+#include <signal.h>
+
 #include "common/array.h"
+#include "inference/device/device.h"
 
 int request_read_fields(struct api_request *request, const struct json_field *fields,
                         void *target) {
@@ -63,8 +66,13 @@ struct interrupt request_interrupt(struct api_request *request) {
 }
 
 int request_fail(const struct service *service, struct api_request *request, int code) {
+    bool faulted = service->device && device_has_faulted(service->device);
+
+    /* The client may answer by ending the lease, and the broker has yet to hear of the fault. */
+    if (faulted)
+        (void)signal(SIGTERM, SIG_IGN);
     if (code != -ECANCELED)
         log_error("%s: %s", request->path, service->failure.message);
-    return api_reply_error(request, MHD_HTTP_INTERNAL_SERVER_ERROR, NULL, NULL, "%s",
-                           service->failure.message);
+    return api_reply_error(request, MHD_HTTP_INTERNAL_SERVER_ERROR, faulted ? "gpu_fault" : NULL,
+                           NULL, "%s", service->failure.message);
 }

@@ -128,6 +128,15 @@ static int open_device_and_tokenizer(struct worker *worker, struct error *error)
     return model_error_add_way_out(worker->service.gguf, loader.result, error);
 }
 
+/* A GPU that faults on this model mostly does so at once. If that is before `ready`, the broker
+ * tries again without any client seeing it. */
+static int try_one_token(const struct service *service, struct error *error) {
+    int32_t token = MAX(tokenizer_info(service->tokenizer)->bos, 0);
+
+    int r = session_set_tokens(service->session, &token, 1, NULL, error);
+    return r < 0 ? r : session_top(service->session, &(struct candidate){0}, 1, error);
+}
+
 static int load_model(struct worker *worker, struct error *error) {
     struct service *service = &worker->service;
 
@@ -142,6 +151,8 @@ static int load_model(struct worker *worker, struct error *error) {
         .userdata = &worker->channel,
     };
     r = session_new(service->model, &options, &service->session, error);
+    if (r == 0 && worker->device)
+        r = try_one_token(service, error);
     if (r < 0)
         return r;
 

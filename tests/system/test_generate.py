@@ -150,6 +150,20 @@ def test_cutting_it_short_leaves_nothing(broker, tmp_path, stack, ending):
     assert_nothing_is_left(broker)
 
 
+@needs_hip
+@pytest.mark.parametrize("n_kernels", [0, 60], ids=["while loading", "later"])
+def test_a_fault_on_managed_memory_before_any_text_still_ends_in_an_answer(
+    host, start_broker, n_kernels
+):
+    broker = start_broker(host, env=hip_env(fault="managed", after=n_kernels))
+    run = generate(broker, TINY_MODEL, "--json", "Hello!")
+    assert run.returncode == 0, run.stderr
+    assert EXCHANGES["hello"]["answer"] in run.stdout
+    assert len(broker.events("worker.failed")) == 1
+    assert len(broker.events("lease.granted")) == 1 + (n_kernels > 0)
+    assert_nothing_is_left(broker)
+
+
 def test_a_job_reaches_its_model_through_the_environment(broker):
     script = (
         "import os; from harness.worker import Api;"

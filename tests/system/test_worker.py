@@ -75,9 +75,9 @@ def test_a_card_that_fails_its_proof_is_reported(trouble):
 
 @needs_hip
 def test_a_fault_while_serving_is_told_to_the_client_and_the_broker():
-    env = hip_env(fault="kernel", after=20)
+    env = hip_env(fault="kernel", after=100)
     with Worker(TINY_MODEL, env=env, **ON_APU) as worker, worker.api() as api:
-        error = api.error("/v1/chat/completions", asking("hello"), 500)
+        error = api.error("/v1/chat/completions", asking("long"), 500)
         failure = worker.receive()
         assert (failure["code"], failure["reason"]) == ("fault", error["message"])
         assert worker.process.wait() == 1

@@ -55,7 +55,7 @@ static void skip_comment(struct parser *parser) {
         run_fail(parser->run, "a comment does not end");
         return;
     }
-    char sign = end > parser->cursor ? end[-1] : '#';
+    char sign = *MAX(end - 1, parser->cursor);
     parser_advance(parser, (size_t)(end - parser->cursor) + 2);
     trim_after_tag(parser, sign, true);
 }
