@@ -267,8 +267,12 @@ static int load_id(const struct tokenizer *tokenizer, const struct gguf *gguf, c
 }
 
 static void mark_end(struct tokenizer *tokenizer, int32_t id) {
-    if (id != TOKEN_NONE)
-        tokenizer->flags[id] |= TOKEN_END | TOKEN_CONTROL | TOKEN_MARKER;
+    if (id == TOKEN_NONE)
+        return;
+
+    tokenizer->flags[id] |= TOKEN_END;
+    if (tokenizer->flags[id] & TOKEN_MARKER)
+        tokenizer->flags[id] |= TOKEN_CONTROL;
 }
 
 static int load_special_ids(struct tokenizer *tokenizer, const struct gguf *gguf,

@@ -13,7 +13,7 @@
 
 enum token_flag {
     TOKEN_CONTROL = 1 << 0,
-    TOKEN_MARKER = 1 << 1, /* only markup may spell it; true of every control token */
+    TOKEN_MARKER = 1 << 1, /* only markup may spell it */
     TOKEN_END = 1 << 2,
 };
 
