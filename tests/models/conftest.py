@@ -7,6 +7,8 @@ from pathlib import Path
 
 import huggingface_hub
 import pytest
+from harness.broker import Broker
+from harness.host import SimHost
 from programs import BUILD, llama_cpp, run
 
 from fixtures.models.convert import convert
@@ -53,3 +55,10 @@ def published_file():
             return wheel.read(name)
 
     return read
+
+
+@pytest.fixture
+def broker():
+    """A berthd on a simulated Strix Halo."""
+    with SimHost("strix-halo") as host, Broker(host) as broker:
+        yield broker

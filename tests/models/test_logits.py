@@ -81,6 +81,19 @@ def randomise(model):
         weight.data = noise.half().float()
 
 
+def draw_tokens(model):
+    """Tokens on which no router is near a tie, since rounding may settle one either way."""
+    tokens = torch.randint(SHAPE["vocab_size"], [100])
+    while used := getattr(model.config, "num_experts_per_tok", 0):
+        routers = torch.stack(model(tokens[None], output_router_logits=True).router_logits)
+        best = routers.topk(used + 1).values
+        ties = (best[..., -2] - best[..., -1] < 0.01).any(0).nonzero()
+        if len(ties) == 0:
+            break
+        tokens[ties[0]] = torch.randint(SHAPE["vocab_size"], [])
+    return tokens.tolist()
+
+
 @both_paths
 def test_smollm_at_f16_matches_transformers(smollm, smollm_checkpoint, options):
     reference = transformers.AutoModelForCausalLM.from_pretrained(smollm_checkpoint).float()
@@ -97,8 +110,7 @@ def test_random_weights_match_transformers(tmp_path, name, options):
     reference.save_pretrained(tmp_path)
     convert(tmp_path, tmp_path / "random.gguf", name)
 
-    tokens = torch.randint(SHAPE["vocab_size"], [100]).tolist()
-    assert_logits_match(tmp_path / "random.gguf", reference, tokens, options)
+    assert_logits_match(tmp_path / "random.gguf", reference, draw_tokens(reference), options)
 
 
 def perplexity(model, tokens, chunk_size):
