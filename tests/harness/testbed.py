@@ -4,6 +4,7 @@ The test bed must live in a process that has umockdev preloaded, so this file is
 """
 
 import ctypes
+import json
 import os
 import shutil
 import struct
@@ -11,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from harness.host import SIMHOST, Sysroot
+from harness.host import Sysroot
 
 PRELOAD = {"LD_PRELOAD": "libumockdev-preload.so.0"}
 
@@ -37,12 +38,22 @@ class UdevHost(Sysroot):
         self._server = self.spawn(sys.executable, "-B", "-m", __name__, env=env, **pipes)
         self.sysroot.rmdir()
         self.sysroot = Path(self._server.stdout.readline().strip())
-        subprocess.run([SIMHOST, "--write-only", self.machine, self.sysroot], check=True)
+        self._move_to_own_domain()
+        super()._fill()
         for card in range(len(self.addresses)):
             (self.device(card) / "subsystem").symlink_to("../../../bus/pci")
 
         sanitizer = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
         self.env = PRELOAD | {"UMOCKDEV_DIR": str(self.sysroot), "ASAN_OPTIONS": sanitizer}
+
+    def _move_to_own_domain(self):
+        """A broker locks a real host's cards by address, so no two tests may have the same."""
+        machine = json.loads(self.machine.read_text())
+        for card in machine["cards"]:
+            card["address"] = f"{0x100000 + self._server.pid:x}{card['address'][4:]}"
+        self.addresses = [card["address"] for card in machine["cards"]]
+        self.machine = self.sysroot / "machine.json"
+        self.machine.write_text(json.dumps(machine))
 
     def _ask(self, *words):
         print(*words, file=self._server.stdin, flush=True)

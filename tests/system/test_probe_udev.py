@@ -61,7 +61,7 @@ def test_a_card_vanishes_and_returns_while_its_neighbour_keeps_its_lease(stack, 
     away = host.sysroot / "away"
 
     # umockdev announces only a device that it has, so hide this one by the links to it.
-    links = ["bus/pci/devices/0000:03:00.0", "class/drm/card1", "class/drm/renderD128"]
+    links = [f"bus/pci/devices/{host.addresses[0]}", "class/drm/card1", "class/drm/renderD128"]
     links = [host.sysroot / "sys" / link for link in [*links, "class/kfd/kfd/topology/nodes/1"]]
     away.mkdir()
     for link in links:
