@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Holds a Berth lease around a block of Python, with the standard library alone.
 
     with lease("train"):

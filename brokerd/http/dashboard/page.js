@@ -2,6 +2,7 @@
 
 const REFRESH_MS = 2000;
 const KEPT_SECONDS = 3600;
+const SPAN_MIN_SECONDS = 60; // a young broker's few samples fill the chart, down to this
 const GAP_SECONDS = 10; // samples further apart than this are not joined
 const EVENTS_KEPT = 1000;
 const EVENTS_SHOWN = 10;
@@ -47,7 +48,8 @@ const eventTime = (event) => Date.parse(event.at) / 1000;
 
 // The time axis that every chart shares.
 function makeAxis() {
-  const span = Number(byId("span").value);
+  const known = state.now - (state.samples[0]?.at ?? state.now);
+  const span = Math.min(Number(byId("span").value), Math.max(known, SPAN_MIN_SECONDS));
   const width = byId("cards").clientWidth - 34; // less a section's padding and border
   const start = state.now - span;
   const x = (at) => GUTTER + (Math.max(0, at - start) / span) * (width - GUTTER);

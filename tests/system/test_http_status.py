@@ -1,0 +1,132 @@
+"""berthd --http: status, events, health and metrics, and who may read them."""
+
+import json
+import signal
+import socket
+import subprocess
+
+import pytest
+from harness.broker import wait_until
+from harness.host import GIB, MIB
+from harness.web import Web
+
+
+@pytest.fixture
+def broker(host, start_broker):
+    return start_broker(host, "--http", "0", "--release-grace", "0", "--http-host", "halo*.lan")
+
+
+@pytest.fixture
+def web(broker):
+    broker.wait_for_reading()
+    return Web(broker)
+
+
+def next_event(stream):
+    lines = (line for line in stream if line.startswith(b"data: "))
+    return json.loads(next(lines).removeprefix(b"data: "))
+
+
+def test_status_is_the_sockets(broker, web):
+    lease = broker.acquire('<b>"\n').lease
+    status = json.loads(web.text("/v1/status"))
+    assert status.keys() == broker.status().keys()
+    assert [(row["id"], row["engine"]) for row in status["leases"]] == [(lease, '<b>"\n')]
+
+
+def test_events_stream_from_where_the_reader_left_off(broker, web):
+    holder = broker.acquire()
+    granted = broker.wait_for_event("lease.granted")
+    with web.open("/v1/events", **{"Last-Event-ID": str(granted["seq"] - 1)}) as stream:
+        assert next_event(stream) == granted
+        holder.close()
+        assert next_event(stream)["kind"] == "lease.released"
+        assert broker.kill(signal.SIGTERM) == 0
+
+
+def test_metrics_keep_the_pools_apart_and_show_a_stuck_lease(host, broker, web):
+    holder = broker.acquire("private-name")
+    host.leak("gtt", GIB)
+    holder.send("release").expect("stuck")
+    assert broker.request(needs=GIB).expect("refused")["code"] == "unsupported"
+
+    metrics = web.metrics()
+    assert metrics['berth_pool_used_bytes{card="gpu1",pool="vram"}'] == 148 * MIB
+    assert metrics['berth_pool_used_bytes{card="gpu1",pool="gtt"}'] == GIB + 18 * MIB
+    assert metrics['berth_pool_residual_bytes{card="gpu1",pool="vram"}'] == 0
+    assert metrics['berth_pool_residual_bytes{card="gpu1",pool="gtt"}'] == GIB
+    assert metrics['berth_leases{card="gpu1",state="stuck"}'] == 1
+    assert metrics['berth_refusals_total{cause="unsupported"}'] == 1
+    assert "private-name" not in web.text("/metrics")
+
+    host.leak("gtt", -GIB)
+    wait_until(lambda: web.metrics()["berth_lease_release_seconds_count"] == 1)
+    assert web.metrics().keys() == metrics.keys()
+
+
+def test_a_card_that_cannot_be_read_is_unhealthy_and_not_empty(host, web):
+    assert web.code("/healthz") == 200
+    host.write(host.device() / "mem_info_vram_used", "garbage")
+    wait_until(lambda: web.code("/healthz") == 503)
+
+    metrics = web.metrics()
+    assert metrics['berth_probe_failed{card="gpu1"}'] == 1
+    assert 'berth_pool_used_bytes{card="gpu1",pool="vram"}' not in metrics
+
+
+def test_the_timeline_follows_the_pools(host, web):
+    host.leak("gtt", GIB)
+
+    def newest():
+        samples = json.loads(web.text("/v1/timeline"))["samples"]
+        return samples and samples[-1]["gpus"]["gpu1"]["gtt_used"] == GIB + 18 * MIB and samples[-1]
+
+    at = wait_until(newest)["at"]
+    later = json.loads(web.text(f"/v1/timeline?since={at}"))["samples"]
+    assert all(sample["at"] > at for sample in later)
+
+
+def test_it_is_read_only_and_answers_only_to_its_names(web):
+    assert web.code("/v1/status", "POST") == 405
+    assert web.code("/nothing") == 404
+    assert web.code("/v1/events?since=x") == 400
+    assert web.code("/", Host="localhost:80") == 200
+    assert web.code("/", Host="HALO2.lan:80") == 200
+    for name in ("example.test", "localhost.example.test", "halo2.lan.example.test", ""):
+        assert web.code("/", Host=name) == 403
+
+
+def test_a_token_guards_all_data_and_can_be_changed(host, start_broker, tmp_path):
+    token = tmp_path / "token"
+    token.write_text("first\n")
+    broker = start_broker(host, "--http", "0", "--http-token-file", token)
+    web = Web(broker)
+
+    for path in ("/v1/status", "/v1/events", "/v1/timeline", "/metrics"):
+        assert web.code(path) == web.code(path, Authorization="Bearer firs") == 401
+        assert web.code(path, Authorization="Bearer first") == 200
+
+    token.write_text("second\n")
+    broker.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: web.code("/metrics", Authorization="Bearer second") == 200)
+    assert web.code("/metrics", Authorization="Bearer first") == 401
+
+
+def test_it_will_not_leave_loopback_without_a_token(host, start_broker):
+    command = start_broker(host, "--http", "0.0.0.0:0", start=False).command
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "needs a token: set http-token-file" in result.stderr
+
+
+def test_readers_that_stall_hold_up_no_grant(stack, broker, web):
+    for request in ("GET /v1/events HTTP/1.1\r\nHost: localhost\r\n\r\n", "GET /met"):
+        stalled = stack.enter_context(socket.socket())
+        stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1)
+        stalled.connect(("127.0.0.1", web.port))
+        stalled.sendall(request.encode())
+
+    for _ in range(100):
+        with broker.acquire("x" * 200) as holder:
+            holder.send("release").expect("freed")
+    assert web.metrics()["berth_grants_total"] == 100
