@@ -270,8 +270,7 @@ static int read_worker(struct client *client, const cJSON *object, struct tenant
 }
 
 /* Waiting for a card that its own lease holds would be waiting for ever. */
-static struct lease *find_lender(struct client *client, const struct request *request) {
-    struct tenant *lender = members_find_lease(client->broker, client->peer.id.pid);
+static struct lease *borrow_from(struct tenant *lender, const struct request *request) {
     if (!lender)
         return NULL;
 
@@ -307,7 +306,9 @@ static int submit(struct client *client, const struct acquire *acquire, const cJ
     if (r < 0)
         return r;
 
-    tenant->lease.parent = find_lender(client, request);
+    struct tenant *lender = members_find_lease(broker, client->peer.id.pid);
+    tenant->unattached = !lender;
+    tenant->lease.parent = borrow_from(lender, request);
     core_submit(&broker->core, &tenant->lease);
     tenant_connect(TAKE_PTR(tenant), client);
     return 0;

@@ -5,8 +5,7 @@
 /* Memory that is on its way back is looked for this often for a second. After that the interval
  * is a share of the time waited, so the delay that it adds stays small beside that. */
 #define EAGER_INTERVAL_USEC (5 * USEC_PER_MSEC)
-#define EAGER_SPAN_USEC USEC_PER_SEC
-#define PATIENT_SHARE 50
+#define PATIENT_SHARE 200
 
 /* A young lease is read more often than --poll, or a short job would show no peak at all. */
 #define YOUNG_INTERVAL_MIN_USEC (50 * USEC_PER_MSEC)
@@ -14,8 +13,7 @@
 #define HUNG_USEC (5 * USEC_PER_SEC)
 
 static usec_t eager_interval(const struct core *core, usec_t since_usec) {
-    usec_t waited_usec = saturating_sub(core->now_usec, since_usec);
-    return waited_usec < EAGER_SPAN_USEC ? EAGER_INTERVAL_USEC : waited_usec / PATIENT_SHARE;
+    return MAX(EAGER_INTERVAL_USEC, saturating_sub(core->now_usec, since_usec) / PATIENT_SHARE);
 }
 
 static usec_t lease_interval(const struct core *core, const struct lease *lease) {

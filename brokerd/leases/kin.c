@@ -30,7 +30,6 @@ int kin_note_strangers(struct kin *kin) {
         struct process_stat child;
 
         if (process_stat_read(children[i], &child) >= 0 &&
-            child.id.start_ticks >= kin->since_ticks &&
             ARRAY_APPEND(kin->strangers, kin->n_strangers, child.id) < 0)
             return -ENOMEM;
     }

@@ -14,7 +14,7 @@ struct kin {
     /* The children that these two have after the request are members while the lease runs. */
     struct process_id supervisor, owner;
     uint64_t since_ticks;
-    struct process_id *strangers; /* earlier children that are too young for the ticks to tell */
+    struct process_id *strangers; /* the children that they had before, since ticks are coarse */
     size_t n_strangers;
 
     char *cgroup; /* made for the job alone */

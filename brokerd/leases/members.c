@@ -18,6 +18,31 @@ static void test_candidate(struct tenant *tenant, struct candidate *candidate, b
         log_oom();
 }
 
+static int compare_pids(const void *a, const void *b) {
+    return abs(*(const pid_t *)a) - abs(*(const pid_t *)b);
+}
+
+static void cross_out(pid_t *pids, size_t n_pids, pid_t pid) {
+    pid_t *found = bsearch(&pid, pids, n_pids, sizeof(*pids), compare_pids);
+
+    if (found)
+        *found = -pid;
+}
+
+/* On a busy broker most new processes are its own waiters, which were tested when they asked. */
+static void cross_out_waiters(const struct broker *broker, pid_t *pids, size_t n_pids) {
+    LIST_FOREACH(struct lease, waiter, &broker->core.queue, queue_link) {
+        const struct tenant *tenant = tenant_of(waiter);
+        const struct kin *kin = &tenant->kin;
+
+        if (!tenant->unattached || !tenant->client || !kin->supervisor.pid)
+            continue;
+        cross_out(pids, n_pids, kin->supervisor.pid);
+        for (size_t i = 0; i < kin->n_strangers; i++)
+            cross_out(pids, n_pids, kin->strangers[i].pid);
+    }
+}
+
 /* Returns whether every process in the range was still there to be tested. */
 static bool test_range(struct tenant *tenant, pid_t above, pid_t up_to) {
     _cleanup_free_ pid_t *pids = NULL;
@@ -29,11 +54,16 @@ static bool test_range(struct tenant *tenant, pid_t above, pid_t up_to) {
     else if (above < up_to)
         (void)procfs_list(above, up_to, &pids, &n_pids);
     else if (above > up_to) { /* the numbers have wrapped */
-        (void)procfs_list(above, INT_MAX, &pids, &n_pids);
         (void)procfs_list(0, up_to, &pids, &n_pids);
+        (void)procfs_list(above, INT_MAX, &pids, &n_pids);
     }
+    if (n_pids > 0)
+        cross_out_waiters(tenant->broker, pids, n_pids);
 
     for (size_t i = 0; i < n_pids; i++) {
+        if (pids[i] < 0)
+            continue;
+
         _cleanup_(candidate_done) struct candidate candidate;
 
         if (candidate_init(&candidate, pids[i], tenant->broker->listener.path) >= 0)

@@ -27,6 +27,7 @@ struct tenant {
     char *saved; /* its record in the state file */
 
     struct process_id peer;
+    bool unattached; /* when it asked, the peer was a member of no lease */
     struct client *client;
     struct list observers; /* of clients that wait to hear how it ends, or that it has resumed */
     struct told told;

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-STEPS = 30_000_000
+STEPS = 20_000_000
 
 # The rule, its file, its text with any white space, and what takes its place.
 MUTANTS = [

@@ -1,0 +1,24 @@
+"""The lease core in seeded worlds. `make test-mutants` shows what the simulation can catch."""
+
+import json
+import subprocess
+
+from harness.host import FIXTURES
+
+
+def simulate(*flags):
+    run = subprocess.run([FIXTURES / "berth-simulation", *flags], capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+    return run.stdout
+
+
+def test_the_promise_holds_for_a_million_steps():
+    tally = json.loads(simulate("--steps", "1000000"))
+
+    assert tally["steps"] >= 1_000_000
+    assert all(tally.values()), "some kind of event never happened"
+
+
+def test_a_seed_replays_exactly():
+    first, again, other = (simulate("--seed", seed, "--verbose") for seed in ("7", "7", "8"))
+    assert first == again != other
