@@ -3,6 +3,12 @@
 #include "common/array.h"
 #include "probe/vendor.h"
 
+/* A sensor is a question to the card's firmware, which can take seconds when that is unwell.
+ * Resting many times as long as the last one took keeps them from holding up the readings that
+ * matter. */
+#define SENSOR_REST_FACTOR 20
+#define SENSOR_REST_MAX_USEC USEC_PER_MINUTE
+
 int card_reader_new(const struct probe *probe, const struct card *card, struct card_reader **ret) {
     const struct vendor_ops *ops = vendor_ops(card->vendor);
 
@@ -22,6 +28,21 @@ struct card_reader *card_reader_free(struct card_reader *reader) {
     return NULL;
 }
 
+static void read_sensors(struct card_reader *reader, bool refresh, struct reading *reading) {
+    usec_t began_usec = now_usec(CLOCK_MONOTONIC);
+
+    if (reading->suspended)
+        reader->sensors_usec = 0;
+    else if (refresh && began_usec >= reader->next_sensors_usec &&
+             reader->ops->read_sensors(reader)) {
+        reader->sensors_usec = now_usec(CLOCK_MONOTONIC);
+        usec_t rest_usec = SENSOR_REST_FACTOR * (reader->sensors_usec - began_usec);
+        reader->next_sensors_usec = reader->sensors_usec + MIN(rest_usec, SENSOR_REST_MAX_USEC);
+    }
+    if (reader->sensors_usec > 0)
+        memcpy(reading->sensors, reader->sensors, sizeof(reading->sensors));
+}
+
 void card_reader_read(struct card_reader *reader, const struct read_request *request,
                       struct reading *ret) {
     usec_t began_usec = now_usec(CLOCK_MONOTONIC);
@@ -35,7 +56,8 @@ void card_reader_read(struct card_reader *reader, const struct read_request *req
         ret->began_usec = began_usec;
         ret->result = r;
         ret->error = error;
-    }
+    } else
+        read_sensors(reader, request->sensors, ret);
     probe_read_host(&reader->probe, &ret->host);
 }
 

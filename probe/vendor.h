@@ -9,6 +9,9 @@ struct card_reader {
     const struct vendor_ops *ops;
     struct probe probe;
     struct card card;
+    double sensors[N_SENSORS];
+    usec_t sensors_usec;      /* when they were read; 0 while they are unknown */
+    usec_t next_sensors_usec; /* not again before this */
 };
 
 struct vendor_ops {
@@ -22,9 +25,12 @@ struct vendor_ops {
 
     size_t reader_size; /* of the struct that starts with a card_reader; it is zeroed */
     void (*reader_done)(struct card_reader *reader);
-    /* Fills all but the time and the host. After an error the reading is thrown away. */
+    /* Fills all but the time, the sensors and the host. After an error the reading is thrown away.
+     */
     int (*read)(struct card_reader *reader, const struct read_request *request,
                 struct reading *reading, struct error *error);
+    /* After a good reading of a card that is awake. False if it left the last figures standing. */
+    bool (*read_sensors)(struct card_reader *reader);
     /* NULL if the driver lists its own clients. */
     bool (*search_due)(const struct card_reader *reader);
     bool (*search)(struct card_reader *reader);

@@ -20,8 +20,6 @@ struct amd_reader {
     struct census census;
     struct search_plan plan;
     DIR *search_position;
-    double sensors[N_SENSORS];
-    usec_t sensors_usec; /* 0 if they are unknown */
 };
 
 static struct amd_reader *amd_reader(const struct card_reader *base) {
@@ -87,25 +85,22 @@ static void find_hip_pool(const struct card *card, struct reading *reading) {
     reading->hip_limit_bytes = MIN(bank_bytes, reading->pools[reading->hip_pool].total_bytes);
 }
 
-static bool is_trying_to_sleep(const struct amd_reader *reader, usec_t now_usec) {
+static bool is_trying_to_sleep(const struct card_reader *base, const char *path) {
     char control[8];
 
-    return reader->sensors_usec > 0 && !(reader->sensors[SENSOR_LOAD_PERCENT] > 0) &&
-           now_usec < reader->sensors_usec + IDLE_SENSOR_INTERVAL_USEC &&
-           read_text_in(reader->device.path, "power/control", control, sizeof(control)) >= 0 &&
+    return base->sensors_usec > 0 && !(base->sensors[SENSOR_LOAD_PERCENT] > 0) &&
+           now_usec(CLOCK_MONOTONIC) < base->sensors_usec + IDLE_SENSOR_INTERVAL_USEC &&
+           read_text_in(path, "power/control", control, sizeof(control)) >= 0 &&
            streq(control, "auto");
 }
 
-static void read_sensors(struct amd_reader *reader, bool refresh, struct reading *reading) {
-    reading->suspended = pci_is_suspended(reader->device.path);
-    if (reading->suspended)
-        reader->sensors_usec = 0;
-    else if (refresh && !is_trying_to_sleep(reader, reading->began_usec)) {
-        amd_read_sensors(reader->device.path, reader->sensors);
-        reader->sensors_usec = reading->began_usec;
-    }
-    if (reader->sensors_usec > 0)
-        memcpy(reading->sensors, reader->sensors, sizeof(reading->sensors));
+static bool amd_refresh_sensors(struct card_reader *base) {
+    const char *path = amd_reader(base)->device.path;
+
+    if (is_trying_to_sleep(base, path))
+        return false;
+    amd_read_sensors(path, base->sensors);
+    return true;
 }
 
 static int amd_read(struct card_reader *base, const struct read_request *request,
@@ -134,8 +129,7 @@ static int amd_read(struct card_reader *base, const struct read_request *request
     if (!reader->plan.running)
         end_search(reader);
     reading->searched = reader->plan.covered;
-
-    read_sensors(reader, request->sensors, reading);
+    reading->suspended = pci_is_suspended(reader->device.path);
     return 0;
 }
 
@@ -168,6 +162,7 @@ const struct vendor_ops amd_ops = {
     .reader_size = sizeof(struct amd_reader),
     .reader_done = amd_reader_done,
     .read = amd_read,
+    .read_sensors = amd_refresh_sensors,
     .search_due = amd_search_due,
     .search = amd_search,
 };

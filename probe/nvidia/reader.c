@@ -17,8 +17,6 @@ struct nvidia_reader {
     struct nvml nvml;
     struct nvml_device *device;
     struct pool_reading vram; /* the last figures; its total is 0 before the first */
-    double sensors[N_SENSORS];
-    bool sensors_known;
 };
 
 static struct nvidia_reader *nvidia_reader(struct card_reader *base) {
@@ -134,11 +132,11 @@ static int read_processes(const struct nvidia_reader *reader, nvml_process_liste
     return 0;
 }
 
-static void read_sensors(struct nvidia_reader *reader) {
-    const struct nvml *nvml = &reader->nvml;
-    struct nvml_device *device = reader->device;
+static bool nvidia_read_sensors(struct card_reader *base) {
+    const struct nvml *nvml = &nvidia_reader(base)->nvml;
+    struct nvml_device *device = nvidia_reader(base)->device;
     struct nvml_utilization use;
-    double *sensors = reader->sensors;
+    double *sensors = base->sensors;
     unsigned value;
 
     sensors[SENSOR_LOAD_PERCENT] =
@@ -150,11 +148,10 @@ static void read_sensors(struct nvidia_reader *reader) {
         nvml->nvmlDeviceGetClockInfo(device, NVML_CLOCK_SM, &value) ? NAN : (double)value;
     sensors[SENSOR_MEMORY_CLOCK_MHZ] =
         nvml->nvmlDeviceGetClockInfo(device, NVML_CLOCK_MEM, &value) ? NAN : (double)value;
-    reader->sensors_known = true;
+    return true;
 }
 
-static int read_awake(struct nvidia_reader *reader, const struct read_request *request,
-                      struct reading *reading, struct error *error) {
+static int read_awake(struct nvidia_reader *reader, struct reading *reading, struct error *error) {
     const struct nvml *nvml = &reader->nvml;
 
     int r = open_device(reader, error);
@@ -167,18 +164,11 @@ static int read_awake(struct nvidia_reader *reader, const struct read_request *r
         r = read_processes(reader, nvml->nvmlDeviceGetGraphicsRunningProcesses_v3, reading, error);
     if (r >= 0)
         r = read_memory(reader, error);
-    if (r < 0)
-        return r;
-
     reading->stable = reader->vram.used_bytes == before_bytes;
-    if (request->sensors)
-        read_sensors(reader);
-    if (reader->sensors_known)
-        memcpy(reading->sensors, reader->sensors, sizeof(reading->sensors));
-    return 0;
+    return r;
 }
 
-static int nvidia_read(struct card_reader *base, const struct read_request *request,
+static int nvidia_read(struct card_reader *base, _unused_ const struct read_request *request,
                        struct reading *reading, struct error *error) {
     struct nvidia_reader *reader = nvidia_reader(base);
 
@@ -188,7 +178,7 @@ static int nvidia_read(struct card_reader *base, const struct read_request *requ
         pci_is_suspended(SYSROOT_PATH(&base->probe, "/sys/bus/pci/devices/%s", base->card.address));
     reading->stable = reading->searched = true;
 
-    int r = reading->suspended ? 0 : read_awake(reader, request, reading, error);
+    int r = reading->suspended ? 0 : read_awake(reader, reading, error);
     /* After a driver is reloaded, only a fresh start gives handles that work. */
     if (r < 0)
         nvml_close(&reader->nvml);
@@ -203,4 +193,5 @@ const struct vendor_ops nvidia_ops = {
     .reader_size = sizeof(struct nvidia_reader),
     .reader_done = nvidia_reader_done,
     .read = nvidia_read,
+    .read_sensors = nvidia_read_sensors,
 };
