@@ -1,0 +1,87 @@
+"""How `make` finds a GPU compiler, and what `make check-kernels` catches."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+ENV = {"PATH": os.environ["PATH"]}
+FOUND = subprocess.run([ROOT / "scripts/find-hip-compiler"], stdout=subprocess.PIPE, text=True)
+CLANG = FOUND.stdout.strip()
+
+pytestmark = pytest.mark.skipif(not CLANG, reason="there is no HIP compiler")
+
+SCRATCH_KERNEL = """
+extern "C" __attribute__((global)) void greedy_one(int *p) {
+    volatile int words[64];
+    words[p[0]] = 1;
+    p[1] = words[p[2]];
+}
+"""
+
+
+def plan(tmp_path, **variables):
+    """What make would run to embed the kernels."""
+    build = tmp_path / "build"
+    command = ["make", "-f", "Makefile", "-n", f"BUILD={build}", build / "kernels/embedded.c"]
+    return subprocess.check_output(command, cwd=ROOT, env=ENV | variables, text=True)
+
+
+def compilations(commands):
+    return set(re.findall(r"^(\S+) -x hip .* --offload-arch=(\w+)", commands, re.MULTILINE))
+
+
+def fake_rocm(tmp_path, script):
+    clang = tmp_path / "rocm/llvm/bin/clang"
+    clang.parent.mkdir(parents=True)
+    clang.write_text(f"#!/bin/sh\n{script}\n")
+    clang.chmod(0o755)
+    return str(clang)
+
+
+def test_rocms_own_compiler_comes_first_and_the_users_targets_and_flags_stand(tmp_path):
+    clang = fake_rocm(tmp_path, f'exec {CLANG} "$@"')
+    variables = {"AMDGPU_TARGETS": "gfx1103;gfx1100", "HIPFLAGS": "-O1"}
+    commands = plan(tmp_path, ROCM_PATH=str(tmp_path / "rocm"), **variables)
+
+    assert compilations(commands) == {(clang, "gfx1100"), (clang, "gfx1103")}
+    assert "-O1" in commands and "-O3" not in commands
+
+
+def test_a_broken_rocm_is_passed_over(tmp_path):
+    fake_rocm(tmp_path, "exit 1")
+    commands = plan(tmp_path, ROCM_PATH=str(tmp_path / "rocm"), AMDGPU_TARGETS="gfx1100")
+    assert compilations(commands) == {(CLANG, "gfx1100")}
+
+
+def test_with_no_compiler_the_build_says_so_and_goes_on(tmp_path):
+    commands = plan(tmp_path, HIP_CLANG="")
+    assert "No HIP compiler" in commands
+    assert compilations(commands) == set()
+
+
+def test_the_check_names_scratch_a_missing_instruction_and_what_was_left_out(tmp_path):
+    source, image = tmp_path / "kernels/gpu/matvec.hip", tmp_path / "out/gfx1100/matvec.co"
+    for path in [source, image]:
+        path.parent.mkdir(parents=True)
+    source.write_text(SCRATCH_KERNEL)
+    (tmp_path / "stray.hip").touch()
+    (tmp_path / "out/images").write_text("out/gfx1100/matvec.co")
+    flags = ["-O2", "-nogpulib", "-nogpuinc", "--cuda-device-only", "--no-gpu-bundle-output"]
+    subprocess.run([CLANG, *flags, "--offload-arch=gfx1100", source, "-o", image], check=True)
+
+    def complaints(clang):
+        command = [ROOT / "scripts/check-kernels", clang, "out", "gfx1100", "gfx1201"]
+        run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert run.returncode == 1
+        return run.stderr
+
+    said = complaints(CLANG)
+    assert "greedy_one has .private_segment_fixed_size" in said
+    assert "matvec.co has no v_dot4_i32_iu8" in said
+    assert "stray.hip is not built for gfx1100" in said
+    assert "matvec.hip is not built for gfx1201" in said
+    assert "no HIP compiler" in complaints("")
