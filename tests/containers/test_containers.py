@@ -162,6 +162,9 @@ def podman(rig):
             "CONTAINERS_CONF": f'[containers]\ndefault_ulimits=[]\n[engine]\ntmp_dir="{name}/tmp"\n'
             'cgroup_manager="cgroupfs"\nevents_logger="none"\n',
         }
+        # Unlike crun, runc copes with a host that mounts both versions of cgroups.
+        if shutil.which("runc"):
+            settings["CONTAINERS_CONF"] += 'runtime="runc"\n'
         for variable, text in settings.items():
             (folder / variable).write_text(text)
             rig.env[variable] = str(folder / variable)
