@@ -174,7 +174,9 @@ def count_descriptors(pid):
 
 def chaos(leases, seed):
     """Returns a summary, or fails an assertion."""
-    flags = ["--poll", "50ms", "--hip-library", FIXTURES / "hip/libamdhip64.so.6"]
+    # The ledger knows no tolerance, and the tiny model would fit within the usual one.
+    flags = ["--tolerance-mib", "0", "--poll", "50ms"]
+    flags += ["--hip-library", FIXTURES / "hip/libamdhip64.so.6"]
     with Rig(*flags) as rig, tempfile.TemporaryDirectory() as folder:
         assert rig.run("lease", "--", "true").returncode == 0
         descriptors = count_descriptors(rig.broker.process.pid)
