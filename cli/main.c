@@ -70,6 +70,20 @@ static int run_verb(int argc, char **argv) {
     return EXIT_USAGE;
 }
 
+/* People also write "berthctl --socket PATH status". */
+static void move_verb_first(int argc, char **argv) {
+    int at = 0;
+
+    while (at < argc && (streq(argv[at], "--json") || startswith(argv[at], "--socket")))
+        at += streq(argv[at], "--socket") ? 2 : 1;
+    if (at >= argc)
+        return;
+
+    char *verb = argv[at];
+    memmove((void *)(argv + 1), (void *)argv, (size_t)at * sizeof(*argv));
+    argv[0] = verb;
+}
+
 static int run(int argc, char **argv) {
     if (argc < 2) {
         print_help(stderr);
@@ -85,6 +99,7 @@ static int run(int argc, char **argv) {
         puts("berthctl " BERTH_VERSION);
         return EXIT_SUCCESS;
     }
+    move_verb_first(argc - 1, argv + 1);
     return run_verb(argc - 1, argv + 1);
 }
 

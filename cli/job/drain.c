@@ -3,6 +3,8 @@
 /* Short, to catch the gap between two requests of a client that never rests. */
 #define BOUNDARY_POLL_USEC (100 * USEC_PER_MSEC)
 #define BOUNDARY_REMINDER_USEC USEC_PER_MINUTE
+/* A member may fork just as the others are killed. */
+#define KILL_REPEAT_USEC USEC_PER_SEC
 
 static usec_t deadline_after(usec_t usec) {
     return saturating_add(now_usec(CLOCK_MONOTONIC), usec);
@@ -97,38 +99,39 @@ static void unload(struct session *session) {
         log_warning("--drain-post failed: %s", error.message);
 }
 
-static bool is_gone(const struct session *session) {
-    return session->job.state == JOB_EXITED && session->lease->state == LEASE_OVER;
-}
-
 void drain_terminate(struct session *session) {
-    usec_t grace_usec = session->options->grace_usec;
+    usec_t grace_usec = session->options->grace_usec, deadline_usec = deadline_after(grace_usec);
+    bool killed = false;
 
     session_signal_all(session, SIGTERM);
     job_signal(&session->job, SIGCONT); /* a stopped job cannot act on it */
 
-    /* Between the job's exit and the broker's word, members may or may not live on. */
-    usec_t deadline_usec = deadline_after(grace_usec);
-    while (!is_gone(session) && !has_passed(deadline_usec))
-        session_wait(session, deadline_usec);
-    if (!session_is_live(session))
-        return;
-
-    log_warning("%s has not ended %s after SIGTERM; sending SIGKILL", session->lease->id,
-                FORMAT_DURATION(grace_usec));
-    session_signal_all(session, SIGKILL);
+    while (!session_is_over(session)) {
+        if (has_passed(deadline_usec) && session_is_live(session)) {
+            if (!killed)
+                log_warning("%s has not ended %s after SIGTERM; sending SIGKILL",
+                            session->lease->id, FORMAT_DURATION(grace_usec));
+            session_signal_all(session, SIGKILL);
+            killed = true;
+            deadline_usec = deadline_after(KILL_REPEAT_USEC);
+        }
+        session_wait(session, session_is_live(session) ? deadline_usec : USEC_INFINITY);
+    }
 }
 
-bool drain_engine(struct session *session) {
+enum drain_outcome drain_engine(struct session *session) {
     const struct job_options *options = session->options;
+    const struct lease *lease = session->lease;
 
     if (session_can_see_activity(session))
         await_boundary(session);
-    if (options->park.url && session->lease->drain == LEASE_DRAIN_YIELD && park(session) &&
-        resume(session))
-        return true;
+    if (!session_is_live(session))
+        return DRAIN_NEEDLESS;
+    if (options->park.url && lease->drain == LEASE_DRAIN_YIELD && park(session) && resume(session))
+        return DRAIN_NEEDLESS;
+
     if (options->unload.url && session_is_live(session))
         unload(session);
     drain_terminate(session);
-    return false;
+    return lease->drain == LEASE_DRAIN_STOP ? DRAIN_STOPPED : DRAIN_YIELDED;
 }

@@ -4,9 +4,13 @@
 
 #include "cli/job/session.h"
 
-/* Returns true if the engine was parked and has the card again, and false once it has been stopped.
- * What is left of the lease is then for the caller to wait out. */
-bool drain_engine(struct session *session);
+enum drain_outcome {
+    DRAIN_NEEDLESS, /* it was parked and has the card again, or it exited by itself */
+    DRAIN_YIELDED,  /* it was ended for another request, and the session is over */
+    DRAIN_STOPPED,  /* it was ended for good, and the session is over */
+};
 
-/* The last three rungs alone. */
+enum drain_outcome drain_engine(struct session *session);
+
+/* From SIGTERM on. Returns when the session is over. */
 void drain_terminate(struct session *session);

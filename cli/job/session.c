@@ -58,6 +58,11 @@ bool session_is_live(const struct session *session) {
     return session->job.state == JOB_RUNNING || session->lease->lingering;
 }
 
+bool session_is_over(const struct session *session) {
+    return session->job.state == JOB_EXITED &&
+           (session->lease->state == LEASE_OVER || session->job.end_signal != 0);
+}
+
 void session_signal_all(struct session *session, int signal_number) {
     /* The broker goes first: were the job to die before, its children would count as lingering. */
     lease_signal_members(session->lease, signal_number);

@@ -29,6 +29,8 @@ void session_wait(struct session *session, usec_t deadline_usec);
 
 /* Whether the job or another member may still be running. */
 bool session_is_live(const struct session *session);
+/* Whether the job has exited, and the lease has ended or a signal says not to wait for that. */
+bool session_is_over(const struct session *session);
 void session_signal_all(struct session *session, int signal_number);
 
 bool session_can_see_activity(const struct session *session);

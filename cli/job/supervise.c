@@ -98,42 +98,37 @@ static bool await_stragglers(struct session *session) {
     return !lease->lingering;
 }
 
-/* Returns when the job has exited, and the lease is over or can be left to the broker. */
-static void attend(struct session *session) {
+/* Sees one turn through. Returns whether the job was ended to let another request have the card. */
+static bool attend(struct session *session) {
     struct idleness idleness = idleness_start(session);
     const struct lease *lease = session->lease;
-    struct job *job = &session->job;
-    bool terminated = false;
+    bool follow = session->options->follow_members;
 
-    while (job->state == JOB_RUNNING || lease->state != LEASE_OVER) {
-        bool serving = !terminated && lease->state == LEASE_HELD && session_is_live(session);
-        bool orphaned = serving && job->state == JOB_EXITED;
+    for (;;) {
+        bool serving = lease->state == LEASE_HELD && session_is_live(session);
+        bool orphaned = serving && session->job.state == JOB_EXITED;
+
+        if (orphaned && follow && session->told_to_end) {
+            session->job.end_signal = 0;
+            drain_terminate(session);
+        }
+        if (session_is_over(session))
+            return false;
 
         if (serving && lease->drain != LEASE_DRAIN_NONE) {
-            terminated = !drain_engine(session);
+            enum drain_outcome outcome = drain_engine(session);
+            if (outcome != DRAIN_NEEDLESS)
+                return outcome == DRAIN_YIELDED;
             idleness = idleness_start(session);
-        } else if (orphaned && session->options->follow_members && session->told_to_end) {
-            job->end_signal = 0;
-            drain_terminate(session);
-            terminated = true;
-        } else if (job->state == JOB_EXITED && job->end_signal != 0) {
-            return;
-        } else if (orphaned && !session->options->follow_members) {
+        } else if (orphaned && !follow) {
             if (!await_stragglers(session))
-                return;
+                return false;
         } else if (serving && now_usec(CLOCK_MONOTONIC) >= idleness.due_usec) {
             idleness_update(&idleness, session);
         } else {
             session_wait(session, serving ? idleness.due_usec : USEC_INFINITY);
         }
     }
-}
-
-static bool should_restart(const struct session *session) {
-    enum lease_drain drain = session->lease->drain;
-
-    return session->options->restart && !session->told_to_end &&
-           (drain == LEASE_DRAIN_YIELD || drain == LEASE_DRAIN_EVICT);
 }
 
 /* `ret_signal` is the signal that berthctl should die of, or 0. */
@@ -147,13 +142,13 @@ static int run_turns(struct session *session, int *ret_signal) {
     }
 
     for (;;) {
-        attend(session);
+        bool yielded = attend(session);
         status = job_exit_status(job);
         /* A shell leaves a loop or a script only if its child died of the Ctrl-C too. */
         if (job->interrupted && WIFSIGNALED(job->wait_status) &&
             WTERMSIG(job->wait_status) == SIGINT)
             *ret_signal = SIGINT;
-        if (!should_restart(session))
+        if (!yielded || !session->options->restart || session->told_to_end)
             return status;
 
         lease_requeue(session->lease);

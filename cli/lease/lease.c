@@ -208,7 +208,7 @@ static void on_reattach_refused(struct lease *lease, const char *code) {
         lease->redial_usec = 0;
         lease->place_lost = true;
     } else {
-        if (lease->state == LEASE_ENDING)
+        if (lease->state == LEASE_ENDING || lease->lingering)
             lease_say(lease, "%s ended while the broker was away", lease->id);
         else
             log_warning("the restarted broker does not know %s (%s); the job goes on unprotected",

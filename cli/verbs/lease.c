@@ -6,6 +6,7 @@
 #include "cli/verb.h"
 #include "cli/view/terminal.h"
 #include "common/process.h"
+#include "common/text.h"
 
 struct scope_options {
     usec_t ttl_usec;
@@ -153,11 +154,14 @@ int verb_lease(int argc, char **argv) {
             },
     };
 
+    bool job_announced = streq(argv[argc - 1], "--");
     int n_words = options_parse(&command, argc, argv);
     if (n_words < 0)
         return options_exit_status(n_words);
 
-    const char *conflict = find_conflict(&options, &scope, n_words > 0);
+    const char *conflict = job_announced && n_words == 0
+                               ? "no job follows \"--\""
+                               : find_conflict(&options, &scope, n_words > 0);
     if (conflict) {
         log_error("%s", conflict);
         return EXIT_USAGE;

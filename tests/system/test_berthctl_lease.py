@@ -122,7 +122,7 @@ def test_a_job_waits_for_host_ram():
 
 
 def test_with_no_broker_the_job_does_not_start(rig, tmp_path):
-    result = rig.run("lease", "--socket", tmp_path / "none", "--", "echo", "ran")
+    result = rig.run("--socket", tmp_path / "none", "lease", "--", "echo", "ran")
     assert (result.returncode, result.stdout) == (2, "")
     assert "berthd" in result.stderr
 
@@ -356,6 +356,8 @@ def test_sized_leases_share_a_discrete_card():
         ["stop"],
         ["release", "a", "b"],
         ["staus"],
+        ["lease", "--"],
+        ["reclaim", "--accept", ""],
     ],
 )
 def test_bad_usage_gets_one_line_and_status_2(words, tmp_path):

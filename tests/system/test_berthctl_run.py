@@ -226,6 +226,14 @@ print("asked", input())
         assert job.wait() == 0
 
 
+def test_an_engine_that_finishes_by_itself_during_a_drain_is_not_restarted(rig, api):
+    api.replies["/slots"] = BUSY
+    holder = engine(rig, "--restart", "--drain-slots", api.url)
+    rig.waiter()
+    holder.err.expect("waiting for the engine")
+    assert holder.finish() == 0
+
+
 def test_a_stop_during_a_yield_is_not_lost(rig, api):
     api.replies["/slots"] = BUSY
     holder = engine(rig, "--restart", "--drain-slots", api.url)
