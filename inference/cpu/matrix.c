@@ -190,32 +190,38 @@ void cpu_project(const struct step *step) {
     pool_run(step->cpu->pool, project_tiles, &job, n_tiles);
 }
 
-static void gated_tile(const struct job *job, size_t row, struct expert_share share) {
+/* The first matrix leaves the gates in the output, and the second finishes them. */
+static void gated_tile(const struct job *job, size_t m, size_t row, struct expert_share share) {
     const struct op *op = job->step.op;
-    float *out = step_row(&job->step, op->outputs[0], 0) + row;
-    size_t n_rows = tile_height(op->matrices[0], row);
-    _Alignas(64) tile_results gates, ups;
+    size_t n_rows = tile_height(op->matrices[m], row);
+    _Alignas(64) tile_results results;
 
-    multiply_tile(job, op->matrices[0], row, share, gates);
-    multiply_tile(job, op->matrices[1], row, share, ups);
+    multiply_tile(job, op->matrices[m], row, share, results);
     for (size_t i = 0; i < share.count; i++) {
-        job->step.cpu->kernels->gate(gates[i], ups[i]);
-        memcpy(out + product_at(job, share, i) * op->matrices[0]->rows, gates[i],
-               n_rows * sizeof(*out));
+        float *out = step_row(&job->step, op->outputs[0], 0) +
+                     product_at(job, share, i) * op->matrices[m]->rows + row;
+        float gates[TILE_ROWS] = {0};
+
+        if (m == 1) {
+            memcpy(gates, out, n_rows * sizeof(*out));
+            job->step.cpu->kernels->gate(results[i], gates);
+        }
+        memcpy(out, results[i], n_rows * sizeof(*out));
     }
 }
 
-/* Items are the tiles of each share in turn. */
+/* Items are the tiles of each share in turn. Memory is much quicker read one matrix at a time. */
 static void gated_tiles(const void *userdata, size_t begin, size_t end) {
     const struct job *job = userdata;
     size_t n_tiles = DIV_ROUND_UP(job->step.op->matrices[0]->rows, TILE_ROWS);
 
-    for (size_t item = begin; item < end; item++) {
-        struct expert_share rest = job->shares[item / n_tiles], share;
+    for (size_t m = 0; m < 2; m++)
+        for (size_t item = begin; item < end; item++) {
+            struct expert_share rest = job->shares[item / n_tiles], share;
 
-        while (share_take(&rest, &share))
-            gated_tile(job, item % n_tiles * TILE_ROWS, share);
-    }
+            while (share_take(&rest, &share))
+                gated_tile(job, m, item % n_tiles * TILE_ROWS, share);
+        }
 }
 
 void cpu_gated(const struct step *step) {

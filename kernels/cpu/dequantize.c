@@ -3,6 +3,17 @@
 static const int8_t iq4_levels[] = {IQ4_LEVELS};
 static const int8_t mxfp4_levels[] = {MXFP4_LEVELS};
 
+/* 2^(exponent - 128). The two smallest are subnormal. */
+static float mxfp4_scale(uint8_t exponent) {
+    return float_from_bits(exponent < 2 ? 0x200000U << exponent : (exponent - 1U) << 23);
+}
+
+static int iq4_xs_factor(const struct block_iq4_xs *block, int group) {
+    int low = block->factors_low[group / 2] >> 4 * (group % 2) & 15;
+
+    return (low | (block->factors_high >> 2 * group & 3) << 4) - 32;
+}
+
 /* Value i of consecutive runs of `run` bytes. */
 static inline int nibble(const uint8_t *bytes, int run, int i) {
     return bytes[i / (2 * run) * run + i % run] >> 4 * (i / run % 2) & 15;

@@ -21,6 +21,12 @@ struct rounded {
     /* Sums of scale * value, which are all that a weight's offset has to multiply. */
     float sums[SUPERBLOCK_GROUPS];
     float half_sums[2][SUPERBLOCK_GROUPS]; /* of each group's first 16, and of its last */
+    /* For AVX-512 alone: some of the above again, in the order that suits a block of Q4_K. */
+    struct {
+        int8_t values[2][2][4]
+                     [16]; /* the even groups or the odd; first halves or last; group / 2 */
+        float factors[2 * SUPERBLOCK_GROUPS];
+    } arranged;
 };
 
 /* Up to TILE_ROWS consecutive rows of a matrix. */
@@ -53,8 +59,8 @@ struct cpu_kernels {
      * and of float for any other. What `out` has beyond those results may be overwritten. */
     void (*multiply)(const struct tile *tile, const void *const *inputs, size_t n_inputs,
                      float out[TILE_INPUTS][TILE_ROWS]);
-    /* gates = silu(gates) * ups */
-    void (*gate)(float gates[TILE_ROWS], const float ups[TILE_ROWS]);
+    /* values *= silu(gates) */
+    void (*gate)(float values[TILE_ROWS], const float gates[TILE_ROWS]);
     void (*attend)(const struct head_group *group);
 };
 

@@ -77,9 +77,9 @@ static void multiply(const struct tile *tile, const void *const *inputs, size_t 
         }
 }
 
-static void gate(float gates[TILE_ROWS], const float ups[TILE_ROWS]) {
+static void gate(float values[TILE_ROWS], const float gates[TILE_ROWS]) {
     for (size_t i = 0; i < TILE_ROWS; i++)
-        gates[i] = gates[i] / (1 + expf(-gates[i])) * ups[i];
+        values[i] *= gates[i] / (1 + expf(-gates[i]));
 }
 
 /* The softmax is taken as the scores come, relative to the highest so far. */

@@ -101,11 +101,11 @@ INLINE __m256 exponential(__m256 x) {
     return series * (__m256)_mm256_slli_epi32(_mm256_cvtps_epi32(n + 127), 23);
 }
 
-KERNEL void gate(float gates[TILE_ROWS], const float ups[TILE_ROWS]) {
+KERNEL void gate(float values[TILE_ROWS], const float gates[TILE_ROWS]) {
     for (size_t i = 0; i < TILE_ROWS; i += 8) {
         __m256 x = _mm256_loadu_ps(gates + i);
 
-        _mm256_storeu_ps(gates + i, x / (1 + exponential(-x)) * _mm256_loadu_ps(ups + i));
+        _mm256_storeu_ps(values + i, x / (1 + exponential(-x)) * _mm256_loadu_ps(values + i));
     }
 }
 

@@ -60,13 +60,19 @@ struct unpacked {
 };
 
 INLINE void unpack_rows_of(enum tensor_type type, const struct tile *tile, size_t first_row,
-                           size_t column, struct unpacked *out) {
+                           size_t index, struct unpacked *out) {
+    size_t span_bytes = tensor_row_bytes(type, SUPERBLOCK_VALUES);
+    /* Memory is slow to read down a column of spans, so the next tile is fetched in order. */
+    const uint8_t *ahead =
+        tile->data + TILE_ROWS * tile->row_bytes + (index * TILE_ROWS + first_row) * span_bytes;
+
     for (size_t r = 0; r < 8; r++) {
         struct span_copy copy;
         const void *span =
-            span_at(type, tile_row(tile, first_row + r), column, tile->n_columns, &copy);
+            span_at(type, tile_row(tile, first_row + r), index, tile->n_columns, &copy);
         struct factors factors = unpack_factors(type, span);
 
+        prefetch(ahead + r * span_bytes, span_bytes);
         UNROLL for (size_t g = 0; g < SUPERBLOCK_GROUPS; g++) out->groups[g][r] =
             (__m256)unpack_group(type, span, g);
         UNROLL for (size_t p = 0; p < parts_of(type); p++) {
@@ -76,13 +82,13 @@ INLINE void unpack_rows_of(enum tensor_type type, const struct tile *tile, size_
     }
 }
 
-KERNEL void unpack_span(const struct tile *tile, size_t column, struct panel_group *groups) {
+KERNEL void unpack_span(const struct tile *tile, size_t index, struct panel_group *groups) {
     for (size_t row = 0; row < TILE_ROWS; row += 8) {
         struct unpacked unpacked;
 
 #define UNPACK_ROWS(constant)     \
     if (tile->type == (constant)) \
-        unpack_rows_of(constant, tile, row, column, &unpacked);
+        unpack_rows_of(constant, tile, row, index, &unpacked);
         QUANTIZED_TYPES(UNPACK_ROWS)
 
         for (size_t g = 0; g < SUPERBLOCK_GROUPS; g++)
@@ -196,7 +202,7 @@ KERNEL void multiply_panels(const struct tile *tile, const void *const *inputs, 
         panel.first_span = done / SUPERBLOCK_GROUPS;
         panel.n_groups = at_most(n_groups - done, (size_t)PANEL_SPANS * SUPERBLOCK_GROUPS);
         for (size_t g = 0; g < panel.n_groups; g += SUPERBLOCK_GROUPS)
-            unpack_span(tile, (done + g) * BLOCK_VALUES, &panel.groups[g]);
+            unpack_span(tile, (done + g) / SUPERBLOCK_GROUPS, &panel.groups[g]);
         multiply_panel(tile->type, &panel, inputs, n_inputs, out);
     }
 }

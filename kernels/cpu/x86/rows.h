@@ -2,6 +2,9 @@
 #pragma once
 
 #include "kernels/cpu/x86/unpack.h"
+#if HAVE_AVX512
+#include "kernels/cpu/x86/rows-q4-k.h"
+#endif
 
 INLINE void round_group(const float *values, struct rounded *out, size_t group) {
     __m256 v[4], magnitudes = {0};
@@ -31,6 +34,10 @@ KERNEL void round_row(const float *values, size_t n_values, struct rounded *out)
         out[n_values / SUPERBLOCK_VALUES] = (struct rounded){0};
     for (size_t g = 0; g < n_values / BLOCK_VALUES; g++)
         round_group(values + g * BLOCK_VALUES, &out[g / SUPERBLOCK_GROUPS], g % SUPERBLOCK_GROUPS);
+#if HAVE_AVX512
+    for (size_t s = 0; s < n_values / SUPERBLOCK_VALUES; s++)
+        arrange(&out[s]);
+#endif
 }
 
 /* Each lane gets the sum of its four byte products. */
@@ -75,23 +82,27 @@ INLINE void dot_span(enum tensor_type type, const void *span, const struct round
     }
 }
 
+INLINE float dot_row(enum tensor_type type, const uint8_t *row, size_t n_columns,
+                     const struct rounded *input) {
+    size_t span_bytes = tensor_row_bytes(type, SUPERBLOCK_VALUES);
+    struct span_copy copy;
+    __m256 sums[4] = {0};
+
+#if HAVE_AVX512
+    if (type == TENSOR_Q4_K)
+        return dot_row_q4_k((const void *)row, input, n_columns / SUPERBLOCK_VALUES);
+#endif
+    for (size_t s = 0; s * SUPERBLOCK_VALUES < n_columns; s++) {
+        prefetch_ahead(row + s * span_bytes, span_bytes);
+        dot_span(type, span_at(type, row, s, n_columns, &copy), &input[s], sums);
+    }
+    return sum_of((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
 INLINE void dot_rows_of(enum tensor_type type, const struct tile *tile, const struct rounded *input,
                         float *out) {
-    struct span_copy copy;
-
-    for (size_t r = 0; r < tile->n_rows; r++) {
-        const uint8_t *row = tile->data + r * tile->row_bytes;
-        __m256 sums[4] = {0};
-
-        for (size_t s = 0; s * SUPERBLOCK_VALUES < tile->n_columns; s++) {
-            size_t column = s * SUPERBLOCK_VALUES;
-
-            prefetch_ahead(row + tensor_row_bytes(type, column),
-                           tensor_row_bytes(type, SUPERBLOCK_VALUES));
-            dot_span(type, span_at(type, row, column, tile->n_columns, &copy), &input[s], sums);
-        }
-        out[r] = sum_of((sums[0] + sums[1]) + (sums[2] + sums[3]));
-    }
+    for (size_t r = 0; r < tile->n_rows; r++)
+        out[r] = dot_row(type, tile->data + r * tile->row_bytes, tile->n_columns, input);
 }
 
 KERNEL void dot_rows(const struct tile *tile, const struct rounded *input, float *out) {

@@ -6,8 +6,9 @@
 
 #define QUANTIZED_TYPES(X)                                                                       \
     X(TENSOR_Q4_0)                                                                               \
-    X(TENSOR_Q5_0) X(TENSOR_Q5_1) X(TENSOR_Q8_0) X(TENSOR_IQ4_NL) X(TENSOR_MXFP4) X(TENSOR_Q4_K) \
-        X(TENSOR_Q5_K) X(TENSOR_Q6_K) X(TENSOR_IQ4_XS)
+    X(TENSOR_Q5_0)                                                                               \
+    X(TENSOR_Q5_1) X(TENSOR_Q8_0) X(TENSOR_IQ4_NL) X(TENSOR_MXFP4) X(TENSOR_Q4_K) X(TENSOR_Q5_K) \
+        X(TENSOR_Q6_K) X(TENSOR_IQ4_XS)
 
 /* AVX2 sums byte products in 16 bits, so the best way to multiply depends on the range of q. */
 enum range {
@@ -44,9 +45,10 @@ struct span_copy {
 };
 
 /* A row of small blocks may end within a span, which is then read from a padded copy. */
-INLINE const void *span_at(enum tensor_type type, const uint8_t *row, size_t column,
+INLINE const void *span_at(enum tensor_type type, const uint8_t *row, size_t index,
                            size_t n_columns, struct span_copy *copy) {
-    const uint8_t *span = row + tensor_row_bytes(type, column);
+    const uint8_t *span = row + index * tensor_row_bytes(type, SUPERBLOCK_VALUES);
+    size_t column = index * SUPERBLOCK_VALUES;
 
     if (block_format_of(type).values == SUPERBLOCK_VALUES ||
         column + SUPERBLOCK_VALUES <= n_columns)
@@ -76,19 +78,24 @@ INLINE struct factors biased(__m256 scales, float bias) {
     return (struct factors){.scales = {scales}, .offsets = {scales * bias}};
 }
 
-/* Q5_K starts as Q4_K does. */
-INLINE struct factors factors_k(const struct block_q4_k *block) {
+/* The groups' scale factors, then their offset factors. Q5_K starts as Q4_K does. */
+INLINE __m128i factor_bytes_k(const struct block_q4_k *block) {
     __m128i head = load_16(block); /* the two halves, and three words of factors */
-    __m256 halves = _mm256_cvtph_ps(head);
     __m128i low = _mm_srlv_epi32(_mm_shuffle_epi32(head, _MM_SHUFFLE(3, 2, 3, 1)),
                                  _mm_setr_epi32(0, 0, 0, 4));
     __m128i top = _mm_srlv_epi32(_mm_shuffle_epi32(head, _MM_SHUFFLE(2, 2, 1, 1)),
                                  _mm_setr_epi32(0, 2, 0, 2));
-    __m128i bytes = (low & _mm_set1_epi8(0x0f)) | (top & _mm_set1_epi8(0x30));
+
+    return (low & _mm_set1_epi8(0x0f)) | (top & _mm_set1_epi8(0x30));
+}
+
+INLINE struct factors factors_k(const struct block_q4_k *block) {
+    __m128i bytes = factor_bytes_k(block);
 
     return (struct factors){
-        .scales = {bytes_to_floats(bytes) * halves[0]},
-        .offsets = {bytes_to_floats(_mm_unpackhi_epi64(bytes, bytes)) * halves[1]},
+        .scales = {bytes_to_floats(bytes) * broadcast_half(block->scale)},
+        .offsets = {bytes_to_floats(_mm_unpackhi_epi64(bytes, bytes)) *
+                    broadcast_half(block->offset)},
     };
 }
 
@@ -112,9 +119,13 @@ INLINE struct factors factors_iq4_xs(const struct block_iq4_xs *block) {
 }
 
 INLINE struct factors factors_mxfp4(const struct block_mxfp4 *blocks) {
-    __m256 scales = {0};
+    __v8su exponents = {blocks[0].exponent, blocks[1].exponent, blocks[2].exponent,
+                        blocks[3].exponent, blocks[4].exponent, blocks[5].exponent,
+                        blocks[6].exponent, blocks[7].exponent};
+    /* The two subnormal scales, which are slow and as good as 0, become 0. */
+    __m256 scales =
+        (__m256)_mm256_slli_epi32(_mm256_subs_epu16((__m256i)exponents, _mm256_set1_epi32(1)), 23);
 
-    UNROLL for (int g = 0; g < SUPERBLOCK_GROUPS; g++) scales[g] = mxfp4_scale(blocks[g].exponent);
     return biased(scales, MXFP4_BIAS);
 }
 

@@ -48,11 +48,11 @@ INLINE float max_of(__m256 v) {
     return _mm_max_ss(m, _mm_movehdup_ps(m))[0];
 }
 
-/* Far enough ahead to hide a trip to memory. The processor's own prefetcher stops at the end of
- * each page, and a mapped file has small ones. */
-#define PREFETCH_BYTES 2048
+INLINE void prefetch(const uint8_t *data, size_t size_bytes) {
+    UNROLL for (size_t i = 0; i < size_bytes; i += 64) __builtin_prefetch(data + i);
+}
 
+/* A page ahead hides a trip to memory, and the walk through the page tables before it. */
 INLINE void prefetch_ahead(const uint8_t *data, size_t size_bytes) {
-    UNROLL for (size_t i = 0; i < size_bytes; i += 64)
-        __builtin_prefetch(data + PREFETCH_BYTES + i);
+    prefetch(data + 4096, size_bytes);
 }
