@@ -29,13 +29,13 @@ static inline void list_remove(struct list *link) {
     list_init(link);
 }
 
-/* The body may remove and free `item`, but no other element. */
-#define LIST_FOREACH(type, item, head, member)                                              \
-    for (type * item, *item##_next_ = list_entry_(                                          \
-                          (head), (head)->next,                                             \
-                          offsetof(type, member)); /* NOLINT(bugprone-macro-parentheses) */ \
-         ((item) = item##_next_) &&                                                         \
+/* The body may remove and free `item`, but no other element.
+ * NOLINTBEGIN(bugprone-macro-parentheses) */
+#define LIST_FOREACH(type, item, head, member)                                                   \
+    for (type * item, *item##_next_ = list_entry_((head), (head)->next, offsetof(type, member)); \
+         ((item) = item##_next_) &&                                                              \
          (item##_next_ = list_entry_((head), (item)->member.next, offsetof(type, member)), true);)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline void *list_entry_(const struct list *head, struct list *link, size_t offset) {
     return link == head ? NULL : (char *)link - offset;
