@@ -35,12 +35,16 @@ static int turn(struct broker *broker, usec_t latest_usec) {
     struct core *core = &broker->core;
     usec_t deadline_usec;
 
+    /* One lease at a time, since acting on one can change the rest. Readings are started as early
+     * as can be, to run while the records are written. */
     do {
         deadline_usec = core_advance(core, now_usec(CLOCK_MONOTONIC));
-        for (struct lease *lease; (lease = core_next_changed(core));)
-            tenant_sync(tenant_of(lease));
         cards_sync(broker);
-    } while (core->touched);
+
+        struct lease *lease = core_next_changed(core);
+        if (lease)
+            tenant_sync(tenant_of(lease));
+    } while (core->touched || !list_is_empty(&core->changed));
 
     state_commit(broker);
     clients_flush(broker);

@@ -217,7 +217,7 @@ void cards_sync(struct broker *broker) {
     struct core *core = &broker->core;
 
     LIST_FOREACH(struct gpu, gpu, &core->gpus, link)
-        if (!core_may_probe(core, gpu))
+        if (station_of(gpu)->sampler && !core_may_probe(core, gpu))
             station_retire_sampler(station_of(gpu));
 
     LIST_FOREACH(struct gpu, gpu, &core->gpus, link)

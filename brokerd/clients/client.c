@@ -26,6 +26,7 @@ void client_free(struct client *client) {
     loop_drop(&client->source);
     loop_drop(&client->timer);
     wire_done(&client->wire);
+    client->broker->listener.n_clients--;
     list_remove(&client->link);
     list_remove(&client->unsent_link);
     list_remove(&client->watcher_link);
@@ -164,6 +165,8 @@ static void flush(struct client *client) {
         client->broker->listener.n_dropped++;
         r = -ENOBUFS;
     }
+    if (r > 0 && !list_is_empty(&client->watcher_link))
+        queue_events(client);
     if (r >= 0 && !(r > 0 && client->finishing))
         r = MIN(watch(client), 0);
     if (r == 0)
@@ -176,8 +179,9 @@ static void flush(struct client *client) {
 void clients_flush(struct broker *broker) {
     struct listener *listener = &broker->listener;
 
-    LIST_FOREACH(struct client, client, &listener->watchers, watcher_link)
-        feed_watcher(client);
+    if (TAKE_VALUE(listener->fed_seq, broker->events.last) != broker->events.last)
+        LIST_FOREACH(struct client, client, &listener->watchers, watcher_link)
+            feed_watcher(client);
 
     while (!list_is_empty(&listener->unsent)) {
         struct client *client = CONTAINER_OF(listener->unsent.next, struct client, unsent_link);
@@ -259,6 +263,8 @@ static int on_io(_unused_ sd_event_source *source, _unused_ int fd, uint32_t eve
 static bool is_over_limit(const struct listener *listener, uid_t uid) {
     size_t n = 0;
 
+    if (listener->n_clients <= CONNECTIONS_PER_USER_MAX)
+        return false;
     LIST_FOREACH(struct client, client, &listener->clients, link)
         n += client->peer.uid == uid;
     return n > CONNECTIONS_PER_USER_MAX;
@@ -280,6 +286,7 @@ void client_accept(struct broker *broker, int fd) {
     list_init(&client->watcher_link);
     list_init(&client->observer_link);
     list_insert_before(&broker->listener.clients, &client->link);
+    broker->listener.n_clients++;
     mark_unsent(client);
 
     if (is_over_limit(&broker->listener, peer.uid))

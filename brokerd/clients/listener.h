@@ -14,8 +14,10 @@ struct listener {
     sd_event_source *source, *pause;
 
     struct list clients;
+    size_t n_clients;
     struct list unsent;   /* of clients with something to send, or to close */
     struct list watchers; /* of clients that follow the events */
+    uint64_t fed_seq;     /* the last event that they have been offered */
     uint64_t n_dropped;   /* for not reading */
 };
 

@@ -155,7 +155,7 @@ static bool carries_id(const struct lease *lease, struct candidate *candidate) {
     struct procfs_identity identity;
 
     if (!TAKE_VALUE(candidate->has_environment, true))
-        (void)procfs_read(candidate->stat.id.pid, "environ", &candidate->environment);
+        (void)procfs_read_environment(candidate->stat.id.pid, &candidate->environment);
 
     const char *id = procfs_variable(&candidate->environment, "BERTH_LEASE");
     return id && streq(id, lease->id) && procfs_identity(candidate->stat.id.pid, &identity) >= 0 &&

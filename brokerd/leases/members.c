@@ -165,6 +165,9 @@ void members_refresh(struct tenant *tenant) {
     struct census *census = &tenant->census;
     usec_t now = broker_now(tenant->broker);
 
+    if (tenant->lease.expired_stamp &&
+        tenant->lease.expired_stamp > tenant->lease.gpu->reading_stamp)
+        members_settle(tenant);
     if (!tenant->begun || now - census->last_usec < REFRESH_INTERVAL_USEC)
         return;
 

@@ -14,7 +14,8 @@ int members_add(struct tenant *tenant, struct process_id id);
 /* Looks at every process on the host, as after a restart. */
 void members_recover(struct tenant *tenant);
 
-/* The routine census. It does nothing if there has just been one. */
+/* The census before a reading. Unless an expiry hangs on that, it is skipped if there has just
+ * been one. */
 void members_refresh(struct tenant *tenant);
 /* The census that a decision may rest on. */
 void members_settle(struct tenant *tenant);

@@ -10,6 +10,10 @@
 #define PATH_SIZE 64
 #define FILE_MAX (4 * MIB)
 
+/* The end of an exec takes microseconds, unless the process has to wait for a core. */
+#define EXEC_PAUSE_USEC 200
+#define EXEC_PAUSES_MAX 50
+
 /* /proc lists processes in order of PID, each at an offset of its PID plus a little over this. */
 #define FIRST_PROCESS_OFFSET 256
 
@@ -21,6 +25,24 @@ static const char *proc_path(char path[static PATH_SIZE], pid_t pid, const char 
 
 int procfs_read(pid_t pid, const char *name, struct buffer *out) {
     return read_file(AT_FDCWD, PROC_PATH(pid, name), FILE_MAX, out);
+}
+
+/* Late in an exec the new program is in place, but not yet its arguments. */
+static bool is_in_exec(pid_t pid) {
+    char first[2];
+
+    return read_attribute(AT_FDCWD, PROC_PATH(pid, "cmdline"), first, sizeof(first)) == 0 &&
+           readlink(PROC_PATH(pid, "exe"), first, sizeof(first)) > 0;
+}
+
+int procfs_read_environment(pid_t pid, struct buffer *out) {
+    int r = procfs_read(pid, "environ", out);
+    if (r < 0 || out->size > 0)
+        return r;
+
+    for (int n = 0; n < EXEC_PAUSES_MAX && is_in_exec(pid); n++)
+        (void)usleep(EXEC_PAUSE_USEC);
+    return procfs_read(pid, "environ", out);
 }
 
 pid_t procfs_last_pid(void) {

@@ -25,9 +25,11 @@ int procfs_same_namespace(pid_t a, pid_t b, const char *kind);
 
 /* Appends /proc/PID/NAME. */
 int procfs_read(pid_t pid, const char *name, struct buffer *out);
-/* From what procfs_read() gave for "environ". NULL if it is unset. */
+/* Appends the environment. It waits briefly for that of a process in the middle of an exec. */
+int procfs_read_environment(pid_t pid, struct buffer *out);
+/* NULL if it is unset. */
 const char *procfs_variable(const struct buffer *environment, const char *name);
-/* From what it gave for "cgroup": the path in the unified hierarchy, to free, or NULL. */
+/* From the "cgroup" file: the path in the unified hierarchy, to free, or NULL. */
 char *procfs_unified_cgroup(const struct buffer *cgroups);
 
 int procfs_set_oom_score(struct process_id id, unsigned score);

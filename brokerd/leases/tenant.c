@@ -200,6 +200,8 @@ static bool is_expected_back(const struct tenant *tenant) {
 static void review_waiter(struct tenant *tenant) {
     if (!tenant->client && !is_expected_back(tenant))
         core_end(&tenant->broker->core, &tenant->lease, "its client did not come back");
+    else if (tenant->kin.supervisor.pid) /* now, so as not to spend the handoff on it */
+        (void)watch_members(tenant);
 }
 
 static void review_running(struct tenant *tenant) {
@@ -207,8 +209,6 @@ static void review_running(struct tenant *tenant) {
     struct lease *lease = &tenant->lease;
     bool attended = tenant->client || is_expected_back(tenant);
 
-    if (lease->expired_stamp && !TAKE_VALUE(tenant->expiry_checked, true))
-        members_settle(tenant);
     if (!tenant->announced && !attended && !tenant->kin.named.pid) {
         core_end(&broker->core, lease, "its client did not come back");
         return;
@@ -226,7 +226,11 @@ static void review_running(struct tenant *tenant) {
             return;
         }
     }
-    if (!attended && !tenant->told.lingering && !TAKE_VALUE(tenant->orphaned, true))
+    if (attended || TAKE_VALUE(tenant->orphaned, true))
+        return;
+
+    members_settle(tenant); /* while the descendants still have their parents */
+    if (!tenant->told.lingering)
         EVENT(broker, "lease.orphaned", lease, .pid = tenant->watched.pid,
               .detail = "its client has gone, and the lease lasts while its members do");
 }
@@ -314,6 +318,10 @@ void tenant_sync(struct tenant *tenant) {
     }
     if (tenant->worker)
         worker_sync(tenant->worker);
+
+    /* If that has changed it again, the core has its say first. */
+    if (!list_is_empty(&lease->changed_link))
+        return;
 
     messages_catch_up(tenant);
     state_stage_lease(&tenant->broker->state, tenant);

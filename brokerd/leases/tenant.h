@@ -40,7 +40,7 @@ struct tenant {
     struct census census;
     struct process_id watched; /* one live member is enough to keep a lease, and to watch */
     sd_event_source *member_watch, *owner_watch;
-    bool expiry_checked, parked;
+    bool parked;
     struct worker *worker; /* NULL if it has none */
 
     sd_event_source *timer;

@@ -162,8 +162,12 @@ static int on_process_exit(_unused_ sd_event_source *source, _unused_ int fd,
 }
 
 static void stop(struct worker *worker, int signal_number) {
-    set_phase(worker, signal_number == SIGKILL ? WORKER_KILLED : WORKER_STOPPING,
-              EXIT_TIMEOUT_USEC);
+    usec_t patience_usec = worker->tenant->broker->config->worker_timeout_usec;
+
+    if (signal_number == SIGKILL)
+        set_phase(worker, WORKER_KILLED, EXIT_TIMEOUT_USEC);
+    else
+        set_phase(worker, WORKER_STOPPING, MIN(patience_usec, EXIT_TIMEOUT_USEC));
     if (worker->id.pid)
         (void)process_signal(worker->id, signal_number);
     else /* closing the channel stops one that has yet to say who it is */

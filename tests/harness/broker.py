@@ -171,13 +171,23 @@ class Broker:
                 connection.close()
             shutil.rmtree(self.directory)
 
-    def connect(self):
-        self._connections.append(Connection(self.socket))
+    def connect(self, uid=None):
+        """With a uid, which takes root, the connection is that user's."""
+        own_uid = os.geteuid()
+        if uid is not None:
+            self.socket.chmod(0o666)
+            os.seteuid(uid)
+        try:
+            self._connections.append(Connection(self.socket))
+        finally:
+            os.seteuid(own_uid)
         return self._connections[-1]
 
     def ask(self, op, **fields):
         with Connection(self.socket) as connection:
-            return connection.send(op, **fields).receive()
+            with contextlib.suppress(BrokenPipeError):  # a refusal may be there already
+                connection.send(op, **fields)
+            return connection.receive()
 
     def request(self, engine="job", **fields):
         """Sends `acquire`, by default pinned and with no limit on the wait."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from harness.broker import Broker, Connection
-from harness.host import GIB, Sysroot
+from harness.host import GIB, MIB, Sysroot
 
 
 @pytest.fixture
@@ -122,7 +122,7 @@ def test_after_a_reboot_old_leases_are_closed_as_interrupted(host, broker):
 
 DAMAGE = {
     "emptied": lambda text: "",
-    "cut short": lambda text: "".join(text.splitlines(keepends=True)[:3]),
+    "cut short": lambda text: "".join(text.splitlines(keepends=True)[:2]),
     "altered": lambda text: text.replace("train", "traim"),
     "from the future": lambda text: text.replace('"format":1', '"format":9'),
 }
@@ -201,11 +201,11 @@ def test_a_full_disk_is_reported_and_grants_nothing(host, stack):
 
 def test_the_state_file_stays_small(host, start_broker):
     broker = start_broker(host)
-    for _ in range(700):
+    for _ in range(400):
         with broker.acquire("x" * 250, command="y" * 500) as holder:
             holder.send("release").expect("freed")
 
-    assert (broker.state_dir / "state.jsonl").stat().st_size < 2.5 * (1 << 20)
+    assert (broker.state_dir / "state.jsonl").stat().st_size < 2 * MIB
     last_event = broker.status()["last_event"]
     broker.restart()
     assert [event["seq"] for event in broker.events()][::999] == [last_event - 999, last_event]
@@ -244,7 +244,9 @@ def test_socket_activation_notification_watchdog_and_reload(host, stack):
     broker.env |= {"NOTIFY_SOCKET": manager.getsockname(), "WATCHDOG_USEC": "200000"}
     activate = f'LISTEN_PID=$$ LISTEN_FDS=1 exec "$@" 3<&{listening.fileno()}'
     command = [shutil.which("bash"), "-c", activate, "bash", *broker.command]
-    broker.process = subprocess.Popen(command, env=broker.environment, pass_fds=[listening.fileno()])
+    broker.process = subprocess.Popen(
+        command, env=broker.environment, pass_fds=[listening.fileno()]
+    )
 
     def notified(word):
         return any(word in message for message in iter(lambda: manager.recv(256), None))

@@ -63,14 +63,22 @@ def test_a_waiter_is_not_woken_while_its_reason_stands(broker):
 
 
 def test_a_cancelled_waiter_is_never_granted(broker):
-    holder, cancelled, gone, last = broker.acquire(), queue(broker, "c"), queue(broker), queue(broker)
+    holder, cancelled, gone, last = (
+        broker.acquire(),
+        queue(broker, "c"),
+        queue(broker),
+        queue(broker),
+    )
 
     assert broker.ask("cancel", engine="c")["leases"] == [cancelled.lease]
     cancelled.expect("refused", code="cancelled")
     gone.close()
     holder.close()
     last.expect("granted")
-    assert [event["lease"] for event in broker.events("lease.granted")] == [holder.lease, last.lease]
+    assert [event["lease"] for event in broker.events("lease.granted")] == [
+        holder.lease,
+        last.lease,
+    ]
 
 
 def test_the_shortest_wait_gets_a_free_card_and_a_timeout_names_the_holder(broker):
@@ -282,9 +290,10 @@ def load(host, broker, engine, size, **fields):
     return holder
 
 
-def unload(holder):
+def unload(host, holder, returned=0):
     holder.job.kill()
     holder.job.wait()
+    host.add_used(vram=-returned)
     return holder.send("release")
 
 
@@ -297,10 +306,12 @@ def test_sized_leases_share_what_is_neither_promised_nor_used(discrete, start_br
     third = queue(broker, "c", card="gpu4", needs=4 * GIB)
     assert third.waiting["code"] == "no_room"
     discrete.add_used(vram=14 * GIB)
-    discrete.set_client(discrete.process().pid, 1, resident_vram=14 * GIB)
+    outsider = discrete.process()
+    discrete.set_client(outsider.pid, 1, resident_vram=14 * GIB)
     second.send("release").expect("freed")
     assert states(broker) == {"a": "active"}
 
+    discrete.set_client(outsider.pid, 1)
     discrete.add_used(vram=-14 * GIB)
     third.expect("granted")
 
@@ -308,7 +319,7 @@ def test_sized_leases_share_what_is_neither_promised_nor_used(discrete, start_br
 def test_a_release_is_confirmed_while_a_neighbour_allocates(discrete, start_broker):
     broker = start_broker(discrete)
     leaving, staying = (load(discrete, broker, name, GIB, needs=8 * GIB) for name in "ab")
-    unload(leaving)
+    unload(discrete, leaving)
 
     discrete.add_used(vram=4 * GIB)
     discrete.set_client(staying.job.pid, staying.job.pid, resident_vram=5 * GIB)
@@ -321,13 +332,11 @@ def test_a_release_is_confirmed_while_a_neighbour_allocates(discrete, start_brok
 def test_a_stuck_residual_is_charged_to_its_lease_alone(discrete, start_broker):
     broker = start_broker(discrete, "--release-grace", "50ms")
     leaky, tidy, last = (load(discrete, broker, name, GIB, needs=8 * GIB) for name in "abc")
-    unload(leaky).expect("stuck", residual=GIB)
+    unload(discrete, leaky).expect("stuck", residual=GIB)
 
-    discrete.add_used(vram=-GIB)
-    unload(tidy).expect("freed", residual=0)
+    unload(discrete, tidy, GIB).expect("freed", residual=0)
     broker.ask("reclaim", lease=leaky.lease, accept=True)
-    discrete.add_used(vram=-GIB)
-    unload(last).expect("freed", residual=0)
+    unload(discrete, last, GIB).expect("freed", residual=0)
 
 
 def test_only_as_many_neighbours_are_drained_as_it_takes(discrete, start_broker):

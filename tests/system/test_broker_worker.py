@@ -1,0 +1,220 @@
+"""Starting, watching and stopping a lease's worker."""
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness.broker import BERTHD
+from harness.hip import hip_env, needs_hip
+from harness.host import BUILD
+from harness.models import EXCHANGES, TINY_MODEL
+from harness.worker import Api
+
+WORKER = BUILD / "bin/berth-worker"
+ON_CPU = {"model": str(TINY_MODEL), "device": "cpu"}
+
+
+def answers(worker):
+    with Api(worker["url"], worker["key"]) as api:
+        return api.answer("hello") == EXCHANGES["hello"]["answer"]
+
+
+def is_gone(pid):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
+    return True
+
+
+def facts(pid):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return {key: value.split() for key, value in (line.split(":", 1) for line in lines)}
+
+
+@pytest.fixture
+def scripted(host, start_broker, tmp_path):
+    """scripted(SCRIPT): a broker whose worker is that shell script, in which `say` sends a line."""
+
+    def start(script, *flags):
+        worker = tmp_path / "berth-worker"
+        worker.write_text(f'#!/bin/sh\nsay() {{ echo "$1" >&0; }}\nread -r start\n{script}\n')
+        worker.chmod(0o755)
+        return start_broker(host, *flags, program=shutil.copy(BERTHD, tmp_path))
+
+    return start
+
+
+def test_a_worker_serves_its_lease_and_stops_with_it(broker):
+    with open(TINY_MODEL) as model:
+        holder = broker.request(worker={"model": "tiny", "device": "cpu"}, fds=[model.fileno()])
+    worker = holder.expect("granted")["worker"]
+    assert answers(worker)
+
+    assert facts(worker["pid"])["CapEff"] == ["0" * 16] and facts(worker["pid"])["NoNewPrivs"] == [
+        "1"
+    ]
+    assert Path(f"/proc/{worker['pid']}/oom_score_adj").read_text() == "500\n"
+    argv = Path(f"/proc/{worker['pid']}/cmdline").read_text()
+    assert worker["key"] not in f"{broker.status()}{broker.events()}{broker.log}{argv}"
+
+    holder.send("release").expect("freed")
+    assert not Path(f"/proc/{worker['pid']}").exists()
+    assert broker.events("worker.failed") == []
+
+
+def test_a_worker_carries_on_through_a_restart(broker):
+    holder = broker.acquire(worker=ON_CPU)
+    worker = holder.granted["worker"]
+    broker.kill()
+    assert answers(worker)
+
+    broker.start()
+    again = broker.connect().send("reattach", engine="job", lease=holder.lease)
+    assert again.expect("granted")["worker"] == worker
+    again.send("release").expect("freed")
+    assert is_gone(worker["pid"])
+
+
+def test_the_setting_gives_every_lease_but_a_hold_a_worker(host, start_broker):
+    broker = start_broker(host, "--worker", "always", "--model", TINY_MODEL, "--device", "cpu")
+
+    with broker.acquire() as holder:
+        assert answers(holder.granted["worker"])
+    assert "worker" not in broker.acquire("hold", priority="hold").granted
+
+
+@pytest.mark.parametrize("size", [None, 1000])
+def test_a_bad_model_is_named_and_leaves_nothing(broker, tmp_path, size):
+    model = tmp_path / "broken.gguf"
+    if size:
+        model.write_bytes(Path(TINY_MODEL).read_bytes()[:size])
+
+    refusal = broker.request(worker={"model": str(model)}).expect("refused", code="model")
+    assert "broken.gguf" in refusal["reason"]
+    assert broker.status()["leases"] == []
+    assert Path(f"/proc/{broker.process.pid}/task/{broker.process.pid}/children").read_text() == ""
+
+
+def test_a_killed_worker_is_reported_and_the_lease_goes_on(broker):
+    holder = broker.acquire(worker=ON_CPU)
+    os.kill(holder.granted["worker"]["pid"], signal.SIGKILL)
+
+    assert "signal 9" in holder.expect("worker_failed")["reason"]
+    assert broker.lease(holder.lease)["state"] == "active"
+
+
+@needs_hip
+@pytest.mark.parametrize("trouble", ["fault", "crash", "hang"])
+def test_trouble_on_managed_memory_is_retried_once_and_remembered(host, start_broker, trouble):
+    env = hip_env(**{trouble: "managed"}) | {
+        "BERTH_GPU_TIMEOUT": "60s" if trouble != "hang" else "1s"
+    }
+    broker = start_broker(host, env=env)
+
+    holder = broker.request(worker={"device": "hip"})
+    assert "--alloc device" in holder.expect("notice")["text"]
+    holder.expect("granted")
+    holder.send("release").expect("freed")
+
+    broker.restart()
+    broker.acquire(worker={"device": "hip"})
+    assert len(broker.events("worker.retried")) == len(broker.events("worker.failed")) == 1
+
+
+@needs_hip
+def test_a_worker_that_faults_while_serving_comes_back_at_the_same_address(host, start_broker):
+    broker = start_broker(host, env=hip_env())
+    holder = broker.acquire(worker={"model": str(TINY_MODEL), "device": "hip"})
+    worker = holder.granted["worker"]
+
+    os.kill(worker["pid"], signal.SIGABRT)
+    broker.wait_for(lambda _: len(broker.events("worker.ready")) == 2)
+    with Api(worker["url"], worker["key"]) as api:
+        assert api.ask("/v1/models")["data"]
+
+
+def test_a_second_fault_is_final(scripted):
+    broker = scripted(
+        """say '{"op":"managed"}'; say '{"op":"failed","code":"fault","reason":"boom"}'"""
+    )
+
+    assert broker.request(worker={}).expect("refused", code="worker")["reason"] == "boom"
+    assert len(broker.events("worker.failed")) == 2
+
+
+def test_a_worker_that_hangs_while_loading_is_killed(scripted):
+    broker = scripted("exec sleep 600", "--worker-timeout", "50ms")
+
+    assert "hung" in broker.request(worker={}).expect("refused", code="worker")["reason"]
+    assert is_gone(broker.events("worker.failed")[0]["pid"])
+
+
+def test_a_worker_that_hangs_at_exit_is_killed(scripted):
+    script = """trap '' TERM; say '{"op":"ready"}'; exec sleep 600"""
+    broker = scripted(script, "--worker-timeout", "1s")
+    holder = broker.acquire(worker={})
+
+    holder.send("release").expect("freed")
+    assert "hung at exit" in broker.events("worker.failed")[0]["detail"]
+    assert is_gone(holder.granted["worker"]["pid"])
+
+
+def test_a_worker_that_was_loading_at_a_restart_is_started_again(scripted, tmp_path):
+    first_try = f"""touch {tmp_path}/tried; say '{{"op":"progress"}}'; exec sleep 600"""
+    broker = scripted(
+        f"""[ -e {tmp_path}/tried ] || {{ {first_try}; }}\nsay '{{"op":"ready"}}'; exec sleep 600"""
+    )
+    broker.request(worker={}).expect("progress")
+    stale = broker.lease("job-1")["worker_pid"]
+
+    broker.restart()
+    again = broker.connect().send("reattach", engine="job", lease="job-1", worker={})
+    assert again.expect("granted")["worker"]["pid"] != stale and is_gone(stale)
+
+
+def test_a_client_that_leaves_while_its_worker_loads_takes_it_along(scripted):
+    broker = scripted("""say '{"op":"progress"}'; exec sleep 600""")
+    holder = broker.request(worker={}, ttl=3600)
+    holder.expect("progress")
+    pid = broker.lease("job-1")["worker_pid"]
+
+    holder.close()
+    broker.wait_for_event("lease.freed")
+    assert is_gone(pid)
+
+
+def test_a_worker_can_be_started_by_the_service_manager(host, start_broker, stack):
+    manager = stack.enter_context(socket.socket(socket.AF_UNIX))
+    manager.bind(str(host.sysroot / "worker.sock"))
+    manager.listen()
+    broker = start_broker(host, "--worker-socket", manager.getsockname())
+
+    holder = broker.request(worker=ON_CPU)
+    with manager.accept()[0] as channel:
+        process = host.spawn(WORKER, "lease", stdin=channel, stderr=subprocess.DEVNULL)
+    worker = holder.expect("granted")["worker"]
+    assert worker["pid"] == process.pid and answers(worker)
+    holder.send("release").expect("freed")
+    assert process.wait() == -signal.SIGTERM
+
+    holder = broker.request(worker=ON_CPU)
+    manager.accept()[0].close()
+    holder.expect("refused", code="worker")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="being two users takes root")
+def test_another_users_worker_is_nobody_and_reads_a_private_model(host, start_broker, tmp_path):
+    (host.sysroot / "bin").mkdir()
+    shutil.copy(WORKER, host.sysroot / "bin")
+    broker = start_broker(host, program=shutil.copy(BERTHD, host.sysroot / "bin"))
+    tmp_path.chmod(0o700)
+
+    with open(shutil.copy(TINY_MODEL, tmp_path)) as model:
+        request = {"engine": "job", "worker": {"model": model.name, "device": "cpu"}}
+        holder = broker.connect(uid=60001).send("acquire", [model.fileno()], **request)
+    worker = holder.expect("granted")["worker"]
+    assert set(facts(worker["pid"])["Uid"]) == {"65534"} and answers(worker)
