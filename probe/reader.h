@@ -40,5 +40,6 @@ void card_reader_read(struct card_reader *reader, const struct read_request *req
 /* True once a reading has shown bytes that no known client explains and no search has looked for.
  * It turns false again if they go away first. Never true on NVIDIA. */
 bool card_reader_search_due(const struct card_reader *reader);
-/* Searches for a fraction of a millisecond. True when the search is over: read again. */
+/* Searches for a fraction of a millisecond. True if it is time to read again: the search is over,
+ * or it has found a client and is not the reader's first. */
 bool card_reader_search(struct card_reader *reader);

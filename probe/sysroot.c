@@ -61,6 +61,15 @@ int directory_next_number(DIR *directory, const char *prefix) {
     return -1;
 }
 
+static int compare_numbers(const void *a, const void *b) {
+    return *(const int *)a - *(const int *)b;
+}
+
+void sort_numbers(int *numbers, size_t count) {
+    if (count > 1)
+        qsort(numbers, count, sizeof(*numbers), compare_numbers);
+}
+
 const char *find_line(const char *text, const char *key) {
     for (;;) {
         const char *rest = startswith(text, key);

@@ -21,6 +21,8 @@ int read_link_name_in(const char *directory, const char *name, char *out, size_t
 /* The next entry of a directory, which may be NULL, that is `prefix` and then only digits. Returns
  * that number, or -1 at the end. */
 int directory_next_number(DIR *directory, const char *prefix);
+/* Such numbers come in no order, or in that of their text. */
+void sort_numbers(int *numbers, size_t count);
 
 /* The rest of the line that starts with `key`, less leading blanks; or NULL. */
 const char *find_line(const char *text, const char *key);

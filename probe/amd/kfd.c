@@ -42,10 +42,6 @@ static bool read_node(const char *path, struct kfd_node *ret) {
     return true;
 }
 
-static int compare_numbers(const void *a, const void *b) {
-    return *(const int *)a - *(const int *)b;
-}
-
 int kfd_list_nodes(const struct probe *probe, struct kfd_node **ret, size_t *ret_count) {
     _cleanup_closedir_ DIR *directory = opendir(SYSROOT_PATH(probe, NODES));
     _cleanup_free_ struct kfd_node *nodes = NULL;
@@ -55,8 +51,7 @@ int kfd_list_nodes(const struct probe *probe, struct kfd_node **ret, size_t *ret
     for (int number; (number = directory_next_number(directory, "")) >= 0;)
         if (ARRAY_APPEND(numbers, n_numbers, number) < 0)
             return -ENOMEM;
-    if (n_numbers > 1)
-        qsort(numbers, n_numbers, sizeof(*numbers), compare_numbers);
+    sort_numbers(numbers, n_numbers);
 
     for (size_t i = 0; i < n_numbers; i++) {
         struct kfd_node node;

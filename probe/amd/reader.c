@@ -2,6 +2,7 @@
 #include "probe/amd/amd.h"
 #include "probe/amd/census.h"
 #include "probe/amd/search.h"
+#include "probe/amd/walk.h"
 #include "probe/sysroot.h"
 #include "probe/vendor.h"
 
@@ -19,20 +20,15 @@ struct amd_reader {
     struct pci_device device; /* its address is empty until the card has been found */
     struct census census;
     struct search_plan plan;
-    DIR *search_position;
+    struct walk walk;
 };
 
 static struct amd_reader *amd_reader(const struct card_reader *base) {
     return CONTAINER_OF(base, struct amd_reader, base);
 }
 
-static void end_search(struct amd_reader *reader) {
-    closedirp(&reader->search_position);
-    reader->search_position = NULL;
-}
-
 static void amd_reader_done(struct card_reader *base) {
-    end_search(amd_reader(base));
+    walk_done(&amd_reader(base)->walk);
     census_done(&amd_reader(base)->census);
 }
 
@@ -127,7 +123,7 @@ static int amd_read(struct card_reader *base, const struct read_request *request
         search_plan_observe(&reader->plan, unexplained_in(reading), request->search,
                             reading->began_usec);
     if (!reader->plan.running)
-        end_search(reader);
+        walk_done(&reader->walk);
     reading->searched = reader->plan.covered;
     reading->suspended = pci_is_suspended(reader->device.path);
     return 0;
@@ -140,17 +136,20 @@ static bool amd_search_due(const struct card_reader *base) {
 static bool amd_search(struct card_reader *base) {
     struct amd_reader *reader = amd_reader(base);
     usec_t deadline_usec = now_usec(CLOCK_MONOTONIC) + SEARCH_SLICE_USEC;
+    size_t n_known = reader->census.n_entries;
 
     if (!reader->plan.running) {
         search_plan_started(&reader->plan);
-        reader->search_position = opendir(SYSROOT_PATH(&base->probe, "/proc"));
+        walk_start(&reader->walk, &base->probe);
     }
-    for (pid_t pid; (pid = directory_next_number(reader->search_position, "")) >= 0;) {
-        (void)census_examine(&reader->census, pid);
+    for (pid_t pid; (pid = walk_step(&reader->walk)) >= 0;) {
+        if (pid > 0)
+            (void)census_examine(&reader->census, pid);
+        /* A find may explain all the bytes, and a reading would then call off the rest. */
         if (now_usec(CLOCK_MONOTONIC) >= deadline_usec)
-            return false;
+            return reader->plan.ever_finished && reader->census.n_entries > n_known;
     }
-    end_search(reader);
+    walk_done(&reader->walk);
     search_plan_finished(&reader->plan);
     return true;
 }

@@ -13,7 +13,7 @@ import sys
 import time
 from pathlib import Path
 
-from harness.broker import Broker, wait_until
+from harness.broker import Broker
 from harness.host import GIB, MIB, SimHost
 
 POLL_SECONDS = 2
@@ -68,12 +68,11 @@ def seconds_to_notice(host, broker):
 
 def measure(size, seconds):
     with SimHost("strix-halo") as host, crowd(host, size):
-        desktop = host.start_outsider(vram=64 * MIB, gtt=256 * MIB)
+        host.start_outsider(vram=64 * MIB, gtt=256 * MIB)
         with Broker(host) as broker:
             pid = broker.process.pid
-            wait_until(
-                lambda: [row["pid"] for row in broker.status()["squatters"]] == [desktop.pid]
-            )
+            # A grant waits for the first search of /proc, which is the cost of starting.
+            broker.ask("release", lease=broker.acquire().lease)
             broker.wait_for_reading()
 
             start_seconds = cpu_seconds(pid)

@@ -1,0 +1,17 @@
+/* Goes through /proc in small steps, highest PID first: a newcomer to a card is most often new. */
+#pragma once
+
+#include "probe/probe.h"
+
+/* A zeroed struct is a walk that is over. */
+struct walk {
+    DIR *directory; /* until it has all been listed */
+    pid_t *pids;
+    size_t n_pids;
+};
+
+void walk_start(struct walk *walk, const struct probe *probe);
+void walk_done(struct walk *walk);
+
+/* The next PID; 0 for a step spent on listing them; -1 at the end. */
+pid_t walk_step(struct walk *walk);
