@@ -5,6 +5,8 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
+
 FOLDER = Path(__file__).resolve().parents[2] / "fixtures/models/tiny"
 TINY_MODEL = FOLDER / "tiny.gguf"
 
@@ -17,6 +19,14 @@ EXCHANGES = LESSONS["exchanges"]
 STORIES = LESSONS["stories"]
 # The usual answer to any other question.
 FALLBACK = LESSONS["fallback"]
+
+STORIES_260K = Path(os.environ.get("BERTH_TEST_DATA", ""), "stories260K.gguf")
+# As llama.cpp and llama2.c go on from "Once upon a time".
+LILY = (
+    ", there was a little girl named Lily. She loved to play outside in the park. One day, she saw"
+    " a big, red ball. She wanted to play with it,"
+)
+needs_stories = pytest.mark.skipif(not STORIES_260K.exists(), reason="no stories260K.gguf")
 
 
 def random_model(path, *options):

@@ -1,13 +1,11 @@
 """Trained models give their exact text on each set of CPU kernels."""
 
-import os
 from pathlib import Path
 
 import pytest
-from harness.models import STORIES, TINY_MODEL
+from harness.models import LILY, STORIES, STORIES_260K, TINY_MODEL, needs_stories
 from harness.worker import Worker
 
-STORIES_260K = Path(os.environ.get("BERTH_TEST_DATA", ""), "stories260K.gguf")
 FLAGS = Path("/proc/cpuinfo").read_text().split()
 
 
@@ -22,17 +20,14 @@ each_set = pytest.mark.parametrize(
 
 def continuation(model, kernels, prompt):
     with Worker(model, {"BERTH_CPU_KERNELS": kernels}) as worker, worker.api() as api:
-        request = {"prompt": prompt, "temperature": 0, "max_tokens": 40}
+        request = {"prompt": prompt, "temperature": 0, "max_tokens": 60}
         return api.ask("/v1/completions", request)["choices"][0]["text"]
 
 
 @each_set
-@pytest.mark.skipif(not STORIES_260K.exists(), reason="no stories260K.gguf")
+@needs_stories
 def test_float_weights_of_odd_widths(kernels):
-    assert continuation(STORIES_260K, kernels, "Once upon a time").startswith(
-        ", there was a little girl named Lily. She loved to play outside in the park. "
-        "One day, she saw a big, red ball."
-    )
+    assert continuation(STORIES_260K, kernels, "Once upon a time").startswith(LILY)
 
 
 @each_set
