@@ -28,11 +28,12 @@ static const char *find_mount(void) {
  * for as long as a process is inside. */
 static void sweep(const char *parent) {
     _cleanup_closedir_ DIR *dir = opendir(parent);
+    int fd = dir ? dirfd(dir) : -EBADF;
 
-    for (const struct dirent *entry; dir && (entry = readdir(dir));) {
+    for (const struct dirent *entry; fd >= 0 && (entry = readdir(dir));) {
         const char *maker = startswith(entry->d_name, PREFIX);
         if (maker && kill((pid_t)strtol(maker, NULL, 10), 0) < 0 && errno == ESRCH)
-            (void)unlinkat(dirfd(dir), entry->d_name, AT_REMOVEDIR);
+            (void)unlinkat(fd, entry->d_name, AT_REMOVEDIR);
     }
 }
 

@@ -208,7 +208,7 @@ static bool view_card_troubles(const struct terminal *terminal, struct buffer *o
         list_printf(&text, "not scheduled: %s", json_get_string(card, "reason", ""));
     bool usable = text.size == 0;
     if (n_unobserved > 0)
-        list_printf(&text, "%d process%s on it cannot be read", n_unobserved,
+        list_printf(&text, "%d process%s cannot be read, and may be using it", n_unobserved,
                     n_unobserved > 1 ? "es" : "");
 
     terminal_paragraph(terminal, out, *failure ? STYLE_BAD : STYLE_WARNING, buffer_string(&text),

@@ -1,0 +1,194 @@
+/* What each of the broker's messages does to a lease, and what the user is told of it. */
+#include "cli/lease/internal.h"
+#include "cli/lease/report.h"
+#include "cli/lease/request.h"
+#include "cli/verb.h"
+#include "common/text.h"
+
+static void take_reason(struct lease *lease, const cJSON *message) {
+    TEXT_COPY(lease->reason.message, json_get_string(message, "reason", "no reason given"));
+}
+
+/* The reason holds figures that move, so only a new obstacle gets a new line. */
+static void on_waiting(struct lease *lease, cJSON **message) {
+    char obstacle[sizeof(lease->obstacle)];
+
+    if (lease->state != LEASE_WAITING && lease->state != LEASE_PARKED)
+        return;
+    take_reason(lease, *message);
+    (void)snprintf(obstacle, sizeof(obstacle), "%s %s", json_get_string(*message, "code", ""),
+                   json_get_string(*message, "behind", ""));
+    if (!streq(obstacle, lease->obstacle))
+        lease_say(lease, "waiting: %s", lease->reason.message);
+    TEXT_COPY(lease->obstacle, obstacle);
+}
+
+static void on_granted_again(struct lease *lease) {
+    if (lease->state == LEASE_ENDING)
+        lease_tell_ending(lease);
+    (void)lease_tell(lease, lease->idle ? "idle" : "busy", NULL, NULL);
+}
+
+static void on_granted(struct lease *lease, cJSON **message) {
+    if (lease->state != LEASE_WAITING && lease->state != LEASE_PARKED) {
+        on_granted_again(lease);
+        return;
+    }
+
+    cJSON_Delete(lease->grant);
+    lease->grant = TAKE_PTR(*message);
+    grant_complete_environment(lease->grant, lease->socket_path);
+    lease->state = LEASE_HELD;
+    lease->idle = false;
+
+    if (*lease->obstacle)
+        lease_say(lease, "%s has %s", lease->id, json_get_string(lease->grant, "card", "a card"));
+    lease->obstacle[0] = '\0';
+    if (json_get(lease->grant, "reason"))
+        log_warning("%s", json_get_string(lease->grant, "reason", ""));
+}
+
+static void on_reattach_refused(struct lease *lease, const char *code) {
+    if (streq(code, "limit")) {
+        lease->reattaching = true; /* the broker hangs up, and we dial again */
+    } else if (lease->state == LEASE_WAITING) {
+        wire_done(&lease->wire);
+        lease->id[0] = '\0';
+        lease->redial_usec = 0;
+        lease->place_lost = true;
+    } else {
+        if (lease->state == LEASE_ENDING || lease->lingering)
+            lease_say(lease, "%s ended while the broker was away", lease->id);
+        else
+            log_warning("the restarted broker does not know %s (%s); the job goes on unprotected",
+                        lease->id, lease->reason.message);
+        lease_conclude(lease, 0);
+    }
+}
+
+static void on_refused(struct lease *lease, cJSON **message) {
+    const char *code = json_get_string(*message, "code", "");
+
+    take_reason(lease, *message);
+    if (lease->parking == LEASE_PARKING_ASKED) {
+        lease_say(lease, "not parking: %s", lease->reason.message);
+        lease->parking = LEASE_PARKING_NONE;
+    } else if (lease->state == LEASE_WAITING) {
+        bool bad_model = streq(code, "model");
+        log_error("%s%s", bad_model ? "" : "no lease: ", lease->reason.message);
+        lease_conclude(lease, bad_model ? EXIT_FAILURE : EXIT_NO_LEASE);
+    } else {
+        log_warning("%s", lease->reason.message);
+    }
+}
+
+static void on_progress(struct lease *lease, cJSON **message) {
+    if (!lease->options->quiet)
+        progress_show(&lease->progress, basename(lease->options->model ?: "model"),
+                      json_get_u64(*message, "done", 0), json_get_u64(*message, "total", 0));
+}
+
+static void on_notice(_unused_ struct lease *lease, cJSON **message) {
+    log_warning("%s", json_get_string(*message, "text", ""));
+}
+
+static void on_worker_failed(struct lease *lease, cJSON **message) {
+    take_reason(lease, *message);
+    lease->worker_failed = true;
+    log_error("the worker failed: %s", lease->reason.message);
+}
+
+static void on_drain(struct lease *lease, cJSON **message) {
+    const char *code = json_get_string(*message, "code", "yield");
+    enum lease_drain drain = LEASE_DRAIN_STOP;
+
+    if (streq(code, "yield"))
+        drain = LEASE_DRAIN_YIELD;
+    else if (streq(code, "evict"))
+        drain = LEASE_DRAIN_EVICT;
+    if (drain <= lease->drain)
+        return;
+
+    lease->drain = drain;
+    take_reason(lease, *message);
+    if (drain == LEASE_DRAIN_STOP)
+        log_warning("stopping %s: %s", lease->id, lease->reason.message);
+    else
+        lease_say(lease, "draining %s: %s", lease->id, lease->reason.message);
+}
+
+static void on_park_ok(struct lease *lease, _unused_ cJSON **message) {
+    lease->parking = LEASE_PARKING_ALLOWED;
+}
+
+static void on_parked(struct lease *lease, _unused_ cJSON **message) {
+    if (lease->state == LEASE_ENDING)
+        return;
+    if (lease->state != LEASE_PARKED)
+        lease_say(lease, "%s is parked", lease->id);
+    lease->state = LEASE_PARKED;
+    lease->parking = LEASE_PARKING_NONE;
+    if (lease->drain == LEASE_DRAIN_YIELD)
+        lease->drain = LEASE_DRAIN_NONE;
+    (void)lease_tell(lease, "resume", "passive", cJSON_CreateTrue());
+}
+
+static void on_lingering(struct lease *lease, _unused_ cJSON **message) {
+    if (lease->state == LEASE_ENDING)
+        lease->state = LEASE_HELD;
+    lease->lingering = true;
+}
+
+static void on_releasing(struct lease *lease, _unused_ cJSON **message) {
+    lease_begin_ending(lease);
+}
+
+static void on_ended(struct lease *lease, cJSON **message) {
+    _cleanup_buffer_ struct buffer report = {0};
+
+    report_ending(&report, *message);
+    if (lease->options->client.json)
+        (void)json_print(stderr, *message);
+    else if (message_is(*message, "stuck"))
+        log_warning("%s", buffer_string(&report));
+    else
+        lease_say(lease, "%s", buffer_string(&report));
+    lease_conclude(lease, lease->grant ? 0 : EXIT_NO_LEASE);
+}
+
+/* A handler may take the message. */
+static const struct {
+    const char *op;
+    void (*handle)(struct lease *lease, cJSON **message);
+} handlers[] = {
+    {"waiting", on_waiting},     {"granted", on_granted},     {"refused", on_refused},
+    {"progress", on_progress},   {"notice", on_notice},       {"worker_failed", on_worker_failed},
+    {"drain", on_drain},         {"park_ok", on_park_ok},     {"parked", on_parked},
+    {"lingering", on_lingering}, {"releasing", on_releasing}, {"freed", on_ended},
+    {"stuck", on_ended},
+};
+
+void lease_dispatch(struct lease *lease, cJSON **message) {
+    if (!message_is(*message, "progress"))
+        progress_clear(&lease->progress);
+    if (json_get(*message, "lease"))
+        TEXT_COPY(lease->id, json_get_string(*message, "lease", ""));
+
+    if (TAKE_VALUE(lease->reattaching, false)) {
+        if (message_is(*message, "refused")) {
+            take_reason(lease, *message);
+            on_reattach_refused(lease, json_get_string(*message, "code", ""));
+            return;
+        }
+        if (TAKE_VALUE(lease->absence_reported, false))
+            lease_say(lease, "the broker is back");
+        if (lease->unsent_signal)
+            lease_signal_members(lease, lease->unsent_signal);
+    }
+
+    for (size_t i = 0; i < ELEMENTSOF(handlers); i++)
+        if (message_is(*message, handlers[i].op)) {
+            handlers[i].handle(lease, message);
+            return;
+        }
+}
