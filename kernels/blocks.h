@@ -114,35 +114,44 @@ struct block_format {
     uint32_t bytes;
 };
 
-#define BLOCK_FORMAT_CASE(type, n_values, block) \
-    case type:                                   \
-        format.values = (n_values);              \
-        format.bytes = sizeof(block);            \
-        break
+static inline struct block_format block_format_make(uint32_t values, uint32_t bytes) {
+    struct block_format format = {values, bytes};
+
+    return format;
+}
 
 /* For the host. `type` may be any number from a file. */
 static inline struct block_format block_format_of(uint32_t type) {
-    struct block_format format = {0, 0};
-
     switch (type) {
-        BLOCK_FORMAT_CASE(TENSOR_F32, 1, float);
-        BLOCK_FORMAT_CASE(TENSOR_F16, 1, uint16_t);
-        BLOCK_FORMAT_CASE(TENSOR_BF16, 1, uint16_t);
-        BLOCK_FORMAT_CASE(TENSOR_I32, 1, int32_t);
-        BLOCK_FORMAT_CASE(TENSOR_Q4_0, BLOCK_VALUES, struct block_q4_0);
-        BLOCK_FORMAT_CASE(TENSOR_Q5_0, BLOCK_VALUES, struct block_q5_0);
-        BLOCK_FORMAT_CASE(TENSOR_Q5_1, BLOCK_VALUES, struct block_q5_1);
-        BLOCK_FORMAT_CASE(TENSOR_Q8_0, BLOCK_VALUES, struct block_q8_0);
-        BLOCK_FORMAT_CASE(TENSOR_IQ4_NL, BLOCK_VALUES, struct block_iq4_nl);
-        BLOCK_FORMAT_CASE(TENSOR_MXFP4, BLOCK_VALUES, struct block_mxfp4);
-        BLOCK_FORMAT_CASE(TENSOR_Q4_K, SUPERBLOCK_VALUES, struct block_q4_k);
-        BLOCK_FORMAT_CASE(TENSOR_Q5_K, SUPERBLOCK_VALUES, struct block_q5_k);
-        BLOCK_FORMAT_CASE(TENSOR_Q6_K, SUPERBLOCK_VALUES, struct block_q6_k);
-        BLOCK_FORMAT_CASE(TENSOR_IQ4_XS, SUPERBLOCK_VALUES, struct block_iq4_xs);
+    case TENSOR_F32:
+    case TENSOR_I32:
+        return block_format_make(1, sizeof(float));
+    case TENSOR_F16:
+    case TENSOR_BF16:
+        return block_format_make(1, sizeof(uint16_t));
+    case TENSOR_Q4_0:
+        return block_format_make(BLOCK_VALUES, sizeof(struct block_q4_0));
+    case TENSOR_Q5_0:
+        return block_format_make(BLOCK_VALUES, sizeof(struct block_q5_0));
+    case TENSOR_Q5_1:
+        return block_format_make(BLOCK_VALUES, sizeof(struct block_q5_1));
+    case TENSOR_Q8_0:
+        return block_format_make(BLOCK_VALUES, sizeof(struct block_q8_0));
+    case TENSOR_IQ4_NL:
+        return block_format_make(BLOCK_VALUES, sizeof(struct block_iq4_nl));
+    case TENSOR_MXFP4:
+        return block_format_make(BLOCK_VALUES, sizeof(struct block_mxfp4));
+    case TENSOR_Q4_K:
+        return block_format_make(SUPERBLOCK_VALUES, sizeof(struct block_q4_k));
+    case TENSOR_Q5_K:
+        return block_format_make(SUPERBLOCK_VALUES, sizeof(struct block_q5_k));
+    case TENSOR_Q6_K:
+        return block_format_make(SUPERBLOCK_VALUES, sizeof(struct block_q6_k));
+    case TENSOR_IQ4_XS:
+        return block_format_make(SUPERBLOCK_VALUES, sizeof(struct block_iq4_xs));
     default:
-        break;
+        return block_format_make(0, 0);
     }
-    return format;
 }
 
 static inline uint64_t tensor_row_bytes(enum tensor_type type, uint64_t columns) {

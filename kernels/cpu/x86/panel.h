@@ -134,9 +134,10 @@ INLINE void multiply_part(enum range range, size_t n_parts, size_t part,
                           const struct rounded *const spans[STEP_INPUTS], size_t g,
                           floats results[STEP_INPUTS][STEP_VECTORS]) {
     ints sums[STEP_INPUTS][STEP_VECTORS] = {0};
+    size_t n_quads = QUADS / n_parts;
 
-    UNROLL for (size_t k = 0; k < QUADS / n_parts; k++) {
-        size_t quad = part * QUADS / n_parts + k;
+    UNROLL for (size_t k = 0; k < n_quads; k++) {
+        size_t quad = part * n_quads + k;
         const ints *q = (const ints *)&group->quads[quad][row];
 
         UNROLL for (size_t i = 0; i < STEP_INPUTS; i++)

@@ -16,7 +16,11 @@
 #define KERNEL static __attribute__((TARGET, noinline))
 /* Callers pass types and counts as constants, and get code for just that case. */
 #define INLINE static inline __attribute__((TARGET, always_inline))
+#ifdef __SANITIZE_ADDRESS__
+#define UNROLL /* with every access checked, unrolled loops are very slow to compile */
+#else
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
 
 INLINE __m128i load_16(const void *bytes) {
     return _mm_loadu_si128(bytes);
