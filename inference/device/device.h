@@ -79,5 +79,6 @@ DEFINE_CLEANUP(struct device *, device_free);
 
 const struct device_info *device_info(const struct device *device);
 
-/* Whether a kernel has faulted, after which the device is of no more use to this process. */
+/* Whether a kernel has faulted or managed memory was refused, after which the device is of no more
+ * use to this process. */
 bool device_has_faulted(const struct device *device);

@@ -32,8 +32,8 @@ static int load_from(const char *folder, struct runtime_calls *calls, void **ret
             return error_oom(error);
 
         r = load_named(name, calls, ret_handle, error);
-        /* It is there and does not load, for want of a library of its own perhaps. */
-        if (r == -ENOENT && !isempty(folder) && access(name, F_OK) == 0)
+        /* The linker blames another file if this one is there, and lacks a library of its own. */
+        if (r == -ENOENT && !startswith(error->message, name))
             return -ELIBBAD;
     }
     return r;

@@ -31,6 +31,9 @@ static int take_managed(struct device *device, enum memory_use use, size_t size_
         device->on_managed(device->userdata);
 
     result = DEVICE_CALL(device, hip.alloc_managed, ret, size_bytes, HIP_ATTACH_GLOBAL);
+    /* A device may claim managed memory and then refuse it. The way out is that of a fault. */
+    if (result != RESULT_SUCCESS && result != RESULT_OUT_OF_MEMORY)
+        device->faulted = true;
     /* Fine-grained memory, the default, bypasses the GPU's caches. Coarse-grained memory is
      * coherent whenever a stream has been waited for, which is all that is promised. Some
      * releases refuse the advice, at a cost in speed alone. */
@@ -84,11 +87,15 @@ int device_buffer_alloc(struct device *device, enum memory_use use, size_t size_
 
     result = take(device, placement.source, use, size_bytes, &data);
     if (result != RESULT_SUCCESS) {
-        char action[128];
+        char action[192];
 
         device->charged_bytes -= charge_of(use, size_bytes);
-        (void)snprintf(action, sizeof(action), "allocate %s on the GPU, with %s in use",
-                       FORMAT_BYTES(size_bytes), FORMAT_BYTES(device->charged_bytes));
+        (void)snprintf(action, sizeof(action), "allocate %s %s, with %s in use",
+                       FORMAT_BYTES(size_bytes),
+                       placement.source == MEMORY_FROM_MANAGED
+                           ? "of managed memory (--alloc device takes none)"
+                           : "for the GPU",
+                       FORMAT_BYTES(device->charged_bytes));
         return device_check(device, result, action, error);
     }
 

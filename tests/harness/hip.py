@@ -1,11 +1,9 @@
 """The simulated HIP runtime. fixtures/hip/inspect.h lists its settings."""
 
-import os
-from pathlib import Path
-
 import pytest
 
-BUILD = Path(os.environ.get("BERTH_BUILD", Path(__file__).resolve().parents[2] / "build"))
+from harness.host import BUILD
+
 FOLDER = BUILD / "fixtures/hip"
 LIBRARY = FOLDER / "libamdhip64.so"
 

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness.hip import BUILD
+from harness.host import BUILD
 
 ROOT = Path(__file__).resolve().parents[2]
 PREFIXES = [Path(prefix) for prefix in os.environ.get("BERTH_RUNTIME_PREFIXES", "").split()]

@@ -4,7 +4,8 @@ import json
 import subprocess
 
 import pytest
-from harness.hip import APU_ADDRESS, BUILD, CARD_ADDRESS, FOLDER, LIBRARY, hip_env, needs_hip
+from harness.hip import APU_ADDRESS, CARD_ADDRESS, FOLDER, LIBRARY, hip_env, needs_hip
+from harness.host import BUILD
 
 pytestmark = needs_hip
 

@@ -63,7 +63,7 @@ def test_a_card_with_no_code_refuses_the_lease_unless_the_cpu_is_asked_for(host,
     assert_all_is_back(host, broker)
 
 
-@pytest.mark.parametrize("trouble", ["fault", "crash", "hang"])
+@pytest.mark.parametrize("trouble", ["fault", "crash", "hang", "refuse"])
 def test_trouble_on_managed_memory_is_retried_once_and_remembered(host, start_broker, trouble):
     # Long enough for the honest kernels of the second try, on a machine that is very busy.
     broker = start_broker(host, env=hip_env(**{trouble: "managed"}) | {"BERTH_GPU_TIMEOUT": "3s"})

@@ -1,5 +1,6 @@
 """berthctl doctor, on the simulated host and the simulated HIP runtime."""
 
+import grp
 import json
 import os
 import socket
@@ -128,19 +129,49 @@ def test_wrong_results_and_crashes_fail(host, settings, check, said):
     assert said in by_name(failures(findings))[check]["detail"]
 
 
-def test_missing_and_forbidden_device_nodes_get_advice(host):
-    host.write("dev/dri/renderD128", "")
-    (host.sysroot / "dev/dri/renderD128").chmod(0)
+def test_a_counter_that_does_not_move_and_a_filter_that_misses_are_noticed(host, stack):
+    """Without the host's socket, the runtime books nothing and has its own idea of the cards."""
+    host.env = {}
+    trial = by_name(examine(host)[1])["device memory"]
+    assert trial["verdict"] == "warning"
+    assert "moved no counter, where GTT was expected" in trial["detail"]
+
+    other = stack.enter_context(SimHost("780m-w7900"))
+    other.env = {}
+    _, findings = examine(other, "--gpu", other.addresses[0])
+    assert [finding["check"] for finding in failures(findings)] == ["device filter"]
+
+
+def report_without_privilege(host):
     # Root may open anything while it has this capability.
     prefix = ["setpriv", "--bounding-set=-dac_override"] if os.getuid() == 0 else []
     env = environment(host, BERTH_SIMHIP="devices=0")
     run = subprocess.run([*prefix, *command(host)], env=env, capture_output=True, text=True)
-
     assert run.returncode == 1
-    assert "you may not use /dev/dri/renderD128 (mode 0000)" in run.stdout
-    assert "udev rule" in run.stdout
-    assert "/dev/kfd is missing" in run.stdout
-    assert "--device /dev/kfd" in run.stdout
+    return run.stdout
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can give a file away")
+def test_a_node_of_another_group_gets_the_command_to_join_it(host):
+    for node, group in [("dev/kfd", grp.getgrnam("video").gr_gid), ("dev/dri/renderD128", 54321)]:
+        host.write(node, "")
+        os.chown(host.sysroot / node, 1, group)
+        (host.sysroot / node).chmod(0o660)
+    report = report_without_privilege(host)
+
+    assert 'sudo usermod -aG video "$USER"' in report
+    assert "--group-add 54321" in report
+
+
+def test_missing_and_forbidden_device_nodes_get_advice(host):
+    host.write("dev/dri/renderD128", "")
+    (host.sysroot / "dev/dri/renderD128").chmod(0)
+    report = report_without_privilege(host)
+
+    assert "you may not use /dev/dri/renderD128 (mode 0000)" in report
+    assert "udev rule" in report
+    assert "/dev/kfd is missing" in report
+    assert "--device /dev/kfd" in report
 
 
 def test_the_report_names_no_home_host_or_model(host, tmp_path):
