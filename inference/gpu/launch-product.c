@@ -57,7 +57,7 @@ static void multiply_tiles(const struct multiplication *m, struct products produ
 
     for (size_t i = 0; i < n; i++) {
         products.each[i].first_block = n_blocks;
-        n_blocks += DIV_ROUND_UP(products.each[i].rows, MATMUL_TILE);
+        n_blocks += DIV_ROUND_UP(products.each[i].rows, MATMUL_BLOCK_ROWS(products.each[i].up));
     }
     launch_kernel(
         m->launcher, KERNEL_MATMUL, DIV_ROUND_UP(m->n_tokens, MATMUL_TILE), n_blocks, m->n_experts,
@@ -142,7 +142,7 @@ static void gate(const struct multiplication *m, const struct op *op) {
     float *out = address_of(m->launcher, op->outputs[0]);
     struct product gate = product_of(m, op, 0, out), up = product_of(m, op, 1, out);
 
-    if (!m->tiled && gate.type == up.type) {
+    if (gate.type == up.type) {
         gate.up = up.weights;
         multiply(m, &gate, 1, FINISH_GATE_PAIR);
     } else {

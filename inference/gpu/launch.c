@@ -12,7 +12,7 @@ static_assert(EXPERTS_MAX <= ROUTE_THREADS && EXPERTS_USED_MAX <= WAVE_SIZE,
 static_assert(CANDIDATES_MAX <= SELECT_WANTED_MAX, "the candidates must fit in shared memory");
 
 /* From about here, reading the cache with few blocks costs more than a second launch does. */
-#define DEEP_POSITION 384
+#define DEEP_POSITION 512
 
 static const struct {
     const char *name;
@@ -144,7 +144,7 @@ static void attend_token(struct launcher *launcher, struct attention_arguments *
     }
 
     unsigned n_sets = DIV_ROUND_UP(a->group_size, ATTENTION_SHARED_HEADS);
-    unsigned n_splits = 2 * launcher->n_processors / (n_sets * a->n_kv_heads);
+    unsigned n_splits = launcher->n_processors / (n_sets * a->n_kv_heads);
 
     a->n_splits = MIN(MAX(n_splits, 1), ATTENTION_SPLITS_MAX);
     launch_kernel(launcher, KERNEL_ATTEND_SPLIT, n_sets, a->n_kv_heads, a->n_splits, a);

@@ -32,6 +32,8 @@ int check_kernel(struct device *device, const struct kernel_case *spec, unsigned
                  struct check *check);
 /* The highest logits, as the device picks them and as the host does. */
 int check_top(struct device *device, unsigned *launched, struct check *check);
+/* That the read which measures bandwidth finds a mark near the end of its memory. */
+int check_read(struct device *device, unsigned *launched, struct check *check);
 
 /* On unified memory the host writes a kernel's inputs and reads its output with no copy. */
 int check_no_copy(struct device *device, struct check *check);

@@ -217,3 +217,33 @@ int check_top(struct device *device, unsigned *launched, struct check *check) {
     *launched |= runner.launcher.launched;
     return r;
 }
+
+int check_read(struct device *device, unsigned *launched, struct check *check) {
+    enum { N_WORDS = 100000 };
+    _cleanup_(synthetic_done) struct synthetic s;
+    _cleanup_(runner_done) struct runner runner = {0};
+    const struct device_buffer *memory = &runner.tensors.resident;
+    const struct device_buffer *sink = &runner.tensors.scratch[SCRATCH_BATCH];
+    uint32_t mark = READ_MARK, found = 0;
+    int r;
+
+    synthetic_init(&s, 1, 1);
+    r = start_runner(&runner, &s, N_WORDS / 4, device, &check->detail);
+    if (r < 0)
+        return r;
+
+    stream_fill(runner.stream, memory->data, 0, memory->size_bytes);
+    stream_fill(runner.stream, sink->data, 0, sizeof(found));
+    r = stream_wait(runner.stream, &check->detail);
+    if (r >= 0)
+        r = device_buffer_write(memory, (N_WORDS - 5) * sizeof(mark), &mark, sizeof(mark), &check->detail);
+    if (r < 0)
+        return r;
+
+    launch_read(&runner.launcher, memory->data, N_WORDS * sizeof(mark));
+    *launched |= runner.launcher.launched;
+    r = stream_wait(runner.stream, &check->detail);
+    if (r >= 0)
+        r = device_buffer_read(sink, 0, &found, sizeof(found), &check->detail);
+    return r >= 0 && !found ? error_set(&check->detail, EIO, "it did not read to the end") : r;
+}

@@ -77,7 +77,7 @@ static void run_kernel_case(struct selftest *test, struct kernel_case spec) {
 /* The cases reach kernels through the launch rules, so a change of those could leave one out. */
 static int check_coverage(unsigned launched, struct check *check) {
     for (enum kernel kernel = 0; kernel < N_KERNELS; kernel++)
-        if (!(launched & 1U << kernel) && kernel != KERNEL_READ_MEMORY) /* it has no result */
+        if (!(launched & 1U << kernel))
             return error_set(&check->detail, EIO, "no check ran %s", kernel_name(kernel));
     return 0;
 }
@@ -92,6 +92,8 @@ int selftest_run(struct device *device, const struct selftest_options *options,
         run_kernel_case(&test, *spec);
     if (begin(&test, "kernels/top", false))
         end(&test, check_top(device, &test.launched, &test.check));
+    if (begin(&test, "kernels/read", false))
+        end(&test, check_read(device, &test.launched, &test.check));
     if (!options->only && begin(&test, "kernels/all were run", false))
         end(&test, check_coverage(test.launched, &test.check));
     if (begin(&test, "greedy", false))

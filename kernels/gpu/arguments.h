@@ -60,7 +60,7 @@ enum finish {
     FINISH_STORE,     /* out = v */
     FINISH_ADD,       /* out += v */
     FINISH_GATE,      /* out = silu(out) * v */
-    FINISH_GATE_PAIR, /* matvec only: out = silu(v) * the same row of `up`'s product */
+    FINISH_GATE_PAIR, /* out = silu(v) * the same row of `up`'s product */
 };
 
 /* One matrix of a launch, in the layout of layout.h. */
@@ -96,6 +96,8 @@ struct matvec_arguments {
  * a multiple of 4, and no matrix is F32. */
 #define MATMUL_THREADS 256
 #define MATMUL_TILE 128
+/* With FINISH_GATE_PAIR, a tile is half rows of the gate and half the same rows of `up`. */
+#define MATMUL_BLOCK_ROWS(paired) ((paired) ? MATMUL_TILE / 2U : MATMUL_TILE)
 #define MATMUL_STEP 64 /* columns at a time */
 
 /* Each row is scaled to suit the range of a half, and padded with zeros to a whole step. */
@@ -154,7 +156,7 @@ struct mix_arguments {
 #define ATTENTION_THREADS 256
 #define ATTENTION_HEAD_SIZE_MAX 256
 #define ATTENTION_SHARED_HEADS 4 /* in a block of attend_split */
-#define ATTENTION_SPLITS_MAX 32
+#define ATTENTION_SPLITS_MAX 16
 #define ATTENTION_TILE_THREADS 128
 #define ATTENTION_TILE_QUERIES 64
 
@@ -195,7 +197,9 @@ struct select_arguments {
     uint32_t n_inputs, n_wanted, n_blocks;
 };
 
-/* read_memory: any number of blocks. */
+/* read_memory: any number of blocks. It sets *sink if all that one thread read XORs to the mark,
+ * which next to never happens, but keeps the compiler from dropping the loads. */
+#define READ_MARK 0x9e3779b9U
 #define READ_THREADS 512
 
 struct read_arguments {

@@ -8,6 +8,12 @@
  * reads them once for several heads; merge_splits then puts the parts together. */
 #include "kernels/gpu/heads.h"
 
+#ifndef TUNE_WHOLE
+#define TUNE_WHOLE 4
+#endif
+#ifndef TUNE_SPLIT
+#define TUNE_SPLIT 4
+#endif
 constexpr uint32_t WAVES = ATTENTION_THREADS / WAVE_SIZE;
 
 template <uint32_t HEADS> struct attention_shared {
@@ -197,6 +203,12 @@ DEVICE share attend(const attention_arguments &a, attention_shared<HEADS> &share
     uint32_t first = block_z() * span, end = min(first + span, work.position);
 
     entries<STEPS> next = fetch_entries<STEPS>(a, work, first, end);
+#ifdef TUNE_APF
+    for (uint32_t i = first * a.head_size + thread_index() * 64; i < min(end, first + TUNE_APF) * a.head_size; i += ATTENTION_THREADS * 64) {
+        prefetch(cache_row(a, a.key_cache, work.kv_head, 0) + i);
+        prefetch(cache_row(a, a.value_cache, work.kv_head, 0) + i);
+    }
+#endif
     prepare_token(a, work, shared);
     block_barrier(); /* the token is rotated */
 
@@ -209,10 +221,12 @@ DEVICE share attend(const attention_arguments &a, attention_shared<HEADS> &share
     if (block_z() == 0 && wave_index() == 0)
         absorb_token(a, work, block_x() == 0, shared, own);
     NO_UNROLL while (first < end) {
-        absorb(own, next, work.team_size);
+        entries<STEPS> now = next;
+
         first += STEPS * work.n_teams;
         if (first < end)
             next = fetch_entries<STEPS>(a, work, first, end);
+        absorb(own, now, work.team_size);
     }
     merge_teams(work, own, shared);
     block_barrier(); /* every wave's part is in */
@@ -232,15 +246,15 @@ DEVICE void write_output(const attention_arguments &a, uint32_t head, merged all
 
 KERNEL(ATTENTION_THREADS, 1) attend_whole(const attention_arguments a) {
     __shared__ attention_shared<1> shared;
-    share work = attend<1, 8>(a, shared);
+    share work = attend<1, TUNE_WHOLE>(a, shared);
 
     if (thread_index() < a.head_size)
         write_output(a, work.first_head, merge_waves(shared, 0, thread_index()));
 }
 
-KERNEL(ATTENTION_THREADS, 2) attend_split(const attention_arguments a) {
+KERNEL(ATTENTION_THREADS, 1) attend_split(const attention_arguments a) {
     __shared__ attention_shared<ATTENTION_SHARED_HEADS> shared;
-    share work = attend<ATTENTION_SHARED_HEADS, 4>(a, shared);
+    share work = attend<ATTENTION_SHARED_HEADS, TUNE_SPLIT>(a, shared);
 
     NO_UNROLL for (uint32_t i = thread_index(); i < work.n_heads * a.head_size;
                    i += ATTENTION_THREADS) {

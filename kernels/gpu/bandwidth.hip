@@ -12,7 +12,6 @@ KERNEL(READ_THREADS, 2) read_memory(const read_arguments a) {
             mixed ^= pieces[min(at + i * READ_THREADS, a.n_pieces - 1)];
         }
     }
-    /* Next to never true, but the compiler cannot know that, and so keeps the loads. */
-    if ((mixed.x ^ mixed.y ^ mixed.z ^ mixed.w) == 0x9e3779b9)
+    if ((mixed.x ^ mixed.y ^ mixed.z ^ mixed.w) == READ_MARK)
         *a.sink = 1;
 }

@@ -7,10 +7,6 @@
 #include "kernels/gpu/product.h"
 #include "kernels/gpu/tile.h"
 
-#ifndef TUNE_MM_BLOCKS
-#define TUNE_MM_BLOCKS 2
-#endif
-
 constexpr uint32_t STRIDE = MATMUL_STEP + TILE_PADDING;
 /* Waves stand two by four, so half of them can rest when a block has few slots. */
 constexpr uint32_t WAVE_SLOTS = 64, WAVE_ROWS = 32;
@@ -156,11 +152,15 @@ DEVICE void stage_sums(const wave_sums &sums, matmul_shared &shared) {
 }
 
 /* Writes the staged sums: a wave takes a slot at a time, and a lane four of its rows. */
-DEVICE void write_sums(const product &p, uint32_t finish, uint32_t row, uint32_t first,
+DEVICE void write_sums(const product &p, uint32_t finish, uint32_t first_row, uint32_t first,
                        uint32_t n_slots, const matmul_shared &shared) {
     constexpr uint32_t WAVES = MATMUL_THREADS / WAVE_SIZE, AT_ONCE = 4;
-    f32x4 bias = p.bias ? load<f32x4>(p.bias + row) : 0;
+    uint32_t row = first_row + lane_index() * 4;
+    bool paired = finish == FINISH_GATE_PAIR;
+    if (row >= min(p.rows, first_row + MATMUL_BLOCK_ROWS(paired)))
+        return;
 
+    f32x4 bias = p.bias ? load<f32x4>(p.bias + row) : 0;
     NO_UNROLL for (uint32_t s = wave_index(); s < WAVE_SLOTS; s += AT_ONCE * WAVES) {
         float *out[AT_ONCE];
         f32x4 previous[AT_ONCE] = {};
@@ -174,9 +174,13 @@ DEVICE void write_sums(const product &p, uint32_t finish, uint32_t row, uint32_t
         }
         UNROLL for (uint32_t i = 0; i < AT_ONCE; i++) {
             uint32_t index = first + s + i * WAVES;
-            f32x4 values = load_at<f32x4>(shared.sums[s + i * WAVES], lane_index());
+            const float *sums = shared.sums[s + i * WAVES];
+            f32x4 values = load_at<f32x4>(sums, lane_index()) * shared.scales[index] + bias;
 
-            values = values * shared.scales[index] + bias;
+            if (paired) {
+                previous[i] = values;
+                values = load_at<f32x4>(sums + MATMUL_TILE / 2, lane_index()) * shared.scales[index];
+            }
             UNROLL for (uint32_t e = 0; e < 4; e++) {
                 values[e] = finish_value(finish, values[e], previous[i][e]);
             }
@@ -186,12 +190,13 @@ DEVICE void write_sums(const product &p, uint32_t finish, uint32_t row, uint32_t
     }
 }
 
-KERNEL(MATMUL_THREADS, TUNE_MM_BLOCKS) matmul(const matmul_arguments a) {
+KERNEL(MATMUL_THREADS, 2) matmul(const matmul_arguments a) {
     __shared__ matmul_shared shared;
     const product &p = product_of_block(a.products, block_y());
     uint32_t t = thread_index(), expert = block_z();
     uint32_t first_slot = block_x() * MATMUL_TILE;
-    uint32_t first_row = (block_y() - p.first_block) * MATMUL_TILE;
+    uint32_t block_rows = MATMUL_BLOCK_ROWS(a.products.finish == FINISH_GATE_PAIR);
+    uint32_t first_row = (block_y() - p.first_block) * block_rows;
     uint32_t all_slots = min(a.n_tokens, a.lists.counts ? a.lists.counts[expert] : UINT32_MAX);
     if (first_slot >= all_slots)
         return;
@@ -206,27 +211,26 @@ KERNEL(MATMUL_THREADS, TUNE_MM_BLOCKS) matmul(const matmul_arguments a) {
     block_barrier(); /* the slots are listed */
 
     sources from;
-    from.row = p.weights + expert * p.expert_bytes +
-               static_cast<uint64_t>(min(first_row + t / 2, p.rows - 1)) * p.row_bytes;
+    const uint8_t *gate = p.weights, *up = p.up;
+    uint32_t row = min(first_row + t / 2 % block_rows, p.rows - 1);
+    from.row = (t / 2 < block_rows ? gate : up) + expert * p.expert_bytes + static_cast<uint64_t>(row) * p.row_bytes;
     from.inputs = a.input.values;
     from.n_groups = divide_up(a.columns, GROUP_VALUES);
     from.n_slots = min<uint32_t>(all_slots - first_slot, MATMUL_TILE);
     UNROLL for (uint32_t i = 0; i < PASSES; i++) {
-        uint32_t row = shared.slots[i * PASS_SLOTS + t / STEP_PIECES] / a.products.slots_per_input;
-        from.input_offsets[i] = row * a.input.stride + t % STEP_PIECES * 8;
+        uint32_t input = shared.slots[i * PASS_SLOTS + t / STEP_PIECES] / a.products.slots_per_input;
+        from.input_offsets[i] = input * a.input.stride + t % STEP_PIECES * 8;
     }
 
     wave_sums sums = {};
     WITH_TYPE(p.type, multiply_block, from, shared, sums)
 
     /* Through shared memory, since no GPU's tiles lie in the lanes as the output wants them. */
-    uint32_t row = first_row + lane_index() * 4;
     NO_UNROLL for (uint32_t first = 0; first < from.n_slots; first += WAVE_SLOTS) {
         if (wave_first_slot() == first)
             stage_sums(sums, shared);
         block_barrier(); /* the sums are staged */
-        if (row < p.rows)
-            write_sums(p, a.products.finish, row, first, from.n_slots, shared);
+        write_sums(p, a.products.finish, first_row, first, from.n_slots, shared);
         block_barrier(); /* the sums are written */
     }
 }

@@ -9,22 +9,19 @@
 #include "kernels/gpu/product.h"
 
 #ifndef TUNE_DEPTH
-#define TUNE_DEPTH 4
+#define TUNE_DEPTH 2
 #endif
-#ifndef TUNE_MODE
-#define TUNE_MODE 0
+#ifndef TUNE_PF
+#define TUNE_PF 1
 #endif
-#ifndef TUNE_PREFETCH
-#define TUNE_PREFETCH 32768
-#endif
-#ifndef TUNE_STRIDE
-#define TUNE_STRIDE 128
+#ifndef TUNE_PASSES
+#define TUNE_PASSES 4
 #endif
 
 constexpr uint32_t WAVES = MATVEC_THREADS / WAVE_SIZE;
 constexpr uint32_t GROUPS_MAX = MATVEC_COLUMNS_MAX / GROUP_VALUES;
-/* How many steps ahead of its arithmetic a wave loads. */
-constexpr uint32_t DEPTH = TUNE_DEPTH;
+/* The columns that a block prepares in one pass. */
+constexpr uint32_t PASS_COLUMNS = MATVEC_THREADS * 8;
 
 struct matvec_shared {
     /* The input in signed bytes: each group's two halves, and its scale and its sum. It is padded
@@ -59,27 +56,65 @@ DEVICE void quantise_piece(f32x8 values, uint32_t column, matvec_shared &shared)
         shared.scale_and_sum[index] = f32x2{scale, scale * static_cast<float>(sum)};
 }
 
-DEVICE void prepare_input(const share &work, matvec_shared &shared) {
-    constexpr uint32_t PASS = MATVEC_THREADS * 8;
-    uint32_t padded = round_up(work.input.columns, WAVE_SIZE * GROUP_VALUES);
-    uint32_t column = thread_index() * 8, wave_column = uniform(wave_index()) * WAVE_SIZE * 8;
-    input_piece next = load_input(work.input, work.input_row, column);
-    float squares = 0;
-
-    /* Memory would otherwise stand idle until the input is ready. */
-    uint32_t ahead = min<uint32_t>(work.n_pairs * work.row_bytes, TUNE_PREFETCH);
-    NO_UNROLL for (uint32_t at = thread_index() * TUNE_STRIDE; at < ahead;
-                   at += MATVEC_THREADS * TUNE_STRIDE) {
+/* Memory would otherwise stand idle until the input is ready. Each wave asks for its first pair:
+ * all of short rows, and of long ones the first values and the scales at the end. */
+DEVICE void prefetch_weights(const share &work) {
+#if TUNE_PF == 0
+    uint32_t at = thread_index() * 128;
+    if (at < min<uint32_t>(work.n_pairs * work.row_bytes, 32768)) {
         prefetch(work.rows[0] + at);
         prefetch(work.rows[1] + at);
     }
+#else
+    constexpr uint32_t LINE_BYTES = 128, FIRST_LINES = TUNE_PF == 1 ? 24 : 16;
+    uint32_t lane = lane_index(), at = lane * LINE_BYTES;
 
-    NO_UNROLL for (; wave_column < padded; wave_column += PASS, column += PASS) {
-        input_piece piece = next;
+    if (wave_index() >= work.n_pairs || at >= work.row_bytes)
+        return;
+    if (TUNE_PF == 3 && lane >= 16 && lane < 24 && work.row_bytes > 4096)
+        return;
+    if (lane >= FIRST_LINES && work.row_bytes > WAVE_SIZE * LINE_BYTES)
+        at = work.row_bytes - (WAVE_SIZE - lane) * LINE_BYTES;
+    at += wave_index() * work.row_bytes;
+    prefetch(work.rows[0] + at);
+    prefetch(work.rows[1] + at);
+#endif
+}
 
-        next = load_input(work.input, work.input_row, column + PASS);
-        squares += dot(piece.values, piece.values);
-        quantise_piece(piece.values * piece.norm, column, shared);
+/* Quantises N passes of the input from `first` on, and returns the thread's sum of squares. */
+template <uint32_t N>
+DEVICE float prepare_passes(const share &work, uint32_t first, matvec_shared &shared) {
+    uint32_t padded = round_up(work.input.columns, WAVE_SIZE * GROUP_VALUES);
+    uint32_t column = first + thread_index() * 8;
+    input_piece pieces[N];
+    float squares = 0;
+
+    UNROLL for (uint32_t i = 0; i < N; i++) {
+        pieces[i] = load_input(work.input, work.input_row, column + i * PASS_COLUMNS);
+    }
+    if (first == 0)
+        prefetch_weights(work);
+
+    uint32_t wave_column = first + uniform(wave_index()) * WAVE_SIZE * 8;
+    UNROLL for (uint32_t i = 0; i < N; i++) {
+        if (wave_column + i * PASS_COLUMNS < padded) {
+            squares += dot(pieces[i].values, pieces[i].values);
+            quantise_piece(pieces[i].values * pieces[i].norm, column + i * PASS_COLUMNS, shared);
+        }
+    }
+    return squares;
+}
+
+DEVICE void prepare_input(const share &work, matvec_shared &shared) {
+    constexpr uint32_t MANY = TUNE_PASSES;
+    float squares = 0;
+
+    if (work.input.columns <= PASS_COLUMNS) {
+        squares = prepare_passes<1>(work, 0, shared);
+    } else {
+        NO_UNROLL for (uint32_t at = 0; at < work.input.columns; at += MANY * PASS_COLUMNS) {
+            squares += prepare_passes<MANY>(work, at, shared);
+        }
     }
     squares = lanes_sum(squares);
     if (lane_index() == 0)
@@ -114,11 +149,26 @@ DEVICE stored_step fetch_step(const share &work, uint32_t n_units, cursor at) {
 
     UNROLL for (uint32_t r = 0; r < 2; r++) {
         if constexpr (IS_FLOAT_TYPE(TYPE))
-            step.rows[r] = fetch_piece<TYPE>(work.rows[r] + offset, unit);
+            step.rows[r] = fetch_piece<TYPE, load_passing>(work.rows[r] + offset, unit);
         else
-            step.rows[r] = fetch_group<TYPE>(work.rows[r] + offset, n_units, unit);
+            step.rows[r] = fetch_group<TYPE, load_passing>(work.rows[r] + offset, n_units, unit);
     }
     return step;
+}
+
+template <uint32_t STEPS> struct stored_round {
+    stored_step steps[STEPS];
+};
+
+template <tensor_type TYPE, uint32_t STEPS>
+DEVICE stored_round<STEPS> fetch_round(const share &work, uint32_t n_units, cursor &at) {
+    stored_round<STEPS> round;
+
+    UNROLL for (stored_step &step : round.steps) {
+        step = fetch_step<TYPE>(work, n_units, at);
+        at.advance(n_units);
+    }
+    return round;
 }
 
 template <tensor_type TYPE> DEVICE float dot_group(const group &weights, u32x8 bytes, f32x2 input) {
@@ -164,45 +214,21 @@ DEVICE void store_sums(f32x2 sums, f32x2 &result) {
         reinterpret_cast<float *>(&result)[mine] = sum;
 }
 
+/* While a wave multiplies one round of steps, the loads of the next are in flight. */
 template <tensor_type TYPE> DEVICE void multiply_rows(const share &work, matvec_shared &shared) {
+    constexpr uint32_t STEPS = TYPE == TENSOR_F32 ? 1 : TYPE == TENSOR_Q6_K || TYPE == TENSOR_Q4_K ? TUNE_DEPTH : 2;
     uint32_t n_units = divide_up(work.input.columns, IS_FLOAT_TYPE(TYPE) ? 8 : GROUP_VALUES);
     cursor now = {uniform(wave_index()), 0}, ahead = now;
-    constexpr uint32_t N = TYPE == TENSOR_F32 ? 2 : DEPTH;
     f32x2 sums = 0;
 
-#if TUNE_MODE == 1
-    stored_step next[N];
-    UNROLL for (stored_step &step : next) {
-        step = fetch_step<TYPE>(work, n_units, ahead);
-        ahead.advance(n_units);
-    }
-#endif
+    auto next = fetch_round<TYPE, STEPS>(work, n_units, ahead);
     block_barrier(); /* the input is ready */
     NO_UNROLL while (now.pair < work.n_pairs) {
-        stored_step steps[N];
+        auto round = next;
 
-#if TUNE_MODE == 1
-        UNROLL for (uint32_t i = 0; i < N; i++) steps[i] = next[i];
         if (ahead.pair < work.n_pairs)
-            UNROLL for (stored_step &step : next) {
-#else
-        UNROLL for (stored_step &step : steps) {
-#endif
-                step = fetch_step<TYPE>(work, n_units, ahead);
-                ahead.advance(n_units);
-            }
-#if TUNE_MODE == 2
-        {
-            cursor far = ahead;
-            /* what the next round reads */
-            uint32_t per_row = divide_up(n_units, WAVE_SIZE);
-            uint32_t at = far.first_unit * 16 + lane_index() % 16 * 128;
-            if (far.pair < work.n_pairs && per_row >= N)
-                prefetch((lane_index() < 16 ? work.rows[0] : work.rows[1]) +
-                         far.pair * work.row_bytes + at);
-        }
-#endif
-        UNROLL for (const stored_step &step : steps) {
+            next = fetch_round<TYPE, STEPS>(work, n_units, ahead);
+        UNROLL for (const stored_step &step : round.steps) {
             uint32_t pair = now.pair;
             if (pair >= work.n_pairs)
                 break;

@@ -153,6 +153,20 @@ DEVICE uint32_t uniform(uint32_t value) {
 #endif
 }
 
+/* For what is read only once: it should not push other data out of the caches. */
+DEVICE u32x4 load_passing(const void *array, uint32_t index) {
+#if defined(__NVPTX__) && !defined(TUNE_PLAIN)
+    uint32_t r[4];
+
+    asm volatile("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+                 : "l"(static_cast<const u32x4 *>(array) + index));
+    return {r[0], r[1], r[2], r[3]};
+#else
+    return load_at<u32x4>(array, index);
+#endif
+}
+
 /* A hint to bring a line of memory into the last cache. RDNA3 has no such instruction. */
 DEVICE void prefetch([[maybe_unused]] const void *address) {
 #ifdef __NVPTX__

@@ -46,7 +46,7 @@ DEVICE bool finish_reads_output(uint32_t finish) {
     return finish == FINISH_ADD || finish == FINISH_GATE;
 }
 
-/* `previous` is what the output held, or 0 if that is not read. */
+/* `previous` is what the output held, or the gate of a pair, or else 0. */
 DEVICE float finish_value(uint32_t finish, float value, float previous) {
-    return finish == FINISH_GATE ? silu(previous) * value : previous + value;
+    return finish == FINISH_GATE || finish == FINISH_GATE_PAIR ? silu(previous) * value : previous + value;
 }

@@ -68,15 +68,15 @@ DEVICE u32x4 fetch_scales(const uint8_t *plane, uint32_t n_groups, uint32_t inde
     return scales;
 }
 
-template <tensor_type TYPE>
+template <tensor_type TYPE, auto LOAD = load_at<u32x4>>
 DEVICE stored_group fetch_group(const uint8_t *row, uint32_t n_groups, uint32_t index) {
     constexpr uint32_t EXTRA = EXTRA_BYTES(TYPE);
     const uint8_t *extra = row + static_cast<uint64_t>(n_groups) * GROUP_VALUE_BYTES;
     stored_group stored = {};
 
-    stored.values = load_at<u32x4>(row, index);
+    stored.values = LOAD(row, index);
     if constexpr (EXTRA == 16)
-        stored.extra = load_at<u32x4>(extra, index);
+        stored.extra = LOAD(extra, index);
     else if constexpr (EXTRA == 8)
         stored.extra.xy = load_at<u32x2>(extra, index);
     else if constexpr (EXTRA == 4)
@@ -164,10 +164,11 @@ template <tensor_type TYPE> DEVICE group decode_group(const stored_group &stored
 }
 
 /* Rows of floats are read in *pieces* of eight values. */
-template <tensor_type TYPE> DEVICE stored_group fetch_piece(const uint8_t *row, uint32_t index) {
+template <tensor_type TYPE, auto LOAD = load_at<u32x4>>
+DEVICE stored_group fetch_piece(const uint8_t *row, uint32_t index) {
     if constexpr (TYPE == TENSOR_F32)
-        return {load_at<u32x4>(row, 2 * index), load_at<u32x4>(row, 2 * index + 1), {}};
-    return {load_at<u32x4>(row, index), {}, {}};
+        return {LOAD(row, 2 * index), LOAD(row, 2 * index + 1), {}};
+    return {LOAD(row, index), {}, {}};
 }
 
 template <tensor_type TYPE> DEVICE f32x8 decode_piece(const stored_group &stored) {
