@@ -219,7 +219,9 @@ int check_top(struct device *device, unsigned *launched, struct check *check) {
 }
 
 int check_read(struct device *device, unsigned *launched, struct check *check) {
-    enum { N_WORDS = 100000 };
+    enum {
+        N_WORDS = 100000
+    };
     _cleanup_(synthetic_done) struct synthetic s;
     _cleanup_(runner_done) struct runner runner = {0};
     const struct device_buffer *memory = &runner.tensors.resident;
@@ -236,7 +238,8 @@ int check_read(struct device *device, unsigned *launched, struct check *check) {
     stream_fill(runner.stream, sink->data, 0, sizeof(found));
     r = stream_wait(runner.stream, &check->detail);
     if (r >= 0)
-        r = device_buffer_write(memory, (N_WORDS - 5) * sizeof(mark), &mark, sizeof(mark), &check->detail);
+        r = device_buffer_write(memory, (N_WORDS - 5) * sizeof(mark), &mark, sizeof(mark),
+                                &check->detail);
     if (r < 0)
         return r;
 

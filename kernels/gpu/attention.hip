@@ -204,7 +204,8 @@ DEVICE share attend(const attention_arguments &a, attention_shared<HEADS> &share
 
     entries<STEPS> next = fetch_entries<STEPS>(a, work, first, end);
 #ifdef TUNE_APF
-    for (uint32_t i = first * a.head_size + thread_index() * 64; i < min(end, first + TUNE_APF) * a.head_size; i += ATTENTION_THREADS * 64) {
+    for (uint32_t i = first * a.head_size + thread_index() * 64;
+         i < min(end, first + TUNE_APF) * a.head_size; i += ATTENTION_THREADS * 64) {
         prefetch(cache_row(a, a.key_cache, work.kv_head, 0) + i);
         prefetch(cache_row(a, a.value_cache, work.kv_head, 0) + i);
     }

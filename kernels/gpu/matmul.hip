@@ -179,7 +179,8 @@ DEVICE void write_sums(const product &p, uint32_t finish, uint32_t first_row, ui
 
             if (paired) {
                 previous[i] = values;
-                values = load_at<f32x4>(sums + MATMUL_TILE / 2, lane_index()) * shared.scales[index];
+                values =
+                    load_at<f32x4>(sums + MATMUL_TILE / 2, lane_index()) * shared.scales[index];
             }
             UNROLL for (uint32_t e = 0; e < 4; e++) {
                 values[e] = finish_value(finish, values[e], previous[i][e]);
@@ -213,12 +214,14 @@ KERNEL(MATMUL_THREADS, 2) matmul(const matmul_arguments a) {
     sources from;
     const uint8_t *gate = p.weights, *up = p.up;
     uint32_t row = min(first_row + t / 2 % block_rows, p.rows - 1);
-    from.row = (t / 2 < block_rows ? gate : up) + expert * p.expert_bytes + static_cast<uint64_t>(row) * p.row_bytes;
+    from.row = (t / 2 < block_rows ? gate : up) + expert * p.expert_bytes +
+               static_cast<uint64_t>(row) * p.row_bytes;
     from.inputs = a.input.values;
     from.n_groups = divide_up(a.columns, GROUP_VALUES);
     from.n_slots = min<uint32_t>(all_slots - first_slot, MATMUL_TILE);
     UNROLL for (uint32_t i = 0; i < PASSES; i++) {
-        uint32_t input = shared.slots[i * PASS_SLOTS + t / STEP_PIECES] / a.products.slots_per_input;
+        uint32_t input =
+            shared.slots[i * PASS_SLOTS + t / STEP_PIECES] / a.products.slots_per_input;
         from.input_offsets[i] = input * a.input.stride + t % STEP_PIECES * 8;
     }
 

@@ -216,7 +216,9 @@ DEVICE void store_sums(f32x2 sums, f32x2 &result) {
 
 /* While a wave multiplies one round of steps, the loads of the next are in flight. */
 template <tensor_type TYPE> DEVICE void multiply_rows(const share &work, matvec_shared &shared) {
-    constexpr uint32_t STEPS = TYPE == TENSOR_F32 ? 1 : TYPE == TENSOR_Q6_K || TYPE == TENSOR_Q4_K ? TUNE_DEPTH : 2;
+    constexpr uint32_t STEPS = TYPE == TENSOR_F32                           ? 1
+                               : TYPE == TENSOR_Q6_K || TYPE == TENSOR_Q4_K ? TUNE_DEPTH
+                                                                            : 2;
     uint32_t n_units = divide_up(work.input.columns, IS_FLOAT_TYPE(TYPE) ? 8 : GROUP_VALUES);
     cursor now = {uniform(wave_index()), 0}, ahead = now;
     f32x2 sums = 0;

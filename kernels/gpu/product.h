@@ -48,5 +48,6 @@ DEVICE bool finish_reads_output(uint32_t finish) {
 
 /* `previous` is what the output held, or the gate of a pair, or else 0. */
 DEVICE float finish_value(uint32_t finish, float value, float previous) {
-    return finish == FINISH_GATE || finish == FINISH_GATE_PAIR ? silu(previous) * value : previous + value;
+    return finish == FINISH_GATE || finish == FINISH_GATE_PAIR ? silu(previous) * value
+                                                               : previous + value;
 }

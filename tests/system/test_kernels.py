@@ -3,10 +3,8 @@
 import json
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
-
 from harness.hip import BUILD, MISUSE, hip_env, needs_hip
 from harness.models import EXCHANGES, TINY_MODEL, random_model
 from harness.worker import Worker
@@ -14,7 +12,6 @@ from harness.worker import Worker
 pytestmark = needs_hip
 
 GENERATIONS = ["gfx1151", "gfx1201"]
-STORIES260K = Path(os.environ.get("BERTH_TEST_DATA", ""), "stories260K.gguf")
 
 
 def selftest(*options, env=None, **simulation):
@@ -103,15 +100,6 @@ def test_a_matrix_that_no_kernel_takes_runs_on_the_cpu_and_is_named(tmp_path):
     result, checks = selftest("--only", "model", "--model", model)
     assert checks["model"]["deviation"] < 5e-3
     assert "ffn_down.weight and any matrix like it will run on the CPU" in result.stderr
-
-
-@pytest.mark.skipif(not STORIES260K.exists(), reason="stories260K.gguf is not in the test data")
-def test_stories260k_tells_its_story():
-    with hip_worker(STORIES260K) as worker:
-        assert text_of(complete(worker, "Once upon a time", 48)).startswith(
-            ", there was a little girl named Lily. She loved to play outside in the park. "
-            "One day, she saw a big, red ball."
-        )
 
 
 @pytest.mark.parametrize("graphs", ["0", "1"])

@@ -1,0 +1,168 @@
+"""The real programs on a real GPU. Whatever touches the card does so under a lease.
+
+The leases come from the broker that is already running, or else from one of the tests' own.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from harness.broker import BERTHCTL, Broker, wait_until
+from harness.host import BUILD
+from harness.models import EXCHANGES, TINY_MODEL, random_model
+
+WORKER = BUILD / "bin/berth-worker"
+STORIES260K = Path(os.environ["BERTH_TEST_DATA"], "stories260K.gguf")
+MIB = 1 << 20
+CONTEXT = 8192
+# Of the 1B shape: layers, keys and values, KV heads, head size, bytes in a half.
+KV_BYTES = CONTEXT * 16 * 2 * 8 * 64 * 2
+
+
+class Card:
+    def __init__(self, environment):
+        self.environment = environment
+        self.gpu = next(gpu for gpu in self.status()["gpus"] if gpu["scheduled"])
+        # Named, so that nothing can pass by falling back to the CPU.
+        self.device = ["--device", "cuda" if self.gpu["vendor"] == "nvidia" else "hip"]
+
+    def berthctl(self, *arguments):
+        command = [BERTHCTL, *map(str, arguments)]
+        result = subprocess.run(command, env=self.environment, capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    def status(self):
+        return json.loads(self.berthctl("status", "--json"))
+
+    def row_in(self, status):
+        return next(gpu for gpu in status["gpus"] if gpu["card"] == self.gpu["card"])
+
+    def lease(self, *job):
+        return self.berthctl("lease", "--gpu", self.gpu["card"], "--", *job)
+
+    def worker(self, verb, *options):
+        return json.loads(self.lease(WORKER, verb, *self.device, "--json", *options))
+
+    def generate(self, model, *options):
+        where = ["--gpu", self.gpu["card"], *self.device]
+        return self.berthctl("generate", *where, "--model", model, "--temperature", 0, *options)
+
+    @contextlib.contextmanager
+    def held(self, *options):
+        """Yields the lease's row in the status, once that shows its worker's memory."""
+        where = ["--gpu", self.gpu["card"], *self.device]
+        job = ["sh", "-c", "echo $BERTH_LEASE; cat"]
+        command = [BERTHCTL, "lease", *where, *map(str, options), "--", *job]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen(command, env=self.environment, text=True, **pipes) as holder:
+            lease_id = holder.stdout.readline().strip()
+            assert lease_id, "no lease was granted"
+
+            def row_from_a_later_reading(since):
+                status = self.status()
+                fresh = self.row_in(status)["age_seconds"] < time.monotonic() - since - 0.5
+                return fresh and next(row for row in status["leases"] if row["id"] == lease_id)
+
+            started = time.monotonic()
+            yield wait_until(lambda: row_from_a_later_reading(started))
+        assert holder.returncode == 0
+
+
+def on_the_card(row):
+    return row["used"] + (row.get("gtt_used") or 0)
+
+
+@pytest.fixture(scope="module")
+def card():
+    probed = subprocess.run([BERTHCTL, "probe", "--json"], capture_output=True, text=True)
+    if subprocess.run([BERTHCTL, "status"], capture_output=True).returncode == 0:
+        yield Card(os.environ)
+    elif probed.returncode == 0 and json.loads(probed.stdout)["gpus"]:
+        with Broker(None, "--poll", "100ms") as broker:
+            yield Card(broker.environment)
+    else:
+        pytest.skip("this machine has no GPU")
+
+
+@pytest.fixture(scope="module")
+def model_1b(tmp_path_factory):
+    path = tmp_path_factory.mktemp("models") / "1b.gguf"
+    yield random_model(path, "--shape", "1b", "--weights", "Q4_K_M", "--tokenizer")
+    path.unlink()
+
+
+def compare_logits(card, model):
+    (check,) = card.worker("selftest", "--only", "model", "--model", model)["checks"]
+    print(f"logits are off by {check['deviation']:.2%} ", end="")
+    return check["verdict"]
+
+
+def test_every_kernel_matches_its_cpu_twin(card):
+    report = card.worker("selftest")
+    assert report["device"]["addr"] == card.gpu["addr"]
+    assert {c["name"] for c in report["checks"] if c["verdict"] != "passed"} <= {"no-copy"}
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
+def test_the_kernels_are_clean_under_compute_sanitizer(card, tool):
+    if card.gpu["vendor"] != "nvidia" or not shutil.which("compute-sanitizer"):
+        pytest.skip("compute-sanitizer is not installed, or this is no NVIDIA GPU")
+    # A kernel is looked for in each module in turn, and every miss is an API error.
+    sanitizer = ["compute-sanitizer", "--tool", tool, "--report-api-errors", "no"]
+    output = card.lease(*sanitizer, "--error-exitcode", 9, WORKER, "selftest", *card.device)
+    assert " 0 failed" in output and " 0 errors" in output
+
+
+@pytest.mark.skipif(not STORIES260K.exists(), reason="stories260K.gguf is not in the test data")
+def test_stories260k_tells_its_story(card):
+    text = card.generate(STORIES260K, "--raw", "--max-tokens", 64, "Once upon a time")
+    assert text.startswith(
+        ", there was a little girl named Lily. She loved to play outside in the park. One day, she"
+        " saw a big, red ball. She wanted to play with it,"
+    )
+
+
+def test_the_tiny_model_answers(card):
+    exchange = EXCHANGES["long"]
+    assert card.generate(TINY_MODEL, exchange["question"]).strip() == exchange["answer"]
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "qwen3moe"])
+def test_each_architecture_gives_the_cpus_logits(card, architecture, tmp_path):
+    model = random_model(tmp_path / "m.gguf", "--arch", architecture, "--weights", "all")
+    assert compare_logits(card, model) == "passed"
+
+
+def test_a_1b_model_gives_the_cpus_logits(card, model_1b):
+    assert compare_logits(card, model_1b) == "passed"
+
+
+def test_status_shows_a_models_memory_and_the_driver_confirms_its_release(card, model_1b):
+    used_before = on_the_card(card.row_in(card.status()))
+    with card.held("--worker") as runtime_alone:
+        pass
+    with card.held("--model", model_1b, "--context", CONTEXT) as loaded:
+        pass
+
+    weight_bytes = model_1b.stat().st_size
+    taken = on_the_card(loaded) - on_the_card(runtime_alone)
+    taken_from_host = loaded["host_used"] - runtime_alone["host_used"]
+    print(f"{taken // MIB} MiB on the card and {taken_from_host // MIB} MiB on the host ", end="")
+    assert weight_bytes < taken <= 1.1 * (weight_bytes + KV_BYTES)
+    assert taken_from_host < weight_bytes / 4
+
+    events = [json.loads(line) for line in card.berthctl("events", "--json").splitlines()]
+    assert ("lease.freed", loaded["id"]) in {(e["kind"], e.get("lease")) for e in events}
+    assert on_the_card(card.row_in(card.status())) < used_before + weight_bytes / 4
+
+
+def test_the_benchmark_runs(card, model_1b):
+    figures = card.worker("bench", "--model", model_1b)
+    print(f"prefill {figures['prefill_tps']:.0f}, decode {figures['decode_tps']:.0f} ", end="")
+    assert 0 < figures["decode_bytes_per_second"] < figures["read_bytes_per_second"]
