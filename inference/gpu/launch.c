@@ -12,7 +12,7 @@ static_assert(EXPERTS_MAX <= ROUTE_THREADS && EXPERTS_USED_MAX <= WAVE_SIZE,
 static_assert(CANDIDATES_MAX <= SELECT_WANTED_MAX, "the candidates must fit in shared memory");
 
 /* From about here, reading the cache with few blocks costs more than a second launch does. */
-#define DEEP_POSITION 512
+#define DEEP_POSITION 384
 
 static const struct {
     const char *name;

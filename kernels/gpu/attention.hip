@@ -8,12 +8,6 @@
  * reads them once for several heads; merge_splits then puts the parts together. */
 #include "kernels/gpu/heads.h"
 
-#ifndef TUNE_WHOLE
-#define TUNE_WHOLE 4
-#endif
-#ifndef TUNE_SPLIT
-#define TUNE_SPLIT 4
-#endif
 constexpr uint32_t WAVES = ATTENTION_THREADS / WAVE_SIZE;
 
 template <uint32_t HEADS> struct attention_shared {
@@ -203,13 +197,6 @@ DEVICE share attend(const attention_arguments &a, attention_shared<HEADS> &share
     uint32_t first = block_z() * span, end = min(first + span, work.position);
 
     entries<STEPS> next = fetch_entries<STEPS>(a, work, first, end);
-#ifdef TUNE_APF
-    for (uint32_t i = first * a.head_size + thread_index() * 64;
-         i < min(end, first + TUNE_APF) * a.head_size; i += ATTENTION_THREADS * 64) {
-        prefetch(cache_row(a, a.key_cache, work.kv_head, 0) + i);
-        prefetch(cache_row(a, a.value_cache, work.kv_head, 0) + i);
-    }
-#endif
     prepare_token(a, work, shared);
     block_barrier(); /* the token is rotated */
 
@@ -247,7 +234,7 @@ DEVICE void write_output(const attention_arguments &a, uint32_t head, merged all
 
 KERNEL(ATTENTION_THREADS, 1) attend_whole(const attention_arguments a) {
     __shared__ attention_shared<1> shared;
-    share work = attend<1, TUNE_WHOLE>(a, shared);
+    share work = attend<1, 4>(a, shared);
 
     if (thread_index() < a.head_size)
         write_output(a, work.first_head, merge_waves(shared, 0, thread_index()));
@@ -255,7 +242,7 @@ KERNEL(ATTENTION_THREADS, 1) attend_whole(const attention_arguments a) {
 
 KERNEL(ATTENTION_THREADS, 1) attend_split(const attention_arguments a) {
     __shared__ attention_shared<ATTENTION_SHARED_HEADS> shared;
-    share work = attend<ATTENTION_SHARED_HEADS, TUNE_SPLIT>(a, shared);
+    share work = attend<ATTENTION_SHARED_HEADS, 2>(a, shared);
 
     NO_UNROLL for (uint32_t i = thread_index(); i < work.n_heads * a.head_size;
                    i += ATTENTION_THREADS) {

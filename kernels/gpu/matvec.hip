@@ -12,10 +12,7 @@
 #define TUNE_DEPTH 2
 #endif
 #ifndef TUNE_PF
-#define TUNE_PF 1
-#endif
-#ifndef TUNE_PASSES
-#define TUNE_PASSES 4
+#define TUNE_PF 32768
 #endif
 
 constexpr uint32_t WAVES = MATVEC_THREADS / WAVE_SIZE;
@@ -56,29 +53,15 @@ DEVICE void quantise_piece(f32x8 values, uint32_t column, matvec_shared &shared)
         shared.scale_and_sum[index] = f32x2{scale, scale * static_cast<float>(sum)};
 }
 
-/* Memory would otherwise stand idle until the input is ready. Each wave asks for its first pair:
- * all of short rows, and of long ones the first values and the scales at the end. */
+/* Memory would otherwise stand idle until the input is ready. */
 DEVICE void prefetch_weights(const share &work) {
-#if TUNE_PF == 0
-    uint32_t at = thread_index() * 128;
-    if (at < min<uint32_t>(work.n_pairs * work.row_bytes, 32768)) {
+    constexpr uint32_t LINE_BYTES = 128, AHEAD_BYTES = TUNE_PF;
+    uint32_t at = thread_index() * LINE_BYTES;
+
+    if (at < min(work.n_pairs * work.row_bytes, AHEAD_BYTES)) {
         prefetch(work.rows[0] + at);
         prefetch(work.rows[1] + at);
     }
-#else
-    constexpr uint32_t LINE_BYTES = 128, FIRST_LINES = TUNE_PF == 1 ? 24 : 16;
-    uint32_t lane = lane_index(), at = lane * LINE_BYTES;
-
-    if (wave_index() >= work.n_pairs || at >= work.row_bytes)
-        return;
-    if (TUNE_PF == 3 && lane >= 16 && lane < 24 && work.row_bytes > 4096)
-        return;
-    if (lane >= FIRST_LINES && work.row_bytes > WAVE_SIZE * LINE_BYTES)
-        at = work.row_bytes - (WAVE_SIZE - lane) * LINE_BYTES;
-    at += wave_index() * work.row_bytes;
-    prefetch(work.rows[0] + at);
-    prefetch(work.rows[1] + at);
-#endif
 }
 
 /* Quantises N passes of the input from `first` on, and returns the thread's sum of squares. */
@@ -92,8 +75,10 @@ DEVICE float prepare_passes(const share &work, uint32_t first, matvec_shared &sh
     UNROLL for (uint32_t i = 0; i < N; i++) {
         pieces[i] = load_input(work.input, work.input_row, column + i * PASS_COLUMNS);
     }
+#ifndef TUNE_EARLY
     if (first == 0)
         prefetch_weights(work);
+#endif
 
     uint32_t wave_column = first + uniform(wave_index()) * WAVE_SIZE * 8;
     UNROLL for (uint32_t i = 0; i < N; i++) {
@@ -106,7 +91,7 @@ DEVICE float prepare_passes(const share &work, uint32_t first, matvec_shared &sh
 }
 
 DEVICE void prepare_input(const share &work, matvec_shared &shared) {
-    constexpr uint32_t MANY = TUNE_PASSES;
+    constexpr uint32_t MANY = 2;
     float squares = 0;
 
     if (work.input.columns <= PASS_COLUMNS) {
@@ -265,6 +250,11 @@ KERNEL(MATVEC_THREADS, 1) matvec(const matvec_arguments a) {
         .input_row = slot == 0 ? 0 : slot / a.products.slots_per_input,
     };
 
+#ifdef TUNE_EARLY
+    prefetch_weights(work);
+#endif
+    prepare_input(work, shared);
+
     /* At the end a thread finishes a pair. What it needs for that is loaded now. */
     uint32_t row = first_pair + thread_index();
     float *out = p.out + static_cast<uint64_t>(slot) * p.rows + row;
@@ -275,7 +265,6 @@ KERNEL(MATVEC_THREADS, 1) matvec(const matvec_arguments a) {
     if (finishes && finish_reads_output(finish))
         previous = f32x2{out[0], out[apart]};
 
-    prepare_input(work, shared);
     WITH_TYPE(p.type, multiply_rows, work, shared)
     float factor =
         norm_factor(a.input, lanes_sum<WAVES>(shared.wave_squares[lane_index() % WAVES]));

@@ -155,7 +155,7 @@ DEVICE uint32_t uniform(uint32_t value) {
 
 /* For what is read only once: it should not push other data out of the caches. */
 DEVICE u32x4 load_passing(const void *array, uint32_t index) {
-#if defined(__NVPTX__) && !defined(TUNE_PLAIN)
+#ifdef __NVPTX__
     uint32_t r[4];
 
     asm volatile("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];"

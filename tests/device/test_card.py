@@ -9,15 +9,13 @@ import os
 import shutil
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
 from harness.broker import BERTHCTL, Broker, wait_until
 from harness.host import BUILD
-from harness.models import EXCHANGES, TINY_MODEL, random_model
+from harness.models import EXCHANGES, LILY, STORIES_260K, TINY_MODEL, needs_stories, random_model
 
 WORKER = BUILD / "bin/berth-worker"
-STORIES260K = Path(os.environ["BERTH_TEST_DATA"], "stories260K.gguf")
 MIB = 1 << 20
 CONTEXT = 8192
 # Of the 1B shape: layers, keys and values, KV heads, head size, bytes in a half.
@@ -116,16 +114,13 @@ def test_the_kernels_are_clean_under_compute_sanitizer(card, tool):
     # A kernel is looked for in each module in turn, and every miss is an API error.
     sanitizer = ["compute-sanitizer", "--tool", tool, "--report-api-errors", "no"]
     output = card.lease(*sanitizer, "--error-exitcode", 9, WORKER, "selftest", *card.device)
-    assert " 0 failed" in output and " 0 errors" in output
+    assert " 0 failed" in output and "SUMMARY: 0 " in output
 
 
-@pytest.mark.skipif(not STORIES260K.exists(), reason="stories260K.gguf is not in the test data")
+@needs_stories
 def test_stories260k_tells_its_story(card):
-    text = card.generate(STORIES260K, "--raw", "--max-tokens", 64, "Once upon a time")
-    assert text.startswith(
-        ", there was a little girl named Lily. She loved to play outside in the park. One day, she"
-        " saw a big, red ball. She wanted to play with it,"
-    )
+    text = card.generate(STORIES_260K, "--raw", "--max-tokens", 64, "Once upon a time")
+    assert text.startswith(LILY)
 
 
 def test_the_tiny_model_answers(card):
