@@ -286,8 +286,9 @@ static int dispatch(struct exchange *exchange, const char *method, const char *p
                                "the key is missing or wrong: send \"Authorization: Bearer KEY\"");
     if (!route->method)
         return api_reply_error(request, MHD_HTTP_NOT_FOUND, "unknown_url", NULL,
-                               "%s is not served here", path);
-    if (!streq(route->method, method))
+                               "%s is not served here%s", path,
+                               startswith(path, "/v1/") ? "" : "; the API is under /v1");
+    if (!streq(route->method, streq(method, MHD_HTTP_METHOD_HEAD) ? MHD_HTTP_METHOD_GET : method))
         return api_reply_error(request, MHD_HTTP_METHOD_NOT_ALLOWED, NULL, NULL, "%s takes %s",
                                path, route->method);
 

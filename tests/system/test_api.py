@@ -182,6 +182,13 @@ def test_only_health_needs_no_key(api, key):
             assert stranger.error(path, body, 401)["code"] == "invalid_api_key"
 
 
+def test_a_browser_may_ask_before_it_sends_the_key(api):
+    api.connection.request("OPTIONS", CHAT, headers={"Origin": "http://localhost:3000"})
+    response = api.connection.getresponse()
+    assert (response.status, response.getheader("Access-Control-Allow-Origin")) == (204, "*")
+    assert "Authorization" in response.getheader("Access-Control-Allow-Headers")
+
+
 def test_the_model_is_listed_with_its_facts(api):
     (model,) = api.ask("/v1/models")["data"]
     assert (model["id"], model["object"], model["meta"]["n_ctx"]) == ("tiny", "model", CONTEXT)
