@@ -12,16 +12,8 @@ from pathlib import Path
 import pytest
 from harness.broker import BERTHCTL, wait_until
 from harness.hip import MISUSE, hip_env, needs_hip
-from harness.models import EXCHANGES, STORIES, TINY_MODEL
+from harness.models import EXCHANGES, LILY, STORIES, STORIES_260K, TINY_MODEL, needs_stories
 from harness.worker import HUGE_CONTEXT
-
-STORIES_260K = Path(os.environ.get("BERTH_TEST_DATA", ""), "stories260K.gguf")
-# As llama.cpp and llama2.c go on from "Once upon a time".
-LILY = (
-    ", there was a little girl named Lily. She loved to play outside in the park. One day, she saw"
-    " a big, red ball. She wanted to play with it,"
-)
-needs_stories = pytest.mark.skipif(not STORIES_260K.exists(), reason="no stories260K.gguf")
 
 
 def command(model, *words):
