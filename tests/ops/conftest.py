@@ -1,0 +1,1 @@
+from system.conftest import broker, host, stack, start_broker  # noqa: F401
