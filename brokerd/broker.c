@@ -121,9 +121,11 @@ static int open_loop(struct broker *broker) {
     static const int signals[] = {SIGTERM, SIGINT, SIGHUP};
     sigset_t mask;
 
+    (void)sigemptyset(&mask);
+    (void)sigaddset(&mask, SIGCHLD); /* as sd_event_add_child() requires */
+
     int r = sd_event_new(&broker->loop);
     for (size_t i = 0; i < ELEMENTSOF(signals) && r >= 0; i++) {
-        (void)sigemptyset(&mask);
         (void)sigaddset(&mask, signals[i]);
         (void)sigprocmask(SIG_BLOCK, &mask, NULL);
         r = sd_event_add_signal(broker->loop, NULL, signals[i], on_signal, broker);

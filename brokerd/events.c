@@ -1,6 +1,7 @@
 #include "brokerd/events.h"
 
 #include <inttypes.h>
+#include <poll.h>
 #include <systemd/sd-journal.h>
 
 #include "brokerd/broker.h"
@@ -120,10 +121,15 @@ static void log_event(const cJSON *event, bool to_journal) {
         log_message(priority, 0, "%s", buffer_string(&message));
 }
 
+/* A paused terminal or a full pipe must not stop the broker. The events can still be asked for. */
+static bool log_has_room(void) {
+    return poll(&(struct pollfd){STDERR_FILENO, POLLOUT}, 1, 0) != 0;
+}
+
 void events_log(struct events *events) {
     bool to_journal = log_goes_to_journal();
 
-    for (const char *line; (line = events_next(events, &events->logged));) {
+    for (const char *line; log_has_room() && (line = events_next(events, &events->logged));) {
         _cleanup_json_ cJSON *event = cJSON_Parse(line);
         log_event(event, to_journal);
     }

@@ -75,6 +75,15 @@ static void add_memory(cJSON *row, const struct lease *lease) {
     message_set_memory(row, lease);
 }
 
+static void add_contest(cJSON *row, const struct gpu *gpu) {
+    uint64_t bytes[N_POOLS] = {0};
+
+    for (size_t i = 0; i < gpu->n_stowaways; i++)
+        for (int pool = 0; pool < N_POOLS; pool++)
+            bytes[pool] += gpu->stowaways[i].usage.private_bytes[pool];
+    message_set_pools(row, gpu, "contested", bytes);
+}
+
 static void add_processes(cJSON *row, const struct tenant *tenant) {
     const struct lease *lease = &tenant->lease;
     const struct kin *kin = &tenant->kin;
@@ -105,7 +114,8 @@ static void add_lease(cJSON *leases, const struct tenant *tenant) {
     json_set_string(row, "card", lease->gpu->card.id);
     json_set_bool(row, "idle", lease->idle);
     json_set_bool(row, "overdue", lease->overdue);
-    json_set_bool(row, "contested", lease->contested);
+    if (lease->contested)
+        add_contest(row, lease->gpu);
     add_memory(row, lease);
     add_processes(row, tenant);
 
@@ -163,6 +173,10 @@ cJSON *status_build(const struct broker *broker) {
         add_lease(leases, tenant_of(lease));
     LIST_FOREACH(struct lease, lease, &core->queue, queue_link)
         add_waiter(waiting, tenant_of(lease), ++position);
+
+    /* Dashboards written for the Go broker expect these two. */
+    json_set_array(status, "unprotected");
+    json_set_array(status, "engines");
 
     cJSON *worker = json_set_object(status, "worker");
     json_set_string(worker, "alloc", broker->config->alloc);

@@ -152,12 +152,18 @@ static int read_card(const struct cards *cards, const cJSON *selector, struct re
 }
 
 static int add_containers(struct tenant *tenant, const cJSON *containers, struct error *error) {
+    size_t n_known = tenant->kin.n_containers;
     const cJSON *id;
 
     cJSON_ArrayForEach(id, containers) {
         int r = kin_add_container(&tenant->kin, cJSON_GetStringValue(id), error);
         if (r < 0)
             return r;
+    }
+
+    if (tenant->begun && tenant->kin.n_containers > n_known) {
+        members_recover(tenant);
+        core_touch(&tenant->broker->core, &tenant->lease);
     }
     return 0;
 }
@@ -167,15 +173,20 @@ static int add_process(struct client *client, struct tenant *tenant, int pid, bo
     struct process_id id;
 
     int r = peer_find_process(&client->peer, pid, &id, error);
-    if (r < 0 || !id.pid)
+    if (r < 0 || !id.pid || process_id_equal(id, tenant->kin.named))
         return r;
+    if (id.pid == getpid())
+        return error_set(error, EINVAL, "process %d is the broker itself", pid);
 
     if (named) {
         tenant->kin.named = id;
         kin_find_cgroup(&tenant->kin, client->peer.id.pid);
     }
     (void)procfs_set_oom_score(id, client->broker->config->oom_score_adj);
-    return members_add(tenant, id) < 0 ? error_oom(error) : 0;
+    if (members_add(tenant, id) < 0)
+        return error_oom(error);
+    core_touch(&client->broker->core, &tenant->lease);
+    return 0;
 }
 
 static int read_processes(struct client *client, const struct acquire *acquire,
@@ -271,7 +282,7 @@ static int read_worker(struct client *client, const cJSON *object, struct tenant
 
 /* Waiting for a card that its own lease holds would be waiting for ever. */
 static struct lease *borrow_from(struct tenant *lender, const struct request *request) {
-    if (!lender)
+    if (!lender || lender->lease.request.vfio)
         return NULL;
 
     const struct card *card = &lender->lease.gpu->card;
@@ -414,9 +425,6 @@ void request_attach(struct client *client, const cJSON *message) {
         r = 0;
     if (r >= 0)
         r = add_containers(tenant, acquire.containers, &error);
-    if (acquire.containers && tenant->begun)
-        members_recover(tenant);
-    core_touch(&client->broker->core, &tenant->lease);
 
     if (r < 0)
         requests_fail(client, r, &error);

@@ -9,13 +9,12 @@
 
 #define LINE_MAX_BYTES (64 * KIB)
 #define CONNECTIONS_PER_USER_MAX 4096
-#define FIRST_MESSAGE_USEC (5 * USEC_PER_SEC)
 #define WATCHER_LAG_MAX 256
 
-/* How long a finished client has to read what is left. */
-#define LAST_MESSAGE_USEC (5 * USEC_PER_SEC)
-/* Twice the status of a full queue. */
-#define UNSENT_MAX_BYTES (4 * MIB)
+/* For a new client to say something, and for a finished one to read what is left. */
+#define PATIENCE_USEC (5 * USEC_PER_SEC)
+/* A client that lets this much pile up has stopped reading. */
+#define UNSENT_MAX_BYTES MIB
 /* So that one client that talks without pause cannot keep the loop to itself. */
 #define MESSAGES_PER_TURN 16
 
@@ -54,9 +53,12 @@ static void drop(struct client *client) {
 }
 
 void client_send(struct client *client, cJSON *message) {
+    struct buffer *output = &client->wire.output;
+
     /* A failure spoils the output, and the flush then drops the client. */
-    if (!client->finishing && wire_queue(&client->wire, message) < 0)
-        client->wire.output.failed = true;
+    if (!client->finishing &&
+        (output->size > UNSENT_MAX_BYTES || wire_queue(&client->wire, message) < 0))
+        output->failed = true;
     cJSON_Delete(message);
     mark_unsent(client);
 }
@@ -132,7 +134,7 @@ static int on_timer(_unused_ sd_event_source *source, _unused_ uint64_t usec, vo
         drop(client);
     else
         client_refuse(client, REFUSAL_LIMIT, "no request came within the limit of %s",
-                      FORMAT_DURATION(FIRST_MESSAGE_USEC));
+                      FORMAT_DURATION(PATIENCE_USEC));
     return 0;
 }
 
@@ -145,8 +147,7 @@ static int watch(struct client *client) {
                       (client->wire.output.size > 0 ? EPOLLOUT : 0);
 
     if (!client->timer && (client->finishing || !client->asked)) {
-        usec_t patience_usec = client->finishing ? LAST_MESSAGE_USEC : FIRST_MESSAGE_USEC;
-        int r = loop_set_timer(broker->loop, &client->timer, broker_now(broker) + patience_usec,
+        int r = loop_set_timer(broker->loop, &client->timer, broker_now(broker) + PATIENCE_USEC,
                                on_timer, client);
         if (r < 0)
             return r;
@@ -160,11 +161,8 @@ static int watch(struct client *client) {
 static void flush(struct client *client) {
     struct wire *wire = &client->wire;
 
-    int r = wire->output.failed ? -ENOMEM : wire_flush(wire);
-    if (r == 0 && wire->output.size > UNSENT_MAX_BYTES) {
-        client->broker->listener.n_dropped++;
-        r = -ENOBUFS;
-    }
+    client->broker->listener.n_dropped += wire->output.failed;
+    int r = wire->output.failed ? -ENOBUFS : wire_flush(wire);
     if (r > 0 && !list_is_empty(&client->watcher_link))
         queue_events(client);
     if (r >= 0 && !(r > 0 && client->finishing))
@@ -226,7 +224,7 @@ static void handle_read_error(struct client *client, int r) {
 static bool may_read_on(const struct client *client, int n_handled) {
     const struct buffer *input = &client->wire.input;
 
-    if (client->finishing || client->silent)
+    if (client->finishing || client->silent || client->wire.output.failed)
         return false;
     return n_handled < MESSAGES_PER_TURN || memchr(buffer_string(input), '\n', input->size);
 }

@@ -67,9 +67,11 @@ int listener_claim(struct broker *broker) {
     _cleanup_close_ int fd = socket_connect(path);
     if (fd >= 0)
         return log_error_errno(EADDRINUSE, "another berthd is already running at %s", path);
-    if (lstat(path, &st) == 0 && !S_ISSOCK(st.st_mode))
+    if (lstat(path, &st) < 0)
+        return 0;
+    if (!S_ISSOCK(st.st_mode))
         return log_error_errno(EEXIST, "%s exists and is not a socket", path);
-    return 0;
+    return fd == -ECONNREFUSED ? 0 : log_error_errno(fd, "%s may be in use: %m", path);
 }
 
 static int share_with_group(const char *path, const char *name) {

@@ -113,3 +113,5 @@ void core_claim_parked(struct core *core, struct lease *lease);
 void core_abandon_park(struct core *core, struct lease *lease, const char *why);
 /* Queues a parked lease. -EINVAL for any other, or one that is being drained. */
 int core_resume(struct core *core, struct lease *lease, bool passive);
+/* Takes a parked lease out of the queue again. */
+void core_withdraw(struct core *core, struct lease *lease);

@@ -93,7 +93,8 @@ static void clear_neighbours(struct core *core, struct clearing *clearing,
 
 static int clear_card(struct core *core, const struct lease *waiter, const struct gpu *gpu,
                       bool act) {
-    if (!gpu_has_reading(gpu) || gpu->reading_stamp < waiter->queued_stamp)
+    if (!gpu_has_reading(gpu) || gpu->reading_stamp < waiter->queued_stamp ||
+        gate_waits_for_stowaway(core, waiter, gpu))
         return -EBUSY;
 
     struct clearing clearing = {.room_bytes = gate_room(core, waiter, gpu)};

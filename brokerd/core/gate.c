@@ -39,6 +39,12 @@ bool gate_host_admits(const struct core *core, const struct lease *waiter, const
                host_bytes_wanted(core, waiter);
 }
 
+bool gate_waits_for_stowaway(const struct core *core, const struct lease *waiter,
+                             const struct gpu *gpu) {
+    return core->config->stowaways == STOWAWAYS_WAIT && !waiter->parent &&
+           !lease_is_sized(waiter) && usage_find_contender(core, gpu);
+}
+
 uint64_t gate_room(const struct core *core, const struct lease *waiter, const struct gpu *gpu) {
     const struct pool_reading *vram = &gpu->reading.pools[POOL_VRAM];
     uint64_t taken = saturating_sub(vram->used_bytes, waiter->used_bytes[POOL_VRAM]);
@@ -127,10 +133,7 @@ static enum wait_cause judge_reading(const struct core *core, const struct lease
     /* Without PSI the figure is NAN, and this is false. */
     if (is_gated_on_host(waiter, gpu) && gpu->reading.host.pressure >= core->config->pressure_max)
         return WAIT_PRESSURE;
-    if (core->config->stowaways == STOWAWAYS_WAIT && !waiter->parent && !lease_is_sized(waiter) &&
-        usage_find_contender(core, gpu))
-        return WAIT_STOWAWAY;
-    return WAIT_NONE;
+    return gate_waits_for_stowaway(core, waiter, gpu) ? WAIT_STOWAWAY : WAIT_NONE;
 }
 
 struct obstacle gate_examine(const struct core *core, const struct lease *waiter, struct gpu *gpu) {

@@ -29,6 +29,8 @@ uint64_t gate_room(const struct core *core, const struct lease *waiter, const st
 /* Whether host RAM would admit the waiter if `relief_bytes` came back. */
 bool gate_host_admits(const struct core *core, const struct lease *waiter, const struct gpu *gpu,
                       uint64_t relief_bytes);
+bool gate_waits_for_stowaway(const struct core *core, const struct lease *waiter,
+                             const struct gpu *gpu);
 /* -errno if no amount of waiting would get the waiter onto this card. */
 int gate_check_fit(const struct core *core, const struct lease *waiter, const struct gpu *gpu,
                    enum refusal *ret_refusal, struct error *error);

@@ -156,6 +156,7 @@ struct lease {
     uint64_t used_bytes[N_POOLS];     /* by its members */
     uint64_t excess_bytes[N_POOLS];   /* over the saved baseline, and charged to this lease */
     uint64_t peak_bytes[N_POOLS], host_peak_bytes;
+    bool sampled; /* a reading came while it ran, so a peak of 0 means something */
 
     /* Ending. */
     usec_t ended_usec, closed_usec;

@@ -80,6 +80,11 @@ int core_resume(struct core *core, struct lease *lease, bool passive) {
     return 0;
 }
 
+void core_withdraw(struct core *core, struct lease *lease) {
+    list_remove(&lease->queue_link);
+    core_touch(core, lease);
+}
+
 /* A small engine is under the limit without lifting a finger, so it must also have shrunk. */
 static bool driver_confirms(const struct core *core, const struct lease *lease) {
     const struct gpu *gpu = lease->gpu;

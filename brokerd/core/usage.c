@@ -82,6 +82,7 @@ void usage_attribute(struct core *core, struct lease *lease) {
             core_touch(core, lease);
         }
     }
+    lease->sampled |= lease_is_running(lease);
     lease->host_peak_bytes = MAX(lease->host_peak_bytes, lease_host_bytes(lease));
 
     for (size_t i = 0; i < lease->n_members; i++)

@@ -64,8 +64,7 @@ int kin_add_container(struct kin *kin, const char *id, struct error *error) {
 
     if (size < CONTAINER_ID_MIN || size >= CONTAINER_ID_SIZE ||
         strspn(id, "0123456789abcdef") != size)
-        return error_set(error, EINVAL, "a container is named by its id, of %d to %d hex digits",
-                         CONTAINER_ID_MIN, CONTAINER_ID_SIZE - 1);
+        return 0;
     for (size_t i = 0; i < kin->n_containers; i++)
         if (streq(kin->containers[i], id))
             return 0;
@@ -177,7 +176,20 @@ static bool names_container(const char *cgroups, const char *id) {
     return false;
 }
 
-static bool is_in_cgroup(const struct kin *kin, struct candidate *candidate, bool on_gpu) {
+/* Anyone can name any container. A rootless one runs under spare uids but in its user's slice, and
+ * one that runs as root is as much one user's as another's. */
+static bool may_claim(uid_t uid, const struct candidate *candidate) {
+    struct procfs_identity identity;
+    char slice[32];
+
+    (void)snprintf(slice, sizeof(slice), "/user-%u.slice/", uid);
+    return uid == 0 || strstr(buffer_string(&candidate->cgroups), slice) ||
+           (procfs_identity(candidate->stat.id.pid, &identity) >= 0 &&
+            (identity.uid == uid || identity.uid == 0));
+}
+
+static bool is_in_cgroup(const struct kin *kin, uid_t uid, struct candidate *candidate,
+                         bool on_gpu) {
     if (!kin->cgroup && kin->n_containers == 0)
         return false;
     if (!TAKE_VALUE(candidate->has_cgroups, true))
@@ -186,7 +198,7 @@ static bool is_in_cgroup(const struct kin *kin, struct candidate *candidate, boo
     if (on_gpu || candidate->stat.id.start_ticks >= kin->since_ticks)
         for (size_t i = 0; i < kin->n_containers; i++)
             if (names_container(buffer_string(&candidate->cgroups), kin->containers[i]))
-                return true;
+                return may_claim(uid, candidate);
 
     _cleanup_free_ char *path = procfs_unified_cgroup(&candidate->cgroups);
     return kin->cgroup && is_within(path, kin->cgroup);
@@ -202,6 +214,6 @@ bool kin_includes(const struct kin *kin, const struct lease *lease, struct candi
         return false;
     if (process_id_equal(id, kin->owner))
         return on_gpu;
-    return is_descendant(kin, lease, candidate) || is_in_cgroup(kin, candidate, on_gpu) ||
-           carries_id(lease, candidate);
+    return is_descendant(kin, lease, candidate) ||
+           is_in_cgroup(kin, lease->request.uid, candidate, on_gpu) || carries_id(lease, candidate);
 }

@@ -27,6 +27,7 @@ void kin_done(struct kin *kin);
 int kin_note_strangers(struct kin *kin);
 /* Adopts the named process's cgroup, if that was made for it. */
 void kin_find_cgroup(struct kin *kin, pid_t peer);
+/* Ignores a name: Go clients send that first, and the id once they have looked it up. */
 int kin_add_container(struct kin *kin, const char *id, struct error *error);
 
 /* A process under test. Each fact is read when first needed, and once for any number of leases. */

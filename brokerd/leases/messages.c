@@ -45,13 +45,19 @@ void message_set_pools(cJSON *object, const struct gpu *gpu, const char *key,
                  gpu->card.vendor == VENDOR_NVIDIA ? BYTES_UNKNOWN : bytes[POOL_GTT]);
 }
 
+static uint64_t known_peak(const struct lease *lease, uint64_t bytes) {
+    return bytes > 0 || lease->sampled ? bytes : BYTES_UNKNOWN;
+}
+
 void message_set_memory(cJSON *object, const struct lease *lease) {
     const uint64_t residual[N_POOLS] = {lease_residual(lease, POOL_VRAM),
                                         lease_residual(lease, POOL_GTT)};
+    const uint64_t peak[N_POOLS] = {known_peak(lease, lease->peak_bytes[POOL_VRAM]),
+                                    known_peak(lease, lease->peak_bytes[POOL_GTT])};
 
     message_set_pools(object, lease->gpu, "residual", residual);
-    message_set_pools(object, lease->gpu, "peak", lease->peak_bytes);
-    json_set_u64(object, "host_peak", lease->host_peak_bytes);
+    message_set_pools(object, lease->gpu, "peak", peak);
+    json_set_u64(object, "host_peak", known_peak(lease, lease->host_peak_bytes));
 }
 
 void message_set_obstacle(cJSON *object, const struct tenant *tenant, size_t position) {

@@ -130,11 +130,11 @@ void tenant_resume_after_restart(struct tenant *tenant) {
     bool waiting = lease->state == LEASE_WAITING;
 
     lease->absent = true;
-    if ((waiting || !tenant->kin.named.pid) &&
-        (!tenant->peer.pid || process_is_alive(tenant->peer)))
+    if (!tenant->peer.pid || process_is_alive(tenant->peer))
         tenant->return_usec =
             broker_now(tenant->broker) + (waiting ? WAITER_RETURN_USEC : HOLDER_RETURN_USEC);
-    tenant->orphaned = true;
+    else
+        tenant->orphaned = true;
 
     if (tenant->worker)
         worker_adopt(tenant->worker);
@@ -204,35 +204,48 @@ static void review_waiter(struct tenant *tenant) {
         (void)watch_members(tenant);
 }
 
-static void review_running(struct tenant *tenant) {
-    struct broker *broker = tenant->broker;
-    struct lease *lease = &tenant->lease;
-    bool attended = tenant->client || is_expected_back(tenant);
+/* Whether something other than its members keeps it from ending. */
+static bool is_kept(const struct tenant *tenant) {
+    if (tenant_is_durable(tenant))
+        return true;
+    if (tenant->client)
+        return !tenant->kin.supervisor.pid;
+    return is_expected_back(tenant) && !tenant->kin.named.pid;
+}
 
-    if (!tenant->announced && !attended && !tenant->kin.named.pid) {
-        core_end(&broker->core, lease, "its client did not come back");
-        return;
-    }
-    if (tenant_is_durable(tenant) || (attended && !tenant->kin.supervisor.pid))
-        return;
-
-    if (!watch_members(tenant)) {
+static bool has_live_member(struct tenant *tenant) {
+    if (!watch_members(tenant))
         members_settle(tenant);
-        if (!watch_members(tenant)) {
-            core_end(&broker->core, lease,
-                     tenant->finished || lease->drain != DRAIN_NONE || attended
-                         ? "its job has finished"
-                         : "its connection closed");
-            return;
-        }
-    }
-    if (attended || TAKE_VALUE(tenant->orphaned, true))
+    return watch_members(tenant);
+}
+
+static void note_orphan(struct tenant *tenant) {
+    struct lease *lease = &tenant->lease;
+
+    /* Nobody would wake it, so a parked lease must not keep a place in the queue. */
+    if (lease_is_queued(lease))
+        core_withdraw(&tenant->broker->core, lease);
+    if (tenant_is_durable(tenant) || TAKE_VALUE(tenant->orphaned, true))
         return;
 
     members_settle(tenant); /* while the descendants still have their parents */
     if (!tenant->told.lingering)
-        EVENT(broker, "lease.orphaned", lease, .pid = tenant->watched.pid,
+        EVENT(tenant->broker, "lease.orphaned", lease, .pid = tenant->watched.pid,
               .detail = "its client has gone, and the lease lasts while its members do");
+}
+
+static void review_running(struct tenant *tenant) {
+    struct core *core = &tenant->broker->core;
+    struct lease *lease = &tenant->lease;
+    bool attended = tenant->client || is_expected_back(tenant);
+    bool deliberate = attended || tenant->finished || lease->drain != DRAIN_NONE;
+
+    if (!attended && !tenant->announced)
+        core_end(core, lease, "its client did not come back");
+    else if (!is_kept(tenant) && !has_live_member(tenant))
+        core_end(core, lease, deliberate ? "its job has finished" : "its connection closed");
+    else if (!attended)
+        note_orphan(tenant);
 }
 
 /* A drain is the client's to carry out. The broker steps in only when that cannot be relied on. */

@@ -109,6 +109,22 @@ static void retry(struct worker *worker) {
     set_phase(worker, WORKER_PENDING, USEC_INFINITY);
 }
 
+static int on_reaped(sd_event_source *source, _unused_ const siginfo_t *info,
+                     _unused_ void *userdata) {
+    return sd_event_source_set_floating(source, false);
+}
+
+/* A child that has exited under a debugger cannot be waited for until that lets go. */
+static bool reap(const struct worker *worker, int *ret_status) {
+    pid_t reaped =
+        worker->is_child && worker->id.pid ? waitpid(worker->id.pid, ret_status, WNOHANG) : -1;
+
+    if (reaped == 0)
+        (void)sd_event_add_child(worker->tenant->broker->loop, NULL, worker->id.pid, WEXITED,
+                                 on_reaped, NULL);
+    return reaped > 0;
+}
+
 /* Only a child's status can be had. Any other that goes without a word has probably crashed. */
 static void judge_exit(struct worker *worker) {
     bool expected = worker->phase >= WORKER_STOPPING, crashed = !expected;
@@ -116,7 +132,7 @@ static void judge_exit(struct worker *worker) {
     int status;
 
     error_format(&error, 0, "the worker exited unexpectedly");
-    if (worker->is_child && waitpid(worker->id.pid, &status, WNOHANG) > 0) {
+    if (reap(worker, &status)) {
         int signal_number = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
 
         crashed = signal_number && signal_number != SIGTERM && signal_number != SIGKILL;

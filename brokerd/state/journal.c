@@ -28,12 +28,13 @@ int journal_open(struct journal *journal, const char *directory) {
     if (r < 0)
         return r;
 
-    journal->dir_fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (journal->dir_fd < 0)
+    _cleanup_close_ int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
         return negative_errno();
-    if (flock(journal->dir_fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+    if (flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
         return -EBUSY;
 
+    journal->dir_fd = TAKE_FD(fd);
     (void)read_attribute(AT_FDCWD, "/proc/sys/kernel/random/boot_id", journal->boot_id,
                          sizeof(journal->boot_id));
     return 0;

@@ -63,6 +63,7 @@ static const struct field tenant_fields[] = {
     TENANT("measured", BOOL, lease.measured),
     TENANT("excess", U64, lease.excess_bytes[POOL_VRAM]),
     TENANT("gtt_excess", U64, lease.excess_bytes[POOL_GTT]),
+    TENANT("sampled", BOOL, lease.sampled),
     TENANT("peak", U64, lease.peak_bytes[POOL_VRAM]),
     TENANT("gtt_peak", U64, lease.peak_bytes[POOL_GTT]),
     TENANT("host_peak", U64, lease.host_peak_bytes),

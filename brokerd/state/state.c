@@ -59,6 +59,7 @@ void state_stage_lease(struct state *state, struct tenant *tenant) {
 }
 
 static int rewrite(struct broker *broker) {
+    struct journal *journal = &broker->state.journal;
     _cleanup_buffer_ struct buffer lines = {0};
     uint64_t seq = 0;
 
@@ -73,7 +74,13 @@ static int rewrite(struct broker *broker) {
         append_line(&lines, "event", event);
 
     broker->state.rewritten_size = lines.size;
-    return journal_rewrite(&broker->state.journal, &lines);
+    int r = journal_rewrite(journal, &lines);
+    if (r != -ENOENT && r != -EBADF)
+        return r;
+
+    /* Someone has deleted the directory. */
+    journal_done(journal);
+    return journal_open(journal, broker->config->state_dir) ?: journal_rewrite(journal, &lines);
 }
 
 static int note_result(struct broker *broker, int r) {

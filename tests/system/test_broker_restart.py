@@ -179,6 +179,14 @@ def test_nothing_is_granted_that_cannot_be_saved(broker):
     assert "state_error" not in broker.status() and waiter.lease in state.read_text()
 
 
+def test_a_deleted_state_directory_is_made_again(broker):
+    shutil.rmtree(broker.state_dir)
+    holder = broker.acquire(ttl=3600)
+
+    broker.restart()
+    assert broker.lease(holder.lease)["state"] == "active"
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="mounting a small disk takes root")
 def test_a_full_disk_is_reported_and_grants_nothing(host, stack):
     broker = stack.enter_context(Broker(host, "--poll", "50ms", start=False))

@@ -243,7 +243,7 @@ def test_a_grant_over_a_stowaway_is_contested(host, start_broker):
     assert [(s["pid"], s["gtt_used"]) for s in broker.status()["squatters"]] == [(miner.pid, GIB)]
     holder = broker.acquire()
     assert f"miner (pid {miner.pid})" in holder.granted["reason"]
-    assert broker.lease(holder.lease)["contested"] and miner.poll() is None
+    assert broker.lease(holder.lease)["gtt_contested"] == GIB and miner.poll() is None
 
 
 def test_a_setting_waits_for_a_stowaway_and_a_reload_allows_it(host, start_broker):
@@ -374,6 +374,18 @@ def test_parking_hands_over_and_survives_a_restart(discrete, start_broker):
     again.expect("parked")
     broker.ask("release", lease=waiter.lease)
     again.expect("granted", resume=True, lease=engine.lease)
+
+
+def test_a_parked_engine_whose_wrapper_is_gone_leaves_the_queue(discrete, start_broker):
+    broker = start_broker(discrete)
+    engine, waiter = drained_engine(discrete, broker)
+    park(discrete, engine)
+    engine.send("resume").expect("waiting")
+
+    engine.close()
+    waiter.close()
+    broker.acquire(card="gpu4", priority="batch")
+    assert broker.lease(engine.lease)["state"] == "parked"
 
 
 def test_a_park_that_the_driver_does_not_confirm_becomes_a_drain(discrete, start_broker):

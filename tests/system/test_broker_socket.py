@@ -6,9 +6,10 @@ import os
 import resource
 import socket
 import stat
+import subprocess
 
 import pytest
-from harness.broker import wait_until
+from harness.broker import Broker, wait_until
 from harness.host import Sysroot
 
 ALICE, BOB = 60001, 60002
@@ -39,7 +40,9 @@ def say(broker, data):
 
 def test_a_go_clients_message_is_understood(broker):
     line = rb'{"op":"acquire","engine":"a\u003cb","priority":"","lend":true,"whole_machine":false,'
-    holder = say(broker, line + b'"card":"1","since_t":"0001-01-01T00:00:00Z"}\n')
+    holder = say(
+        broker, line + b'"containers":["comfy"],"card":"1","since_t":"0001-01-01T00:00:00Z"}\n'
+    )
     assert holder.receive()["op"] == "granted"
 
     holder.send("attach", pid=2**22 + 1).send("finished").close()
@@ -87,7 +90,6 @@ def test_a_client_that_shuts_down_its_side_is_still_answered(broker):
         (b'{"op":"acquire"}\n', "bad_request", "engine"),
         (b'{"op":"acquire","engine":"a","needs":-1}\n', "bad_request", "needs"),
         (b'{"op":"acquire","engine":"a","pid":4194305}\n', "bad_request", "no process"),
-        (b'{"op":"acquire","engine":"a","containers":["user.slice"]}\n', "bad_request", "hex"),
         (b'{"op":"release","lease":"nope-1"}\n', "unknown_lease", "nope-1"),
         (b'{"op":"acquire","engine":"' + b"a" * 256 + b'"}\n', "limit", "255"),
         (b'{"a":' * 65 + b"1" + b"}" * 65 + b"\n", "limit", "64"),
@@ -126,6 +128,7 @@ def test_a_full_queue_is_refused_and_a_thousand_waiters_are_served_in_order(
 ):
     holder, silent = broker.acquire(), broker.connect()
     waiters = [broker.request() for _ in range(2047)]
+    waiters.sort(key=lambda waiter: int(waiter.expect("waiting")["lease"].split("-")[1]))
     assert "2048" in broker.request().expect("refused", code="limit")["reason"]
 
     for waiter in waiters[:1000]:
@@ -155,6 +158,26 @@ def test_a_watcher_that_stops_reading_is_dropped_and_delays_nobody(broker):
     *events, last = iter(stalled.receive, None)
     assert [message["event"]["seq"] for message in events] == list(range(1, len(events) + 1))
     assert last["code"] == "limit"
+
+
+def test_a_holder_that_asks_and_never_reads_is_dropped(broker):
+    holder = broker.acquire()
+    with contextlib.suppress(ConnectionError):
+        holder.socket.sendall(b'{"op":"status"}\n' * 2000)
+
+    broker.wait_for_event("lease.freed")
+    assert broker.status()["counters"]["dropped_consumers"] == 1
+
+
+def test_a_log_that_nobody_reads_delays_nobody(host, stack):
+    broker = stack.enter_context(Broker(host, start=False))
+    broker.process = host.spawn(*broker.command, stderr=subprocess.PIPE, pipesize=4096)
+    assert any(b"listening" in line for line in broker.process.stderr)
+
+    for _ in range(100):
+        with broker.acquire("x" * 40) as holder:
+            holder.send("release").expect("freed")
+    assert len(broker.events("lease.freed")) == 100
 
 
 def test_the_socket_is_private_unless_a_group_is_named(host, broker, start_broker, stack):
