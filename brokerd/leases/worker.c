@@ -160,11 +160,11 @@ static void handle_exit(struct worker *worker) {
 
     if (abandoned)
         return;
-    if (!lease_is_running(&tenant->lease) || (worker->failed && !worker->faulted))
-        give_up(worker);
-    else if (!worker->failed) /* it was a leftover from before a restart */
+
+    bool wanted = lease_is_running(&tenant->lease);
+    if (wanted && !worker->failed) /* it was a leftover from before a restart */
         set_phase(worker, WORKER_PENDING, USEC_INFINITY);
-    else if (worker->managed && !worker->retried && worker->has_files)
+    else if (wanted && worker->faulted && worker->managed && !worker->retried && worker->has_files)
         retry(worker);
     else
         give_up(worker);

@@ -122,7 +122,7 @@ struct sim {
 };
 
 #define FOREACH(item, array) \
-    for (__typeof__(&(array)[0]) item = (array); (item) < (array) + ELEMENTSOF(array); (item)++)
+    for (__typeof__ (&(array)[0])(item) = (array); (item) < (array) + ELEMENTSOF(array); (item)++)
 
 static inline uint64_t roll(struct sim *sim, uint64_t limit) {
     return random_below(&sim->random, limit);
