@@ -9,6 +9,9 @@
 #define EXIT_CANNOT_START 127
 #define EXIT_SIGNAL_BASE 128
 
+/* As option_string, but refuses the empty string that an unset shell variable leaves. */
+option_parser option_nonempty;
+
 /* As options_parse(), for a verb whose one operand, or NULL, is then argv[0]. */
 int options_parse_at_most_one(const struct command_line *command, int argc, char **argv);
 

@@ -64,10 +64,10 @@ bool session_is_over(const struct session *session) {
 }
 
 void session_signal_all(struct session *session, int signal_number) {
-    /* The broker goes first: were the job to die before, its children would count as lingering. */
+    /* Containers go first: the runtime's command is our child, so the broker would signal it. */
+    containers_signal(&session->containers, signal_number);
     lease_signal_members(session->lease, signal_number);
     job_signal(&session->job, signal_number);
-    containers_signal(&session->containers, signal_number);
 }
 
 static int on_signal_during_request(void *userdata) {

@@ -106,9 +106,10 @@ static bool attend(struct session *session) {
 
     for (;;) {
         bool serving = lease->state == LEASE_HELD && session_is_live(session);
-        bool orphaned = serving && session->job.state == JOB_EXITED;
+        bool exited = session->job.state == JOB_EXITED;
 
-        if (orphaned && follow && session->told_to_end) {
+        /* The broker's word that members live on may still be on its way. */
+        if (exited && follow && session->told_to_end && lease->state != LEASE_OVER) {
             session->job.end_signal = 0;
             drain_terminate(session);
         }
@@ -120,7 +121,7 @@ static bool attend(struct session *session) {
             if (outcome != DRAIN_NEEDLESS)
                 return outcome == DRAIN_YIELDED;
             idleness = idleness_start(session);
-        } else if (orphaned && !follow) {
+        } else if (serving && exited && !follow) {
             if (!await_stragglers(session))
                 return false;
         } else if (serving && now_usec(CLOCK_MONOTONIC) >= idleness.due_usec) {

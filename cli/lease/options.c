@@ -1,5 +1,7 @@
 #include "cli/lease/options.h"
 
+#include "cli/verb.h"
+
 #define MEMBER(name) offsetof(struct lease_options, name)
 
 static const char *const backends[] = {"auto", "amd", "nvidia", "all", NULL};
@@ -8,8 +10,9 @@ static const char *const allocations[] = {"auto", "managed", "device", NULL};
 static const char *const devices[] = {"auto", "hip", "cuda", "cpu", NULL};
 
 const struct option_spec lease_option_specs[] = {
-    {"as", "NAME", option_string, MEMBER(name), "the lease's name; by default the command's", NULL},
-    {"gpu", "ID", option_string, MEMBER(gpu),
+    {"as", "NAME", option_nonempty, MEMBER(name), "the lease's name; by default the command's",
+     NULL},
+    {"gpu", "ID", option_nonempty, MEMBER(gpu),
      "this card: 1, gpu1, card1 or a PCI address; by default the first that is free", NULL},
     {"gpu-backend", "B", option_keyword, MEMBER(backend), "only a card of amd or of nvidia",
      backends},
@@ -28,7 +31,8 @@ const struct option_spec lease_option_specs[] = {
 };
 
 const struct option_spec model_option_specs[] = {
-    {"model", "FILE", option_string, MEMBER(model), "the GGUF model for the lease's worker", NULL},
+    {"model", "FILE", option_nonempty, MEMBER(model), "the GGUF model for the lease's worker",
+     NULL},
     {"context", "N", option_unsigned, MEMBER(context), "its context length, in tokens", NULL},
     {"device", "D", option_keyword, MEMBER(device),
      "auto, hip, cuda or cpu; only auto falls back to the CPU", devices},

@@ -15,16 +15,31 @@ struct scope_options {
     const char *join;
 };
 
+static int option_ttl(const struct option_spec *spec, const char *value, void *member,
+                      struct error *error) {
+    const usec_t *usec = member;
+
+    int r = option_duration(spec, value, member, error);
+    if (r >= 0 && (*usec == 0 || *usec == USEC_INFINITY))
+        return error_set(error, ERANGE, "it must be more than 0, and not for ever");
+    return r;
+}
+
+static int option_pid(const struct option_spec *spec, const char *value, void *member,
+                      struct error *error) {
+    int r = option_unsigned(spec, value, member, error);
+    return r >= 0 && *(unsigned *)member == 0 ? error_set(error, ERANGE, "0 is no PID") : r;
+}
+
 #define MEMBER(name) offsetof(struct scope_options, name)
 static const struct option_spec scope_specs[] = {
-    {"ttl", "T", option_duration, MEMBER(ttl_usec), "end the lease this long after its grant",
+    {"ttl", "T", option_ttl, MEMBER(ttl_usec), "end the lease this long after its grant", NULL},
+    {"owner", "PID", option_pid, MEMBER(owner), "end it with this process, not the calling shell",
      NULL},
-    {"owner", "PID", option_unsigned, MEMBER(owner),
-     "end it with this process, not the calling shell", NULL},
     {"detach", NULL, option_bool, MEMBER(detach), "let it outlive the shell; needs --ttl", NULL},
     {"export", NULL, option_bool, MEMBER(export),
      "print a job's environment for eval, not just the id", NULL},
-    {"join", "ID", option_string, MEMBER(join), "later, run a JOB under that lease", NULL},
+    {"join", "ID", option_nonempty, MEMBER(join), "later, run a JOB under that lease", NULL},
     {0},
 };
 

@@ -87,9 +87,13 @@ def test_a_signal_arrives_once(rig, to_group):
     client = rig.start("lease", "--", *python(LISTENER))
     client.out.expect("ready .*\n")
     numbers = [signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGTERM]
+    # With berthctl held back, a second copy could not merge with the first and go unseen.
+    if to_group:
+        client.process.send_signal(signal.SIGSTOP)
     for number in numbers:
         (os.killpg if to_group else os.kill)(client.pid, number)
         client.out.expect("got .*\n")
+    client.process.send_signal(signal.SIGCONT)
     client.process.send_signal(signal.SIGRTMIN)
 
     assert client.wait() == 0

@@ -159,7 +159,12 @@ def test_a_cancelled_waiter_is_never_granted(rig):
 
 @pytest.mark.parametrize(
     "take",
-    ["berthctl lease", 'echo "$(berthctl lease)"', "berthctl lease | cat", "(berthctl lease)"],
+    [
+        "berthctl lease",
+        'echo "$(berthctl lease; true)"',
+        "berthctl lease | cat",
+        "(berthctl lease; true)",
+    ],
 )
 def test_a_lease_with_no_job_ends_with_the_calling_shell(rig, take):
     shell = rig.spawn("sh", "-c", f"{take}; echo taken; read _")
@@ -357,6 +362,8 @@ def test_sized_leases_share_a_discrete_card():
         ["release", "a", "b"],
         ["staus"],
         ["lease", "--"],
+        ["lease", "--join", "", "--", "true"],
+        ["lease", "--ttl", "0"],
         ["reclaim", "--accept", ""],
     ],
 )
