@@ -16,6 +16,10 @@
 #define FAREWELL_SECONDS 1
 #define STREAM_BLOCK_BYTES 16384
 
+#define ESCAPE_SIZE 6 /* \u and four digits */
+#define HIGH_DIGITS "89abAB"
+#define LOW_DIGITS "cdefCDEF"
+
 struct api_server {
     struct httpd httpd;
     struct MHD_Daemon *daemon;
@@ -246,11 +250,20 @@ static bool route_covers(const struct api_route *route, const char *path) {
     return streq(path, route->path);
 }
 
-/* cJSON would end a string at an escaped NUL, and silently lose the rest of it. */
-static void replace_escaped_nuls(struct buffer *body) {
+/* Whether `p` starts with the escape of a surrogate whose second digit is one of `digits`. */
+static bool is_surrogate(const char *p, const char *digits) {
+    return (startswith(p, "\\ud") || startswith(p, "\\uD")) &&
+           strnlen(p, ESCAPE_SIZE) == ESCAPE_SIZE && strchr(digits, p[3]);
+}
+
+/* cJSON silently ends a string at an escaped NUL, and refuses half a surrogate pair. Agents send
+ * both, in the output of their tools, and would then be stuck with it in their history. */
+static void replace_bad_escapes(struct buffer *body) {
     for (char *p = body->data; p && (p = strchr(p, '\\')) && p[1]; p += 2)
-        if (startswith(p, "\\u0000"))
-            memcpy(p, (char[]){'\\', 'u', 'f', 'f', 'f', 'd'}, 6);
+        if (is_surrogate(p, HIGH_DIGITS) && is_surrogate(p + ESCAPE_SIZE, LOW_DIGITS))
+            p += ESCAPE_SIZE;
+        else if (startswith(p, "\\u0000") || is_surrogate(p, HIGH_DIGITS LOW_DIGITS))
+            memcpy(p + 2, (char[]){'f', 'f', 'f', 'd'}, 4);
 }
 
 static int parse_body(struct exchange *exchange) {
@@ -262,7 +275,7 @@ static int parse_body(struct exchange *exchange) {
     if (request->body.failed)
         return -ENOMEM;
 
-    replace_escaped_nuls(&request->body);
+    replace_bad_escapes(&request->body);
     int r = json_parse_object(buffer_string(&request->body), request->body.size, &request->json);
     if (r == -ELOOP)
         return api_reject(request, NULL, "the request nests more than %d deep", JSON_DEPTH_MAX);

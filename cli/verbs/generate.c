@@ -258,6 +258,21 @@ static int generate_under_lease(struct generator *generator) {
     }
 }
 
+/* Said now, rather than after the wait for a card and the load. */
+static const char *find_mistake(const struct generator *generator) {
+    const struct generate_options *options = &generator->options;
+
+    if (!generator->lease_options.model)
+        return "--model is required";
+    if (options->raw && options->system)
+        return "--raw takes no --system message";
+    if (options->temperature < 0)
+        return "--temperature cannot be negative";
+    if (options->top_p < 0 || options->top_p > 1 || options->min_p < 0 || options->min_p > 1)
+        return "--top-p and --min-p go from 0 to 1";
+    return NULL;
+}
+
 int verb_generate(int argc, char **argv) {
     _cleanup_(generator_done) struct generator generator = {
         .options = {.max_tokens = UNSET,
@@ -290,9 +305,9 @@ int verb_generate(int argc, char **argv) {
     int n_words = options_parse(&command, argc, argv);
     if (n_words < 0)
         return options_exit_status(n_words);
-    if (!lease_options->model || (generator.options.raw && generator.options.system)) {
-        log_error("%s; see berthctl generate --help",
-                  lease_options->model ? "--raw takes no --system message" : "--model is required");
+    const char *mistake = find_mistake(&generator);
+    if (mistake) {
+        log_error("%s; see berthctl generate --help", mistake);
         return EXIT_USAGE;
     }
     if (read_prompt(argv, n_words, &generator.prompt) < 0)

@@ -123,10 +123,10 @@ def test_text_in_a_message_cannot_forge_a_role_marker(api):
 
 
 def test_every_form_of_content_reaches_the_template_whole(api):
-    parts = [{"type": "text", "text": "a\0b"}, {"type": "text", "text": "\\u0000"}]
+    parts = [{"type": "text", "text": "a\0b\udea2\ud83d🚢"}, {"type": "text", "text": "\\u0000"}]
     body = {"messages": [{"role": "developer", "content": parts}]}
     prompt = api.ask("/apply-template", body)["prompt"]
-    assert prompt.startswith("<|im_start|>system\na\ufffdb\n\\u0000<|im_end|>")
+    assert prompt.startswith("<|im_start|>system\na\ufffdb\ufffd\ufffd🚢\n\\u0000<|im_end|>")
 
 
 def test_a_thought_that_the_template_opens_is_reasoning_too(tmp_path):

@@ -107,6 +107,12 @@ def test_a_bad_model_gets_one_line_and_leaves_nothing(broker, tmp_path, damage, 
     assert_nothing_is_left(broker)
 
 
+@pytest.mark.parametrize("words", [["--top-p", "2", "Hello!"], ["--system", "a", "--raw", "b"], []])
+def test_a_mistake_is_found_before_any_lease(broker, words):
+    run = generate(broker, TINY_MODEL, *words)
+    assert (run.returncode, run.stderr.count("\n"), broker.events("lease.requested")) == (2, 1, [])
+
+
 def test_a_refused_prompt_is_explained(broker):
     run = generate(broker, TINY_MODEL, "--device", "cpu", "--context", "32", "quay " * 50)
     assert (run.returncode, run.stdout) == (1, "")
