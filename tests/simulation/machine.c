@@ -15,7 +15,8 @@ void machine_init(struct sim *sim) {
 
         card->gpu.card = (struct card){.index = i, .scheduled = true, .apu = !one_in(sim, 3)};
         (void)snprintf(card->gpu.card.id, sizeof(card->gpu.card.id), "gpu%d", i);
-        (void)snprintf(card->gpu.card.address, sizeof(card->gpu.card.address), "0000:0%d:00.0", i);
+        (void)snprintf(card->gpu.card.address, sizeof(card->gpu.card.address), "0000:0%c:00.0",
+                       '0' + i);
         for (int pool = 0; pool < N_POOLS; pool++) {
             card->total_bytes[pool] = 48 * GIB;
             card->kernel_bytes[pool] = 2 * GIB;
