@@ -1,5 +1,7 @@
 #include "brokerd/http/timeline.h"
 
+#include "common/text.h"
+
 void timeline_done(struct timeline *timeline) {
     for (size_t i = 0; i < TIMELINE_SAMPLES; i++)
         free(TAKE_PTR(timeline->samples[i].json));
@@ -9,8 +11,18 @@ static void copy_figure(cJSON *to, const cJSON *from, const char *key) {
     json_set_u64(to, key, json_get_u64(from, key, BYTES_UNKNOWN));
 }
 
+/* While memory is on its way back a card's own baseline includes it. The line worth drawing is the
+ * one that it has to return to, which is the lease's. */
+static const cJSON *baseline_source(const cJSON *status, const cJSON *gpu) {
+    const cJSON *lease;
+
+    cJSON_ArrayForEach(lease, json_get(status, "leases"))
+        if (streq(json_get_string(lease, "card", ""), json_get_string(gpu, "card", "")))
+            return lease;
+    return gpu;
+}
+
 int timeline_add(struct timeline *timeline, double at, const cJSON *status) {
-    static const char *const card_keys[] = {"used", "baseline", "gtt_used", "gtt_baseline"};
     _cleanup_json_ cJSON *sample = cJSON_CreateObject();
     const cJSON *gpu;
 
@@ -20,8 +32,12 @@ int timeline_add(struct timeline *timeline, double at, const cJSON *status) {
     cJSON *cards = json_set_object(sample, "gpus");
     cJSON_ArrayForEach(gpu, json_get(status, "gpus")) {
         cJSON *card = json_set_object(cards, json_get_string(gpu, "card", ""));
-        for (size_t i = 0; i < ELEMENTSOF(card_keys); i++)
-            copy_figure(card, gpu, card_keys[i]);
+        const cJSON *baselines = baseline_source(status, gpu);
+
+        copy_figure(card, gpu, "used");
+        copy_figure(card, gpu, "gtt_used");
+        copy_figure(card, baselines, "baseline");
+        copy_figure(card, baselines, "gtt_baseline");
     }
 
     char *json = json_format(sample);

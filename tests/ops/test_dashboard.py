@@ -18,7 +18,7 @@ class Browser:
     """One tab, driven over the DevTools pipe: JSON messages that end in a NUL."""
 
     def __init__(self, profile):
-        flags = ["--headless", "--no-sandbox", "--remote-debugging-pipe", "--no-first-run"]
+        flags = ["--headless", "--no-sandbox", "--remote-debugging-pipe", "--hide-scrollbars"]
         flags += ["--disable-background-networking", "--disable-component-update"]
         flags += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         self.process = subprocess.Popen(

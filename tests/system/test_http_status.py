@@ -74,14 +74,18 @@ def test_a_card_that_cannot_be_read_is_unhealthy_and_not_empty(host, web):
     assert 'berth_pool_used_bytes{card="gpu1",pool="vram"}' not in metrics
 
 
-def test_the_timeline_follows_the_pools(host, web):
+def test_the_timeline_follows_the_pools_and_keeps_the_baseline_to_return_to(host, broker, web):
+    holder = broker.acquire()
     host.leak("gtt", GIB)
+    holder.send("release").expect("stuck")
 
     def newest():
         samples = json.loads(web.text("/v1/timeline"))["samples"]
         return samples and samples[-1]["gpus"]["gpu1"]["gtt_used"] == GIB + 18 * MIB and samples[-1]
 
-    at = wait_until(newest)["at"]
+    sample = wait_until(newest)
+    assert sample["gpus"]["gpu1"]["gtt_baseline"] == 18 * MIB
+    at = sample["at"]
     later = json.loads(web.text(f"/v1/timeline?since={at}"))["samples"]
     assert all(sample["at"] > at for sample in later)
 

@@ -98,7 +98,6 @@ function lane(axis, bands) {
       svg("text", { x: 4, y: 14 }, band.lease));
   };
   return svg("svg", { class: "lane", height: LANE_HEIGHT },
-    svg("text", { y: 14 }, "Leases"),
     bands.map((band) => bandRect(axis, band, LANE_HEIGHT)),
     bands.filter((band) => band.phase === "held").map(name));
 }
@@ -149,13 +148,14 @@ function chart(axis, { series, title, caption, total, value, reference, bands })
 }
 
 function poolChart(axis, gpu, bands, series, prefix) {
-  const [total, used, baseline] = ["total", "used", "baseline"].map((key) => gpu[prefix + key]);
+  const [total, used] = [gpu[`${prefix}total`], gpu[`${prefix}used`]];
+  const reference = (sample) => sample?.gpus[gpu.card]?.[`${prefix}baseline`];
+  const baseline = reference(state.samples.at(-1));
   return total != null && chart(axis, {
-    series, total, bands,
+    series, total, bands, reference,
     title: series.toUpperCase(),
     caption: [`${bytes(used)} of ${bytes(total)} `, muted(`· baseline ${bytes(baseline)}, dashed`)],
     value: (sample) => sample.gpus[gpu.card]?.[`${prefix}used`],
-    reference: (sample) => sample.gpus[gpu.card]?.[`${prefix}baseline`],
   });
 }
 
@@ -179,7 +179,10 @@ function cardSection(axis, gpu) {
       state.status.squatters.filter(here).map((row) =>
         html("li", {}, badge("stowaway"), " ", html("b", {}, row.name), " ",
           muted(joined(`PID ${row.pid}`, holding(row)))))),
-    html("figure", {}, lane(axis, bands)),
+    html("figure", {},
+      html("figcaption", {}, html("b", {}, "Leases"), " ",
+        muted("· grey while held, amber while their memory returns")),
+      lane(axis, bands)),
     poolChart(axis, gpu, bands, "vram", ""),
     poolChart(axis, gpu, bands, "gtt", "gtt_"),
     timeLabels(axis));
