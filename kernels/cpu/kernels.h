@@ -21,12 +21,8 @@ struct rounded {
     /* Sums of scale * value, which are all that a weight's offset has to multiply. */
     float sums[SUPERBLOCK_GROUPS];
     float half_sums[2][SUPERBLOCK_GROUPS]; /* of each group's first 16, and of its last */
-    /* For AVX-512 alone: some of the above again, in the order that suits a block of Q4_K. */
-    struct {
-        int8_t values[2][2][4]
-                     [16]; /* the even groups or the odd; first halves or last; group / 2 */
-        float factors[2 * SUPERBLOCK_GROUPS];
-    } arranged;
+    /* For the x86 kernels: the values again, in the order that suits a block of Q4_K. */
+    int8_t arranged[2][2][4][16]; /* even groups or odd; their first halves or last; the run */
 };
 
 /* Up to TILE_ROWS consecutive rows of a matrix. */

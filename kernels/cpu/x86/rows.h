@@ -1,10 +1,7 @@
 /* Rounding activations, and quantised rows times one input: decoding, which waits on memory. */
 #pragma once
 
-#include "kernels/cpu/x86/unpack.h"
-#if HAVE_AVX512
 #include "kernels/cpu/x86/rows-q4-k.h"
-#endif
 
 INLINE void round_group(const float *values, struct rounded *out, size_t group) {
     __m256 v[4], magnitudes = {0};
@@ -34,10 +31,8 @@ KERNEL void round_row(const float *values, size_t n_values, struct rounded *out)
         out[n_values / SUPERBLOCK_VALUES] = (struct rounded){0};
     for (size_t g = 0; g < n_values / BLOCK_VALUES; g++)
         round_group(values + g * BLOCK_VALUES, &out[g / SUPERBLOCK_GROUPS], g % SUPERBLOCK_GROUPS);
-#if HAVE_AVX512
     for (size_t s = 0; s < n_values / SUPERBLOCK_VALUES; s++)
         arrange(&out[s]);
-#endif
 }
 
 /* Each lane gets the sum of its four byte products. */
@@ -88,10 +83,8 @@ INLINE float dot_row(enum tensor_type type, const uint8_t *row, size_t n_columns
     struct span_copy copy;
     __m256 sums[4] = {0};
 
-#if HAVE_AVX512
     if (type == TENSOR_Q4_K)
         return dot_row_q4_k((const void *)row, input, n_columns / SUPERBLOCK_VALUES);
-#endif
     for (size_t s = 0; s * SUPERBLOCK_VALUES < n_columns; s++) {
         prefetch_ahead(row + s * span_bytes, span_bytes);
         dot_span(type, span_at(type, row, s, n_columns, &copy), &input[s], sums);
