@@ -19,20 +19,22 @@ struct session {
     uint32_t n_rows; /* how many of the last ones the back end still has results for */
 };
 
-/* A GPU's allocator keeps its own limit. Mapped weights would get past any, and then thrash. */
-static int check_host_memory(const struct session *session, struct error *error) {
-    uint64_t need_bytes = cpu_backend_bytes(&session->program);
+/* Mapped weights would get past any limit, and then thrash. A GPU's allocator keeps its own, but an
+ * absurd context is refused here, before its table of rotations takes the host's memory. */
+static int check_memory(const struct program *program, const struct device *device,
+                        struct error *error) {
+    uint64_t need_bytes = device ? program_bytes(program, ROLE_STATE) : cpu_backend_bytes(program);
     struct memory_limit limit;
     int r;
 
-    r = memory_limit_resolve(NULL, &limit, error);
+    r = memory_limit_resolve(device ? device_info(device) : NULL, &limit, error);
     if (r < 0)
         return r;
     if (need_bytes > limit.bytes)
         return error_set(error, ENOMEM,
-                         "with a context of %u tokens it needs %s, but only %s is available (%s)",
-                         session->program.context_length, FORMAT_BYTES(need_bytes),
-                         FORMAT_BYTES(limit.bytes), limit.origin);
+                         "with a context of %u tokens %s needs %s, but only %s is available (%s)",
+                         program->context_length, device ? "its KV cache alone" : "it",
+                         FORMAT_BYTES(need_bytes), FORMAT_BYTES(limit.bytes), limit.origin);
     return 0;
 }
 
@@ -41,11 +43,9 @@ static int session_load(struct session *session, struct tensor *rotations,
     const struct model *model = session->model;
     int r;
 
-    if (!options->device) {
-        r = check_host_memory(session, error);
-        if (r < 0)
-            return r;
-    }
+    r = check_memory(&session->program, options->device, error);
+    if (r < 0)
+        return r;
     session->tokens = calloc(session->program.context_length, sizeof(*session->tokens));
     rotations->data = session->rotations = malloc(rotations->bytes);
     if (!session->tokens || !session->rotations)

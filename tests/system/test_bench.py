@@ -56,6 +56,12 @@ def test_it_runs_on_a_gpu(model):
     assert report["device"] == "hip" and report["read_bytes_per_second"] > 0
 
 
+@needs_hip
+def test_a_cache_too_large_for_the_gpu_is_named(model):
+    result = bench(model, "--context", 2**24, device="hip", BERTH_MEMORY_LIMIT="1G", **hip_env())
+    assert result.returncode == 1 and "its KV cache alone needs 2" in result.stderr
+
+
 def test_a_skipped_part_is_null_or_left_out(model):
     assert figures(model, *BRIEFLY, "--prefill", 0)["prefill_tps"] is None
     lines = bench(model, *BRIEFLY, "--decode", 0).stdout.splitlines()
