@@ -93,8 +93,9 @@ static bool await_stragglers(struct session *session) {
     while (lease->lingering && now_usec(CLOCK_MONOTONIC) < deadline_usec)
         session_wait(session, deadline_usec);
     if (lease->lingering)
-        lease_say(lease, "the job has exited; %s goes on until its other processes have too",
-                  lease->id);
+        log_warning("the job has exited, but %s goes on for what it left running (PID %d); "
+                    "\"berthctl release %s\" ends it",
+                    lease->id, lease->lingering_pid, lease->id);
     return !lease->lingering;
 }
 

@@ -47,8 +47,9 @@ struct lease {
     enum lease_state state;
     enum lease_drain drain;
     enum lease_parking parking;
-    bool lingering;     /* a supervised job has exited, and other members live on */
-    bool worker_failed; /* for good, while the lease goes on */
+    bool lingering;      /* a supervised job has exited, and other members live on */
+    pid_t lingering_pid; /* the first of them, as the broker numbers it */
+    bool worker_failed;  /* for good, while the lease goes on */
     char id[320];
     cJSON *grant;        /* the `granted` message, its `env` completed, from LEASE_HELD on */
     struct error reason; /* why it waits, is drained, or was refused */

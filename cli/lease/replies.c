@@ -133,10 +133,13 @@ static void on_parked(struct lease *lease, _unused_ cJSON **message) {
     (void)lease_tell(lease, "resume", "passive", cJSON_CreateTrue());
 }
 
-static void on_lingering(struct lease *lease, _unused_ cJSON **message) {
+static void on_lingering(struct lease *lease, cJSON **message) {
+    const cJSON *first = cJSON_GetArrayItem(json_get(*message, "pids"), 0);
+
     if (lease->state == LEASE_ENDING)
         lease->state = LEASE_HELD;
     lease->lingering = true;
+    lease->lingering_pid = first ? first->valueint : 0;
 }
 
 static void on_releasing(struct lease *lease, _unused_ cJSON **message) {

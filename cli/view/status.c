@@ -104,7 +104,7 @@ static void list_usage(struct buffer *list, const cJSON *holder) {
 }
 
 static void list_terms(struct buffer *list, const cJSON *lease) {
-    static const char *const flags[] = {"pinned", "idle", "overdue", "contested"};
+    static const char *const flags[] = {"pinned", "idle", "overdue"};
 
     if (json_get(lease, "user"))
         list_printf(list, "%s", json_get_string(lease, "user", ""));
@@ -112,6 +112,8 @@ static void list_terms(struct buffer *list, const cJSON *lease) {
     for (size_t i = 0; i < ELEMENTSOF(flags); i++)
         if (json_get_bool(lease, flags[i]))
             list_printf(list, "%s", flags[i]);
+    if (json_get(lease, "contested"))
+        list_printf(list, "contested");
     if (json_get_u64(lease, "needs", 0) > 0)
         list_printf(list, "needs %s", FORMAT_BYTES(get_bytes(lease, "needs")));
 }

@@ -238,7 +238,7 @@ def test_a_daemon_keeps_the_lease_but_not_the_caller_waiting(rig):
     wrapper = rig.start("lease", "--", *python(DAEMON, *rig.job()))
     wrapper.ready()
     assert wrapper.wait() == 0
-    wrapper.err.expect("goes on")
+    wrapper.err.expect(r"goes on .*PID [1-9].*berthctl release")
 
     waiter = rig.waiter()
     assert [(row["state"], row["tracking"]) for row in rig.leases()] == [("active", "subreaper")]
