@@ -80,6 +80,9 @@ static void pool_work(struct pool *pool) {
 static void *pool_thread(void *userdata) {
     struct pool *pool = userdata;
 
+    /* With no core free, waking must not push out a thread that is part-way through a range. */
+    if (sched_getscheduler(0) == SCHED_OTHER)
+        (void)sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
     while (pool->unclaimed.value >= 0) {
         pool_work(pool);
         counter_wait_while_zero(&pool->unclaimed);
