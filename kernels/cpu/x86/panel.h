@@ -86,10 +86,11 @@ KERNEL void unpack_span(const struct tile *tile, size_t index, struct panel_grou
     for (size_t row = 0; row < TILE_ROWS; row += 8) {
         struct unpacked unpacked;
 
-#define UNPACK_ROWS(constant)     \
-    if (tile->type == (constant)) \
-        unpack_rows_of(constant, tile, row, index, &unpacked);
-        QUANTIZED_TYPES(UNPACK_ROWS)
+        switch (tile->type) {
+            QUANTIZED_CASES(unpack_rows_of, tile, row, index, &unpacked);
+        default:
+            return;
+        }
 
         for (size_t g = 0; g < SUPERBLOCK_GROUPS; g++)
             store_transposed(unpacked.groups[g], &groups[g].quads[0][row],

@@ -99,8 +99,9 @@ INLINE void dot_rows_of(enum tensor_type type, const struct tile *tile, const st
 }
 
 KERNEL void dot_rows(const struct tile *tile, const struct rounded *input, float *out) {
-#define DOT_ROWS(constant)        \
-    if (tile->type == (constant)) \
-        dot_rows_of(constant, tile, input, out);
-    QUANTIZED_TYPES(DOT_ROWS)
+    switch (tile->type) {
+        QUANTIZED_CASES(dot_rows_of, tile, input, out);
+    default:
+        break;
+    }
 }

@@ -4,11 +4,22 @@
 
 #include "kernels/cpu/x86/vector.h"
 
-#define QUANTIZED_TYPES(X)                                                                       \
-    X(TENSOR_Q4_0)                                                                               \
-    X(TENSOR_Q5_0)                                                                               \
-    X(TENSOR_Q5_1) X(TENSOR_Q8_0) X(TENSOR_IQ4_NL) X(TENSOR_MXFP4) X(TENSOR_Q4_K) X(TENSOR_Q5_K) \
-        X(TENSOR_Q6_K) X(TENSOR_IQ4_XS)
+/* A `case` for each type, in which `call` is given that type as a constant. */
+#define QUANTIZED_CASES(call, ...)               \
+    TYPE_CASE(TENSOR_Q4_0, call, __VA_ARGS__);   \
+    TYPE_CASE(TENSOR_Q5_0, call, __VA_ARGS__);   \
+    TYPE_CASE(TENSOR_Q5_1, call, __VA_ARGS__);   \
+    TYPE_CASE(TENSOR_Q8_0, call, __VA_ARGS__);   \
+    TYPE_CASE(TENSOR_IQ4_NL, call, __VA_ARGS__); \
+    TYPE_CASE(TENSOR_MXFP4, call, __VA_ARGS__);  \
+    TYPE_CASE(TENSOR_Q4_K, call, __VA_ARGS__);   \
+    TYPE_CASE(TENSOR_Q5_K, call, __VA_ARGS__);   \
+    TYPE_CASE(TENSOR_Q6_K, call, __VA_ARGS__);   \
+    TYPE_CASE(TENSOR_IQ4_XS, call, __VA_ARGS__)
+#define TYPE_CASE(type, call, ...) \
+    case type:                     \
+        call(type, __VA_ARGS__);   \
+        break
 
 /* AVX2 sums byte products in 16 bits, so the best way to multiply depends on the range of q. */
 enum range {
