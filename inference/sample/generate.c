@@ -23,14 +23,21 @@ static int32_t pick(struct run *run, struct error *error) {
     size_t n_candidates = sampler_n_candidates(run->sampler);
     struct candidate best[CANDIDATES_MAX];
     const float *logits;
+    int32_t token = -EAGAIN;
 
-    int r = n_candidates > 0 ? session_top(run->session, best, n_candidates, error)
-                             : session_logits(run->session, &logits, error);
-    if (r < 0)
-        return r;
+    if (n_candidates > 0) {
+        int r = session_top(run->session, best, n_candidates, error);
+        if (r < 0)
+            return r;
+        token = sampler_pick_from_best(run->sampler, best, (size_t)r);
+    }
+    if (token == -EAGAIN) {
+        int r = session_logits(run->session, &logits, error);
+        if (r < 0)
+            return r;
+        token = sampler_pick_from_logits(run->sampler, logits);
+    }
 
-    int32_t token = n_candidates > 0 ? sampler_pick_from_best(run->sampler, best, (size_t)r)
-                                     : sampler_pick_from_logits(run->sampler, logits);
     if (token == -EDOM)
         return error_set(error, token, "the model's output is not finite; is its file damaged?");
     return token < 0 ? error_oom(error) : token;
@@ -106,15 +113,15 @@ int generate(struct session *session, const struct model *model, const struct to
         .filter.stops = generation->stops,
     };
 
-    if (sampler_new(&generation->sampling, prompt, model_info(model)->n_vocabulary, &run.sampler) <
-        0)
-        return error_oom(error);
-
     int r = session_set_tokens(session, prompt->ids, prompt->count, &generation->interrupt, error);
     if (r < 0)
         return r;
     *ret = (struct generation_result){.n_cached = (size_t)r};
     run.prompt_end_usec = now_usec(CLOCK_MONOTONIC);
+
+    r = sampler_new(&generation->sampling, prompt, model_info(model)->n_vocabulary, &run.sampler);
+    if (r < 0)
+        return error_oom(error);
 
     size_t room = session_context_length(session) - prompt->count;
     r = decode(&run, generation->max_tokens < 0 ? room : MIN(room, (size_t)generation->max_tokens),

@@ -8,28 +8,65 @@
 /* candidates_select() is quadratic in how many it picks. Past this, sorting them all is quicker. */
 #define SELECT_MAX 2048
 
+/* What moves one token's logit. */
 struct usage {
-    int32_t token;
-    unsigned count;
+    float bias;
+    unsigned n_in_reply;
+    unsigned last_end; /* the length of the sequence just after its last use; 0 if it had none */
+    bool listed;
 };
 
 struct sampler {
     struct sampling sampling;
     uint64_t random_state;
     size_t n_vocabulary;
+    size_t k; /* 0 if top_k does not narrow the choice */
 
-    /* The rest serves only sampler_pick_from_logits(). */
-    const struct tokens *prompt;
-    struct tokens reply;
-    struct usage *usages; /* of the reply's tokens */
-    size_t n_usages;
+    struct usage *usages; /* by token; NULL with no bias and no penalty */
+    struct tokens used;   /* those whose usage is not zero */
+    unsigned length;      /* of the prompt and the reply so far */
+    bool raises;          /* some logit may go up */
+
+    /* For all the vocabulary, made when first needed. */
     float *logits;
     struct candidate *candidates;
 };
 
+static int list_as_used(struct sampler *sampler, int32_t token) {
+    return TAKE_VALUE(sampler->usages[token].listed, true) ? 0
+                                                           : tokens_append(&sampler->used, token);
+}
+
+static int note_use(struct sampler *sampler, int32_t token, bool in_reply) {
+    sampler->usages[token].n_in_reply += in_reply;
+    sampler->usages[token].last_end = ++sampler->length;
+    return list_as_used(sampler, token);
+}
+
+static int track_usage(struct sampler *sampler, const struct tokens *prompt) {
+    const struct sampling *sampling = &sampler->sampling;
+    int r = 0;
+
+    sampler->usages = calloc(sampler->n_vocabulary, sizeof(struct usage));
+    if (!sampler->usages)
+        return -ENOMEM;
+    sampler->raises = sampling->repeat_penalty < 1 || sampling->presence_penalty < 0 ||
+                      sampling->frequency_penalty < 0;
+
+    for (size_t i = 0; i < sampling->n_biases && r == 0; i++) {
+        sampler->usages[sampling->biases[i].token].bias += sampling->biases[i].logit;
+        sampler->raises |= sampling->biases[i].logit > 0;
+        r = list_as_used(sampler, sampling->biases[i].token);
+    }
+    for (size_t i = 0; i < prompt->count && r == 0; i++)
+        r = note_use(sampler, prompt->ids[i], false);
+    return r;
+}
+
 int sampler_new(const struct sampling *sampling, const struct tokens *prompt, size_t n_vocabulary,
                 struct sampler **ret) {
-    struct sampler *sampler = malloc(sizeof(*sampler));
+    size_t k = sampling->temperature == 0 ? 1 : (size_t)MAX(sampling->top_k, 0);
+    _cleanup_(sampler_freep) struct sampler *sampler = malloc(sizeof(*sampler));
     if (!sampler)
         return -ENOMEM;
 
@@ -37,36 +74,44 @@ int sampler_new(const struct sampling *sampling, const struct tokens *prompt, si
         .sampling = *sampling,
         .random_state = sampling->seed,
         .n_vocabulary = n_vocabulary,
-        .prompt = prompt,
+        .k = k <= n_vocabulary ? k : 0,
     };
-    if (sampling->temperature == 0)
-        sampler->sampling.top_k = 1;
-    *ret = sampler;
+    bool adjusts = sampling->n_biases > 0 || sampling->repeat_penalty != 1 ||
+                   sampling->presence_penalty != 0 || sampling->frequency_penalty != 0;
+    if (adjusts && track_usage(sampler, prompt) < 0)
+        return -ENOMEM;
+
+    *ret = TAKE_PTR(sampler);
     return 0;
 }
 
 void sampler_free(struct sampler *sampler) {
     if (!sampler)
         return;
-    tokens_done(&sampler->reply);
     free(sampler->usages);
+    tokens_done(&sampler->used);
     free(sampler->logits);
     free(sampler->candidates);
     free(sampler);
 }
 
-/* 0 if top_k does not narrow the choice. */
-static size_t top_k(const struct sampler *sampler) {
-    size_t k = (size_t)MAX(sampler->sampling.top_k, 0);
-    return k <= sampler->n_vocabulary ? k : 0;
+size_t sampler_n_candidates(const struct sampler *sampler) {
+    if (sampler->k == 0 || sampler->k > CANDIDATES_MAX || sampler->raises)
+        return 0;
+    return sampler->usages ? CANDIDATES_MAX : sampler->k;
 }
 
-size_t sampler_n_candidates(const struct sampler *sampler) {
+static float adjust(const struct sampler *sampler, int32_t token, float logit) {
     const struct sampling *sampling = &sampler->sampling;
-    bool reorders = sampling->n_biases > 0 || sampling->repeat_penalty != 1 ||
-                    sampling->presence_penalty != 0 || sampling->frequency_penalty != 0;
+    const struct usage *usage = &sampler->usages[token];
+    double adjusted = logit;
 
-    return reorders || top_k(sampler) > CANDIDATES_MAX ? 0 : top_k(sampler);
+    if (usage->last_end > 0 &&
+        sampler->length - usage->last_end < (unsigned)sampling->repeat_last_n)
+        adjusted = logit > 0 ? logit / sampling->repeat_penalty : logit * sampling->repeat_penalty;
+    if (usage->n_in_reply > 0)
+        adjusted -= sampling->presence_penalty + sampling->frequency_penalty * usage->n_in_reply;
+    return (float)adjusted + usage->bias;
 }
 
 /* Turns each logit into a weight, 1 for the best, and returns their sum. */
@@ -101,16 +146,6 @@ static int32_t draw(struct sampler *sampler, const struct candidate *candidates,
     return candidates[i].token;
 }
 
-int32_t sampler_pick_from_best(struct sampler *sampler, struct candidate *best, size_t n_best) {
-    if (!isfinite(best[0].logit))
-        return -EDOM;
-    if (n_best == 1)
-        return best[0].token;
-
-    double total = weigh(&sampler->sampling, best, n_best, best[0].logit);
-    return isfinite(total) ? draw(sampler, best, n_best, total) : -EDOM;
-}
-
 static int compare_best_first(const void *a_pointer, const void *b_pointer) {
     const struct candidate *a = a_pointer, *b = b_pointer;
 
@@ -119,20 +154,50 @@ static int compare_best_first(const void *a_pointer, const void *b_pointer) {
     return a->token - b->token;
 }
 
+/* From the first k candidates, which are the best and in order. */
+static int32_t draw_from_top(struct sampler *sampler, struct candidate *best) {
+    if (!isfinite(best[0].logit))
+        return -EDOM;
+    if (sampler->k == 1)
+        return best[0].token;
+
+    double total = weigh(&sampler->sampling, best, sampler->k, best[0].logit);
+    return isfinite(total) ? draw(sampler, best, sampler->k, total) : -EDOM;
+}
+
+/* Passes a token, or a failure, on. */
+static int32_t remember(struct sampler *sampler, int32_t token) {
+    return token >= 0 && sampler->usages && note_use(sampler, token, true) < 0 ? -ENOMEM : token;
+}
+
+int32_t sampler_pick_from_best(struct sampler *sampler, struct candidate *best, size_t n_best) {
+    if (sampler->usages) {
+        /* Nothing goes up, so no token outside these can end above the last of them. */
+        float ceiling = best[n_best - 1].logit;
+
+        for (size_t i = 0; i < n_best; i++)
+            best[i].logit = adjust(sampler, best[i].token, best[i].logit);
+        qsort(best, n_best, sizeof(*best), compare_best_first);
+        if (best[sampler->k - 1].logit <= ceiling)
+            return -EAGAIN;
+    }
+    return remember(sampler, draw_from_top(sampler, best));
+}
+
 static void list_all(struct sampler *sampler) {
     for (size_t i = 0; i < sampler->n_vocabulary; i++)
         sampler->candidates[i] = (struct candidate){(int32_t)i, sampler->logits[i]};
 }
 
-static int32_t pick_from_top(struct sampler *sampler, size_t k) {
-    if (k <= SELECT_MAX) {
-        candidates_select(sampler->logits, sampler->n_vocabulary, sampler->candidates, k);
+static int32_t pick_from_top(struct sampler *sampler) {
+    if (sampler->k <= SELECT_MAX) {
+        candidates_select(sampler->logits, sampler->n_vocabulary, sampler->candidates, sampler->k);
     } else {
         list_all(sampler);
         qsort(sampler->candidates, sampler->n_vocabulary, sizeof(struct candidate),
               compare_best_first);
     }
-    return sampler_pick_from_best(sampler, sampler->candidates, k);
+    return draw_from_top(sampler, sampler->candidates);
 }
 
 static int32_t pick_from_all(struct sampler *sampler) {
@@ -157,52 +222,15 @@ static int32_t pick_from_all(struct sampler *sampler) {
     return draw(sampler, candidates, n, total);
 }
 
-static void penalize_repeats(struct sampler *sampler, const float *original) {
-    const struct tokens *prompt = sampler->prompt, *reply = &sampler->reply;
-    float penalty = (float)sampler->sampling.repeat_penalty;
-    int last_n = sampler->sampling.repeat_last_n;
-    size_t end = prompt->count + reply->count;
-
-    for (size_t i = last_n < 0 ? 0 : end - MIN(end, (size_t)last_n); i < end; i++) {
-        int32_t token = i < prompt->count ? prompt->ids[i] : reply->ids[i - prompt->count];
-        float logit = original[token];
-        sampler->logits[token] = logit > 0 ? logit / penalty : logit * penalty;
-    }
-}
-
-static void adjust_logits(struct sampler *sampler, const float *original) {
-    const struct sampling *sampling = &sampler->sampling;
-
-    memcpy(sampler->logits, original, sampler->n_vocabulary * sizeof(float));
-    penalize_repeats(sampler, original);
-    for (size_t i = 0; i < sampler->n_usages; i++)
-        sampler->logits[sampler->usages[i].token] -=
-            (float)(sampling->presence_penalty +
-                    sampling->frequency_penalty * sampler->usages[i].count);
-    for (size_t i = 0; i < sampling->n_biases; i++)
-        sampler->logits[sampling->biases[i].token] += sampling->biases[i].logit;
-}
-
-static int remember(struct sampler *sampler, int32_t token) {
-    size_t i = 0;
-
-    while (i < sampler->n_usages && sampler->usages[i].token != token)
-        i++;
-    if (i == sampler->n_usages &&
-        ARRAY_APPEND(sampler->usages, sampler->n_usages, (struct usage){token, 0}) < 0)
-        return -ENOMEM;
-    sampler->usages[i].count++;
-    return tokens_append(&sampler->reply, token);
-}
-
 int32_t sampler_pick_from_logits(struct sampler *sampler, const float *logits) {
-    size_t k = top_k(sampler);
-
     if (ARRAY_RESERVE(sampler->logits, sampler->n_vocabulary) < 0 ||
         ARRAY_RESERVE(sampler->candidates, sampler->n_vocabulary) < 0)
         return -ENOMEM;
 
-    adjust_logits(sampler, logits);
-    int32_t token = k > 0 ? pick_from_top(sampler, k) : pick_from_all(sampler);
-    return token >= 0 && remember(sampler, token) < 0 ? -ENOMEM : token;
+    memcpy(sampler->logits, logits, sampler->n_vocabulary * sizeof(float));
+    for (size_t i = 0; i < sampler->used.count; i++) {
+        int32_t token = sampler->used.ids[i];
+        sampler->logits[token] = adjust(sampler, token, logits[token]);
+    }
+    return remember(sampler, sampler->k > 0 ? pick_from_top(sampler) : pick_from_all(sampler));
 }

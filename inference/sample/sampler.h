@@ -12,22 +12,23 @@ struct sampling {
     double repeat_penalty; /* divides the logit of each recent token, the prompt's too */
     int repeat_last_n;     /* how many are recent; all if negative */
     double presence_penalty, frequency_penalty; /* these count only the reply's tokens */
-    const struct candidate *biases;             /* added to the logits; borrowed */
+    const struct candidate *biases;             /* added to the logits */
     size_t n_biases;
     uint64_t seed;
 };
 
 struct sampler;
 
-/* The prompt is borrowed. Its tokens and those of the biases are below n_vocabulary. */
+/* The tokens of the prompt and of the biases are below n_vocabulary. */
 int sampler_new(const struct sampling *sampling, const struct tokens *prompt, size_t n_vocabulary,
                 struct sampler **ret);
 void sampler_free(struct sampler *sampler);
 DEFINE_CLEANUP(struct sampler *, sampler_free);
 
-/* How many of the best candidates decide the choice, or 0 if that takes all the logits. */
+/* How many of the best candidates should decide the choice, or 0 if that takes all the logits. */
 size_t sampler_n_candidates(const struct sampler *sampler);
 
-/* These return the token; or -EDOM if the logits are not numbers, or -ENOMEM. */
+/* These return the token; or -EDOM if the logits are not numbers, or -ENOMEM. The first returns
+ * -EAGAIN if penalties leave it undecided: then call the second. */
 int32_t sampler_pick_from_best(struct sampler *sampler, struct candidate *best, size_t n_best);
 int32_t sampler_pick_from_logits(struct sampler *sampler, const float *logits);

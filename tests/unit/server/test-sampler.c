@@ -1,5 +1,6 @@
 #include <math.h>
 
+#include "common/random.h"
 #include "inference/sample/sampler.h"
 #include "tests/unit/test.h"
 
@@ -10,15 +11,19 @@
 /* The best is not the first, so that order matters. */
 static const double probabilities[N_TOKENS] = {0.15, 0.5, 0.05, 0.3};
 
-/* As the generation loop does. */
-static int32_t pick(struct sampler *sampler, const float *logits) {
-    struct candidate best[N_TOKENS];
-    size_t n_best = sampler_n_candidates(sampler);
+static int32_t pick_early(struct sampler *sampler, const float *logits, size_t n_logits) {
+    struct candidate best[CANDIDATES_MAX];
+    size_t n_best = MIN(sampler_n_candidates(sampler), n_logits);
 
     if (n_best == 0)
-        return sampler_pick_from_logits(sampler, logits);
-    candidates_select(logits, N_TOKENS, best, n_best);
+        return -EAGAIN;
+    candidates_select(logits, n_logits, best, n_best);
     return sampler_pick_from_best(sampler, best, n_best);
+}
+
+static int32_t pick(struct sampler *sampler, const float *logits) {
+    int32_t token = pick_early(sampler, logits, N_TOKENS);
+    return token == -EAGAIN ? sampler_pick_from_logits(sampler, logits) : token;
 }
 
 static void draw(struct sampling sampling, struct tokens prompt, int32_t *tokens, size_t n_tokens) {
@@ -98,6 +103,28 @@ TEST(penalties_count_what_they_should) {
     assert_greedy(SAMPLING(s.repeat_penalty = 2, s.repeat_last_n = 1), "313131");
 }
 
+TEST(penalties_on_the_best_candidates_give_what_all_the_logits_would) {
+    const struct sampling sampling = SAMPLING(s.top_k = 40, s.frequency_penalty = 0.5,
+                                              s.repeat_penalty = 1.1, s.repeat_last_n = 64);
+    _cleanup_(sampler_freep) struct sampler *quick = NULL, *thorough = NULL;
+    unsigned n_steps = 400, n_early = 0;
+    uint64_t random_state = 1;
+    float logits[300];
+
+    assert_int_equal(sampler_new(&sampling, &(struct tokens){0}, ELEMENTSOF(logits), &quick), 0);
+    assert_int_equal(sampler_new(&sampling, &(struct tokens){0}, ELEMENTSOF(logits), &thorough), 0);
+    for (unsigned step = 0; step < n_steps; step++) {
+        for (size_t i = 0; i < ELEMENTSOF(logits); i++)
+            logits[i] = 4 * random_unit(&random_state);
+
+        int32_t token = pick_early(quick, logits, ELEMENTSOF(logits));
+        n_early += token >= 0;
+        assert_int_equal(token >= 0 ? token : sampler_pick_from_logits(quick, logits),
+                         sampler_pick_from_logits(thorough, logits));
+    }
+    assert_in_range(n_early, 1, n_steps - 1);
+}
+
 TEST(a_seed_decides_the_draws) {
     int32_t tokens[3][64];
 
@@ -124,6 +151,7 @@ int main(void) {
         cmocka_unit_test(each_filter_keeps_what_it_says),
         cmocka_unit_test(a_bias_moves_a_token_before_the_filters),
         cmocka_unit_test(penalties_count_what_they_should),
+        cmocka_unit_test(penalties_on_the_best_candidates_give_what_all_the_logits_would),
         cmocka_unit_test(a_seed_decides_the_draws),
         cmocka_unit_test(logits_that_are_not_numbers_are_reported),
     };
