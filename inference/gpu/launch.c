@@ -175,16 +175,16 @@ static void launch_attention(struct launcher *launcher, const struct op *op,
 
 void launch_op(struct launcher *launcher, const struct op *op, const struct batch *batch,
                uint32_t input_row) {
-    const float *input = address_of(launcher, op->input);
-
-    if (input)
-        input += (size_t)input_row * op->input->columns;
-
-    if (op->kind == OP_EMBED)
+    if (op->kind == OP_EMBED) {
         launch_embed(launcher, op, batch->n_tokens);
-    else if (op->kind == OP_ATTENTION)
+        return;
+    }
+
+    const float *input = launcher->tensors->on_device[op->input->index];
+    input += (size_t)input_row * op->input->columns;
+    if (op->kind == OP_ATTENTION)
         launch_attention(launcher, op, batch);
-    else if (op->kind == OP_NORM && input)
+    else if (op->kind == OP_NORM)
         launch_norm(launcher, op, input, batch->n_tokens);
     else
         launch_product(launcher, op, input, batch->n_tokens);

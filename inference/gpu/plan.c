@@ -80,7 +80,7 @@ static void plan_product_scratch(struct plan *plan, const struct op *op, uint64_
     uint64_t n_inputs = op->kind == OP_PROJECT ? n_slots : n_tokens;
 
     need_scratch(plan, SCRATCH_HALVES,
-                 n_inputs * ROUND_UP(matrix->columns, MATMUL_STEP) * sizeof(uint16_t));
+                 n_inputs * ROUND_UP((uint64_t)matrix->columns, MATMUL_STEP) * sizeof(uint16_t));
     need_scratch(plan, SCRATCH_HALF_SCALES, n_inputs * sizeof(float));
     if (op->kind == OP_ROUTE || (op->kind == OP_PROJECT && op->experts))
         need_scratch(plan, SCRATCH_PRODUCT, n_slots * matrix->rows * sizeof(float));

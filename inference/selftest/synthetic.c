@@ -78,7 +78,7 @@ static void set_scales(struct synthetic *s, enum tensor_type type, uint8_t *bloc
     switch (type) {
     case TENSOR_Q4_K:
     case TENSOR_Q5_K:
-        put_half(s, block, peak / (type == TENSOR_Q4_K ? 8 * 32 : 16 * 32));
+        put_half(s, block, peak / (type == TENSOR_Q4_K ? 8.0F * 32 : 16.0F * 32));
         put_half(s, block + offsetof(struct block_q4_k, offset), peak / 32);
         break;
     case TENSOR_Q5_1:
@@ -96,7 +96,7 @@ static void set_scales(struct synthetic *s, enum tensor_type type, uint8_t *bloc
         break;
     case TENSOR_Q4_0:
     case TENSOR_Q5_0:
-        put_half(s, block, peak / (type == TENSOR_Q4_0 ? 8 : 16));
+        put_half(s, block, peak / (type == TENSOR_Q4_0 ? 8.0F : 16.0F));
         break;
     default:
         put_half(s, block, peak / 128);

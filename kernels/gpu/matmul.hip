@@ -81,7 +81,8 @@ DEVICE f16x8 group_halves(const group &weights, uint32_t i) {
 template <tensor_type TYPE>
 DEVICE void stage_step(const stored_step &stored, uint32_t step, matmul_shared &shared) {
     uint32_t t = thread_index();
-    half *weights = &shared.step.weights[t / 2][t % 2 * GROUP_VALUES];
+    uint32_t column = t % 2 * GROUP_VALUES;
+    half *weights = &shared.step.weights[t / 2][column];
 
     UNROLL for (uint32_t i = 0; i < 4; i++) {
         if constexpr (IS_FLOAT_TYPE(TYPE))

@@ -8,11 +8,8 @@
  * with the same row of `up`, or else a row from each half of the matrix. */
 #include "kernels/gpu/product.h"
 
-#ifndef TUNE_DEPTH
-#define TUNE_DEPTH 2
-#endif
 #ifndef TUNE_PF
-#define TUNE_PF 32768
+#define TUNE_PF 16384
 #endif
 
 constexpr uint32_t WAVES = MATVEC_THREADS / WAVE_SIZE;
@@ -75,10 +72,8 @@ DEVICE float prepare_passes(const share &work, uint32_t first, matvec_shared &sh
     UNROLL for (uint32_t i = 0; i < N; i++) {
         pieces[i] = load_input(work.input, work.input_row, column + i * PASS_COLUMNS);
     }
-#ifndef TUNE_EARLY
     if (first == 0)
         prefetch_weights(work);
-#endif
 
     uint32_t wave_column = first + uniform(wave_index()) * WAVE_SIZE * 8;
     UNROLL for (uint32_t i = 0; i < N; i++) {
@@ -201,9 +196,7 @@ DEVICE void store_sums(f32x2 sums, f32x2 &result) {
 
 /* While a wave multiplies one round of steps, the loads of the next are in flight. */
 template <tensor_type TYPE> DEVICE void multiply_rows(const share &work, matvec_shared &shared) {
-    constexpr uint32_t STEPS = TYPE == TENSOR_F32                           ? 1
-                               : TYPE == TENSOR_Q6_K || TYPE == TENSOR_Q4_K ? TUNE_DEPTH
-                                                                            : 2;
+    constexpr uint32_t STEPS = TYPE == TENSOR_F32 ? 1 : 2; /* as many as the registers hold */
     uint32_t n_units = divide_up(work.input.columns, IS_FLOAT_TYPE(TYPE) ? 8 : GROUP_VALUES);
     cursor now = {uniform(wave_index()), 0}, ahead = now;
     f32x2 sums = 0;
@@ -250,9 +243,6 @@ KERNEL(MATVEC_THREADS, 1) matvec(const matvec_arguments a) {
         .input_row = slot == 0 ? 0 : slot / a.products.slots_per_input,
     };
 
-#ifdef TUNE_EARLY
-    prefetch_weights(work);
-#endif
     prepare_input(work, shared);
 
     /* At the end a thread finishes a pair. What it needs for that is loaded now. */

@@ -149,7 +149,7 @@ DEVICE uint32_t uniform(uint32_t value) {
 #ifdef __NVPTX__
     return __nvvm_shfl_sync_idx_i32(~0U, value, 0, WAVE_SIZE - 1);
 #else
-    return __builtin_amdgcn_readfirstlane(value);
+    return __builtin_amdgcn_readfirstlane(bit_cast<int>(value));
 #endif
 }
 
