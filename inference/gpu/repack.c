@@ -13,7 +13,8 @@ struct planes {
 };
 
 uint32_t packed_row_bytes(enum tensor_type type, uint32_t columns) {
-    return (uint32_t)ROUND_UP(tensor_row_bytes(type, ROUND_UP((uint64_t)columns, GROUP_VALUES)), 16);
+    return (uint32_t)ROUND_UP(tensor_row_bytes(type, ROUND_UP((uint64_t)columns, GROUP_VALUES)),
+                              16);
 }
 
 static inline u8x16 load_bytes(const uint8_t *from) {

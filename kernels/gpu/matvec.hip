@@ -8,10 +8,6 @@
  * with the same row of `up`, or else a row from each half of the matrix. */
 #include "kernels/gpu/product.h"
 
-#ifndef TUNE_PF
-#define TUNE_PF 16384
-#endif
-
 constexpr uint32_t WAVES = MATVEC_THREADS / WAVE_SIZE;
 constexpr uint32_t GROUPS_MAX = MATVEC_COLUMNS_MAX / GROUP_VALUES;
 /* The columns that a block prepares in one pass. */
@@ -50,9 +46,10 @@ DEVICE void quantise_piece(f32x8 values, uint32_t column, matvec_shared &shared)
         shared.scale_and_sum[index] = f32x2{scale, scale * static_cast<float>(sum)};
 }
 
-/* Memory would otherwise stand idle until the input is ready. */
+/* Memory would otherwise stand idle until the input is ready. Asking for more than it delivers in
+ * that time only delays the loads that follow. */
 DEVICE void prefetch_weights(const share &work) {
-    constexpr uint32_t LINE_BYTES = 128, AHEAD_BYTES = TUNE_PF;
+    constexpr uint32_t LINE_BYTES = 128, AHEAD_BYTES = 12 * 1024;
     uint32_t at = thread_index() * LINE_BYTES;
 
     if (at < min(work.n_pairs * work.row_bytes, AHEAD_BYTES)) {
@@ -85,15 +82,15 @@ DEVICE float prepare_passes(const share &work, uint32_t first, matvec_shared &sh
     return squares;
 }
 
+/* A long input takes two passes at a time, so that their loads overlap. */
 DEVICE void prepare_input(const share &work, matvec_shared &shared) {
-    constexpr uint32_t MANY = 2;
     float squares = 0;
 
     if (work.input.columns <= PASS_COLUMNS) {
         squares = prepare_passes<1>(work, 0, shared);
     } else {
-        NO_UNROLL for (uint32_t at = 0; at < work.input.columns; at += MANY * PASS_COLUMNS) {
-            squares += prepare_passes<MANY>(work, at, shared);
+        NO_UNROLL for (uint32_t at = 0; at < work.input.columns; at += 2 * PASS_COLUMNS) {
+            squares += prepare_passes<2>(work, at, shared);
         }
     }
     squares = lanes_sum(squares);
@@ -179,6 +176,8 @@ DEVICE f32x2 multiply_step(const share &work, const matvec_shared &shared, const
         u32x8 bytes = join(shared.bytes[0][unit], shared.bytes[1][unit]);
         f32x2 input = shared.scale_and_sum[unit];
 
+        /* Decoding needs only a group's place in its superblock, which is the same in every step.
+         */
         return {dot_group<TYPE>(decode_group<TYPE>(step.rows[0], lane_index()), bytes, input),
                 dot_group<TYPE>(decode_group<TYPE>(step.rows[1], lane_index()), bytes, input)};
     }
@@ -240,7 +239,7 @@ KERNEL(MATVEC_THREADS, 1) matvec(const matvec_arguments a) {
         .row_bytes = p.row_bytes,
         .n_pairs = min(p.block_pairs, p.rows - apart - first_pair),
         .input = a.input,
-        .input_row = slot == 0 ? 0 : slot / a.products.slots_per_input,
+        .input_row = slot == 0 ? 0 : slot / a.products.slots_per_input, /* spares a division */
     };
 
     prepare_input(work, shared);
