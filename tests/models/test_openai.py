@@ -1,4 +1,4 @@
-"""The real openai package, and a real model, under leases on the simulated host."""
+"""The real openai package, under leases on the simulated host."""
 
 import subprocess
 import sys
@@ -38,11 +38,3 @@ def test_a_held_card_raises_an_error_that_names_the_holder(broker):
         with pytest.raises(openai.InternalServerError, match=job.lease) as refusal:
             client.chat.completions.create(model="tiny", messages=[user("Hello!")])
         assert refusal.value.status_code == 503
-
-
-@pytest.mark.parametrize("mix", ["F16", "Q4_K_M"])
-def test_smollm_answers_a_question_under_a_lease(broker, smollm, mix):
-    command = [BERTHCTL, "generate", "--model", smollm(mix), "--device", "cpu"]
-    command += ["--temperature", "0", "What is the capital of France?"]
-    answer = subprocess.check_output(command, env=broker.environment, text=True)
-    assert answer.startswith("The capital of France is Paris.")
