@@ -11,6 +11,8 @@ static void add_gpu(cJSON *gpus, const struct broker *broker, const struct gpu *
 
     message_set_pools(row, gpu, "baseline", gpu->baseline);
     message_set_pools(row, gpu, "drift", gpu->drift_bytes);
+    if (station_of(gpu)->avoid_managed)
+        json_set_string(row, "alloc", "device");
     if (gpu->failing && !json_get(row, "probe_error")) {
         cJSON_DeleteItemFromObject(row, "probe_error");
         json_set_string(row, "probe_error", "the driver does not answer");

@@ -102,8 +102,7 @@ static struct obstacle try_card(struct core *core, struct lease *waiter, struct 
     if (ahead)
         return (struct obstacle){WAIT_QUEUED, gpu, ahead, ahead->number};
 
-    /* Whatever is decided for a waiter, a drain too, is decided on a reading begun after it came.
-     */
+    /* All that is decided for a waiter, a drain too, rests on a reading begun after it came. */
     bool outdated = gpu->reading_stamp < waiter->queued_stamp;
     if (outdated && !gpu->unanswered_usec)
         gpu->reading_wanted = true;
@@ -141,7 +140,7 @@ static struct obstacle try_cards(struct core *core, struct lease *waiter) {
             continue;
 
         struct obstacle obstacle = try_card(core, waiter, gpu);
-        if (obstacle.cause <= WAIT_CHECKING)
+        if (obstacle.cause <= WAIT_CHECKING || obstacle.cause == WAIT_STATE)
             return obstacle;
         if (obstacle.cause < best.cause || !best.gpu)
             best = obstacle;

@@ -117,7 +117,10 @@ static void advance_running(struct core *core, struct lease *lease) {
 
     const struct member *member = find_working_member(lease);
     if (!member)
-        core_end(core, lease, timed_out ? "its ttl ran out" : "its owner exited");
+        core_end(core, lease,
+                 timed_out                    ? "its ttl ran out"
+                 : lease->drain > DRAIN_YIELD ? "it was stopped"
+                                              : "its owner exited");
     else if (!lease->overdue) {
         lease->overdue = true;
         REPORT(core, "lease.overdue", lease, .pid = member->id.pid,

@@ -182,7 +182,6 @@ void members_refresh(struct tenant *tenant) {
         (void)test_range(tenant, census->last_pid, last_pid);
     else {
         (void)test_range(tenant, census->settled_pid, last_pid);
-        retest_gpu_processes(tenant);
         census->settled_pid = TAKE_VALUE(census->recent_pid, last_pid);
         census->recent_usec = now;
         tenant_check_peer(tenant);

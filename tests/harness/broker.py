@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -18,6 +19,12 @@ BERTHCTL = BUILD / "bin/berthctl"
 
 # For what is sure to happen: a watchdog for hangs, never a measure of speed.
 PATIENCE = 60
+
+SAVED_WORKER = re.compile(r'"worker":{[^{}]*"process":{"pid":(\d+),"start":(\d+)}')
+
+
+def start_ticks(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[19])
 
 
 def wait_until(check, what="a condition"):
@@ -156,20 +163,26 @@ class Broker:
         status = self.process.poll() if self.process else 0
         try:
             if status is None:
-                leases = self.status()["leases"]
                 status = self.kill(signal.SIGTERM)
-                for pid in (lease["worker_pid"] for lease in leases if "worker_pid" in lease):
-                    with contextlib.suppress(ProcessLookupError):
-                        os.kill(pid, signal.SIGKILL)
             if status not in (0, -signal.SIGKILL):
                 raise AssertionError(f"berthd exited with {status}:\n{self.log}")
         finally:
             if self.process:
                 self.process.kill()
                 self.process.wait()
+            self._kill_workers()
             for connection in self._connections:
                 connection.close()
             shutil.rmtree(self.directory)
+
+    def _kill_workers(self):
+        """They outlive their broker by design, and the saved state says who they are."""
+        with contextlib.suppress(OSError):
+            state = (self.state_dir / "state.jsonl").read_text(errors="replace")
+            for pid, start in set(SAVED_WORKER.findall(state)):
+                with contextlib.suppress(OSError):
+                    if start_ticks(pid) == int(start):
+                        os.kill(int(pid), signal.SIGKILL)
 
     def connect(self, uid=None):
         """With a uid, which takes root, the connection is that user's."""

@@ -218,6 +218,17 @@ def test_members_borrow_the_card_and_take_turns(host, broker):
     outsider.expect("granted")
 
 
+def test_a_waiter_that_died_while_the_broker_was_down_keeps_no_place(host, broker):
+    broker.acquire(ttl=3600)
+    waiter = ask_under(host, broker, "none", op="acquire", engine="waiter")
+    assert waiter.answer()["op"] == "waiting"
+    broker.kill()
+    end(waiter)
+
+    broker.start()
+    assert broker.status()["waiting"] == []
+
+
 def test_signal_reaches_members_only(host, broker):
     job, bystander = host.process(), host.process()
     holder = broker.acquire(pid=job.pid)

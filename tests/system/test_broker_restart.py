@@ -8,17 +8,13 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness.broker import Broker, Connection
+from harness.broker import Broker, Connection, start_ticks
 from harness.host import GIB, MIB, Sysroot
 
 
 @pytest.fixture
 def host(stack):
     return stack.enter_context(Sysroot("strix-halo"))
-
-
-def start_ticks(pid):
-    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[19])
 
 
 def loaded_lease(host, broker, **fields):
@@ -166,7 +162,8 @@ def test_a_write_that_was_never_committed_is_no_damage(broker):
     assert broker.acquire().lease == "job-1"
 
 
-def test_nothing_is_granted_that_cannot_be_saved(broker):
+def test_nothing_is_granted_that_cannot_be_saved(start_broker, stack):
+    broker = start_broker(stack.enter_context(Sysroot("rdna4")))
     state, blocker = broker.state_dir / "state.jsonl", broker.state_dir / "state.jsonl.new"
     blocker.mkdir()
     state.unlink()

@@ -228,6 +228,12 @@ def test_the_broker_stops_a_job_whose_wrapper_is_gone(host, broker):
     broker.wait_for_event("lease.freed")
 
 
+def test_max_time_ends_a_detached_lease(broker):
+    broker.acquire(ttl=3600, max_time=0.1).close()
+
+    assert broker.wait_for_event("lease.released")["detail"] == "it was stopped"
+
+
 def stow_away(host, name, client_id):
     process = host.process(name)
     host.add_used(gtt=GIB)
@@ -374,6 +380,17 @@ def test_parking_hands_over_and_survives_a_restart(discrete, start_broker):
     again.expect("parked")
     broker.ask("release", lease=waiter.lease)
     again.expect("granted", resume=True, lease=engine.lease)
+
+
+def test_a_parked_engine_can_be_resumed_by_name(discrete, start_broker):
+    broker = start_broker(discrete)
+    engine, waiter = drained_engine(discrete, broker)
+    park(discrete, engine)
+    asker = broker.connect().send("resume", engine="engine")
+
+    engine.expect("waiting")
+    waiter.close()
+    assert asker.expect("granted")["lease"] == engine.expect("granted", resume=True)["lease"]
 
 
 def test_a_parked_engine_whose_wrapper_is_gone_leaves_the_queue(discrete, start_broker):

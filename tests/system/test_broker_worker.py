@@ -121,6 +121,7 @@ def test_trouble_on_managed_memory_is_retried_once_and_remembered(host, start_br
     holder.send("release").expect("freed")
 
     broker.restart()
+    assert broker.status()["gpus"][0]["alloc"] == "device"
     broker.acquire(worker={"device": "hip"})
     assert len(broker.events("worker.retried")) == len(broker.events("worker.failed")) == 1
 
