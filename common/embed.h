@@ -5,5 +5,4 @@
 /* Declares `const char name[]`, NUL-terminated. */
 #define EMBED_TEXT(name, path)                                                               \
     __asm__(".pushsection .rodata\n" #name ":\n.incbin \"" path "\"\n.byte 0\n.popsection"); \
-    extern const char name[]                                                                 \
-        __attribute__((visibility("hidden"))) /* NOLINT(bugprone-macro-parentheses) */
+    extern const char(name)[] __attribute__((visibility("hidden")))

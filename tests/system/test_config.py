@@ -33,7 +33,7 @@ def check(path):
     [
         "headroom-mib=3072",
         "\ufeff[Berthd]\r\nHeadroom_MiB = 3G\r\n",
-        '; notes\n[berthd] # all of it\npoll = 1s\n    headroom-mib : "3 GiB"  # for; the desktop\n',
+        '; notes\n[berthd] # all of it\npoll = 1s\n    headroom-mib : "3 GiB" # a; b\n',
         "headroom-mib = 1\r--headroom-mib\t=\t'3gb' ; the last counts\r",
     ],
 )
