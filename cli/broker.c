@@ -100,3 +100,13 @@ int broker_status(const char *socket_option, cJSON **ret) {
     }
     return 0;
 }
+
+bool broker_is_responsive(const char *socket_path, usec_t timeout_usec) {
+    _cleanup_(wire_done) struct wire wire = WIRE_INIT(socket_connect(socket_path));
+    _cleanup_json_ cJSON *request = json_message("events"), *reply = NULL;
+
+    /* The cheapest question there is: its whole answer is a hang-up. */
+    json_set_u64(request, "since", UINT64_C(1) << 52);
+    return wire.fd < 0 || wire_send(&wire, request) < 0 ||
+           wire_receive(&wire, now_usec(CLOCK_MONOTONIC) + timeout_usec, &reply) != -ETIMEDOUT;
+}

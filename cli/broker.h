@@ -34,4 +34,7 @@ int broker_ask(const char *socket_option, const cJSON *request, usec_t timeout_u
 /* The bare status object. */
 int broker_status(const char *socket_option, cJSON **ret);
 
+/* False if the broker takes a connection and then stays silent: it is stopped, or hung. */
+bool broker_is_responsive(const char *socket_path, usec_t timeout_usec);
+
 bool message_is(const cJSON *message, const char *op);

@@ -12,7 +12,10 @@
 
 /* A restart that is over sooner than this is not worth a line. */
 #define ABSENCE_NOTICE_USEC USEC_PER_SEC
-#define SLOW_RELEASE_USEC (2 * USEC_PER_SEC)
+/* The broker ends a wait and an ending. This long after either is due, we see whether it still can.
+ */
+#define OVERDUE_USEC USEC_PER_SEC
+#define RESPONSE_USEC (3 * USEC_PER_SEC)
 /* How long a finished job's caller is kept waiting for a broker that is away. */
 #define ENDING_PATIENCE_USEC (3 * USEC_PER_SEC)
 /* On the wire, a wait of 0 asks for the broker's default. */
@@ -62,12 +65,12 @@ void lease_requeue(struct lease *lease) {
 }
 
 /* A failed write shows as the end of the stream, after any refusal that the broker left there. */
-static void send_request(struct lease *lease, bool reattach) {
+static void send_request(struct lease *lease, bool reattach, usec_t now) {
     usec_t wait_usec = wait_deadline(lease);
     cJSON *request = lease->request;
 
     if (wait_usec != USEC_INFINITY)
-        wait_usec = MAX(saturating_sub(wait_usec, now_usec(CLOCK_MONOTONIC)), WAIT_MIN_USEC);
+        wait_usec = MAX(saturating_sub(wait_usec, now), WAIT_MIN_USEC);
     request_replace(request, "wait", NULL);
     json_set_seconds(request, "wait", wait_usec);
     request_replace(request, "op", cJSON_CreateString(reattach ? "reattach" : "acquire"));
@@ -89,10 +92,10 @@ int lease_submit(struct lease *lease) {
         .model = lease->model,
         .state = LEASE_WAITING,
         .submitted_usec = now_usec(CLOCK_MONOTONIC),
-        .slow_release_usec = USEC_INFINITY,
         .wire = WIRE_INIT(-EBADF),
     };
 
+    lease->overdue_usec = saturating_add(wait_deadline(lease), OVERDUE_USEC);
     if (json_get_bool(lease->request, "passive")) {
         lease->lost_usec = lease->submitted_usec;
         lease->place_lost = true;
@@ -103,7 +106,7 @@ int lease_submit(struct lease *lease) {
     if (lease->exit_status != 0)
         lease->state = LEASE_OVER;
     else
-        send_request(lease, false);
+        send_request(lease, false, lease->submitted_usec);
     return lease->exit_status;
 }
 
@@ -144,7 +147,7 @@ void lease_conclude(struct lease *lease, int exit_status) {
 void lease_begin_ending(struct lease *lease) {
     lease->state = LEASE_ENDING;
     lease->lingering = false;
-    lease->slow_release_usec = now_usec(CLOCK_MONOTONIC) + SLOW_RELEASE_USEC;
+    lease->overdue_usec = now_usec(CLOCK_MONOTONIC) + OVERDUE_USEC;
 }
 
 void lease_end(struct lease *lease) {
@@ -193,8 +196,27 @@ static void redial(struct lease *lease, usec_t now) {
     /* Even before it answered, the old broker may have saved a lease that names our process. */
     bool known = *lease->id || json_get(lease->request, "pid");
     lease->wire = WIRE_INIT(fd);
-    send_request(lease, known && !lease->place_lost);
+    send_request(lease, known && !lease->place_lost, now);
     lease->place_lost = false;
+}
+
+/* A live broker has its reasons: a worker is loading, or memory is slow to return. */
+static void check_overdue(struct lease *lease) {
+    bool ending = lease->state == LEASE_ENDING;
+
+    if (broker_is_responsive(lease->socket_path, RESPONSE_USEC)) {
+        if (ending && !TAKE_VALUE(lease->slow_release_reported, true))
+            lease_say(lease, "waiting for %s's memory to come back", lease->id);
+        lease->overdue_usec = now_usec(CLOCK_MONOTONIC) + OVERDUE_USEC;
+        return;
+    }
+
+    progress_clear(&lease->progress);
+    if (ending)
+        log_warning("the broker does not answer; checking %s's memory is left to it", lease->id);
+    else
+        log_error("no lease: --wait is over, and the broker does not answer");
+    lease_conclude(lease, ending ? 0 : EXIT_NO_LEASE);
 }
 
 static bool is_open(const struct lease *lease) {
@@ -217,11 +239,8 @@ void lease_process(struct lease *lease) {
     usec_t now = now_usec(CLOCK_MONOTONIC);
     if (is_open(lease) && lease->wire.fd < 0 && now >= lease->redial_usec)
         redial(lease, now);
-    if (lease->state == LEASE_ENDING && now >= lease->slow_release_usec) {
-        if (lease->wire.fd >= 0)
-            lease_say(lease, "waiting for %s's memory to come back", lease->id);
-        lease->slow_release_usec = USEC_INFINITY;
-    }
+    else if (lease->wire.fd >= 0 && now >= lease_deadline(lease))
+        check_overdue(lease);
 }
 
 int lease_fd(const struct lease *lease) {
@@ -231,7 +250,8 @@ int lease_fd(const struct lease *lease) {
 usec_t lease_deadline(const struct lease *lease) {
     if (is_open(lease) && lease->wire.fd < 0)
         return lease->redial_usec;
-    return lease->state == LEASE_ENDING ? lease->slow_release_usec : USEC_INFINITY;
+    bool expecting = lease->state == LEASE_WAITING || lease->state == LEASE_ENDING;
+    return expecting ? lease->overdue_usec : USEC_INFINITY;
 }
 
 bool lease_wait(struct lease *lease, int other_fd, usec_t deadline_usec) {

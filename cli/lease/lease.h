@@ -58,7 +58,7 @@ struct lease {
     /* What the user has been told. */
     char obstacle[384];
     struct progress progress;
-    usec_t submitted_usec, slow_release_usec;
+    bool slow_release_reported;
 
     /* What a restarted broker must be told. */
     bool idle;
@@ -66,7 +66,8 @@ struct lease {
 
     struct wire wire; /* closed while the broker is away */
     bool reattaching, place_lost;
-    usec_t lost_usec, redial_usec;
+    usec_t submitted_usec, lost_usec, redial_usec;
+    usec_t overdue_usec; /* when to wonder why the wait or the ending is not over */
     bool absence_reported;
 };
 

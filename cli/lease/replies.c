@@ -75,7 +75,8 @@ static void on_refused(struct lease *lease, cJSON **message) {
         lease->parking = LEASE_PARKING_NONE;
     } else if (lease->state == LEASE_WAITING) {
         bool bad_model = streq(code, "model");
-        log_error("%s%s", bad_model ? "" : "no lease: ", lease->reason.message);
+        bool says_so = bad_model || startswith(lease->reason.message, "no lease");
+        log_error("%s%s", says_so ? "" : "no lease: ", lease->reason.message);
         lease_conclude(lease, bad_model ? EXIT_FAILURE : EXIT_NO_LEASE);
     } else {
         log_warning("%s", lease->reason.message);
@@ -148,11 +149,12 @@ static void on_releasing(struct lease *lease, _unused_ cJSON **message) {
 
 static void on_ended(struct lease *lease, cJSON **message) {
     _cleanup_buffer_ struct buffer report = {0};
+    bool stuck = message_is(*message, "stuck");
 
     report_ending(&report, *message);
-    if (lease->options->client.json)
+    if (lease->options->client.json && (stuck || !lease->options->quiet))
         (void)json_print(stderr, *message);
-    else if (message_is(*message, "stuck"))
+    else if (stuck)
         log_warning("%s", buffer_string(&report));
     else
         lease_say(lease, "%s", buffer_string(&report));

@@ -33,6 +33,8 @@ static int print_holder(const cJSON *holder) {
 }
 
 static int print_loss(const cJSON *loss) {
+    if (!json_get(loss, "residual"))
+        return print_line("%s: wrote off an unknown amount", json_get_string(loss, "lease", "?"));
     return print_line("%s: wrote off %s of VRAM and %s of GTT", json_get_string(loss, "lease", "?"),
                       FORMAT_BYTES(json_get_u64(loss, "residual", BYTES_UNKNOWN)),
                       FORMAT_BYTES(json_get_u64(loss, "gtt_residual", 0)));

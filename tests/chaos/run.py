@@ -134,7 +134,6 @@ class Chaos:
         return processes_with("BERTH_SIMHOST", self.rig.host.socket)
 
     def grants(self):
-        """Lease numbers count requests, so the logs count the leases whose job ran."""
         return sum("ready " in request.log.read_text() for request in self.done)
 
     def run(self, leases):

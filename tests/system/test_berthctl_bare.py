@@ -40,7 +40,7 @@ def test_a_job_that_cannot_start_gives_127(rig, tmp_path):
     broken.write_text("#!/no/such/interpreter\n")
     for program in "no-such-program", tmp_path, broken:
         assert rig.run("lease", "--", program).returncode == 127
-    assert rig.broker.events() == [] or "lease" not in rig.broker.events()[-1]["kind"]
+    assert rig.broker.events("lease.requested") == []
 
     broken.chmod(0o755)
     result = rig.run("lease", "--", broken)

@@ -111,6 +111,23 @@ def test_wait_bounds_the_queueing(rig):
         assert "first-" in result.stderr
 
 
+def test_a_hung_broker_holds_up_neither_a_bounded_wait_nor_a_finished_job(rig):
+    holder = rig.holder()
+    rig.broker.process.send_signal(signal.SIGSTOP)
+    try:
+        waiter = rig.start("lease", "--wait", "0", "--", "echo", "ran")
+        assert holder.finish() == 0
+        assert (waiter.wait(), waiter.out.rest()) == (75, "")
+    finally:
+        rig.broker.process.send_signal(signal.SIGCONT)
+    assert "does not answer" in holder.err.rest()
+
+
+def test_a_shell_that_asks_twice_is_told_that_it_borrows(rig):
+    result = rig.execute("sh", "-c", "berthctl lease; berthctl lease; true")
+    assert "lease-2 did not wait: it borrows gpu1 from lease-1" in result.stderr
+
+
 def test_a_job_waits_for_host_ram():
     with Rig("--poll", "10ms") as rig:
         rig.host.set_ram_available(10 * GIB)

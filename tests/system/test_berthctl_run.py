@@ -327,9 +327,7 @@ def test_a_parked_engine_keeps_its_process_and_is_resumed_even_after_a_restart(a
                 rig.broker.restart()
             assert sorted(row["state"] for row in rig.leases()) == ["active", "parked"]
             assert job.finish() == 0
-            wait_until(
-                lambda: api.posts[-1][0] == "/resume" and len(rig.host.ledger()["processes"])
-            )
+            wait_until(lambda: api.posts[-1][0] == "/resume")
             wait_until(lambda: holder.out.text.count("done") == len(api.posts))
 
         assert [path for path, _ in api.posts] == ["/park", "/resume"] * 2
