@@ -4,7 +4,7 @@
 #include "brokerd/http/metrics.h"
 #include "brokerd/http/timeline.h"
 #include "brokerd/http/web.h"
-#include "common/httpd.h"
+#include "common/http/httpd.h"
 #include "common/list.h"
 
 struct web {

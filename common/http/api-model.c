@@ -1,4 +1,4 @@
-#include "common/api-model.h"
+#include "common/http/api-model.h"
 
 #include <fnmatch.h>
 

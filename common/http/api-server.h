@@ -6,7 +6,7 @@
 #pragma once
 
 #include "common/buffer.h"
-#include "common/httpd.h"
+#include "common/http/httpd.h"
 #include "common/json.h"
 
 #define API_BODY_MAX_BYTES (16 * MIB) /* several times the text of the longest context */

@@ -1,4 +1,4 @@
-#include "common/api-server.h"
+#include "common/http/api-server.h"
 
 #include <poll.h>
 #include <pthread.h>

@@ -1,4 +1,4 @@
-#include "common/httpd.h"
+#include "common/http/httpd.h"
 
 #include <netdb.h>
 #include <netinet/in.h>
