@@ -11,9 +11,6 @@ static_assert(EXPERTS_MAX <= ROUTE_THREADS && EXPERTS_USED_MAX <= WAVE_SIZE,
               "routing takes a thread for each expert");
 static_assert(CANDIDATES_MAX <= SELECT_WANTED_MAX, "the candidates must fit in shared memory");
 
-/* From about here, reading the cache with few blocks costs more than a second launch does. */
-#define DEEP_POSITION 384
-
 static const struct {
     const char *name;
     unsigned n_threads;
@@ -63,10 +60,6 @@ void launch_kernel(struct launcher *launcher, enum kernel kernel, unsigned x, un
     launcher->launched |= 1U << kernel;
     stream_launch(launcher->stream, &launcher->kernels[kernel],
                   (struct launch_shape){x, y, z, kernels[kernel].n_threads}, arguments);
-}
-
-bool position_is_deep(uint32_t position) {
-    return position >= DEEP_POSITION;
 }
 
 void launch_batch_start(struct launcher *launcher, const struct batch *batch) {

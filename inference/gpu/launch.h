@@ -39,9 +39,14 @@ struct launcher {
 int launcher_init(struct launcher *launcher, struct device *device, struct stream *stream,
                   const struct tensors *tensors, struct error *error);
 
+/* From about here, reading the cache with few blocks costs more than a second launch does. */
+#define DEEP_POSITION 384
+
 /* Whether one token at this position splits its attention over the GPU. The launches for one token
  * depend on its position in no other way, so two graphs serve for all of decoding. */
-bool position_is_deep(uint32_t position);
+static inline bool position_is_deep(uint32_t position) {
+    return position >= DEEP_POSITION;
+}
 
 /* Must come before the batch's operations. */
 void launch_batch_start(struct launcher *launcher, const struct batch *batch);

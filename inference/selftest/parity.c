@@ -3,17 +3,19 @@
 #include "common/random.h"
 #include "inference/cpu/cpu.h"
 #include "inference/gpu/gpu.h"
+#include "inference/gpu/launch.h"
 #include "inference/selftest/checks.h"
 
-/* The synthetic model's weights are floats, so only attention's halves set the two apart. */
-#define TOLERANCE_SYNTHETIC 2e-3
+/* The synthetic model's weights are floats, so only rounding to halves sets the two apart. */
+#define TOLERANCE_SYNTHETIC 5e-3
 /* With quantised weights both sides round every activation to 8 bits. Once they differ at all they
  * round independently, and each layer adds that noise. A wrong kernel gives about 1. */
 #define TOLERANCE_MODEL 0.1
 
 enum {
-    SYNTHETIC_PROMPT = 4,
-    SYNTHETIC_STEPS = 4,
+    /* Two batches, and then two tokens on each side of the change from one graph to the other. */
+    SYNTHETIC_BATCH = DEEP_POSITION / 2 - 1,
+    SYNTHETIC_CONTEXT = 2 * SYNTHETIC_BATCH + 4,
     SYNTHETIC_VOCABULARY = 50,
     MODEL_PROMPT = 24,
     MODEL_STEPS = 16,
@@ -60,13 +62,13 @@ static int build_layer(struct synthetic *s) {
     synthetic_attention(s, &attention, HEAD_SIZE, 0);
 
     op = (struct op){OP_EMBED, .outputs = {residual}};
-    op.matrices[0] = synthetic_matrix(s, TENSOR_F32, WIDTH, SYNTHETIC_VOCABULARY, 1);
+    op.matrices[0] = synthetic_matrix(s, TENSOR_F16, WIDTH, SYNTHETIC_VOCABULARY, 1);
     synthetic_op(s, &op);
 
     op = (struct op){OP_PROJECT, residual, norm,
                      .outputs = {queries, attention.keys, attention.values}};
     for (size_t i = 0; i < OP_MATRICES_MAX; i++)
-        op.matrices[i] = synthetic_matrix(s, TENSOR_F32, WIDTH, op.outputs[i]->columns, 1);
+        op.matrices[i] = synthetic_matrix(s, TENSOR_F16, WIDTH, op.outputs[i]->columns, 1);
     synthetic_op(s, &op);
 
     synthetic_op(
@@ -74,11 +76,11 @@ static int build_layer(struct synthetic *s) {
 
     op = (struct op){OP_GATED, attended, norm, .outputs = {hidden}};
     for (size_t i = 0; i < 2; i++)
-        op.matrices[i] = synthetic_matrix(s, TENSOR_F32, WIDTH, HIDDEN, 1);
+        op.matrices[i] = synthetic_matrix(s, TENSOR_F16, WIDTH, HIDDEN, 1);
     synthetic_op(s, &op);
 
     op = (struct op){OP_PROJECT, hidden, .outputs = {residual}, .accumulate = true};
-    op.matrices[0] = synthetic_matrix(s, TENSOR_F32, HIDDEN, WIDTH, 1);
+    op.matrices[0] = synthetic_matrix(s, TENSOR_F16, HIDDEN, WIDTH, 1);
     synthetic_op(s, &op);
 
     return synthetic_finish(s, residual, SYNTHETIC_VOCABULARY);
@@ -104,12 +106,13 @@ static int step_backends(struct backend *const backends[N_SIDES], const struct b
 int check_greedy(struct device *device, struct check *check) {
     _cleanup_(synthetic_done) struct synthetic s;
     struct backend *backends[N_SIDES] = {0};
-    int32_t tokens[SYNTHETIC_PROMPT] = {3, 14, 15, 9};
-    struct batch batch = {tokens, SYNTHETIC_PROMPT, 0};
+    int32_t tokens[SYNTHETIC_CONTEXT + 1];
     int r;
 
     check->tolerance = TOLERANCE_SYNTHETIC;
-    synthetic_init(&s, SYNTHETIC_PROMPT, SYNTHETIC_PROMPT + SYNTHETIC_STEPS);
+    synthetic_init(&s, SYNTHETIC_BATCH, SYNTHETIC_CONTEXT);
+    for (size_t i = 0; i < ELEMENTSOF(tokens); i++)
+        tokens[i] = (int32_t)random_below(&s.seed, SYNTHETIC_VOCABULARY);
     if (build_layer(&s) < 0)
         return error_oom(&check->detail);
 
@@ -118,9 +121,11 @@ int check_greedy(struct device *device, struct check *check) {
     if (r >= 0)
         r = gpu_backend_new(&s.program, &(struct session_options){.device = device},
                             &backends[SIDE_GPU], &check->detail);
-    for (int step = 0; r >= 0 && step < SYNTHETIC_STEPS; step++) {
-        r = tokens[0] = step_backends(backends, &batch, check);
-        batch = (struct batch){tokens, 1, batch.position + batch.n_tokens};
+    for (uint32_t n = 0; r >= 0 && n < SYNTHETIC_CONTEXT;) {
+        struct batch batch = {tokens + n, n < 2 * SYNTHETIC_BATCH ? SYNTHETIC_BATCH : 1, n};
+
+        n += batch.n_tokens;
+        r = tokens[n] = step_backends(backends, &batch, check);
     }
 
     for (enum side side = 0; side < N_SIDES; side++)
