@@ -1,7 +1,5 @@
 /* One reading of every card, each on a thread, for a program with no event loop. */
-#include <pthread.h>
-#include <stdatomic.h>
-
+#include "probe/errand.h"
 #include "probe/reader.h"
 #include "probe/report.h"
 
@@ -11,20 +9,11 @@
 struct survey {
     struct card_reader *reader;
     struct reading reading;
-    pthread_t thread;
-    atomic_bool one_side_left; /* whichever of the thread and its caller leaves last frees this */
 };
 
-static void survey_leave(struct survey *survey) {
-    if (!atomic_exchange(&survey->one_side_left, true))
-        return;
-    reading_done(&survey->reading);
-    free(survey);
-}
-
-static void *survey_run(void *argument) {
+static void survey_run(void *data) {
     const struct read_request request = {.sensors = true};
-    struct survey *survey = argument;
+    struct survey *survey = data;
 
     card_reader_read(survey->reader, &request, &survey->reading);
     if (card_reader_search_due(survey->reader)) {
@@ -33,42 +22,40 @@ static void *survey_run(void *argument) {
         reading_done(&survey->reading);
         card_reader_read(survey->reader, &request, &survey->reading);
     }
+    survey->reader = card_reader_free(survey->reader); /* here, since this can block too */
+}
+
+static void survey_done(void *data) {
+    struct survey *survey = data;
+
     card_reader_free(survey->reader);
-    survey_leave(survey);
-    return NULL;
+    reading_done(&survey->reading);
 }
 
-static struct survey *survey_start(const struct probe *probe, const struct card *card) {
-    _cleanup_(card_reader_freep) struct card_reader *reader = NULL;
-    _cleanup_free_ struct survey *survey = calloc(1, sizeof(*survey));
+static struct errand *survey_start(const struct probe *probe, const struct card *card) {
+    static const struct errand_type type = {sizeof(struct survey), survey_run, survey_done};
+    struct survey survey = {0};
+    struct errand *errand = NULL;
 
-    if (!survey || card_reader_new(probe, card, &reader) < 0)
-        return NULL;
-    survey->reader = reader;
-    if (pthread_create(&survey->thread, NULL, survey_run, survey) != 0)
-        return NULL;
-    reader = NULL;
-    return TAKE_PTR(survey);
+    if (card_reader_new(probe, card, &survey.reader) >= 0)
+        (void)errand_start(&type, &survey, &errand);
+    return errand;
 }
 
-/* `survey` may be NULL, if it could not start. The deadline is CLOCK_REALTIME. */
-static void survey_finish(struct survey *survey, const struct timespec *deadline,
-                          struct reading *ret) {
+/* `errand` may be NULL, if it could not start. */
+static void survey_finish(struct errand *errand, usec_t deadline_usec, struct reading *ret) {
     reading_init(ret);
     ret->began_usec = now_usec(CLOCK_MONOTONIC);
-    if (!survey) {
-        ret->result = error_oom(&ret->error);
-        return;
-    }
 
-    if (pthread_timedjoin_np(survey->thread, NULL, deadline) == 0)
+    struct survey *survey = errand ? errand_wait(errand, deadline_usec) : NULL;
+    if (survey)
         *ret = TAKE_VALUE(survey->reading, (struct reading){0});
-    else {
-        (void)pthread_detach(survey->thread);
+    else if (errand)
         ret->result = error_set(&ret->error, ETIMEDOUT, "the driver has not answered in %s",
                                 FORMAT_DURATION(PATIENCE_USEC));
-    }
-    survey_leave(survey);
+    else
+        ret->result = error_oom(&ret->error);
+    errand_free(errand);
 }
 
 static void report_reading(cJSON *gpus, cJSON *squatters, const struct card *card,
@@ -82,16 +69,14 @@ static void report_reading(cJSON *gpus, cJSON *squatters, const struct card *car
 }
 
 static int report_cards(cJSON *status, const struct probe *probe, const struct card_list *list) {
-    _cleanup_free_ struct survey **surveys = calloc(list->n_cards + 1, sizeof(*surveys));
-    struct timespec deadline;
+    _cleanup_free_ struct errand **surveys = calloc(list->n_cards + 1, sizeof(*surveys));
 
     if (!surveys)
         return -ENOMEM;
     for (size_t i = 0; i < list->n_cards; i++)
         if (list->cards[i].state == CARD_PRESENT)
             surveys[i] = survey_start(probe, &list->cards[i]);
-    (void)clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += (time_t)(PATIENCE_USEC / USEC_PER_SEC);
+    usec_t deadline_usec = now_usec(CLOCK_MONOTONIC) + PATIENCE_USEC;
 
     cJSON *gpus = json_set_array(status, "gpus");
     cJSON *squatters = json_set_array(status, "squatters");
@@ -103,7 +88,7 @@ static int report_cards(cJSON *status, const struct probe *probe, const struct c
             (void)report_card(gpus, card, NULL, 0);
             continue;
         }
-        survey_finish(surveys[i], &deadline, &reading);
+        survey_finish(surveys[i], deadline_usec, &reading);
         report_reading(gpus, squatters, card, &reading);
         reading_done(&reading);
     }

@@ -2,6 +2,7 @@
 #include "probe/amd/amd.h"
 #include "probe/amd/census.h"
 #include "probe/amd/search.h"
+#include "probe/amd/sensors.h"
 #include "probe/amd/walk.h"
 #include "probe/sysroot.h"
 #include "probe/vendor.h"
@@ -21,6 +22,7 @@ struct amd_reader {
     struct census census;
     struct search_plan plan;
     struct walk walk;
+    struct errand *sensor_query;
 };
 
 static struct amd_reader *amd_reader(const struct card_reader *base) {
@@ -28,6 +30,7 @@ static struct amd_reader *amd_reader(const struct card_reader *base) {
 }
 
 static void amd_reader_done(struct card_reader *base) {
+    errand_free(amd_reader(base)->sensor_query);
     walk_done(&amd_reader(base)->walk);
     census_done(&amd_reader(base)->census);
 }
@@ -95,7 +98,7 @@ static bool amd_refresh_sensors(struct card_reader *base) {
 
     if (is_trying_to_sleep(base, path))
         return false;
-    amd_read_sensors(path, base->sensors);
+    amd_read_sensors(&amd_reader(base)->sensor_query, path, base->sensors);
     return true;
 }
 

@@ -1,8 +1,18 @@
+#include "probe/amd/sensors.h"
+
+#include <limits.h>
 #include <math.h>
 
 #include "common/text.h"
-#include "probe/amd/amd.h"
 #include "probe/sysroot.h"
+
+/* Sensors answer in about a millisecond. This is well short of making a reading stale. */
+#define PATIENCE_USEC (500 * USEC_PER_MSEC)
+
+struct query {
+    char path[PATH_MAX];
+    double values[N_SENSORS];
+};
 
 /* These files can exist and still fail to read, for many reasons. */
 static double read_scaled(const char *path, const char *name, double per_unit) {
@@ -24,14 +34,35 @@ static char *find_hwmon(const char *path) {
     return number < 0 ? NULL : text_format("%s/hwmon%d", parent, number);
 }
 
-void amd_read_sensors(const char *path, double ret[static N_SENSORS]) {
+static void query_run(void *data) {
+    const char *path = ((struct query *)data)->path;
+    double *values = ((struct query *)data)->values;
     _cleanup_free_ char *hwmon = find_hwmon(path);
 
-    ret[SENSOR_LOAD_PERCENT] = read_scaled(path, "gpu_busy_percent", 1);
-    ret[SENSOR_TEMPERATURE_CELSIUS] = read_scaled(hwmon, "temp1_input", 1e3);
-    ret[SENSOR_CORE_CLOCK_MHZ] = read_scaled(hwmon, "freq1_input", 1e6);
-    ret[SENSOR_MEMORY_CLOCK_MHZ] = read_scaled(hwmon, "freq2_input", 1e6);
-    ret[SENSOR_POWER_WATTS] = read_scaled(hwmon, "power1_average", 1e6);
-    if (isnan(ret[SENSOR_POWER_WATTS]))
-        ret[SENSOR_POWER_WATTS] = read_scaled(hwmon, "power1_input", 1e6);
+    values[SENSOR_LOAD_PERCENT] = read_scaled(path, "gpu_busy_percent", 1);
+    values[SENSOR_TEMPERATURE_CELSIUS] = read_scaled(hwmon, "temp1_input", 1e3);
+    values[SENSOR_CORE_CLOCK_MHZ] = read_scaled(hwmon, "freq1_input", 1e6);
+    values[SENSOR_MEMORY_CLOCK_MHZ] = read_scaled(hwmon, "freq2_input", 1e6);
+    values[SENSOR_POWER_WATTS] = read_scaled(hwmon, "power1_average", 1e6);
+    if (isnan(values[SENSOR_POWER_WATTS]))
+        values[SENSOR_POWER_WATTS] = read_scaled(hwmon, "power1_input", 1e6);
+}
+
+void amd_read_sensors(struct errand **pending, const char *path, double ret[static N_SENSORS]) {
+    static const struct errand_type type = {sizeof(struct query), query_run, NULL};
+    usec_t deadline_usec = 0;
+
+    if (!*pending) {
+        struct query query = {0};
+
+        TEXT_COPY(query.path, path);
+        (void)errand_start(&type, &query, pending);
+        deadline_usec = now_usec(CLOCK_MONOTONIC) + PATIENCE_USEC;
+    }
+
+    const struct query *answer = *pending ? errand_wait(*pending, deadline_usec) : NULL;
+    for (enum sensor sensor = 0; sensor < N_SENSORS; sensor++)
+        ret[sensor] = answer ? answer->values[sensor] : NAN;
+    if (answer)
+        *pending = errand_free(*pending);
 }

@@ -100,6 +100,16 @@ def test_a_busy_or_unreadable_sensor_gates_nothing(stack, start_broker):
     assert broker.wait_for(lambda status: card(status, "gpu1")["util_pct"] == 100)
 
 
+def test_a_sensor_that_hangs_for_good_gates_nothing(stack, start_broker):
+    host = stack.enter_context(Sysroot("strix-halo"))
+    host.make_hang(host.device() / "gpu_busy_percent")
+    broker = start_broker(host)
+
+    assert broker.ask("release", lease=broker.acquire().lease)["op"] == "freed"
+    assert card(broker.status(), "gpu1")["util_pct"] == -1
+    assert host.probe()["gpus"][0]["used"] == 148 * MIB
+
+
 def test_polling_does_not_keep_an_idle_card_from_sleeping(stack, start_broker):
     host = stack.enter_context(Sysroot("780m-w7900"))
     host.write(host.device() / "gpu_busy_percent", 0)
