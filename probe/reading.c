@@ -27,6 +27,16 @@ const char *pool_to_string(enum pool pool) {
     return pool == POOL_VRAM ? "vram" : "gtt";
 }
 
+uint64_t reading_clients_bytes(const struct reading *reading, enum pool pool) {
+    uint64_t private_bytes = 0, shared_bytes = 0;
+
+    for (size_t i = 0; i < reading->n_clients; i++) {
+        private_bytes += reading->clients[i].private_bytes[pool];
+        shared_bytes = MAX(shared_bytes, reading->clients[i].shared_bytes[pool]);
+    }
+    return private_bytes + shared_bytes;
+}
+
 bool gpu_client_is_held_by(const struct gpu_client *client, const bool *marked) {
     for (size_t i = 0; marked && i < client->n_holders; i++)
         if (marked[client->holders[i]])

@@ -95,6 +95,9 @@ void reading_done(struct reading *reading);
 
 const char *pool_to_string(enum pool pool); /* "vram", "gtt" */
 
+/* Every client's private bytes, and the shared bytes of the one that shares most. */
+uint64_t reading_clients_bytes(const struct reading *reading, enum pool pool);
+
 /* `marked` has a flag for each of the reading's processes; NULL marks none. */
 bool gpu_client_is_held_by(const struct gpu_client *client, const bool *marked);
 

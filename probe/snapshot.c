@@ -58,12 +58,21 @@ static void survey_finish(struct errand *errand, usec_t deadline_usec, struct re
     errand_free(errand);
 }
 
+static uint64_t baseline_of(const struct reading *reading, enum pool pool) {
+    if (!reading || !reading->stable || reading->pools[pool].used_bytes == BYTES_UNKNOWN)
+        return BYTES_UNKNOWN;
+    return saturating_sub(reading->pools[pool].used_bytes, reading_clients_bytes(reading, pool));
+}
+
+/* `reading` is NULL for a card that is off its driver. */
 static void report_reading(cJSON *gpus, cJSON *squatters, const struct card *card,
                            const struct reading *reading) {
     struct process_usage usage;
 
-    (void)report_card(gpus, card, reading, now_usec(CLOCK_MONOTONIC));
-    for (size_t i = 0; i < reading->n_processes; i++)
+    cJSON *row = report_card(gpus, card, reading, now_usec(CLOCK_MONOTONIC));
+    json_set_u64(row, "baseline", baseline_of(reading, POOL_VRAM));
+    json_set_u64(row, "gtt_baseline", baseline_of(reading, POOL_GTT));
+    for (size_t i = 0; reading && i < reading->n_processes; i++)
         if (reading_charge_outsider(reading, NULL, i, &usage))
             (void)report_process(squatters, card, &reading->processes[i], &usage);
 }
@@ -85,7 +94,7 @@ static int report_cards(cJSON *status, const struct probe *probe, const struct c
         struct reading reading;
 
         if (card->state != CARD_PRESENT) {
-            (void)report_card(gpus, card, NULL, 0);
+            report_reading(gpus, squatters, card, NULL);
             continue;
         }
         survey_finish(surveys[i], deadline_usec, &reading);
@@ -104,6 +113,7 @@ int report_snapshot(const struct probe *probe, cJSON **ret, struct error *error)
     report_host(status, probe, &host);
     if (!status || probe_discover(probe, NULL, &list) < 0 || report_cards(status, probe, &list) < 0)
         return error_oom(error);
+    json_set_int(status, "last_event", 0);
     (void)json_set_array(status, "leases");
     (void)json_set_array(status, "waiting");
     if (*list.warning.message)

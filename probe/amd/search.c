@@ -12,15 +12,9 @@ struct unexplained unexplained_in(const struct reading *reading) {
     struct unexplained result = {0};
 
     for (enum pool pool = 0; pool < N_POOLS; pool++) {
-        uint64_t used = reading->pools[pool].used_bytes, private = 0, shared = 0;
-        if (used == BYTES_UNKNOWN)
-            continue;
-
-        for (size_t i = 0; i < reading->n_clients; i++) {
-            private += reading->clients[i].private_bytes[pool];
-            shared = MAX(shared, reading->clients[i].shared_bytes[pool]);
-        }
-        result.bytes[pool] = (int64_t)(used - private - shared);
+        uint64_t used = reading->pools[pool].used_bytes;
+        if (used != BYTES_UNKNOWN)
+            result.bytes[pool] = (int64_t)(used - reading_clients_bytes(reading, pool));
     }
     return result;
 }

@@ -91,6 +91,15 @@ def test_a_card_is_recognised_from_whichever_files_there_are(missing):
     assert gpu["hip_pool"] == (None if "sys/class/kfd" in missing else "gtt")
 
 
+def test_the_baseline_is_what_no_client_holds():
+    with Sysroot("strix-halo") as host:
+        host.set_client(host.process().pid, 7, resident_gtt=GIB)
+        host.add_used(gtt=GIB)
+        status = host.probe()
+    assert pick(status["gpus"][0], "baseline", "gtt_baseline") == (148 * MIB, 18 * MIB)
+    assert status["last_event"] == 0
+
+
 def test_sensors_are_shown_and_a_failed_one_is_unknown():
     with Sysroot("strix-halo") as host:
         keys = "util_pct", "temp_c", "power_w", "clock_sm_mhz", "clock_mem_mhz"
