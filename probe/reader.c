@@ -43,6 +43,14 @@ static void read_sensors(struct card_reader *reader, bool refresh, struct readin
         memcpy(reading->sensors, reader->sensors, sizeof(reading->sensors));
 }
 
+/* A reader is made anew after a VFIO hold, perhaps before anyone has heard where the card went. */
+static int check_bound(struct card_reader *reader, struct error *error) {
+    if (!reader->bound && probe_card_state(&reader->probe, &reader->card) != CARD_PRESENT)
+        return error_set(error, ENODEV, "%s is not on its driver", reader->card.address);
+    reader->bound = true;
+    return 0;
+}
+
 void card_reader_read(struct card_reader *reader, const struct read_request *request,
                       struct reading *ret) {
     usec_t began_usec = now_usec(CLOCK_MONOTONIC);
@@ -50,7 +58,7 @@ void card_reader_read(struct card_reader *reader, const struct read_request *req
 
     reading_init(ret);
     ret->began_usec = began_usec;
-    int r = reader->ops->read(reader, request, ret, &error);
+    int r = check_bound(reader, &error) ?: reader->ops->read(reader, request, ret, &error);
     if (r < 0) {
         reading_done(ret);
         ret->began_usec = began_usec;

@@ -9,6 +9,7 @@ struct card_reader {
     const struct vendor_ops *ops;
     struct probe probe;
     struct card card;
+    bool bound; /* the card has been seen on its driver since this reader was made */
     double sensors[N_SENSORS];
     usec_t sensors_usec;      /* when they were read; 0 while they are unknown */
     usec_t next_sensors_usec; /* not again before this */

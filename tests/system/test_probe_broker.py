@@ -275,6 +275,21 @@ def test_a_vfio_hold_drains_an_amd_card_and_leaves_it_unread_until_it_is_back(st
     assert broker.events("probe.failed") == broker.events("lease.stuck") == []
 
 
+def test_a_hold_that_ends_before_the_broker_saw_vfio_leaves_the_card_alone(stack, start_broker):
+    host = stack.enter_context(Sysroot("780m-nvidia"))
+    nvml = MockNvml(host, NVIDIA)
+    broker = start_broker(host, "--gpu-backend", "nvidia", "--poll", "1h", env=nvml.env)
+    hold = start_vfio_hold(broker, "01:00.0")
+    assert hold.stdout.readline() == b"held\n"
+    n_queries = nvml.node.stat().st_size
+
+    host.bind("vfio-pci", card=1)
+    hold.stdin.close()
+    broker.wait_for(lambda status: status["gpus"][0]["state"] == "passthrough")
+    broker.request().expect("waiting")
+    assert nvml.node.stat().st_size == n_queries
+
+
 def test_a_vfio_hold_closes_nvml_until_the_card_is_back(stack, start_broker):
     host = stack.enter_context(Sysroot("780m-nvidia"))
     nvml = MockNvml(host, NVIDIA)
