@@ -8,6 +8,18 @@ void card_list_done(struct card_list *list) {
     *list = (struct card_list){0};
 }
 
+int card_list_copy(const struct card_list *list, struct card_list *ret) {
+    struct card *cards = calloc(list->n_cards + 1, sizeof(*cards));
+    if (!cards)
+        return -ENOMEM;
+
+    for (size_t i = 0; i < list->n_cards; i++)
+        cards[i] = list->cards[i];
+    *ret = *list;
+    ret->cards = cards;
+    return 0;
+}
+
 const struct card *card_list_find(const struct card_list *list, const char *address) {
     for (size_t i = 0; list && i < list->n_cards; i++)
         if (streq(list->cards[i].address, address))

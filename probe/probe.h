@@ -48,6 +48,7 @@ struct card_list {
 };
 
 void card_list_done(struct card_list *list);
+int card_list_copy(const struct card_list *list, struct card_list *ret);
 const struct card *card_list_find(const struct card_list *list, const char *address);
 /* The one card that a user's selector names. The error lists the cards there are. */
 int card_list_select(const struct card_list *list, const char *selector, const struct card **ret,

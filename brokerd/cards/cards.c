@@ -3,7 +3,18 @@
 #include "brokerd/broker.h"
 #include "brokerd/loop.h"
 #include "common/text.h"
+#include "probe/errand.h"
 #include "probe/hotplug.h"
+
+/* How long the loop stands still for a discovery. Only one that must ask a driver about a new card
+ * takes more than a moment, and that one may never end. */
+#define DISCOVERY_PATIENCE_USEC (500 * USEC_PER_MSEC)
+
+struct discovery {
+    struct probe probe;
+    struct card_list previous, found;
+    int result;
+};
 
 static void void_station(struct station *station) {
     station_retire_sampler(station);
@@ -63,13 +74,12 @@ struct station *cards_recall(struct broker *broker, const char *address) {
     return station;
 }
 
-static int discover(struct broker *broker, bool first, struct error *error) {
+/* Takes over `list`. */
+static int adopt_list(struct broker *broker, struct card_list list, bool first,
+                      struct error *error) {
     struct cards *cards = &broker->cards;
-    struct card_list list;
     int result = 0;
 
-    if (probe_discover(&cards->probe, first ? NULL : &cards->list, &list) < 0)
-        return error_oom(error);
     card_list_done(&cards->list);
     cards->list = list;
 
@@ -91,11 +101,48 @@ static int discover(struct broker *broker, bool first, struct error *error) {
     return result;
 }
 
-void cards_rediscover(struct broker *broker) {
+static void discovery_run(void *data) {
+    struct discovery *discovery = data;
+
+    discovery->result = probe_discover(&discovery->probe, &discovery->previous, &discovery->found);
+}
+
+static void discovery_done(void *data) {
+    card_list_done(&((struct discovery *)data)->previous);
+    card_list_done(&((struct discovery *)data)->found);
+}
+
+static int start_discovery(struct cards *cards) {
+    static const struct errand_type type = {sizeof(struct discovery), discovery_run,
+                                            discovery_done};
+    struct discovery discovery = {.probe = cards->probe};
+
+    int r = card_list_copy(&cards->list, &discovery.previous);
+    return r < 0 ? r : errand_start(&type, &discovery, &cards->discovery);
+}
+
+static void finish_discovery(struct broker *broker, usec_t deadline_usec) {
+    struct cards *cards = &broker->cards;
     struct error error;
 
-    if (discover(broker, false, &error) < 0)
+    struct discovery *discovery = errand_wait(cards->discovery, deadline_usec);
+    if (!discovery)
+        return;
+
+    if (discovery->result >= 0 &&
+        adopt_list(broker, TAKE_VALUE(discovery->found, (struct card_list){0}), false, &error) < 0)
         log_debug("%s", error.message);
+    cards->discovery = errand_free(cards->discovery);
+}
+
+/* A late discovery has missed whatever happened since it began, so another follows it. */
+void cards_rediscover(struct broker *broker) {
+    struct cards *cards = &broker->cards;
+
+    if (cards->discovery)
+        finish_discovery(broker, 0);
+    if (!cards->discovery && start_discovery(cards) >= 0)
+        finish_discovery(broker, now_usec(CLOCK_MONOTONIC) + DISCOVERY_PATIENCE_USEC);
 }
 
 static int on_hotplug(_unused_ sd_event_source *source, _unused_ int fd, _unused_ uint32_t events,
@@ -124,7 +171,7 @@ static int arm_timer(struct broker *broker);
 static int on_timer(_unused_ sd_event_source *source, _unused_ uint64_t usec, void *userdata) {
     struct broker *broker = userdata;
 
-    if (!broker->cards.hotplug || !all_is_well(&broker->core))
+    if (!broker->cards.hotplug || broker->cards.discovery || !all_is_well(&broker->core))
         cards_rediscover(broker);
     if (!all_is_well(&broker->core))
         probe_read_host(&broker->cards.probe, &broker->core.host);
@@ -164,13 +211,15 @@ static void log_cards(const struct card_list *list) {
 int cards_open(struct broker *broker) {
     const struct config *config = broker->config;
     struct cards *cards = &broker->cards;
+    struct card_list list;
     struct error error;
 
     int r = probe_init(&cards->probe, config->sysroot, config->gpu_backend, config->gpus, &error);
     if (r >= 0 && !config->sysroot)
         watch_udev(broker);
     if (r >= 0)
-        r = discover(broker, true, &error);
+        r = probe_discover(&cards->probe, NULL, &list) < 0 ? error_oom(&error)
+                                                           : adopt_list(broker, list, true, &error);
     if (r < 0)
         return log_error_errno(r, "%s", error.message);
 
@@ -194,6 +243,7 @@ void cards_done(struct broker *broker) {
     loop_drop(&cards->hotplug_source);
     loop_drop(&cards->timer);
     hotplug_free(cards->hotplug);
+    errand_free(cards->discovery);
     card_list_done(&cards->list);
 }
 

@@ -290,6 +290,21 @@ def test_a_hold_that_ends_before_the_broker_saw_vfio_leaves_the_card_alone(stack
     assert nvml.node.stat().st_size == n_queries
 
 
+def test_a_driver_that_hangs_on_a_new_card_stalls_no_other(stack, start_broker):
+    host = stack.enter_context(Sysroot("780m-nvidia"))
+    nvml = MockNvml(host, NVIDIA)
+    host.bind(None, card=1)
+    broker = start_broker(host, "--gpu-backend", "all", env=nvml.env)
+
+    host.make_hang(host.sysroot / "nvml")
+    host.bind("nvidia", card=1)
+    with open(host.sysroot / "nvml", "w") as stream:
+        assert broker.acquire().granted["card"] == "gpu0"
+        nvml.set_cards(NVIDIA)
+        stream.write(NVIDIA)
+    assert broker.acquire(card="01:00.0").granted["env"]["CUDA_VISIBLE_DEVICES"] == "GPU-11111111"
+
+
 def test_a_vfio_hold_closes_nvml_until_the_card_is_back(stack, start_broker):
     host = stack.enter_context(Sysroot("780m-nvidia"))
     nvml = MockNvml(host, NVIDIA)
