@@ -206,7 +206,10 @@ static int read_processes(struct client *client, const struct acquire *acquire,
 
     if (acquire->supervised && kin->named.pid)
         kin->supervisor = client->peer.id;
-    return kin_note_strangers(kin) < 0 ? error_oom(error) : 0;
+    if (kin_note_strangers(kin) < 0 ||
+        (kin->owner.pid && members_add_subshell(tenant, client->peer.id.pid) < 0))
+        return error_oom(error);
+    return 0;
 }
 
 /* A descriptor that cannot be read from proves no right to read the file. */
@@ -317,7 +320,11 @@ static int submit(struct client *client, const struct acquire *acquire, const cJ
     if (r < 0)
         return r;
 
-    struct tenant *lender = members_find_lease(broker, client->peer.id.pid);
+    /* A shell execs its last command, so a wrapper can be the very process that owns a lease. A
+     * program that owns one and merely asks for another is to queue. */
+    bool is_wrapper = acquire->supervised || acquire->worker ||
+                      (acquire->owner && !process_id_equal(tenant->kin.owner, client->peer.id));
+    struct tenant *lender = members_find_lease(broker, client->peer.id.pid, is_wrapper);
     tenant->unattached = !lender;
     tenant->lease.parent = borrow_from(lender, request);
     core_submit(&broker->core, &tenant->lease);

@@ -29,15 +29,10 @@ static void observe(struct client *client, struct tenant *tenant) {
 }
 
 static struct tenant *find_own_lease(struct client *client) {
-    struct tenant *tenant = members_find_lease(client->broker, client->peer.id.pid);
+    struct tenant *tenant = members_find_lease(client->broker, client->peer.id.pid, true);
 
     if (tenant)
         return requests_find_lease(client, tenant->lease.id);
-
-    peer_identify(&client->peer);
-    LIST_FOREACH(struct tenant, owned, &client->broker->tenants, link)
-        if (client->peer.id.pid && process_id_equal(owned->kin.owner, client->peer.id))
-            return requests_find_lease(client, owned->lease.id);
 
     client_refuse(client, REFUSAL_UNKNOWN_LEASE,
                   "no lease is held for this shell; name the one to release");

@@ -128,7 +128,8 @@ static struct obstacle try_card(struct core *core, struct lease *waiter, struct 
         gpu->reading_wanted = true;
     }
     gpu->awaited = true;
-    bool late = core_is_due(core, gpu->unsettled_usec, CHECKING_MAX_USEC);
+    usec_t since_usec = MIN(gpu->unsettled_usec, gpu->unanswered_usec ?: USEC_INFINITY);
+    bool late = core_is_due(core, since_usec, CHECKING_MAX_USEC);
     return (struct obstacle){late ? WAIT_NO_READING : WAIT_CHECKING, gpu};
 }
 

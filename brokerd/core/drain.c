@@ -6,6 +6,9 @@
 /* The warning comes a tenth of the limit ahead, but no more than this. */
 #define WARNING_LEAD_MAX_USEC (5 * USEC_PER_MINUTE)
 
+/* A waiter with less time left would cost an engine its place, and be gone before the card is. */
+#define QUICKEST_DRAIN_USEC (100 * USEC_PER_MSEC)
+
 void core_drain(struct core *core, struct lease *lease, enum drain_cause cause, const char *format,
                 ...) {
     va_list arguments;
@@ -31,9 +34,16 @@ static bool is_leaving(const struct lease *holder) {
     return holder->state == LEASE_RELEASING || (holder->state == LEASE_DRAINING && !holder->absent);
 }
 
+static bool may_drain(const struct core *core, const struct lease *waiter) {
+    usec_t gives_up_usec = saturating_add(waiter->queued_usec, waiter->request.wait_usec);
+
+    return !waiter->request.passive && !waiter->absent &&
+           (waiter->gpu || gives_up_usec > core->now_usec + QUICKEST_DRAIN_USEC);
+}
+
 static bool yields_to(struct core *core, const struct lease *holder, const struct lease *waiter) {
     if (holder->state != LEASE_ACTIVE || holder->request.pinned || holder->absent ||
-        waiter->request.passive || waiter->absent)
+        !may_drain(core, waiter))
         return false;
     if (holder->idle)
         return true;

@@ -94,7 +94,9 @@ static enum wait_cause holder_cause(const struct lease *holder) {
         return WAIT_DRAINING;
     case LEASE_RELEASING:
         /* Most releases are over with their first reading, and are not worth a message. */
-        return holder->gpu->reading_stamp > holder->ended_stamp ? WAIT_RELEASING : WAIT_HELD;
+        if (holder->gpu->reading_stamp > holder->ended_stamp)
+            return WAIT_RELEASING;
+        return holder->drain == DRAIN_NONE ? WAIT_HELD : WAIT_DRAINING;
     case LEASE_STUCK:
         return WAIT_STUCK;
     default:

@@ -138,16 +138,27 @@ static bool is_descendant(const struct kin *kin, const struct lease *lease,
     return false;
 }
 
-/* In a container the same socket may well have another path, so only here can it be told. */
+static bool is_same_file(const char *a, const char *b) {
+    struct stat of_a, of_b;
+
+    return a && stat(a, &of_a) == 0 && stat(b, &of_b) == 0 && of_a.st_dev == of_b.st_dev &&
+           of_a.st_ino == of_b.st_ino;
+}
+
 static bool uses_another_broker(const struct candidate *candidate) {
     const char *path = procfs_variable(&candidate->environment, "BERTH_SOCKET");
-    struct stat theirs, ours;
+    pid_t pid = candidate->stat.id.pid;
 
     if (!path || path[0] != '/' || streq(path, candidate->socket_path) ||
-        procfs_same_namespace(candidate->stat.id.pid, getpid(), "mnt") == 0)
+        is_same_file(path, candidate->socket_path))
         return false;
-    return stat(path, &theirs) < 0 || stat(candidate->socket_path, &ours) < 0 ||
-           theirs.st_dev != ours.st_dev || theirs.st_ino != ours.st_ino;
+    if (procfs_same_namespace(pid, getpid(), "mnt") != 0)
+        return true;
+
+    /* In a container our socket may have any path, so a path tells only if it means the same here.
+     */
+    _cleanup_free_ char *inside = text_format("/proc/%d/root%s", pid, path);
+    return is_same_file(inside, path);
 }
 
 static bool carries_id(const struct lease *lease, struct candidate *candidate) {

@@ -156,6 +156,16 @@ int members_add(struct tenant *tenant, struct process_id id) {
     return 0;
 }
 
+int members_add_subshell(struct tenant *tenant, pid_t peer) {
+    struct process_stat stat;
+
+    int r = process_stat_read(peer, &stat);
+    while (r >= 0 && (r = process_stat_read(stat.parent, &stat)) >= 0 && stat.forked_without_exec)
+        if (stat.parent == tenant->kin.owner.pid)
+            return members_add(tenant, stat.id);
+    return 0;
+}
+
 void members_recover(struct tenant *tenant) {
     members_begin(tenant);
     (void)test_range(tenant, 0, 0);
@@ -216,7 +226,7 @@ static bool is_inside(const struct lease *lease, const struct lease *outer) {
     return lease != NULL;
 }
 
-struct tenant *members_find_lease(struct broker *broker, pid_t pid) {
+struct tenant *members_find_lease(struct broker *broker, pid_t pid, bool or_owner) {
     _cleanup_(candidate_done) struct candidate candidate;
     struct lease *found = NULL;
 
@@ -225,7 +235,8 @@ struct tenant *members_find_lease(struct broker *broker, pid_t pid) {
 
     LIST_FOREACH(struct lease, lease, &broker->core.granted, granted_link)
         if (lease_is_running(lease) && !(found && is_inside(found, lease)) &&
-            kin_includes(&tenant_of(lease)->kin, lease, &candidate, false))
+            ((or_owner && process_id_equal(tenant_of(lease)->kin.owner, candidate.stat.id)) ||
+             kin_includes(&tenant_of(lease)->kin, lease, &candidate, false)))
             found = lease;
     return found ? tenant_of(found) : NULL;
 }

@@ -11,6 +11,8 @@
 void members_begin(struct tenant *tenant);
 /* Adds a process that a client has named, and the descendants that it has already. */
 int members_add(struct tenant *tenant, struct process_id id);
+/* Adds the owner's subshell that the peer runs in, if there is one: the work will run there too. */
+int members_add_subshell(struct tenant *tenant, pid_t peer);
 /* Looks at every process on the host, as after a restart. */
 void members_recover(struct tenant *tenant);
 
@@ -26,5 +28,5 @@ struct member *members_find_alive(struct tenant *tenant);
  * could be anybody's, and the reading is marked as not stable. */
 void members_check_reading(struct broker *broker, const struct gpu *gpu, struct reading *reading);
 
-/* The innermost running lease that the process is a member of, or NULL. */
-struct tenant *members_find_lease(struct broker *broker, pid_t pid);
+/* The innermost running lease that the process is a member of, `or_owner` of; else NULL. */
+struct tenant *members_find_lease(struct broker *broker, pid_t pid, bool or_owner);

@@ -200,8 +200,8 @@ static bool is_expected_back(const struct tenant *tenant) {
 static void review_waiter(struct tenant *tenant) {
     if (!tenant->client && !is_expected_back(tenant))
         core_end(&tenant->broker->core, &tenant->lease, "its client did not come back");
-    else if (tenant->kin.supervisor.pid) /* now, so as not to spend the handoff on it */
-        (void)watch_members(tenant);
+    else if (tenant->kin.supervisor.pid && !watch_members(tenant))
+        core_end(&tenant->broker->core, &tenant->lease, "its job has exited");
 }
 
 /* Whether something other than its members keeps it from ending. */

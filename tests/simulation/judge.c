@@ -181,8 +181,8 @@ static void judge_free(struct sim *sim, const struct job *job) {
             judge_fail(sim, job, "was freed while a member held the card");
 
     for (int pool = 0; pool < N_POOLS && job->lease.outcome == OUTCOME_FREED; pool++) {
-        uint64_t excused =
-            saturating_add(job->blind_bytes[pool], charged_to_others(sim, job, pool));
+        uint64_t excused = saturating_add(
+            job->blind_bytes[pool], job->accepted_bytes[pool] + charged_to_others(sim, job, pool));
 
         if (saturating_sub(owed_bytes(sim, job, pool), excused) > sim->config.tolerance_bytes)
             judge_fail(sim, job, "was freed before its memory was back");
@@ -216,7 +216,7 @@ static void note_close(struct sim *sim, struct job *job) {
 
         FOREACH(other, sim->jobs)
             if (job_holds_card(other) && other->card == job->card)
-                other->blind_bytes[pool] = saturating_add(other->blind_bytes[pool], left);
+                other->accepted_bytes[pool] += left;
     }
 }
 

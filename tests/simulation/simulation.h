@@ -32,7 +32,8 @@ struct job {
     usec_t granted_usec;
     uint64_t leaked_bytes[N_POOLS];
     uint64_t blind_bytes[N_POOLS]; /* what may fall out of its baseline with no reading to tell */
-    bool disturbed;                /* its card has been through something that may leave it stuck */
+    uint64_t accepted_bytes[N_POOLS]; /* left on the record by neighbours, whoever lost them */
+    bool disturbed; /* its card has been through something that may leave it stuck */
 };
 
 struct process {

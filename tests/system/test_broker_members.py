@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness.broker import wait_until
+from harness.broker import BERTHCTL, wait_until
 from harness.host import GIB, Sysroot
 
 # Prints the first answer to the request in its argument, and keeps the connection until its input
@@ -136,6 +136,20 @@ def test_the_same_id_from_another_broker_makes_no_member(host, broker):
     broker.wait_for_event("lease.freed")
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="a mount namespace takes root")
+@pytest.mark.parametrize(("path", "member"), [("/dev/null", False), ("/only/inside.sock", True)])
+def test_in_a_container_a_socket_that_is_seen_to_be_another_tells(host, broker, path, member):
+    if subprocess.run(["unshare", "--mount", "true"]).returncode != 0:
+        pytest.skip("no mount namespaces")
+    holder = broker.acquire()
+    env = ["env", f"BERTH_LEASE={holder.lease}", f"BERTH_SOCKET={path}"]
+    command = ["unshare", "--mount", *env, "sh", "-c", "echo; exec sleep 600"]
+    host.spawn(*command, stdout=subprocess.PIPE).stdout.readline()
+
+    holder.close()
+    broker.wait_for_event("lease.orphaned" if member else "lease.freed")
+
+
 def test_an_older_process_that_takes_on_the_id_is_caught_on_the_gpu(host, broker, shell):
     holder = broker.acquire()
     print(f"BERTH_LEASE={holder.lease} exec cat", file=shell.stdin, flush=True)
@@ -216,6 +230,26 @@ def test_members_borrow_the_card_and_take_turns(host, broker):
     assert is_held(broker, answer["lease"]) and broker.status()["waiting"]
     end(second)
     outsider.expect("granted")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "{ $0 lease; $0 lease --wait 20 -- echo nested; $0 release; } | cat",
+        "( id=$($0 lease); $0 lease --wait 20 -- echo nested ); true",
+        "$0 lease; exec $0 lease --wait 20 -- echo nested",
+    ],
+)
+def test_a_shells_lease_covers_the_subshell_that_asked_and_its_last_command(broker, script):
+    run = subprocess.run(
+        ["sh", "-c", script, BERTHCTL], env=broker.environment, capture_output=True, text=True
+    )
+    assert "nested" in run.stdout and "no lease" not in run.stderr, run.stderr
+
+
+def test_a_program_that_owns_a_lease_queues_for_a_second(broker):
+    first = broker.acquire(owner=os.getpid())
+    assert broker.request(owner=os.getpid()).expect("waiting")["behind"] == first.lease
 
 
 def test_a_waiter_that_died_while_the_broker_was_down_keeps_no_place(host, broker):

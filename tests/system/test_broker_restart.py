@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from harness.broker import Broker, Connection, start_ticks
-from harness.host import GIB, MIB, Sysroot
+from harness.host import GIB, MIB, REPOSITORY, Sysroot
 
 
 @pytest.fixture
@@ -114,6 +114,25 @@ def test_after_a_reboot_old_leases_are_closed_as_interrupted(host, broker):
     assert broker.acquire("train").lease == "train-2"
     assert [event["lease"] for event in broker.events("lease.interrupted")] == [holder.lease]
     assert job.poll() is None
+
+
+def test_state_of_format_1_opens_whole(stack):
+    """Never regenerate the file: it stands for what users have on disk."""
+    stored = (REPOSITORY / "fixtures/stored/state-1.jsonl").read_text()
+    boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    host = stack.enter_context(Sysroot("rdna4"))
+    host.add_used(vram=GIB)
+    broker = stack.enter_context(Broker(host, start=False))
+    broker.state_dir.mkdir()
+    (broker.state_dir / "state.jsonl").write_text(stored.replace("0" * 36, boot_id, 1))
+    broker.start()
+
+    detached = {"state": "active", "card": "gpu1", "priority": "batch", "needs": 8 * GIB}
+    detached |= {"command": "make check", "pinned": True, "containers": ["0123456789ab"]}
+    assert broker.lease("ci-1").items() >= detached.items()
+    broker.wait_for_lease("leaky-2", state="stuck", card="gpu4", residual=GIB, baseline=56 * MIB)
+    assert [event["seq"] for event in broker.events()[:9]] == list(range(1, 10))
+    assert broker.acquire().lease == "job-4" and "damaged" not in broker.log
 
 
 DAMAGE = {

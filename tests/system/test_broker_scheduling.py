@@ -147,6 +147,13 @@ def test_a_holder_yields_to_an_equal_but_not_to_a_lower_priority(broker):
     equal.expect("granted")
 
 
+def test_a_waiter_that_will_not_wait_drains_nobody(broker):
+    broker.acquire("engine", pinned=False)
+
+    broker.request(wait=0.05).expect("refused", code="timeout")
+    assert states(broker) == {"engine": "active"}
+
+
 def test_a_pinned_holder_yields_to_nobody_but_stop(broker):
     holder = broker.acquire("engine").send("idle")
     queue(broker, priority="hold")
