@@ -1,5 +1,7 @@
 #include "brokerd/cards/cards.h"
 
+#include <fcntl.h>
+
 #include "brokerd/broker.h"
 #include "brokerd/loop.h"
 #include "common/text.h"
@@ -9,6 +11,8 @@
 /* How long the loop stands still for a discovery. Only one that must ask a driver about a new card
  * takes more than a moment, and that one may never end. */
 #define DISCOVERY_PATIENCE_USEC (500 * USEC_PER_MSEC)
+/* More than a discovery has open at once, with room for the readings that run beside it. */
+#define DISCOVERY_DESCRIPTORS 8
 
 struct discovery {
     struct probe probe;
@@ -112,12 +116,23 @@ static void discovery_done(void *data) {
     card_list_done(&((struct discovery *)data)->found);
 }
 
+/* Without them every card would seem to have gone, and that voids its leases' baselines. */
+static int check_spare_descriptors(void) {
+    int fds[DISCOVERY_DESCRIPTORS], n_open = 0;
+
+    while (n_open < DISCOVERY_DESCRIPTORS && (fds[n_open] = open("/", O_PATH | O_CLOEXEC)) >= 0)
+        n_open++;
+    for (int i = 0; i < n_open; i++)
+        (void)close(fds[i]);
+    return n_open < DISCOVERY_DESCRIPTORS ? -EMFILE : 0;
+}
+
 static int start_discovery(struct cards *cards) {
     static const struct errand_type type = {sizeof(struct discovery), discovery_run,
                                             discovery_done};
     struct discovery discovery = {.probe = cards->probe};
 
-    int r = card_list_copy(&cards->list, &discovery.previous);
+    int r = check_spare_descriptors() ?: card_list_copy(&cards->list, &discovery.previous);
     return r < 0 ? r : errand_start(&type, &discovery, &cards->discovery);
 }
 

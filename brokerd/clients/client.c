@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "brokerd/clients/requests.h"
 #include "brokerd/leases/tenant.h"
@@ -10,6 +11,8 @@
 #define LINE_MAX_BYTES (64 * KIB)
 #define CONNECTIONS_PER_USER_MAX 4096
 #define WATCHER_LAG_MAX 256
+/* Kept from clients, so that the broker can always read its cards, /proc and its state. */
+#define OWN_DESCRIPTORS 64
 
 /* For a new client to say something, and for a finished one to read what is left. */
 #define PATIENCE_USEC (5 * USEC_PER_SEC)
@@ -268,6 +271,14 @@ static bool is_over_limit(const struct listener *listener, uid_t uid) {
     return n > CONNECTIONS_PER_USER_MAX;
 }
 
+/* A new descriptor is the lowest that is free, so all below it are in use. */
+static bool is_among_the_last(int fd) {
+    struct rlimit limit;
+
+    return getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
+           (rlim_t)fd + MIN(OWN_DESCRIPTORS, limit.rlim_cur / 2) >= limit.rlim_cur;
+}
+
 void client_accept(struct broker *broker, int fd) {
     struct client *client = malloc(sizeof(*client));
     struct peer peer;
@@ -290,6 +301,9 @@ void client_accept(struct broker *broker, int fd) {
     if (is_over_limit(&broker->listener, peer.uid))
         client_refuse(client, REFUSAL_LIMIT, "too many connections: the limit is %d for each user",
                       CONNECTIONS_PER_USER_MAX);
+    else if (is_among_the_last(fd))
+        client_refuse(client, REFUSAL_LIMIT,
+                      "too many connections: raise berthd's limit on open files (ulimit -Hn)");
     else
         read_messages(client);
 }

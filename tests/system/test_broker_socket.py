@@ -147,6 +147,32 @@ def test_too_many_connections_are_refused(broker, many_descriptors):
     wait_until(lambda: broker.ask("status")["op"] == "status")
 
 
+def test_connections_cannot_use_up_the_brokers_descriptors(broker):
+    resource.prlimit(broker.process.pid, resource.RLIMIT_NOFILE, (128, 128))
+    holder, waiter = broker.acquire(), broker.request()
+    waiter.expect("waiting")
+
+    for _ in range(128):
+        say(broker, b'{"op":"events","watch":true}\n')
+    assert "open files" in broker.connect().expect("refused", code="limit")["reason"]
+    holder.send("release").expect("freed", outcome="freed")
+    waiter.expect("granted")
+
+
+def test_a_broker_with_no_descriptors_left_does_not_take_its_card_for_gone(broker):
+    holder, watcher = broker.acquire(), broker.connect().send("events", watch=True)
+    watcher.expect("event")
+    limits = resource.prlimit(broker.process.pid, resource.RLIMIT_NOFILE)
+
+    resource.prlimit(broker.process.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+    while (kind := watcher.receive()["event"]["kind"]).startswith("lease."):
+        continue
+    assert kind == "probe.failed"
+    resource.prlimit(broker.process.pid, resource.RLIMIT_NOFILE, limits)
+    holder.send("release").expect("freed", outcome="freed")
+    assert broker.events("card.removed") == []
+
+
 def test_a_watcher_that_stops_reading_is_dropped_and_delays_nobody(broker):
     stalled = broker.connect().send("events", watch=True)
 
