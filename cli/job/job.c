@@ -126,6 +126,7 @@ static int intercept_while_held(struct job *job) {
 
     (void)sigemptyset(&signals);
     (void)sigaddset(&signals, SIGCHLD);
+    (void)sigaddset(&signals, SIGPIPE); /* an unread message of ours must not cost the job */
     for (size_t i = 0; i < ELEMENTSOF(end_signals); i++)
         if (caller_heeds(job, end_signals[i]))
             (void)sigaddset(&signals, end_signals[i]);

@@ -234,3 +234,13 @@ def test_closing_the_terminal_ends_the_job_and_the_lease(rig):
     terminal.hang_up()
     assert terminal.process.wait() == 128 + signal.SIGHUP
     assert rig.leases() == []
+
+
+def test_a_waiting_job_is_not_lost_when_nobody_reads_berthctls_messages(rig):
+    holder = rig.holder()
+    waiter = rig.waiter()
+    waiter.process.stderr.close()
+
+    holder.finish()
+    waiter.ready()
+    assert waiter.finish() == 0
