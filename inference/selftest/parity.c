@@ -2,6 +2,7 @@
  * not send them down different paths. */
 #include "common/random.h"
 #include "inference/cpu/cpu.h"
+#include "inference/engine/model.h"
 #include "inference/gpu/gpu.h"
 #include "inference/gpu/launch.h"
 #include "inference/selftest/checks.h"
@@ -11,6 +12,8 @@
 /* With quantised weights both sides round every activation to 8 bits. Once they differ at all they
  * round independently, and each layer adds that noise. A wrong kernel gives about 1. */
 #define TOLERANCE_MODEL 0.1
+/* Where two experts nearly tie, that noise also changes which one runs. */
+#define TOLERANCE_EXPERTS 0.5
 
 enum {
     /* Two batches, and then two tokens on each side of the change from one graph to the other. */
@@ -157,7 +160,7 @@ int check_model(struct device *device, const struct model *model, struct check *
     uint64_t seed = 0;
     int r;
 
-    check->tolerance = TOLERANCE_MODEL;
+    check->tolerance = model->parameters.n_experts > 0 ? TOLERANCE_EXPERTS : TOLERANCE_MODEL;
     for (size_t i = 0; i < MODEL_PROMPT; i++)
         tokens[i] = (int32_t)random_below(&seed, n_vocabulary);
 

@@ -95,10 +95,10 @@ def model_1b(tmp_path_factory):
     path.unlink()
 
 
-def compare_logits(card, model):
+def logits_deviation(card, model):
     (check,) = card.worker("selftest", "--only", "model", "--model", model)["checks"]
     print(f"logits are off by {check['deviation']:.2%} ", end="")
-    return check["verdict"]
+    return check["deviation"]
 
 
 def test_every_kernel_matches_its_cpu_twin(card):
@@ -131,11 +131,11 @@ def test_the_tiny_model_answers(card):
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "qwen3moe"])
 def test_each_architecture_gives_the_cpus_logits(card, architecture, tmp_path):
     model = random_model(tmp_path / "m.gguf", "--arch", architecture, "--weights", "all")
-    assert compare_logits(card, model) == "passed"
+    assert logits_deviation(card, model) < 0.02
 
 
 def test_a_1b_model_gives_the_cpus_logits(card, model_1b):
-    assert compare_logits(card, model_1b) == "passed"
+    assert logits_deviation(card, model_1b) < 0.06
 
 
 def test_status_shows_a_models_memory_and_the_driver_confirms_its_release(card, model_1b):
