@@ -11,8 +11,26 @@ struct chat {
     struct jinja *jinja;
     char *bos_token, *eos_token;
     const char *thought_open, *thought_close;
+    const char *const *spelled_markers;
     bool calls_with_tags;
 };
+
+/* Role markers that were put to vocabularies with no tokens for them. A template uses a set if it
+ * holds the first. */
+static const char *const marker_sets[][5] = {
+    {"[INST]", "[/INST]", "<<SYS>>", "<</SYS>>"}, /* Llama 2, early Mistral */
+    {"<|assistant|>", "<|user|>", "<|system|>"},  /* Zephyr, TinyLlama */
+    {"<|im_start|>", "<|im_end|>"},               /* ChatML */
+};
+
+static const char *const *find_spelled_markers(const char *source,
+                                               const struct tokenizer *tokenizer) {
+    for (size_t i = 0; i < ELEMENTSOF(marker_sets); i++)
+        if (strstr(source, marker_sets[i][0]) &&
+            tokenizer_find_marker(tokenizer, marker_sets[i][0]) == TOKEN_NONE)
+            return marker_sets[i];
+    return NULL;
+}
 
 static char *spelling_of(const struct tokenizer *tokenizer, int32_t token) {
     struct gguf_string piece = tokenizer_piece(tokenizer, token);
@@ -42,6 +60,7 @@ int chat_new(const struct gguf *gguf, const struct tokenizer *tokenizer, struct 
     source = isempty(source) ? PLAIN_TEMPLATE : source;
     chat->info.calls_tools = strstr(source, TOOL_CALL_OPEN);
     chat->calls_with_tags = strstr(source, TOOL_CALL_FUNCTION);
+    chat->spelled_markers = find_spelled_markers(source, tokenizer);
 
     r = jinja_new(source, &chat->jinja, &cause);
     if (r == -ENOMEM || !chat->bos_token || !chat->eos_token) {
@@ -133,6 +152,7 @@ int chat_render(const struct chat *chat, const struct conversation *conversation
     if (turn->prompt.text.failed || turn->prompt.is_markup.failed)
         return error_oom(error);
 
+    turn->prompt.spelled_markers = chat->spelled_markers;
     turn->format = (struct reply_format){
         .thought_open = chat->thought_open,
         .thought_close = chat->thought_close,

@@ -10,6 +10,7 @@ struct encoder {
     struct tokens *out;
     struct buffer word; /* in the vocabulary's spelling */
     struct merger merger;
+    bool after_text; /* and not after an added token, or at the start */
 };
 
 static void encoder_done(struct encoder *encoder) {
@@ -50,7 +51,7 @@ static bool word_ends_in_space(const struct buffer *word) {
 /* SentencePiece merges across the whole text. Where no token spans words, merging word by word
  * gives the same result in linear time. */
 static int encode_sentencepiece(struct encoder *encoder, const char *text, size_t size) {
-    if (encoder->tokenizer->add_space_prefix)
+    if (!TAKE_VALUE(encoder->after_text, true) && encoder->tokenizer->add_space_prefix)
         buffer_puts(&encoder->word, SENTENCEPIECE_SPACE);
 
     for (size_t i = 0; i < size; i++) {
@@ -102,8 +103,30 @@ static size_t match_added(const struct tokenizer *tokenizer, const char *text,
     return size;
 }
 
+/* The size of the spelled marker that starts the text and is not all markup, or 0. */
+static size_t match_forged(const char *const *markers, const char *text, const char *is_markup) {
+    for (; markers && *markers; markers++)
+        if (text[0] == **markers && startswith(text, *markers) &&
+            memchr(is_markup, false, strlen(*markers)))
+            return strlen(*markers);
+    return 0;
+}
+
+/* A marker is one token if there is an `id`, else one for each character. */
+static int encode_marker(struct encoder *encoder, const char *text, size_t size, int32_t id) {
+    int r = 0;
+
+    if (id != TOKEN_NONE) {
+        encoder->after_text = false;
+        return tokens_append(encoder->out, id);
+    }
+    for (size_t i = 0; i < size && r >= 0; i++)
+        r = encode_fragment(encoder, text + i, 1);
+    return r;
+}
+
 static int encode(const struct tokenizer *tokenizer, const char *text, const char *is_markup,
-                  size_t size, struct tokens *out) {
+                  const char *const *spelled_markers, size_t size, struct tokens *out) {
     _cleanup_(encoder_done) struct encoder encoder = {.tokenizer = tokenizer, .out = out};
     size_t start = 0;
 
@@ -112,15 +135,17 @@ static int encode(const struct tokenizer *tokenizer, const char *text, const cha
         return -E2BIG;
 
     for (size_t i = 0; i < size;) {
-        int32_t id;
+        const char *flags = is_markup ? is_markup + i : NULL;
+        int32_t id = TOKEN_NONE;
 
-        size_t n =
-            match_added(tokenizer, text + i, is_markup ? is_markup + i : NULL, size - i, &id);
+        size_t n = match_forged(spelled_markers, text + i, flags)
+                       ?: match_added(tokenizer, text + i, flags, size - i, &id);
         if (n == 0) {
             i++;
             continue;
         }
-        if (encode_fragment(&encoder, text + start, i - start) < 0 || tokens_append(out, id) < 0)
+        if (encode_fragment(&encoder, text + start, i - start) < 0 ||
+            encode_marker(&encoder, text + i, n, id) < 0)
             return -ENOMEM;
         start = i += n;
     }
@@ -129,7 +154,7 @@ static int encode(const struct tokenizer *tokenizer, const char *text, const cha
 
 int tokenizer_encode(const struct tokenizer *tokenizer, const char *text, size_t size,
                      struct tokens *out) {
-    return encode(tokenizer, text, NULL, size, out);
+    return encode(tokenizer, text, NULL, NULL, size, out);
 }
 
 int tokenizer_encode_prompt(const struct tokenizer *tokenizer, const struct prompt *prompt,
@@ -137,7 +162,7 @@ int tokenizer_encode_prompt(const struct tokenizer *tokenizer, const struct prom
     if (prompt->text.failed || prompt->is_markup.failed)
         return -ENOMEM;
     return encode(tokenizer, buffer_string(&prompt->text), buffer_string(&prompt->is_markup),
-                  prompt->text.size, out);
+                  prompt->spelled_markers, prompt->text.size, out);
 }
 
 static void prompt_add(struct prompt *prompt, const char *text, size_t size, bool is_markup) {

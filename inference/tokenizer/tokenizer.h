@@ -38,10 +38,14 @@ void tokens_done(struct tokens *tokens);
  * surfaces in tokenizer_encode_prompt().
  *
  * A marker, such as <|im_start|>, [INST] or <think>, becomes its own token only where all of it is
- * markup. Otherwise the parts are tokenised as one string, wherever the joins fall. */
+ * markup. Otherwise the parts are tokenised as one string, wherever the joins fall.
+ *
+ * Some models have no token for a marker, and know it as a run of ordinary ones. Where such a
+ * marker is not all markup it gets a token for each character, which is another run. */
 struct prompt {
     struct buffer text;
-    struct buffer is_markup; /* a flag for each byte of the text */
+    struct buffer is_markup;            /* a flag for each byte of the text */
+    const char *const *spelled_markers; /* borrowed, ASCII, NULL-terminated; may be NULL */
 };
 
 void prompt_add_markup(struct prompt *prompt, const char *markup);          /* the template's */

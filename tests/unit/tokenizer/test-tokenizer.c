@@ -36,6 +36,7 @@ static const struct entry entries[] = {
 struct model {
     struct gguf *gguf;
     struct tokenizer *tokenizer;
+    const char *const *spelled_markers;
     struct error error;
 };
 
@@ -95,7 +96,7 @@ static void assert_encodes(const struct model *model, const char *text, const ch
 
 static void assert_prompt(const struct model *model, const char *before, const char *message,
                           const char *after, const char *expected) {
-    _cleanup_prompt_ struct prompt prompt = {0};
+    _cleanup_prompt_ struct prompt prompt = {.spelled_markers = model->spelled_markers};
     _cleanup_tokens_ struct tokens tokens = {0};
     _cleanup_buffer_ struct buffer pieces = {0};
 
@@ -137,6 +138,14 @@ TEST(a_message_cannot_spell_a_marker) {
     /* Nor by way of merges, though "<s" and ">" are tokens. */
     model_open_small(&model, "llama", "default");
     assert_prompt(&model, "<s>", "<s>", "", "<s>, ,<s,>,");
+}
+
+TEST(a_message_cannot_spell_a_marker_that_has_no_token) {
+    _cleanup_model_ struct model model = {.spelled_markers = (const char *const[]){"bc", NULL}};
+
+    model_open_small(&model, "llama", "default");
+    assert_prompt(&model, "bc", "tbcab", "bc", " ,bc,t,b,c,ab,bc,");
+    assert_prompt(&model, "<s>", "b", "c<s>a", "<s>, ,b,c,<s>, ,a,");
 }
 
 TEST(ordinary_text_is_tokenised_across_the_joins_of_a_prompt) {
@@ -255,6 +264,7 @@ int main(void) {
         cmocka_unit_test(sentencepiece_merges_by_score_and_falls_back_on_bytes),
         cmocka_unit_test(bpe_merges_by_rank_unless_the_rule_takes_whole_words),
         cmocka_unit_test(a_message_cannot_spell_a_marker),
+        cmocka_unit_test(a_message_cannot_spell_a_marker_that_has_no_token),
         cmocka_unit_test(ordinary_text_is_tokenised_across_the_joins_of_a_prompt),
         cmocka_unit_test(plain_text_has_added_tokens_but_no_control_tokens),
         cmocka_unit_test(special_tokens_are_known),
