@@ -9,11 +9,16 @@
 
 struct tokenizer;
 
-/* Borrows from `gguf`, which must outlive it. -EOPNOTSUPP for a file with no vocabulary, or with a
- * kind of tokenizer or a split rule that is not known. The error names the file. */
+/* Borrows from `gguf`, which must outlive it. -ENODATA for a file with no vocabulary, and
+ * -EOPNOTSUPP for a kind of tokenizer or a split rule that is not known. The error names the file.
+ */
 int tokenizer_new(const struct gguf *gguf, struct tokenizer **ret, struct error *error);
 void tokenizer_free(struct tokenizer *tokenizer);
 DEFINE_CLEANUP(struct tokenizer *, tokenizer_free);
+
+/* Gives those two refusals without loading anything, and -EBADMSG if the model has weights for
+ * fewer tokens than the vocabulary holds. */
+int tokenizer_check(const struct gguf *gguf, uint32_t n_model_tokens, struct error *error);
 
 struct tokenizer_info {
     int32_t n_tokens;

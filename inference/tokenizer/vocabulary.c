@@ -232,25 +232,12 @@ static int load_merges(struct tokenizer *tokenizer, const struct gguf *gguf, str
 }
 
 static int load_bpe(struct tokenizer *tokenizer, const struct gguf *gguf, struct error *error) {
-    const char *name = NULL;
-
-    int r = gguf_get_string(gguf, KEY("pre"), GGUF_OPTIONAL, &name, error);
-    if (r < 0)
-        return r;
-    if (isempty(name) || streq(name, "default"))
-        return gguf_error(gguf, error, EOPNOTSUPP,
-                          "its tokenizer names no split rule; convert the model again");
-
-    tokenizer->rule = split_rule_find(name);
-    if (!tokenizer->rule)
-        return gguf_error(gguf, error, EOPNOTSUPP,
-                          "the tokenizer split rule \"%.64s\" is not supported", name);
     if (splitter_new(tokenizer->rule, &tokenizer->splitter) < 0)
         return error_oom(error);
 
     tokenizer->info.bos = tokenizer->info.eos = TOKEN_NONE;
     tokenizer->info.add_bos = tokenizer->rule->add_bos;
-    r = load_tokens(tokenizer, gguf, error);
+    int r = load_tokens(tokenizer, gguf, error);
     if (r < 0)
         return r;
     return load_merges(tokenizer, gguf, error);
@@ -298,25 +285,69 @@ static int load_special_ids(struct tokenizer *tokenizer, const struct gguf *gguf
     return 0;
 }
 
-int tokenizer_new(const struct gguf *gguf, struct tokenizer **ret, struct error *error) {
+static int read_split_rule(const struct gguf *gguf, const struct split_rule **ret,
+                           struct error *error) {
+    const char *name = NULL;
+
+    int r = gguf_get_string(gguf, KEY("pre"), GGUF_OPTIONAL, &name, error);
+    if (r < 0)
+        return r;
+    if (isempty(name) || streq(name, "default"))
+        return gguf_error(gguf, error, EOPNOTSUPP,
+                          "its tokenizer names no split rule; convert the model again");
+
+    *ret = split_rule_find(name);
+    if (!*ret)
+        return gguf_error(gguf, error, EOPNOTSUPP,
+                          "the tokenizer split rule \"%.64s\" is not supported", name);
+    return 0;
+}
+
+/* The rule is NULL for SentencePiece. */
+static int read_kind(const struct gguf *gguf, const struct split_rule **ret_rule,
+                     struct error *error) {
     const char *kind = "none";
 
     int r = gguf_get_string(gguf, KEY("model"), GGUF_OPTIONAL, &kind, error);
     if (r < 0)
         return r;
 
+    *ret_rule = NULL;
+    if (streq(kind, "llama"))
+        return 0;
+    if (streq(kind, "gpt2"))
+        return read_split_rule(gguf, ret_rule, error);
+    if (streq(kind, "none") || streq(kind, "no_vocab"))
+        return gguf_error(gguf, error, ENODATA, "it has no tokenizer");
+    return gguf_error(gguf, error, EOPNOTSUPP, "the tokenizer \"%.64s\" is not supported", kind);
+}
+
+int tokenizer_check(const struct gguf *gguf, uint32_t n_model_tokens, struct error *error) {
+    const struct split_rule *rule;
+    struct gguf_array spellings;
+
+    int r =
+        read_kind(gguf, &rule, error)
+            ?: gguf_get_array(gguf, KEY("tokens"), GGUF_REQUIRED, GGUF_STRING, &spellings, error);
+    if (r < 0)
+        return r;
+    if (spellings.count > n_model_tokens)
+        return gguf_error(gguf, error, EBADMSG,
+                          "its vocabulary has %zu tokens, and its weights only %u", spellings.count,
+                          n_model_tokens);
+    return 0;
+}
+
+int tokenizer_new(const struct gguf *gguf, struct tokenizer **ret, struct error *error) {
     _cleanup_(tokenizer_freep) struct tokenizer *tokenizer = calloc(1, sizeof(*tokenizer));
     if (!tokenizer)
         return error_oom(error);
 
-    if (streq(kind, "llama"))
-        r = load_sentencepiece(tokenizer, gguf, error);
-    else if (streq(kind, "gpt2"))
-        r = load_bpe(tokenizer, gguf, error);
-    else if (streq(kind, "none") || streq(kind, "no_vocab"))
-        r = gguf_error(gguf, error, EOPNOTSUPP, "it has no tokenizer");
-    else
-        r = gguf_error(gguf, error, EOPNOTSUPP, "the tokenizer \"%.64s\" is not supported", kind);
+    int r = read_kind(gguf, &tokenizer->rule, error);
+    if (r < 0)
+        return r;
+    r = tokenizer->rule ? load_bpe(tokenizer, gguf, error)
+                        : load_sentencepiece(tokenizer, gguf, error);
     if (r < 0)
         return r;
 

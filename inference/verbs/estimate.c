@@ -66,7 +66,12 @@ static int report_make(const struct verb_options *options, const struct card *ca
     r = gguf_open(options->model, &gguf, error);
     if (r >= 0)
         r = model_new(gguf, &model, error);
-    if (r >= 0)
+    if (r < 0)
+        return r;
+    /* A model that cannot be served must not wait for a card, or drain its holder. One with no
+     * tokenizer at all is for benchmarks, and still has a size. */
+    r = verb_check_tokenizer(gguf, model, error);
+    if (r >= 0 || r == -ENODATA)
         r = model_estimate(model, options->context_length, kind == DEVICE_CPU ? NULL : &device,
                            &estimate, error);
     if (r < 0)

@@ -56,6 +56,8 @@ static int open_model(struct worker *worker, struct error *error) {
     int r = gguf_open_fds(assignment->files.fds, assignment->files.n_fds, assignment->model,
                           &service->gguf, error)
                 ?: model_new(service->gguf, &service->model, error);
+    if (r == 0)
+        r = verb_check_tokenizer(service->gguf, service->model, error);
     worker->model_is_bad = r < 0;
     return r;
 }
@@ -125,7 +127,7 @@ static int open_device_and_tokenizer(struct worker *worker, struct error *error)
     if (loader.result == 0)
         return r;
     *error = loader.error;
-    return model_error_add_way_out(worker->service.gguf, loader.result, error);
+    return loader.result;
 }
 
 /* A GPU that faults on this model mostly does so at once. If that is before `ready`, the broker

@@ -1,5 +1,7 @@
 #include "inference/verbs/verbs.h"
 
+#include "inference/tokenizer/tokenizer.h"
+
 #define MEMBER(name) offsetof(struct verb_options, name)
 
 const struct option_spec model_option[] = {
@@ -48,4 +50,9 @@ int verb_parse(const struct command_line *command, int argc, char **argv) {
         if (group->specs == model_option && !((struct verb_options *)group->target)->model)
             return log_error_errno(EINVAL, "--model is required; see %s --help", command->name);
     return 0;
+}
+
+int verb_check_tokenizer(const struct gguf *gguf, const struct model *model, struct error *error) {
+    int r = tokenizer_check(gguf, model_info(model)->n_vocabulary, error);
+    return model_error_add_way_out(gguf, r, error);
 }

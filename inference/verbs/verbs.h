@@ -3,6 +3,7 @@
 
 #include "common/options.h"
 #include "inference/device/device.h"
+#include "inference/engine/engine.h"
 
 /* Each takes the command line from its own name onwards, and returns the exit status. */
 int verb_bench(int argc, char **argv);
@@ -31,6 +32,9 @@ extern const struct option_spec json_option[];    /* --json */
 /* options_parse() for a verb with no operands, which also insists on --model if the verb takes it.
  * Pass a failure to options_exit_status(). */
 int verb_parse(const struct command_line *command, int argc, char **argv);
+
+/* tokenizer_check() against the model, with the way out if it is not supported. */
+int verb_check_tokenizer(const struct gguf *gguf, const struct model *model, struct error *error);
 
 /* device_open() for a verb that is run by hand: it logs a fallback or a failure, and ends the
  * process if the GPU hangs. */

@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import signal
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +13,15 @@ from pathlib import Path
 import pytest
 from harness.broker import BERTHCTL, wait_until
 from harness.hip import MISUSE, hip_env, needs_hip
-from harness.models import EXCHANGES, LILY, STORIES, STORIES_260K, TINY_MODEL, needs_stories
+from harness.models import (
+    EXCHANGES,
+    LILY,
+    STORIES,
+    STORIES_260K,
+    TINY_MODEL,
+    needs_stories,
+    random_model,
+)
 from harness.worker import HUGE_CONTEXT
 
 
@@ -86,6 +95,10 @@ def test_with_no_hip_runtime_it_says_so_and_uses_the_cpu(host, start_broker):
     assert_nothing_is_left(broker)
 
 
+def shape(columns, rows):
+    return struct.pack("<IQQ", 2, columns, rows)
+
+
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
@@ -94,16 +107,24 @@ def test_with_no_hip_runtime_it_says_so_and_uses_the_cpu(host, start_broker):
         (lambda data: b"hello\n", "GGUF"),
         (lambda data: data.replace(b"llama", b"gemma"), "berthctl run"),
         (lambda data: data.replace(b"gpt2", b"rwkv"), "berthctl run"),
+        (lambda data: data.replace(shape(256, 768), shape(256, 700)), "weights only 700"),
     ],
-    ids=["missing", "truncated", "not a model", "architecture", "tokenizer"],
+    ids=["missing", "truncated", "not a model", "architecture", "tokenizer", "vocabulary"],
 )
-def test_a_bad_model_gets_one_line_and_leaves_nothing(broker, tmp_path, damage, cause):
+def test_a_bad_model_gets_one_line_before_any_lease(broker, tmp_path, damage, cause):
     path = tmp_path / "bad.gguf"
     if damage:
         path.write_bytes(damage(TINY_MODEL.read_bytes()))
-    run = generate(broker, path, "--device", "cpu", "Hello!")
+    run = generate(broker, path, "Hello!")
     assert (run.returncode, run.stdout, run.stderr.count("\n")) == (1, "", 1), run.stderr
     assert str(path) in run.stderr and cause in run.stderr
+    assert broker.events("lease.requested") == []
+
+
+def test_a_model_with_no_tokenizer_gets_one_line_and_leaves_nothing(broker, tmp_path):
+    path = random_model(tmp_path / "m.gguf")
+    run = generate(broker, path, "Hello!")
+    assert (run.returncode, run.stderr) == (1, f"berthctl: {path}: it has no tokenizer\n")
     assert_nothing_is_left(broker)
 
 
