@@ -12,7 +12,8 @@
 #define BIAS_MAX 100
 
 /* What OpenAI, llama-server or vLLM would act on and this server cannot. Each is accepted if it is
- * empty, false, zero or its neutral value. Keys that are in no table are ignored. */
+ * empty or has its neutral value, which by default is false or zero. Keys that are in no table are
+ * ignored. */
 static const struct {
     const char *key;
     const char *neutral; /* JSON */
@@ -25,7 +26,6 @@ static const struct {
     {"top_logprobs", NULL},
     {"response_format", "{\"type\":\"text\"}"},
     {"functions", NULL},
-    {"function_call", "\"none\""},
     {"modalities", "[\"text\"]"},
     {"audio", NULL},
     {"verbosity", "\"medium\""},
@@ -34,6 +34,8 @@ static const struct {
     {"grammar", NULL},
     {"json_schema", NULL},
     {"lora", NULL},
+    {"n_cmpl", "1"},
+    {"n_indent", NULL},
     {"n_probs", NULL},
     {"samplers", NULL},
     {"mirostat", NULL},
@@ -44,6 +46,9 @@ static const struct {
     {"dynatemp_range", NULL},
     {"dry_multiplier", NULL},
     {"xtc_probability", NULL},
+    {"adaptive_target", "-1"},
+    {"reasoning_budget_tokens", "-1"},
+    {"thinking_budget_tokens", "-1"},
 
     {"min_tokens", NULL},
     {"stop_token_ids", NULL},
@@ -55,7 +60,9 @@ static const struct {
     {"truncate_prompt_tokens", NULL},
     {"chat_template", NULL},
     {"documents", NULL},
+    {"add_generation_prompt", "true"},
     {"continue_final_message", NULL},
+    {"skip_special_tokens", "true"},
     {"structured_outputs", NULL},
     {"guided_choice", NULL},
     {"guided_grammar", NULL},
@@ -63,14 +70,27 @@ static const struct {
     {"guided_regex", NULL},
 };
 
+/* Typed clients write the members that were not set as null, or leave all of them out. */
+static bool sets_only(const cJSON *object, const cJSON *allowed) {
+    const cJSON *member;
+
+    cJSON_ArrayForEach(member, object)
+        if (!cJSON_IsNull(member) &&
+            !cJSON_Compare(member, json_get(allowed, member->string), true))
+            return false;
+    return true;
+}
+
 static bool is_neutral(const cJSON *value, const char *neutral_text) {
-    if (cJSON_IsFalse(value) || (cJSON_IsString(value) && isempty(value->valuestring)) ||
+    if ((cJSON_IsString(value) && isempty(value->valuestring)) ||
         (cJSON_IsArray(value) && !value->child))
         return true;
     if (!neutral_text)
-        return cJSON_IsNumber(value) && value->valuedouble == 0;
+        return cJSON_IsFalse(value) || (cJSON_IsNumber(value) && value->valuedouble == 0);
 
     _cleanup_json_ cJSON *neutral = cJSON_Parse(neutral_text);
+    if (cJSON_IsObject(value) && cJSON_IsObject(neutral))
+        return sets_only(value, neutral);
     return cJSON_Compare(value, neutral, true);
 }
 

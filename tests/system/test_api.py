@@ -117,6 +117,8 @@ def test_a_bias_can_force_a_token(api):
         {"response_format": {"type": "json_object"}},
         {"grammar": "root ::= x"},
         {"mirostat": 2},
+        {"n_cmpl": 2},
+        {"add_generation_prompt": False},
         {"web_search_options": {}},
         {"temperature": -1},
         {"temperature": "hot"},
@@ -142,8 +144,10 @@ def test_an_option_that_cannot_be_honoured_is_named(api, option):
     assert key in error["message"]
 
 
-def test_neutral_values_of_unsupported_options_pass(api):
-    neutral = {"n": 1, "logprobs": False, "response_format": {"type": "text"}, "typical_p": 1.0}
+@pytest.mark.parametrize("form", [{"type": "text"}, {"type": "text", "json_schema": None}, {}])
+def test_neutral_values_of_unsupported_options_pass(api, form):
+    neutral = {"n": 1, "logprobs": False, "response_format": form, "typical_p": 1.0}
+    neutral |= {"functions": [], "function_call": "auto", "add_generation_prompt": True}
     reply = api.chat(asking("hello", **neutral, tools=[], stop=None, logit_bias={}, grammar=""))
     assert reply["choices"][0]["message"]["content"] == EXCHANGES["hello"]["answer"]
 
