@@ -105,7 +105,8 @@ def test_past_its_wait_a_request_gets_a_503_that_names_the_holder(broker, serve)
     assert [model["id"] for model in api.ask("/v1/models")["data"]] == ["tiny"]
 
     error = api.error(CHAT, asking("hello", stream=True), 503)
-    assert error["code"] == "no_lease" and job.lease in error["message"]
+    assert error["code"] == "no_lease"
+    assert error["message"].startswith(f"no lease on the GPU: gpu1 is held by {job.lease}")
     job.send("release").expect("freed")
     assert api.answer("hello") == HELLO
 
