@@ -9,6 +9,8 @@
 #define GPU_BATCH_SIZE 512
 #define CPU_BATCH_SIZE 256
 
+#define WAY_OUT "; serve it with: berthctl run -- llama-server --model "
+
 static const struct architecture *const architectures[] = {
     &architecture_llama,
     &architecture_qwen2,
@@ -132,9 +134,12 @@ int model_error_add_way_out(const struct gguf *gguf, int code, struct error *err
 
     if (code != -EOPNOTSUPP || !error)
         return code;
-    /* The line is there to be pasted, so a name that quotes cannot make safe is left out. */
-    return error_set(error, code, "%s; serve it with: berthctl run -- llama-server --model %s%s%s",
-                     error->message, quote, strchr(name, '\'') ? "FILE" : name, quote);
+    /* The line is there to be pasted, so a name that would be cut short, or that quotes cannot make
+     * safe, is left out. */
+    size_t size = strlen(error->message) + strlen(WAY_OUT) + strlen(name) + 2 * strlen(quote);
+    if (size >= sizeof(error->message) || strchr(name, '\''))
+        name = "FILE";
+    return error_set(error, code, "%s" WAY_OUT "%s%s%s", error->message, quote, name, quote);
 }
 
 int model_new(const struct gguf *gguf, struct model **ret, struct error *error) {

@@ -31,6 +31,12 @@ def test_a_split_model_gives_the_text_of_the_whole(broker, tmp_path):
     assert results[0].stdout == results[1].stdout != results[2].stdout
 
 
+def test_the_way_out_never_holds_half_a_path(broker, tmp_path):
+    model = tmp_path / ("m" * (250 - len(str(tmp_path))))
+    model.write_bytes(TINY_MODEL.read_bytes().replace(b"llama", b"gemma"))
+    assert generate(broker, model, "a").stderr.endswith(b"llama-server --model FILE\n")
+
+
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
