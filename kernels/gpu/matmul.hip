@@ -199,6 +199,8 @@ KERNEL(MATMUL_THREADS, 2) matmul(const matmul_arguments a) {
     uint32_t first_slot = block_x() * MATMUL_TILE;
     uint32_t block_rows = MATMUL_BLOCK_ROWS(a.products.finish == FINISH_GATE_PAIR);
     uint32_t first_row = (block_y() - p.first_block) * block_rows;
+    /* A choice between a count and a.n_tokens would become one between their addresses, and that
+     * would put all the arguments in scratch memory. */
     uint32_t all_slots = min(a.n_tokens, a.lists.counts ? a.lists.counts[expert] : UINT32_MAX);
     if (first_slot >= all_slots)
         return;
@@ -212,6 +214,7 @@ KERNEL(MATMUL_THREADS, 2) matmul(const matmul_arguments a) {
     }
     block_barrier(); /* the slots are listed */
 
+    /* Two threads take a row of weights. A paired block has rows to spare for `up`. */
     sources from;
     const uint8_t *gate = p.weights, *up = p.up;
     uint32_t row = min(first_row + t / 2 % block_rows, p.rows - 1);

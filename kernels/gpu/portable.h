@@ -22,7 +22,8 @@
 #endif
 #endif
 
-/* `blocks` is how many must fit on one compute unit at once, which caps the registers of each. */
+/* `blocks` is how many must fit on one of NVIDIA's multiprocessors at once, which caps the
+ * registers of each. AMD's compiler is left to choose, so that it never has to spill. */
 #define KERNEL(threads, blocks) extern "C" __global__ __launch_bounds__(threads, blocks) void
 #define DEVICE __device__ inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
