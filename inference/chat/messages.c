@@ -39,6 +39,30 @@ static int copy_content(const cJSON *message, cJSON *out, struct error *error) {
     return text.failed ? error_oom(error) : 0;
 }
 
+/* The next number outside the strings of valid JSON. */
+static const char *find_number(const char *text) {
+    for (bool quoted = false; *text && (quoted || !strchr("-0123456789", *text)); text++)
+        if (*text == '"')
+            quoted = !quoted;
+        else if (*text == '\\')
+            text++;
+    return text;
+}
+
+/* A double would round a long id, and forget the point in 1.0. The model must see its call as it
+ * made it. Returns the text after the last number. */
+static const char *keep_spellings(cJSON *item, const char *text) {
+    if (cJSON_IsNumber(item)) {
+        text = find_number(text);
+        size_t size = strspn(text, "-+.0123456789eE");
+        item->valuestring = strndup(text, size);
+        return text + size;
+    }
+    for (cJSON *child = item->child; child; child = child->next)
+        text = keep_spellings(child, text);
+    return text;
+}
+
 /* Arguments that are not a JSON object are passed on as they came. */
 static cJSON *parse_arguments(const cJSON *arguments) {
     const char *text = cJSON_GetStringValue(arguments);
@@ -46,9 +70,10 @@ static cJSON *parse_arguments(const cJSON *arguments) {
 
     if (!arguments || (text && !*text))
         return cJSON_CreateObject();
-    if (text && json_parse_object(text, strlen(text), &object) == 0)
-        return object;
-    return cJSON_Duplicate(arguments, true);
+    if (!text || json_parse_object(text, strlen(text), &object) < 0)
+        return cJSON_Duplicate(arguments, true);
+    (void)keep_spellings(object, text);
+    return object;
 }
 
 static int copy_tool_calls(const cJSON *message, cJSON *out, struct error *error) {

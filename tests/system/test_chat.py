@@ -141,6 +141,13 @@ def test_every_form_of_content_reaches_the_template_whole(api):
     assert prompt.startswith("<|im_start|>system\na\ufffdb\ufffd\ufffd🚢\n\\u0000<|im_end|>")
 
 
+def test_an_earlier_call_keeps_its_numbers(api):
+    arguments = r'{"a1": "2\" 3", "id": 1234567890123456789, "more": [true, {"x": -1.0}, 0.5]}'
+    call = {"id": "c", "function": {"name": "f", "arguments": arguments}}
+    body = {"messages": [user("a"), {"role": "assistant", "tool_calls": [call]}]}
+    assert arguments in api.ask("/apply-template", body)["prompt"]
+
+
 def test_a_thought_that_the_template_opens_is_reasoning_too(tmp_path):
     source = "<|im_start|>user\n{{ messages[0].content }}<|im_end|>\n<|im_start|>assistant\n"
     model = tiny_model_with_template(tmp_path / "r1.gguf", source + "{{ '<think>\\n' }}")

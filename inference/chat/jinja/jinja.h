@@ -22,6 +22,7 @@ static inline cJSON *jinja_markup(const char *string) {
 }
 
 /* Appends to `out`. -EINVAL with the template's own words if it calls raise_exception(), and
- * -EOPNOTSUPP, with the line, for its other failures. Threads may share a template. */
+ * -EOPNOTSUPP, with the line, for its other failures. Threads may share a template.
+ * A number in `variables` that has a `valuestring` is read from that spelling. */
 int jinja_render(const struct jinja *jinja, const cJSON *variables, struct prompt *out,
                  struct error *error);

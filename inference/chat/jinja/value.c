@@ -54,14 +54,20 @@ static struct value container_from_json(struct run *run, const cJSON *json) {
     return object;
 }
 
-struct value value_from_json(struct run *run, const cJSON *json) {
+static struct value number_from_json(const cJSON *json) {
+    const char *spelling = json->valuestring;
     double number = json->valuedouble;
 
+    if (fabs(number) >= 0x1p63 || number != trunc(number) || (spelling && strpbrk(spelling, ".eE")))
+        return value_float(number);
+    return value_integer(spelling ? strtoll(spelling, NULL, 10) : (int64_t)number);
+}
+
+struct value value_from_json(struct run *run, const cJSON *json) {
     if (cJSON_IsBool(json))
         return value_bool(cJSON_IsTrue(json));
     if (cJSON_IsNumber(json))
-        return fabs(number) < 0x1p63 && number == trunc(number) ? value_integer((int64_t)number)
-                                                                : value_float(number);
+        return number_from_json(json);
     if (cJSON_IsString(json))
         return value_text(json->valuestring);
     if (cJSON_IsRaw(json))
