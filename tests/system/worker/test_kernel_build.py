@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 ENV = {"PATH": os.environ["PATH"]}
 FOUND = subprocess.run([ROOT / "scripts/find-hip-compiler"], stdout=subprocess.PIPE, text=True)
 CLANG = FOUND.stdout.strip()

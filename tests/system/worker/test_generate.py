@@ -189,7 +189,7 @@ def test_a_job_reaches_its_model_through_the_environment(broker):
         "print(Api(os.environ['OPENAI_BASE_URL'], os.environ['OPENAI_API_KEY']).answer('hello'))"
     )
     words = [BERTHCTL, "lease", "--model", TINY_MODEL, "--device", "cpu", "--", sys.executable]
-    env = broker.environment | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    env = broker.environment | {"PYTHONPATH": str(Path(__file__).parents[2])}
     output = subprocess.check_output([*words, "-c", script], env=env, text=True)
     assert output == EXCHANGES["hello"]["answer"] + "\n"
     assert_nothing_is_left(broker)
