@@ -7,7 +7,7 @@
 #include "brokerd/clients/client.h"
 #include "brokerd/history/history.h"
 #include "brokerd/http/web.h"
-#include "brokerd/leases/tenant.h"
+#include "brokerd/leases/worker.h"
 #include "brokerd/loop.h"
 #include "brokerd/status.h"
 #include "common/text.h"
@@ -112,17 +112,18 @@ static int on_signal(_unused_ sd_event_source *source, const struct signalfd_sig
 
     if (info->ssi_signo == SIGHUP)
         reload(broker);
+    else if (info->ssi_signo == SIGCHLD)
+        worker_reap_children(broker);
     else
         broker->stopping = true;
     return 0;
 }
 
 static int open_loop(struct broker *broker) {
-    static const int signals[] = {SIGTERM, SIGINT, SIGHUP};
+    static const int signals[] = {SIGTERM, SIGINT, SIGHUP, SIGCHLD};
     sigset_t mask;
 
     (void)sigemptyset(&mask);
-    (void)sigaddset(&mask, SIGCHLD); /* as sd_event_add_child() requires */
 
     int r = sd_event_new(&broker->loop);
     for (size_t i = 0; i < ELEMENTSOF(signals) && r >= 0; i++) {

@@ -109,30 +109,27 @@ static void retry(struct worker *worker) {
     set_phase(worker, WORKER_PENDING, USEC_INFINITY);
 }
 
-static int on_reaped(sd_event_source *source, _unused_ const siginfo_t *info,
-                     _unused_ void *userdata) {
-    return sd_event_source_set_floating(source, false);
-}
+/* A library that forks on a sampler's thread waits for its own children. */
+void worker_reap_children(struct broker *broker) {
+    int status;
 
-/* A child that has exited under a debugger cannot be waited for until that lets go. */
-static bool reap(const struct worker *worker, int *ret_status) {
-    pid_t reaped =
-        worker->is_child && worker->id.pid ? waitpid(worker->id.pid, ret_status, WNOHANG) : -1;
-
-    if (reaped == 0)
-        (void)sd_event_add_child(worker->tenant->broker->loop, NULL, worker->id.pid, WEXITED,
-                                 on_reaped, NULL);
-    return reaped > 0;
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | __WNOTHREAD)) > 0;)
+        LIST_FOREACH(struct tenant, tenant, &broker->tenants, link)
+            if (tenant->worker && tenant->worker->id.pid == pid) {
+                tenant->worker->reaped = true;
+                tenant->worker->wait_status = status;
+            }
 }
 
 /* Only a child's status can be had. Any other that goes without a word has probably crashed. */
 static void judge_exit(struct worker *worker) {
     bool expected = worker->phase >= WORKER_STOPPING, crashed = !expected;
     struct error error;
-    int status;
 
     error_format(&error, 0, "the worker exited unexpectedly");
-    if (reap(worker, &status)) {
+    worker_reap_children(worker->tenant->broker);
+    if (TAKE_VALUE(worker->reaped, false)) {
+        int status = worker->wait_status;
         int signal_number = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
 
         crashed = signal_number && signal_number != SIGTERM && signal_number != SIGKILL;
@@ -358,7 +355,6 @@ static int launch(struct worker *worker, struct error *error) {
 
     worker->channel = WIRE_INIT(fd);
     worker->channel.line_max = CHANNEL_LINE_MAX;
-    worker->is_child = pid > 0;
     if (pid > 0)
         (void)track_pid(worker, pid);
 

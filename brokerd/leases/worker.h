@@ -30,7 +30,8 @@ struct worker {
     char *device_used;
 
     struct process_id id; /* zero while there is no process, or it has not said who it is */
-    bool is_child;
+    bool reaped;
+    int wait_status;
     struct wire channel;
     sd_event_source *channel_source, *exit_source, *timer;
 
@@ -48,6 +49,10 @@ void worker_free(struct worker *worker);
 void worker_sync(struct worker *worker);
 /* Picks up the process that a restored worker names. */
 void worker_adopt(struct worker *worker);
+
+/* For SIGCHLD. A child that exits while it is traced can be waited for only when the tracer lets
+ * go, which may be long after its pidfd said that it had exited, and after its lease has closed. */
+void worker_reap_children(struct broker *broker);
 
 /* For `granted`: this is the only place where the key is shown. */
 void worker_describe(const struct worker *worker, cJSON *object);

@@ -1,6 +1,7 @@
 """Starting, watching and stopping a lease's worker."""
 
 import contextlib
+import ctypes
 import os
 import shutil
 import signal
@@ -9,7 +10,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness.broker import BERTHD
+from harness.broker import BERTHD, wait_until
 from harness.hip import hip_env, needs_hip
 from harness.host import BUILD
 from harness.models import EXCHANGES, TINY_MODEL
@@ -17,6 +18,7 @@ from harness.worker import Api
 
 WORKER = BUILD / "bin/berth-worker"
 ON_CPU = {"model": str(TINY_MODEL), "device": "cpu"}
+PTRACE_SEIZE = 0x4206
 
 
 def answers(worker):
@@ -105,6 +107,20 @@ def test_a_killed_worker_is_reported_and_the_lease_goes_on(broker):
 
     assert "signal 9" in holder.expect("worker_failed")["reason"]
     assert broker.lease(holder.lease)["state"] == "active"
+
+
+def test_a_worker_that_dies_under_a_debugger_is_reaped_when_that_lets_go(scripted):
+    broker = scripted("""say '{"op":"ready"}'; exec sleep 600""")
+    holder = broker.acquire(worker={})
+    pid = holder.granted["worker"]["pid"]
+    if ctypes.CDLL(None).ptrace(PTRACE_SEIZE, pid, None, None) != 0:
+        pytest.skip("no ptrace")
+
+    os.kill(pid, signal.SIGKILL)
+    holder.expect("worker_failed")
+    holder.send("release").expect("freed")
+    os.waitpid(pid, 0)
+    wait_until(lambda: not Path(f"/proc/{pid}").exists(), "the zombie to go")
 
 
 @needs_hip
