@@ -283,17 +283,6 @@ static int read_worker(struct client *client, const cJSON *object, struct tenant
     return open_model(client, worker, error);
 }
 
-/* Waiting for a card that its own lease holds would be waiting for ever. */
-static struct lease *borrow_from(struct tenant *lender, const struct request *request) {
-    if (!lender || lender->lease.request.vfio)
-        return NULL;
-
-    const struct card *card = &lender->lease.gpu->card;
-    bool suits = (isempty(request->address) || streq(request->address, card->address)) &&
-                 (request->vendor < 0 || request->vendor == (int)card->vendor);
-    return suits && lender->lease.state != LEASE_PARKED ? &lender->lease : NULL;
-}
-
 static int submit(struct client *client, const struct acquire *acquire, const cJSON *card,
                   struct error *error) {
     struct broker *broker = client->broker;
@@ -325,8 +314,10 @@ static int submit(struct client *client, const struct acquire *acquire, const cJ
     bool is_wrapper = acquire->supervised || acquire->worker ||
                       (acquire->owner && !process_id_equal(tenant->kin.owner, client->peer.id));
     struct tenant *lender = members_find_lease(broker, client->peer.id.pid, is_wrapper);
-    tenant->unattached = !lender;
-    tenant->lease.parent = borrow_from(lender, request);
+    if (lender)
+        members_lend(lender, tenant);
+    else
+        tenant->unattached = true;
     core_submit(&broker->core, &tenant->lease);
     tenant_connect(TAKE_PTR(tenant), client);
     return 0;

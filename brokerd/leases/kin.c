@@ -12,6 +12,7 @@
 
 void kin_done(struct kin *kin) {
     free(kin->strangers);
+    free(kin->subshells);
     free(kin->cgroup);
     free(kin->containers);
 }
@@ -34,6 +35,27 @@ int kin_note_strangers(struct kin *kin) {
             return -ENOMEM;
     }
     return 0;
+}
+
+int kin_note_subshells(struct kin *kin, pid_t peer) {
+    struct process_stat stat;
+
+    int r = process_stat_read(peer, &stat);
+    while (r >= 0 && process_stat_read(stat.parent, &stat) >= 0 && stat.forked_without_exec) {
+        r = ARRAY_APPEND(kin->subshells, kin->n_subshells, stat.id);
+        if (stat.parent == kin->owner.pid)
+            return r;
+    }
+
+    kin->n_subshells = 0; /* they are some other shell's */
+    return r == -ENOMEM ? r : 0;
+}
+
+struct process_id kin_live_subshell(const struct kin *kin) {
+    for (size_t i = 0; i < kin->n_subshells; i++)
+        if (process_is_alive(kin->subshells[i]))
+            return kin->subshells[i];
+    return (struct process_id){0};
 }
 
 static char *read_unified_cgroup(pid_t pid) {
@@ -123,19 +145,23 @@ static uint64_t oldest_ticks(const struct kin *kin, const struct lease *lease) {
 static bool is_descendant(const struct kin *kin, const struct lease *lease,
                           struct candidate *candidate) {
     const struct process_stat *child = &candidate->stat, *parent;
-    uint64_t ticks = oldest_ticks(kin, lease);
+    struct process_id subshell = kin_live_subshell(kin);
+    uint64_t ticks =
+        MIN(oldest_ticks(kin, lease), subshell.pid ? subshell.start_ticks : UINT64_MAX);
 
     for (size_t i = 0; child->id.start_ticks >= ticks && (parent = ancestor(candidate, i)); i++) {
         bool adopts = process_id_equal(parent->id, kin->supervisor) ||
-                      process_id_equal(parent->id, kin->owner);
+                      (process_id_equal(parent->id, kin->owner) && !subshell.pid);
 
         if (adopts && !process_id_equal(parent->id, kin->named))
             return lease_is_running(lease) && !is_stranger(kin, child->id);
         if (lease_find_member(lease, parent->id))
             return true;
+        if (process_id_equal(parent->id, subshell))
+            return lease_is_running(lease);
         child = parent;
     }
-    return false;
+    return process_id_equal(candidate->stat.id, subshell) && lease_is_running(lease);
 }
 
 static bool is_same_file(const char *a, const char *b) {

@@ -17,6 +17,11 @@ struct kin {
     struct process_id *strangers; /* the children that they had before, since ticks are coarse */
     size_t n_strangers;
 
+    /* The owner's subshells that the request came from, innermost first. While one lives it stands
+     * in for the owner, so that parallel subshells are no members of one another's leases. */
+    struct process_id *subshells;
+    size_t n_subshells;
+
     char *cgroup; /* made for the job alone */
     char (*containers)[CONTAINER_ID_SIZE];
     size_t n_containers;
@@ -25,6 +30,10 @@ struct kin {
 void kin_done(struct kin *kin);
 /* Call once the supervisor and the owner are set. */
 int kin_note_strangers(struct kin *kin);
+/* Call once the owner is set. */
+int kin_note_subshells(struct kin *kin, pid_t peer);
+/* The innermost that still lives, or zero. */
+struct process_id kin_live_subshell(const struct kin *kin);
 /* Adopts the named process's cgroup, if that was made for it. */
 void kin_find_cgroup(struct kin *kin, pid_t peer);
 /* Ignores a name: Go clients send that first, and the id once they have looked it up. */

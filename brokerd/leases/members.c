@@ -3,6 +3,7 @@
 #include <limits.h>
 
 #include "brokerd/leases/procfs.h"
+#include "common/text.h"
 
 #define REFRESH_INTERVAL_USEC (20 * USEC_PER_MSEC)
 /* A process may be looked at between its fork and the exec that gives it BERTH_LEASE, so each is
@@ -157,13 +158,10 @@ int members_add(struct tenant *tenant, struct process_id id) {
 }
 
 int members_add_subshell(struct tenant *tenant, pid_t peer) {
-    struct process_stat stat;
+    int r = kin_note_subshells(&tenant->kin, peer);
 
-    int r = process_stat_read(peer, &stat);
-    while (r >= 0 && (r = process_stat_read(stat.parent, &stat)) >= 0 && stat.forked_without_exec)
-        if (stat.parent == tenant->kin.owner.pid)
-            return members_add(tenant, stat.id);
-    return 0;
+    return r < 0 || tenant->kin.n_subshells == 0 ? r
+                                                 : members_add(tenant, tenant->kin.subshells[0]);
 }
 
 void members_recover(struct tenant *tenant) {
@@ -226,6 +224,10 @@ static bool is_inside(const struct lease *lease, const struct lease *outer) {
     return lease != NULL;
 }
 
+static bool is_held_for(const struct kin *kin, struct process_id id) {
+    return process_id_equal(kin->owner, id) && !kin_live_subshell(kin).pid;
+}
+
 struct tenant *members_find_lease(struct broker *broker, pid_t pid, bool or_owner) {
     _cleanup_(candidate_done) struct candidate candidate;
     struct lease *found = NULL;
@@ -235,8 +237,33 @@ struct tenant *members_find_lease(struct broker *broker, pid_t pid, bool or_owne
 
     LIST_FOREACH(struct lease, lease, &broker->core.granted, granted_link)
         if (lease_is_running(lease) && !(found && is_inside(found, lease)) &&
-            ((or_owner && process_id_equal(tenant_of(lease)->kin.owner, candidate.stat.id)) ||
+            ((or_owner && is_held_for(&tenant_of(lease)->kin, candidate.stat.id)) ||
              kin_includes(&tenant_of(lease)->kin, lease, &candidate, false)))
             found = lease;
     return found ? tenant_of(found) : NULL;
+}
+
+void members_lend(struct tenant *lender, struct tenant *waiter) {
+    const struct request *request = &waiter->lease.request;
+    const struct card *card = &lender->lease.gpu->card;
+    bool suits = (isempty(request->address) || streq(request->address, card->address)) &&
+                 (request->vendor < 0 || request->vendor == (int)card->vendor);
+
+    waiter->unattached = false;
+    if (suits && !lender->lease.request.vfio && lender->lease.state != LEASE_PARKED)
+        waiter->lease.parent = &lender->lease;
+}
+
+void members_lend_to_waiters(struct tenant *lender) {
+    struct broker *broker = lender->broker;
+
+    LIST_FOREACH(struct lease, lease, &broker->core.queue, queue_link) {
+        struct tenant *waiter = tenant_of(lease);
+
+        if (lease->state == LEASE_WAITING && lease->parent != &lender->lease &&
+            members_find_lease(broker, waiter->peer.pid, true) == lender) {
+            members_lend(lender, waiter);
+            core_touch(&broker->core, lease);
+        }
+    }
 }

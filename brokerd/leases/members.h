@@ -30,3 +30,7 @@ void members_check_reading(struct broker *broker, const struct gpu *gpu, struct 
 
 /* The innermost running lease that the process is a member of, `or_owner` of; else NULL. */
 struct tenant *members_find_lease(struct broker *broker, pid_t pid, bool or_owner);
+/* Has a member's request borrow the card, if that suits it: in the queue it would wait for ever. */
+void members_lend(struct tenant *lender, struct tenant *waiter);
+/* The same for the waiters that have become its members since they asked. */
+void members_lend_to_waiters(struct tenant *lender);

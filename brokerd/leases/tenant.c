@@ -10,6 +10,7 @@
 #include "brokerd/leases/signals.h"
 #include "brokerd/leases/worker.h"
 #include "brokerd/loop.h"
+#include "common/array.h"
 #include "common/text.h"
 
 /* After a restart. An absent waiter holds up the queue, so it gets less. */
@@ -49,6 +50,7 @@ struct tenant *tenant_free(struct tenant *tenant) {
     worker_free(tenant->worker);
     loop_drop(&tenant->member_watch);
     loop_drop(&tenant->owner_watch);
+    loop_drop(&tenant->subshell_watch);
     loop_drop(&tenant->timer);
     list_remove(&tenant->link);
     kin_done(&tenant->kin);
@@ -171,6 +173,28 @@ static void watch_owner(struct tenant *tenant) {
         loop_watch_exit(broker->loop, &tenant->owner_watch, tenant->kin.owner, on_owner_exit,
                         tenant) == -ESRCH)
         core_expire(&broker->core, &tenant->lease);
+}
+
+static int on_subshell_exit(_unused_ sd_event_source *source, _unused_ int fd,
+                            _unused_ uint32_t events, void *userdata) {
+    struct tenant *tenant = userdata;
+
+    loop_drop(&tenant->subshell_watch);
+    touch(tenant);
+    return 0;
+}
+
+/* A subshell that exits leaves its lease to the shell around it, which may be waiting by then. */
+static void follow_subshells(struct tenant *tenant) {
+    struct kin *kin = &tenant->kin;
+    size_t n_before = kin->n_subshells;
+
+    while (kin->n_subshells > 0 && !tenant->subshell_watch &&
+           loop_watch_exit(tenant->broker->loop, &tenant->subshell_watch, kin->subshells[0],
+                           on_subshell_exit, tenant) == -ESRCH)
+        ARRAY_REMOVE(kin->subshells, kin->n_subshells, 0);
+    if (kin->n_subshells < n_before)
+        members_lend_to_waiters(tenant);
 }
 
 /* Returns whether a member other than the worker lives. */
@@ -328,6 +352,7 @@ void tenant_sync(struct tenant *tenant) {
     if (lease_is_running(lease)) {
         enforce_drain(tenant);
         follow_parking(tenant);
+        follow_subshells(tenant);
     }
     if (tenant->worker)
         worker_sync(tenant->worker);

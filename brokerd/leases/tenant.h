@@ -39,7 +39,7 @@ struct tenant {
     struct kin kin;
     struct census census;
     struct process_id watched; /* one live member is enough to keep a lease, and to watch */
-    sd_event_source *member_watch, *owner_watch;
+    sd_event_source *member_watch, *owner_watch, *subshell_watch;
     bool parked;
     struct worker *worker; /* NULL if it has none */
 

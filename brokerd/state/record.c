@@ -189,6 +189,10 @@ static void write_processes(cJSON *record, const struct tenant *tenant) {
     for (size_t i = 0; i < kin->n_strangers; i++)
         write_process(strangers, NULL, kin->strangers[i]);
 
+    cJSON *subshells = json_set_array(record, "subshells");
+    for (size_t i = 0; i < kin->n_subshells; i++)
+        write_process(subshells, NULL, kin->subshells[i]);
+
     cJSON *containers = json_set_array(record, "containers");
     for (size_t i = 0; i < kin->n_containers; i++)
         json_set_string(containers, NULL, kin->containers[i]);
@@ -208,6 +212,9 @@ static int read_processes(const cJSON *record, struct tenant *tenant) {
     }
     cJSON_ArrayForEach(item, json_get(record, "strangers"))
         if (ARRAY_APPEND(kin->strangers, kin->n_strangers, read_process(item)) < 0)
+            return -ENOMEM;
+    cJSON_ArrayForEach(item, json_get(record, "subshells"))
+        if (ARRAY_APPEND(kin->subshells, kin->n_subshells, read_process(item)) < 0)
             return -ENOMEM;
     cJSON_ArrayForEach(item, json_get(record, "containers"))
         if (kin_add_container(kin, cJSON_GetStringValue(item), NULL) < 0)

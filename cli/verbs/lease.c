@@ -114,12 +114,6 @@ static int lease_for_later(struct lease *lease, struct scope_options *scope) {
     if (status != 0)
         return status;
 
-    /* Parallel subshells have one calling shell, so this is the only sign that they overlap. */
-    if (json_get(lease->grant, "parent"))
-        log_warning("%s did not wait: it borrows %s from %s, which this shell is already under",
-                    lease->id, json_get_string(lease->grant, "card", "the card"),
-                    json_get_string(lease->grant, "parent", ""));
-
     /* Nobody could release a lease whose id went nowhere. */
     (void)signal(SIGPIPE, SIG_IGN);
     status = print_grant(lease, scope);

@@ -123,11 +123,6 @@ def test_a_hung_broker_holds_up_neither_a_bounded_wait_nor_a_finished_job(rig):
     assert "does not answer" in holder.err.rest()
 
 
-def test_a_shell_that_asks_twice_is_told_that_it_borrows(rig):
-    result = rig.execute("sh", "-c", "berthctl lease; berthctl lease; true")
-    assert "lease-2 did not wait: it borrows gpu1 from lease-1" in result.stderr
-
-
 def test_a_job_waits_for_host_ram():
     with Rig("--poll", "10ms") as rig:
         rig.host.set_ram_available(10 * GIB)
@@ -203,6 +198,43 @@ def test_release_finds_the_shells_lease_and_waits_for_its_memory(rig):
     shell.out.expect("both pools came back.*\n0 lease-1\n")
     assert rig.leases() == []
     assert rig.run("release").returncode == 1
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+@pytest.mark.parametrize("around", ["%s", "{ %s; } | cat"])
+@pytest.mark.parametrize("take", ["berthctl lease", "berthctl lease; true"])
+def test_parallel_subshells_take_turns(rig, shell, around, take):
+    turn = f"id=$({take}); berthctl lease -- {shlex.join(rig.job())} <&3; berthctl release $id"
+    loop = f"for i in 1 2; do read _ <&4; ( {turn} ) & done; wait"
+    gate, opener = os.pipe()
+    script = f"exec 3<&0 4</dev/fd/{gate}; {around % loop}"
+    client = rig.spawn(shell, "-c", script, pass_fds=[gate])
+    os.close(gate)
+
+    os.write(opener, b"\n")
+    first = client.ready()
+    rig.broker.restart()
+    os.close(opener)
+    waiter = rig.broker.wait_for(lambda status: status["waiting"] or status["leases"][2:])[0]
+    assert waiter.get("behind") == "lease-1"
+
+    os.kill(first, signal.SIGKILL)
+    client.ready()
+    assert client.finish() == 0
+    rig.assert_promise_kept()
+
+
+def test_a_lease_that_a_subshell_leaves_behind_is_lent_to_the_shells_waiter(rig):
+    script = "exec 3<&0; ( berthctl lease; read _ <&3 ) & read _ <&$0; berthctl lease -- echo ran"
+    gate, opener = os.pipe()
+    shell = rig.spawn("bash", "-c", script, gate, pass_fds=[gate])
+    os.close(gate)
+    shell.out.expect("lease-1\n")
+    os.close(opener)
+
+    shell.err.expect("waiting: ")
+    assert shell.finish() == 0
+    shell.out.expect("ran\n")
 
 
 def test_ci_steps_join_a_detached_lease(rig):
