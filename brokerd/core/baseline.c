@@ -35,6 +35,7 @@ static void record_departure(struct gpu *gpu, const struct departure *departure)
         ARRAY_REMOVE(gpu->departures, gpu->n_departures, 0);
     }
     gpu->departures[gpu->n_departures++] = *departure;
+    gpu->departures_changed = true;
 }
 
 static bool is_still_running(const struct core *core, uint64_t lease_number) {
@@ -71,8 +72,10 @@ void baseline_forget_departures(struct lease *lease) {
     struct gpu *gpu = lease->gpu;
 
     for (size_t i = gpu->n_departures; i-- > 0;)
-        if (gpu->departures[i].lease_number == lease->number)
+        if (gpu->departures[i].lease_number == lease->number) {
             ARRAY_REMOVE(gpu->departures, gpu->n_departures, i);
+            gpu->departures_changed = true;
+        }
 }
 
 static struct client_tally tally_client(const struct core *core, const struct gpu *gpu,

@@ -21,6 +21,7 @@ void gpu_forget(struct gpu *gpu) {
     gpu->fresh = gpu->failing = false;
     gpu->reading_wanted = true;
     gpu->unanswered_usec = gpu->unsettled_usec = 0;
+    gpu->departures_changed |= gpu->n_departures > 0;
     gpu->n_tallies = gpu->n_departures = gpu->n_stowaways = 0;
 
     for (int pool = 0; pool < N_POOLS; pool++) {

@@ -49,6 +49,7 @@ struct gpu {
     size_t n_tallies;
     struct departure departures[DEPARTURES_MAX]; /* oldest first */
     size_t n_departures;
+    bool departures_changed; /* the owner saves them, and clears this */
 
     struct stowaway *stowaways;
     size_t n_stowaways;

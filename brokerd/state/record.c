@@ -1,5 +1,6 @@
 #include "brokerd/state/record.h"
 
+#include "brokerd/cards/station.h"
 #include "brokerd/leases/worker.h"
 #include "common/array.h"
 #include "common/text.h"
@@ -25,6 +26,7 @@ struct field {
 #define TENANT(...) FIELD(struct tenant, __VA_ARGS__)
 #define WORKER(...) FIELD(struct worker, __VA_ARGS__)
 #define MEMBER(...) FIELD(struct member, __VA_ARGS__)
+#define DEPARTURE(...) FIELD(struct departure, __VA_ARGS__)
 
 static const struct field tenant_fields[] = {
     TENANT("number", U64, lease.number),
@@ -95,6 +97,16 @@ static const struct field member_fields[] = {
     MEMBER("process", PROCESS, id),
     MEMBER("name", CHARS, name),
     MEMBER("has_held", BOOL, has_held),
+    {0},
+};
+
+static const struct field departure_fields[] = {
+    DEPARTURE("seen_at", U64, seen_usec),
+    DEPARTURE("lease", U64, lease_number),
+    DEPARTURE("bytes", U64, bytes[POOL_VRAM]),
+    DEPARTURE("gtt_bytes", U64, bytes[POOL_GTT]),
+    DEPARTURE("baseline", U64, baseline_before[POOL_VRAM]),
+    DEPARTURE("gtt_baseline", U64, baseline_before[POOL_GTT]),
     {0},
 };
 
@@ -296,4 +308,33 @@ int record_to_tenant(const cJSON *record, struct tenant *tenant) {
 
     r = read_processes(record, tenant);
     return r < 0 ? r : read_worker(json_get(record, "worker"), tenant);
+}
+
+cJSON *record_from_station(const struct station *station) {
+    const struct gpu *gpu = &station->gpu;
+    cJSON *record = cJSON_CreateObject();
+
+    json_set_string(record, "addr", gpu->card.address);
+    json_set_string(record, "alloc", station->avoid_managed ? "device" : NULL);
+
+    cJSON *departures = json_set_array(record, "departures");
+    for (size_t i = 0; i < gpu->n_departures; i++)
+        write_fields(json_set_object(departures, NULL), departure_fields, &gpu->departures[i],
+                     &(struct departure){0});
+    return record;
+}
+
+void record_to_station(const cJSON *record, struct station *station) {
+    struct gpu *gpu = &station->gpu;
+    const cJSON *item;
+
+    station->avoid_managed = streq(json_get_string(record, "alloc", ""), "device");
+    gpu->n_departures = 0;
+    cJSON_ArrayForEach(item, json_get(record, "departures")) {
+        struct departure departure = {0};
+
+        if (gpu->n_departures < DEPARTURES_MAX &&
+            read_fields(item, departure_fields, &departure) >= 0)
+            gpu->departures[gpu->n_departures++] = departure;
+    }
 }

@@ -34,7 +34,7 @@ static int replay_card(struct broker *broker, const cJSON *card) {
     struct station *station = cards_recall(broker, address);
     if (!station)
         return -ENOMEM;
-    station->avoid_managed = streq(json_get_string(card, "alloc", ""), "device");
+    record_to_station(card, station);
     return 0;
 }
 
@@ -141,6 +141,9 @@ int restore_state(struct broker *broker, struct journal_contents *contents) {
     if (r < 0)
         return r;
 
+    if (contents->earlier_boot)
+        LIST_FOREACH(struct gpu, gpu, &broker->core.gpus, link)
+            gpu_forget(gpu);
     for (size_t i = 0; i < records.n_items; i++)
         link_parent(broker, records.items[i]);
     LIST_FOREACH(struct tenant, tenant, &broker->tenants, link)

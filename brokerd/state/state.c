@@ -27,8 +27,13 @@ static void append_line(struct buffer *lines, const char *key, const char *value
 }
 
 static void append_card(struct buffer *lines, const struct station *station) {
-    buffer_printf(lines, "{\"card\":{\"addr\":\"%s\",\"alloc\":\"device\"}}\n",
-                  station->gpu.card.address);
+    _cleanup_json_ cJSON *record = record_from_station(station);
+    _cleanup_free_ char *line = json_format(record);
+
+    if (line)
+        append_line(lines, "card", line);
+    else
+        lines->failed = true;
 }
 
 void state_stage_event(struct state *state, const char *event) {
@@ -58,6 +63,12 @@ void state_stage_lease(struct state *state, struct tenant *tenant) {
     }
 }
 
+static void stage_departures(struct broker *broker) {
+    LIST_FOREACH(struct gpu, gpu, &broker->core.gpus, link)
+        if (TAKE_VALUE(gpu->departures_changed, false))
+            state_stage_card(&broker->state, station_of(gpu));
+}
+
 static int rewrite(struct broker *broker) {
     struct journal *journal = &broker->state.journal;
     _cleanup_buffer_ struct buffer lines = {0};
@@ -65,7 +76,7 @@ static int rewrite(struct broker *broker) {
 
     buffer_printf(&lines, "{\"last_lease\":%" PRIu64 "}\n", broker->core.last_number);
     LIST_FOREACH(struct gpu, gpu, &broker->core.gpus, link)
-        if (station_of(gpu)->avoid_managed)
+        if (station_of(gpu)->avoid_managed || gpu->n_departures > 0)
             append_card(&lines, station_of(gpu));
     LIST_FOREACH(struct tenant, tenant, &broker->tenants, link)
         if (tenant->saved)
@@ -116,6 +127,7 @@ static int commit(struct broker *broker, bool check) {
 void state_commit(struct broker *broker) {
     struct state *state = &broker->state;
 
+    stage_departures(broker);
     if (state_error(broker) ? broker_now(broker) - state->failed_usec >= RETRY_USEC
                             : state->staged.size > 0 || state->staged.failed)
         (void)commit(broker, false);
@@ -123,6 +135,8 @@ void state_commit(struct broker *broker) {
 
 int state_save_grant(struct broker *broker, struct tenant *tenant) {
     struct state *state = &broker->state;
+
+    stage_departures(broker);
 
     /* The lease that made way goes first, so the file never has both on the card. */
     LIST_FOREACH(struct lease, lease, &broker->core.changed, changed_link)

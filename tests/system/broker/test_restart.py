@@ -5,6 +5,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -53,6 +54,23 @@ def test_memory_left_while_the_broker_was_down_is_still_awaited(host, broker):
     waiter.expect("waiting", code="releasing", behind=holder.lease)
     host.add_used(gtt=-GIB)
     waiter.expect("granted")
+
+
+def test_memory_on_its_way_back_at_a_restart_is_not_saved_as_baseline(host, start_broker):
+    baseline, outsider = host.used("gtt"), host.process()
+    host.add_used(gtt=GIB)
+    host.set_client(outsider.pid, 1, resident_gtt=GIB)
+    broker = start_broker(host)
+
+    began = time.monotonic()
+    outsider.kill()
+    broker.wait_for(lambda status: status["gpus"][0]["gtt_baseline"] == baseline + GIB)
+    broker.restart()
+    broker.restart()  # from the file as the second broker rewrote it
+    saved = broker.lease(broker.acquire().lease)["gtt_baseline"]
+    if time.monotonic() - began > 5:
+        pytest.skip("too slow to restart within a departure's five seconds")
+    assert saved == baseline
 
 
 def test_a_stuck_lease_stays_stuck(host, start_broker):
