@@ -6,12 +6,9 @@
 #include "common/text.h"
 #include "probe/sysroot.h"
 
-/* Sensors answer in about a millisecond. This is well short of making a reading stale. */
-#define PATIENCE_USEC (500 * USEC_PER_MSEC)
-
 struct query {
-    char path[PATH_MAX];
     double values[N_SENSORS];
+    char path[PATH_MAX];
 };
 
 /* These files can exist and still fail to read, for many reasons. */
@@ -50,19 +47,8 @@ static void query_run(void *data) {
 
 void amd_read_sensors(struct errand **pending, const char *path, double ret[static N_SENSORS]) {
     static const struct errand_type type = {sizeof(struct query), query_run, NULL};
-    usec_t deadline_usec = 0;
+    struct query query = {0};
 
-    if (!*pending) {
-        struct query query = {0};
-
-        TEXT_COPY(query.path, path);
-        (void)errand_start(&type, &query, pending);
-        deadline_usec = now_usec(CLOCK_MONOTONIC) + PATIENCE_USEC;
-    }
-
-    const struct query *answer = *pending ? errand_wait(*pending, deadline_usec) : NULL;
-    for (enum sensor sensor = 0; sensor < N_SENSORS; sensor++)
-        ret[sensor] = answer ? answer->values[sensor] : NAN;
-    if (answer)
-        *pending = errand_free(*pending);
+    TEXT_COPY(query.path, path);
+    sensors_ask(pending, &type, &query, ret);
 }

@@ -3,6 +3,7 @@
 #include "common/array.h"
 #include "common/text.h"
 #include "probe/nvidia/nvml.h"
+#include "probe/sensors.h"
 #include "probe/sysroot.h"
 #include "probe/vendor.h"
 
@@ -17,6 +18,13 @@ struct nvidia_reader {
     struct nvml nvml;
     struct nvml_device *device;
     struct pool_reading vram; /* the last figures; its total is 0 before the first */
+    struct errand *sensor_query;
+};
+
+struct sensor_query {
+    double values[N_SENSORS];
+    struct nvml nvml; /* opened once more, so that it is not shut down under a call that hangs */
+    struct nvml_device *device;
 };
 
 static struct nvidia_reader *nvidia_reader(struct card_reader *base) {
@@ -24,6 +32,7 @@ static struct nvidia_reader *nvidia_reader(struct card_reader *base) {
 }
 
 static void nvidia_reader_done(struct card_reader *base) {
+    errand_free(nvidia_reader(base)->sensor_query);
     nvml_close(&nvidia_reader(base)->nvml);
 }
 
@@ -132,11 +141,16 @@ static int read_processes(const struct nvidia_reader *reader, nvml_process_liste
     return 0;
 }
 
-static bool nvidia_read_sensors(struct card_reader *base) {
-    const struct nvml *nvml = &nvidia_reader(base)->nvml;
-    struct nvml_device *device = nvidia_reader(base)->device;
+static void sensor_query_done(void *data) {
+    nvml_close(&((struct sensor_query *)data)->nvml);
+}
+
+static void sensor_query_run(void *data) {
+    struct sensor_query *query = data;
+    const struct nvml *nvml = &query->nvml;
+    struct nvml_device *device = query->device;
     struct nvml_utilization use;
-    double *sensors = base->sensors;
+    double *sensors = query->values;
     unsigned value;
 
     sensors[SENSOR_LOAD_PERCENT] =
@@ -148,6 +162,19 @@ static bool nvidia_read_sensors(struct card_reader *base) {
         nvml->nvmlDeviceGetClockInfo(device, NVML_CLOCK_SM, &value) ? NAN : (double)value;
     sensors[SENSOR_MEMORY_CLOCK_MHZ] =
         nvml->nvmlDeviceGetClockInfo(device, NVML_CLOCK_MEM, &value) ? NAN : (double)value;
+    sensor_query_done(query); /* a late answer may lie uncollected for long */
+}
+
+static bool nvidia_read_sensors(struct card_reader *base) {
+    static const struct errand_type type = {sizeof(struct sensor_query), sensor_query_run,
+                                            sensor_query_done};
+    struct nvidia_reader *reader = nvidia_reader(base);
+    struct sensor_query query = {.device = reader->device};
+    struct error error;
+
+    if (nvml_open(&query.nvml, &base->probe, &error) < 0)
+        return false;
+    sensors_ask(&reader->sensor_query, &type, &query, base->sensors);
     return true;
 }
 

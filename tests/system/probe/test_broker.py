@@ -110,6 +110,22 @@ def test_a_sensor_that_hangs_for_good_gates_nothing(stack, start_broker):
     assert host.probe()["gpus"][0]["used"] == 148 * MIB
 
 
+def test_an_nvml_sensor_that_hangs_gates_nothing_and_lets_go_afterwards(stack, start_broker):
+    host = stack.enter_context(Sysroot("780m-nvidia"))
+    nvml, sensor = MockNvml(host, NVIDIA), host.sysroot / "nvml.sensor"
+    host.make_hang(sensor)
+    broker = start_broker(host, "--gpu-backend", "nvidia", env=nvml.env)
+
+    assert broker.request(wait=20).expect("granted")
+    assert broker.ask("release", lease="job-1")["op"] == "freed"
+    assert broker.status()["gpus"][0]["power_w"] == -1
+
+    assert start_vfio_hold(broker, "01:00.0").stdout.readline() == b"held\n"
+    assert nvml.is_open_in(broker.process.pid)  # it is never shut down under a call
+    sensor.write_text("")
+    wait_until(lambda: not nvml.is_open_in(broker.process.pid))
+
+
 def test_polling_does_not_keep_an_idle_card_from_sleeping(stack, start_broker):
     host = stack.enter_context(Sysroot("780m-w7900"))
     host.write(host.device() / "gpu_busy_percent", 0)

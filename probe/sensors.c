@@ -1,0 +1,23 @@
+#include "probe/sensors.h"
+
+#include <math.h>
+
+/* Sensors answer in about a millisecond. This is well short of making a reading stale. */
+#define PATIENCE_USEC (500 * USEC_PER_MSEC)
+
+void sensors_ask(struct errand **pending, const struct errand_type *type, void *query,
+                 double ret[static N_SENSORS]) {
+    usec_t deadline_usec = 0;
+
+    if (!*pending) {
+        (void)errand_start(type, query, pending);
+        deadline_usec = now_usec(CLOCK_MONOTONIC) + PATIENCE_USEC;
+    } else if (type->done)
+        type->done(query);
+
+    const double *answer = *pending ? errand_wait(*pending, deadline_usec) : NULL;
+    for (enum sensor sensor = 0; sensor < N_SENSORS; sensor++)
+        ret[sensor] = answer ? answer[sensor] : NAN;
+    if (answer)
+        *pending = errand_free(*pending);
+}
