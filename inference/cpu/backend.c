@@ -31,13 +31,7 @@ static int backend_wait(_unused_ struct backend *backend, _unused_ struct error 
 }
 
 static const float *compute_logits(struct cpu_backend *self, size_t row) {
-    const struct op *op = &self->program->to_logits;
-    float *residual = self->addresses[op->input->index];
-
-    self->addresses[op->input->index] = residual + row * op->input->columns;
-    cpu_run(self->cpu, op, &(struct batch){.n_tokens = 1}, self->addresses);
-    self->addresses[op->input->index] = residual;
-    return self->addresses[op->outputs[0]->index];
+    return cpu_logits(self->cpu, self->program, row, self->addresses);
 }
 
 static int backend_logits(struct backend *backend, uint32_t row, const float **ret_logits,
@@ -62,6 +56,12 @@ static int backend_hidden(struct backend *backend, const float **ret_rows,
 
     cpu_run(self->cpu, op, &(struct batch){.n_tokens = self->n_tokens}, self->addresses);
     *ret_rows = self->addresses[op->outputs[0]->index];
+    return 0;
+}
+
+static int backend_activation(struct backend *backend, const struct tensor *tensor,
+                              const void **ret_rows, _unused_ struct error *error) {
+    *ret_rows = cpu_backend_of(backend)->addresses[tensor->index];
     return 0;
 }
 
@@ -117,6 +117,7 @@ static const struct backend_ops cpu_backend_ops = {
     .logits = backend_logits,
     .top = backend_top,
     .hidden = backend_hidden,
+    .activation = backend_activation,
     .measure_read = backend_measure_read,
     .free = backend_free,
 };

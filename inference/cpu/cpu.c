@@ -69,6 +69,17 @@ void cpu_run(struct cpu *cpu, const struct op *op, const struct batch *batch,
     }
 }
 
+const float *cpu_logits(struct cpu *cpu, const struct program *program, size_t row,
+                        void **addresses) {
+    const struct op *op = &program->to_logits;
+    float *residual = addresses[op->input->index];
+
+    addresses[op->input->index] = residual + row * op->input->columns;
+    cpu_run(cpu, op, &(struct batch){.n_tokens = 1}, addresses);
+    addresses[op->input->index] = residual;
+    return addresses[op->outputs[0]->index];
+}
+
 /* In items, each at least 1. */
 struct scratch_counts {
     uint64_t normed, rounded, products;

@@ -18,6 +18,9 @@ DEFINE_CLEANUP(struct cpu *, cpu_free);
  * the chosen row as the input's. The result does not depend on the number of threads. */
 void cpu_run(struct cpu *cpu, const struct op *op, const struct batch *batch,
              void *const *addresses);
+/* Does that for program.to_logits and a row of the last batch, and returns its output. */
+const float *cpu_logits(struct cpu *cpu, const struct program *program, size_t row,
+                        void **addresses);
 
 /* The back end that runs everything here, on the weights where they are mapped. */
 int cpu_backend_new(const struct program *program, const struct session_options *options,

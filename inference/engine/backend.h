@@ -21,7 +21,7 @@ struct backend_ops {
     int (*evaluate)(struct backend *backend, const struct batch *batch, struct error *error);
     int (*wait)(struct backend *backend, struct error *error);
 
-    /* These three wait. */
+    /* These four wait. */
     int (*logits)(struct backend *backend, uint32_t row, const float **ret_logits,
                   struct error *error);
     /* The highest logits, best first, the lower token on a tie. n_candidates is at most
@@ -29,6 +29,9 @@ struct backend_ops {
     int (*top)(struct backend *backend, uint32_t row, struct candidate *candidates,
                size_t n_candidates, struct error *error);
     int (*hidden)(struct backend *backend, const float **ret_rows, struct error *error);
+    /* One that program.ops write, as the last batch left it. */
+    int (*activation)(struct backend *backend, const struct tensor *tensor, const void **ret_rows,
+                      struct error *error);
 
     /* Times a plain read of the weights, which is the ceiling for decoding. */
     int (*measure_read)(struct backend *backend, double *ret_bytes_per_second, struct error *error);

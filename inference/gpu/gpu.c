@@ -92,6 +92,13 @@ static int gpu_top(struct backend *backend, uint32_t row, struct candidate *cand
     return runner_top(runner, candidates, n_candidates, error);
 }
 
+static int gpu_activation(struct backend *backend, const struct tensor *tensor,
+                          const void **ret_rows, struct error *error) {
+    struct gpu *gpu = gpu_of(backend);
+
+    return runner_fetch(&gpu->runner, tensor, gpu->n_tokens, ret_rows, error);
+}
+
 static int gpu_hidden(struct backend *backend, const float **ret_rows, struct error *error) {
     struct gpu *gpu = gpu_of(backend);
     const struct op *op = &gpu->runner.program->to_hidden;
@@ -100,8 +107,7 @@ static int gpu_hidden(struct backend *backend, const float **ret_rows, struct er
     r = runner_run(&gpu->runner, op, &(struct batch){.n_tokens = gpu->n_tokens}, 0, error);
     if (r < 0)
         return r;
-    return runner_fetch(&gpu->runner, op->outputs[0], gpu->n_tokens, (const void **)ret_rows,
-                        error);
+    return gpu_activation(backend, op->outputs[0], (const void **)ret_rows, error);
 }
 
 static int gpu_measure_read(struct backend *backend, double *ret_bytes_per_second,
@@ -148,6 +154,7 @@ static const struct backend_ops gpu_ops = {
     .logits = gpu_logits,
     .top = gpu_top,
     .hidden = gpu_hidden,
+    .activation = gpu_activation,
     .measure_read = gpu_measure_read,
     .free = gpu_free,
 };

@@ -2,6 +2,7 @@
  * carried out, and else leaves its findings in `check`. */
 #pragma once
 
+#include "inference/engine/backend.h"
 #include "inference/selftest/selftest.h"
 #include "inference/selftest/synthetic.h"
 
@@ -42,3 +43,14 @@ int check_no_copy(struct device *device, struct check *check);
  * from a file. */
 int check_greedy(struct device *device, struct check *check);
 int check_model(struct device *device, const struct model *model, struct check *check);
+
+/* The two halves of check_model(). The first describes the model so that every layer's choice of
+ * experts outlasts the batch; it fills a zeroed struct, which must be done with even on failure. */
+struct model_program {
+    struct program program;
+    float *rotations;
+};
+
+int model_program_init(struct model_program *self, const struct model *model, struct error *error);
+void model_program_done(struct model_program *self);
+int check_backend(struct backend *backend, const struct program *program, struct check *check);

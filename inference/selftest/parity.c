@@ -1,19 +1,18 @@
 /* Whole runs on the GPU against the CPU. Both are fed the CPU's choices, so that one near tie does
  * not send them down different paths. */
 #include "common/random.h"
-#include "inference/cpu/cpu.h"
 #include "inference/engine/model.h"
+#include "inference/engine/rope.h"
 #include "inference/gpu/gpu.h"
 #include "inference/gpu/launch.h"
 #include "inference/selftest/checks.h"
+#include "inference/selftest/reference.h"
 
 /* The synthetic model's weights are floats, so only rounding to halves sets the two apart. */
 #define TOLERANCE_SYNTHETIC 5e-3
 /* With quantised weights both sides round every activation to 8 bits. Once they differ at all they
  * round independently, and each layer adds that noise. A wrong kernel gives about 1. */
 #define TOLERANCE_MODEL 0.1
-/* Where two experts nearly tie, that noise also changes which one runs. */
-#define TOLERANCE_EXPERTS 0.5
 
 enum {
     /* Two batches, and then two tokens on each side of the change from one graph to the other. */
@@ -24,25 +23,32 @@ enum {
     MODEL_STEPS = 16,
 };
 
-enum side {
-    SIDE_CPU,
-    SIDE_GPU,
-    N_SIDES,
-};
-
 /* Returns the CPU's choice. The GPU's must be the best of its own logits; it then differs from the
  * CPU's only where those two are closer than the tolerance lets logits be. */
-static int compare_step(const float *const logits[N_SIDES], size_t n_logits, int32_t gpu_choice,
-                        struct check *check) {
-    struct candidate best[N_SIDES];
+static int compare_step(struct backend *gpu, struct reference *cpu, const struct batch *batch,
+                        size_t n_logits, struct check *check) {
+    const float *found, *expected;
+    uint32_t last = batch->n_tokens - 1;
+    struct candidate choice, best;
+    int r;
 
-    for (enum side side = 0; side < N_SIDES; side++)
-        candidates_select(logits[side], n_logits, &best[side], 1);
-    if (gpu_choice != best[SIDE_GPU].token)
+    r = gpu->ops->evaluate(gpu, batch, &check->detail);
+    if (r >= 0)
+        r = reference_follow(cpu, gpu, batch, &expected, &check->detail);
+    if (r >= 0)
+        r = gpu->ops->top(gpu, last, &choice, 1, &check->detail);
+    if (r >= 0)
+        r = gpu->ops->logits(gpu, last, &found, &check->detail);
+    if (r < 0)
+        return r;
+
+    candidates_select(found, n_logits, &best, 1);
+    if (choice.token != best.token)
         return error_set(&check->detail, EIO, "the GPU chose token %d, where its best is %d",
-                         gpu_choice, best[SIDE_GPU].token);
-    check_compare(check, logits[SIDE_GPU], logits[SIDE_CPU], n_logits);
-    return best[SIDE_CPU].token;
+                         choice.token, best.token);
+    check_compare(check, found, expected, n_logits);
+    candidates_select(expected, n_logits, &best, 1);
+    return best.token;
 }
 
 static int build_layer(struct synthetic *s) {
@@ -89,26 +95,10 @@ static int build_layer(struct synthetic *s) {
     return synthetic_finish(s, residual, SYNTHETIC_VOCABULARY);
 }
 
-static int step_backends(struct backend *const backends[N_SIDES], const struct batch *batch,
-                         struct check *check) {
-    struct backend *gpu = backends[SIDE_GPU];
-    const float *logits[N_SIDES];
-    uint32_t last = batch->n_tokens - 1;
-    struct candidate choice;
-    int r = 0;
-
-    for (enum side side = 0; r >= 0 && side < N_SIDES; side++)
-        r = backends[side]->ops->evaluate(backends[side], batch, &check->detail);
-    if (r >= 0)
-        r = gpu->ops->top(gpu, last, &choice, 1, &check->detail);
-    for (enum side side = 0; r >= 0 && side < N_SIDES; side++)
-        r = backends[side]->ops->logits(backends[side], last, &logits[side], &check->detail);
-    return r < 0 ? r : compare_step(logits, SYNTHETIC_VOCABULARY, choice.token, check);
-}
-
 int check_greedy(struct device *device, struct check *check) {
     _cleanup_(synthetic_done) struct synthetic s;
-    struct backend *backends[N_SIDES] = {0};
+    _cleanup_(reference_freep) struct reference *cpu = NULL;
+    struct backend *gpu;
     int32_t tokens[SYNTHETIC_CONTEXT + 1];
     int r;
 
@@ -119,57 +109,92 @@ int check_greedy(struct device *device, struct check *check) {
     if (build_layer(&s) < 0)
         return error_oom(&check->detail);
 
-    r = cpu_backend_new(&s.program, &(struct session_options){.n_threads = 1}, &backends[SIDE_CPU],
-                        &check->detail);
+    r = reference_new(&s.program, 1, check->tolerance, &cpu, &check->detail);
     if (r >= 0)
-        r = gpu_backend_new(&s.program, &(struct session_options){.device = device},
-                            &backends[SIDE_GPU], &check->detail);
+        r = gpu_backend_new(&s.program, &(struct session_options){.device = device}, &gpu,
+                            &check->detail);
+    if (r < 0)
+        return r;
+
     for (uint32_t n = 0; r >= 0 && n < SYNTHETIC_CONTEXT;) {
         struct batch batch = {tokens + n, n < 2 * SYNTHETIC_BATCH ? SYNTHETIC_BATCH : 1, n};
 
         n += batch.n_tokens;
-        r = tokens[n] = step_backends(backends, &batch, check);
+        r = tokens[n] = compare_step(gpu, cpu, &batch, SYNTHETIC_VOCABULARY, check);
     }
-
-    for (enum side side = 0; side < N_SIDES; side++)
-        if (backends[side])
-            backends[side]->ops->free(backends[side]);
+    gpu->ops->free(gpu);
     return r;
 }
 
-static int step_sessions(struct session *const sessions[N_SIDES], const int32_t *tokens,
-                         size_t n_tokens, size_t n_logits, struct check *check) {
-    const float *logits[N_SIDES];
-    struct candidate choice;
-    int r = 0;
+/* Layers share their activations, so each route would overwrite the last one's choices. */
+static int keep_routes(struct program *program) {
+    const struct tensor *experts = NULL;
 
-    for (enum side side = 0; r >= 0 && side < N_SIDES; side++)
-        r = session_set_tokens(sessions[side], tokens, n_tokens, NULL, &check->detail);
-    if (r >= 0)
-        r = session_top(sessions[SIDE_GPU], &choice, 1, &check->detail);
-    for (enum side side = 0; r >= 0 && side < N_SIDES; side++)
-        r = session_logits(sessions[side], &logits[side], &check->detail);
-    return r < 0 ? r : compare_step(logits, n_logits, choice.token, check);
+    for (struct op *op = program->ops; op < program->ops + program->n_ops; op++) {
+        if (op->kind == OP_ROUTE) {
+            op->outputs[0] = experts = program_add_tensor(program, op->outputs[0]);
+            if (!experts)
+                return -ENOMEM;
+        } else if (op->experts) {
+            op->experts = experts;
+        }
+    }
+    return 0;
 }
 
-int check_model(struct device *device, const struct model *model, struct check *check) {
+int model_program_init(struct model_program *self, const struct model *model, struct error *error) {
+    struct tensor *rotations;
+    int r;
+
+    r = model_build_program(model, MODEL_PROMPT + MODEL_STEPS, true, &self->program, &rotations,
+                            error);
+    if (r < 0)
+        return r;
+    rotations->data = self->rotations = malloc(rotations->bytes);
+    if (!self->rotations || keep_routes(&self->program) < 0)
+        return error_oom(error);
+    rope_fill(&model->parameters.rope, model->rope_divisors, rotations->rows, self->rotations);
+    return 0;
+}
+
+void model_program_done(struct model_program *self) {
+    program_done(&self->program);
+    free(TAKE_PTR(self->rotations));
+}
+
+int check_backend(struct backend *backend, const struct program *program, struct check *check) {
+    _cleanup_(reference_freep) struct reference *cpu = NULL;
+    uint32_t n_vocabulary = program->to_logits.outputs[0]->columns;
     int32_t tokens[MODEL_PROMPT + MODEL_STEPS];
-    struct session_options options = {.context_length = ELEMENTSOF(tokens)};
-    _cleanup_(session_freep) struct session *cpu = NULL, *gpu = NULL;
-    uint32_t n_vocabulary = model_info(model)->n_vocabulary;
     uint64_t seed = 0;
     int r;
 
-    check->tolerance = model->parameters.n_experts > 0 ? TOLERANCE_EXPERTS : TOLERANCE_MODEL;
+    check->tolerance = TOLERANCE_MODEL;
     for (size_t i = 0; i < MODEL_PROMPT; i++)
         tokens[i] = (int32_t)random_below(&seed, n_vocabulary);
 
-    r = session_new(model, &options, &cpu, &check->detail);
-    options.device = device;
+    r = reference_new(program, 0, check->tolerance, &cpu, &check->detail);
+    for (uint32_t n = 0; r >= 0 && n + 1 < ELEMENTSOF(tokens);) {
+        struct batch batch = {tokens + n, n == 0 ? MODEL_PROMPT : 1, n};
+
+        n += batch.n_tokens;
+        r = tokens[n] = compare_step(backend, cpu, &batch, n_vocabulary, check);
+    }
+    return r;
+}
+
+int check_model(struct device *device, const struct model *model, struct check *check) {
+    _cleanup_(model_program_done) struct model_program built = {0};
+    struct backend *gpu;
+    int r;
+
+    r = model_program_init(&built, model, &check->detail);
     if (r >= 0)
-        r = session_new(model, &options, &gpu, &check->detail);
-    for (size_t n = MODEL_PROMPT; r >= 0 && n < ELEMENTSOF(tokens); n++)
-        r = tokens[n] =
-            step_sessions((struct session *[]){cpu, gpu}, tokens, n, n_vocabulary, check);
+        r = gpu_backend_new(&built.program, &(struct session_options){.device = device}, &gpu,
+                            &check->detail);
+    if (r < 0)
+        return r;
+    r = check_backend(gpu, &built.program, check);
+    gpu->ops->free(gpu);
     return r;
 }

@@ -88,6 +88,14 @@ def test_each_architecture_gives_the_cpus_logits(architecture, tmp_path):
     assert checks["model"]["deviation"] < 5e-3
 
 
+def test_near_ties_between_experts_are_not_held_against_the_gpu(tmp_path):
+    shape = ["--width", 64, "--ffn", 32, "--layers", 6, "--experts", 32, "--experts-used", 2]
+    model = random_model(tmp_path / "m.gguf", "--arch", "qwen3moe", "--weights", "Q8_0", *shape)
+    result, checks = selftest("--only", "model", "--model", model)
+    assert result.returncode == 0, result.stderr
+    assert checks["model"]["deviation"] < 0.05
+
+
 def test_a_split_model_of_every_weight_type_gives_the_cpus_logits(tmp_path):
     model = random_model(tmp_path / "m.gguf", "--weights", "all", "--split", 2)
     result, checks = selftest("--only", "model", "--model", model, arch="gfx1201")

@@ -37,7 +37,7 @@ static void edit_key(struct header *header, struct key_edit edit) {
     }
 }
 
-static void append_weights(struct buffer *data, const struct tensor *tensor) {
+static void append_weights(struct buffer *data, const struct planned_tensor *tensor) {
     size_t size = ROUND_UP(tensor->size_bytes, HEADER_ALIGNMENT);
     struct block_format format = block_format_of(tensor->type);
     _cleanup_free_ void *blocks = calloc(1, size);
@@ -60,7 +60,8 @@ struct sample sample_make(struct recipe recipe, struct sample_edits edits) {
     if (edits.key.key)
         edit_key(&header, edits.key);
     assert_int_equal(plan_tensors(&recipe, &plan), 0);
-    for (struct tensor *tensor = plan.tensors; tensor < plan.tensors + plan.n_tensors; tensor++) {
+    for (struct planned_tensor *tensor = plan.tensors; tensor < plan.tensors + plan.n_tensors;
+         tensor++) {
         if (edits.edit_tensor)
             edits.edit_tensor(tensor);
         header_add_tensor(&header, tensor->name, tensor->type, tensor->shape, tensor->n_dimensions,

@@ -16,7 +16,7 @@ struct key_edit {
 struct sample_edits {
     const char *file_name; /* else "m.gguf" */
     struct key_edit key;
-    void (*edit_tensor)(struct tensor *tensor); /* sees each in turn */
+    void (*edit_tensor)(struct planned_tensor *tensor); /* sees each in turn */
 };
 
 struct sample {

@@ -98,27 +98,27 @@ TEST(settings_that_change_nothing_are_accepted) {
     }
 }
 
-static void use_q3_k(struct tensor *tensor) {
+static void use_q3_k(struct planned_tensor *tensor) {
     if (streq(tensor->name, "blk.1.ffn_up.weight"))
         tensor->type = 11;
 }
 
-static void use_integers(struct tensor *tensor) {
+static void use_integers(struct planned_tensor *tensor) {
     if (streq(tensor->name, "output.weight"))
         tensor->type = TENSOR_I32;
 }
 
-static void halve_a_norm(struct tensor *tensor) {
+static void halve_a_norm(struct planned_tensor *tensor) {
     if (streq(tensor->name, "output_norm.weight"))
         tensor->type = TENSOR_F16;
 }
 
-static void lose_the_embeddings(struct tensor *tensor) {
+static void lose_the_embeddings(struct planned_tensor *tensor) {
     if (streq(tensor->name, "token_embd.weight"))
         tensor->name[0] = 'x';
 }
 
-static void zero_the_divisors(struct tensor *tensor) {
+static void zero_the_divisors(struct planned_tensor *tensor) {
     if (streq(tensor->name, "rope_freqs.weight"))
         tensor->distribution = (struct distribution){0};
 }

@@ -237,7 +237,7 @@ TEST(embeddings_are_pooled_as_the_model_says) {
     assert_pooling(3, N_TOKENS - 1, N_TOKENS - 1);
 }
 
-static void spoil_a_norm(struct tensor *tensor) {
+static void spoil_a_norm(struct planned_tensor *tensor) {
     if (strcmp(tensor->name, "blk.0.attn_norm.weight") == 0)
         tensor->distribution.mean = NAN;
 }
