@@ -15,6 +15,7 @@ struct reader {
     const char *architecture;
     struct error *error;
     int status;
+    uint32_t n_layers; /* once that is known, a count may be given for each layer */
     char key[96];
 };
 
@@ -33,9 +34,9 @@ static uint32_t read_count(struct reader *reader, const char *name, uint32_t fal
     uint32_t value = fallback;
 
     if (reader->status >= 0)
-        reader->status =
-            gguf_get_u32(reader->gguf, key_of(reader, name),
-                         fallback < minimum ? GGUF_REQUIRED : GGUF_OPTIONAL, &value, reader->error);
+        reader->status = gguf_get_layers_u32(reader->gguf, key_of(reader, name),
+                                             fallback < minimum ? GGUF_REQUIRED : GGUF_OPTIONAL,
+                                             reader->n_layers, &value, reader->error);
     if (value < minimum)
         reader_fail(reader, EBADMSG, "%s is %u, and must be at least %u", reader->key, value,
                     minimum);
@@ -196,7 +197,7 @@ int parameters_read(const struct gguf *gguf, const char *architecture, struct pa
     struct reader reader = {.gguf = gguf, .architecture = architecture, .error = error};
     struct parameters p = {0};
 
-    p.n_layers = read_count(&reader, "block_count", 0, 1, COUNT_MAX);
+    p.n_layers = reader.n_layers = read_count(&reader, "block_count", 0, 1, COUNT_MAX);
     p.width = read_count(&reader, "embedding_length", 0, 1, WIDTH_MAX);
     p.context_length = read_count(&reader, "context_length", 0, 1, UINT32_MAX);
     p.pooling = read_count(&reader, "pooling_type", POOLING_NONE, POOLING_NONE, POOLING_LAST);

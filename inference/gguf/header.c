@@ -371,3 +371,12 @@ int gguf_entry_to_u32(const struct gguf_entry *entry, uint32_t *ret) {
     *ret = (uint32_t)value;
     return 0;
 }
+
+int gguf_item_to_u32(const struct gguf_entry *entry, size_t index, uint32_t *ret) {
+    const struct gguf_entry item = {
+        .type = entry->item_type,
+        .value = entry->array.next + index * value_bytes[entry->item_type],
+    };
+
+    return gguf_entry_to_u32(&item, ret);
+}

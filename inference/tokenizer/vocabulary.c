@@ -322,12 +322,31 @@ static int read_kind(const struct gguf *gguf, const struct split_rule **ret_rule
     return gguf_error(gguf, error, EOPNOTSUPP, "the tokenizer \"%.64s\" is not supported", kind);
 }
 
+/* The format lets a file leave these columns out. But without types its markers cannot be told from
+ * text, and without scores SentencePiece's order of merges is lost. */
+static int require_column(const struct gguf *gguf, const char *key, enum gguf_type type,
+                          struct error *error) {
+    struct gguf_array column;
+
+    int r = gguf_get_array(gguf, key, GGUF_OPTIONAL, type, &column, error);
+    if (r == 0)
+        return gguf_error(gguf, error, EOPNOTSUPP, "a vocabulary without %s is not supported", key);
+    return MIN(r, 0);
+}
+
+static int check_support(const struct gguf *gguf, const struct split_rule **ret_rule,
+                         struct error *error) {
+    int r = read_kind(gguf, ret_rule, error)
+                ?: require_column(gguf, KEY("token_type"), GGUF_I32, error);
+    return r < 0 || *ret_rule ? r : require_column(gguf, KEY("scores"), GGUF_F32, error);
+}
+
 int tokenizer_check(const struct gguf *gguf, uint32_t n_model_tokens, struct error *error) {
     const struct split_rule *rule;
     struct gguf_array spellings;
 
     int r =
-        read_kind(gguf, &rule, error)
+        check_support(gguf, &rule, error)
             ?: gguf_get_array(gguf, KEY("tokens"), GGUF_REQUIRED, GGUF_STRING, &spellings, error);
     if (r < 0)
         return r;
@@ -343,7 +362,7 @@ int tokenizer_new(const struct gguf *gguf, struct tokenizer **ret, struct error 
     if (!tokenizer)
         return error_oom(error);
 
-    int r = read_kind(gguf, &tokenizer->rule, error);
+    int r = check_support(gguf, &tokenizer->rule, error);
     if (r < 0)
         return r;
     r = tokenizer->rule ? load_bpe(tokenizer, gguf, error)

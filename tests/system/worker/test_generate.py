@@ -95,6 +95,16 @@ def test_with_no_hip_runtime_it_says_so_and_uses_the_cpu(host, start_broker):
     assert_nothing_is_left(broker)
 
 
+def without_scores(data):
+    """Call the BPE vocabulary SentencePiece. A shorter key makes room for the longer name."""
+
+    def string(text):
+        return struct.pack("<Q", len(text)) + text
+
+    data = data.replace(string(b"gpt2"), string(b"llama"))
+    return data.replace(string(b"tokenizer.ggml.pre"), string(b"tokenizer.ggml.pr"))
+
+
 def shape(columns, rows):
     return struct.pack("<IQQ", 2, columns, rows)
 
@@ -108,8 +118,19 @@ def shape(columns, rows):
         (lambda data: data.replace(b"llama", b"gemma"), "berthctl run"),
         (lambda data: data.replace(b"gpt2", b"rwkv"), "berthctl run"),
         (lambda data: data.replace(shape(256, 768), shape(256, 700)), "weights only 700"),
+        (lambda data: data.replace(b"token_type", b"xxxxx_type"), "berthctl run"),
+        (without_scores, "berthctl run"),
     ],
-    ids=["missing", "truncated", "not a model", "architecture", "tokenizer", "vocabulary"],
+    ids=[
+        "missing",
+        "truncated",
+        "not a model",
+        "architecture",
+        "tokenizer",
+        "vocabulary",
+        "no token types",
+        "no scores",
+    ],
 )
 def test_a_bad_model_gets_one_line_before_any_lease(broker, tmp_path, damage, cause):
     path = tmp_path / "bad.gguf"

@@ -22,12 +22,24 @@ struct recipe sample_recipe(const char *mix) {
     return recipe;
 }
 
+static void set_array(struct header *header, struct key_edit edit) {
+    size_t count = 0;
+
+    while (count < ELEMENTSOF(edit.items) && edit.items[count] != 0)
+        count++;
+    header_begin_array(header, edit.key, VALUE_I32, count);
+    for (size_t i = 0; i < count; i++)
+        header_put_integer(header, edit.items[i], 4);
+}
+
 static void edit_key(struct header *header, struct key_edit edit) {
     char *old = memmem(header->entries.data, header->entries.size, edit.key, strlen(edit.key));
 
     if (old)
         *old = 'x';
-    if (edit.type == VALUE_STRING)
+    if (edit.type == VALUE_ARRAY)
+        set_array(header, edit);
+    else if (edit.type == VALUE_STRING)
         header_set_string(header, edit.key, edit.text);
     else if (edit.type == VALUE_F32)
         header_set_float(header, edit.key, (float)edit.number);

@@ -11,6 +11,7 @@ struct key_edit {
     enum value_type type;
     double number;
     const char *text;
+    uint32_t items[3]; /* of an array, up to the first 0 */
 };
 
 struct sample_edits {

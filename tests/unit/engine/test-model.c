@@ -30,6 +30,9 @@ static struct key_edit text(const char *key, const char *value) {
     return (struct key_edit){.key = key, .type = VALUE_STRING, .text = value};
 }
 
+#define LAYERS(name, ...) \
+    ((struct key_edit){.key = (name), .type = VALUE_ARRAY, .items = {__VA_ARGS__}})
+
 TEST(senseless_hyperparameters_are_named) {
     assert_key_refused((struct key_edit){.key = "llama.block_count"}, EBADMSG, "llama.block_count");
     assert_key_refused(count("llama.block_count", 0), EBADMSG, "llama.block_count is 0");
@@ -43,6 +46,10 @@ TEST(senseless_hyperparameters_are_named) {
     assert_key_refused(real("llama.rope.freq_base", 1), EBADMSG, "freq_base is 1");
     assert_key_refused(real("llama.rope.scaling.factor", -2), EBADMSG, "factor is -2");
     assert_key_refused(real("llama.attention.layer_norm_rms_epsilon", 0), EBADMSG, "epsilon is 0");
+    assert_key_refused(LAYERS("llama.attention.head_count", 4, 4, 4), EBADMSG, "head_count is not");
+    assert_key_refused(LAYERS("llama.attention.head_count", 4, UINT32_MAX), EBADMSG,
+                       "head_count is not");
+    assert_key_refused(LAYERS("llama.block_count", 0), EBADMSG, "block_count is not");
 }
 
 TEST(hyperparameters_must_match_the_tensors) {
@@ -81,13 +88,20 @@ TEST(what_would_change_the_answer_is_refused) {
     assert_key_refused(count("llama.block_count", 1), EOPNOTSUPP, "tensor blk.1.");
     assert_key_refused((struct key_edit){.key = "llama.attention.causal", .type = VALUE_BOOL},
                        EOPNOTSUPP, "causal = false");
+    assert_key_refused(LAYERS("llama.attention.head_count_kv", 2, 4), EOPNOTSUPP,
+                       "head_count_kv differs between layers");
 }
 
 TEST(settings_that_change_nothing_are_accepted) {
     const struct key_edit keys[] = {
-        real("llama.logit_scale", 1),          real("llama.rope.scaling.factor", 0),
-        count("llama.expert_shared_count", 0), text("llama.rope.scaling.type", "none"),
+        real("llama.logit_scale", 1),
+        real("llama.rope.scaling.factor", 0),
+        count("llama.expert_shared_count", 0),
+        text("llama.rope.scaling.type", "none"),
         text("llama.some_note", "hello"),
+        LAYERS("llama.attention.head_count", 4, 4),
+        LAYERS("llama.attention.head_count_kv", 2, 2),
+        LAYERS("llama.feed_forward_length", 96, 96),
     };
 
     for (size_t i = 0; i < ELEMENTSOF(keys); i++) {
