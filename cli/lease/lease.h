@@ -47,6 +47,7 @@ struct lease {
     enum lease_state state;
     enum lease_drain drain;
     enum lease_parking parking;
+    bool loading;        /* in LEASE_WAITING: it has a card, and its worker is starting */
     bool lingering;      /* a supervised job has exited, and other members live on */
     pid_t lingering_pid; /* the first of them, as the broker numbers it */
     bool worker_failed;  /* for good, while the lease goes on */

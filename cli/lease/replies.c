@@ -15,6 +15,7 @@ static void on_waiting(struct lease *lease, cJSON **message) {
 
     if (lease->state != LEASE_WAITING && lease->state != LEASE_PARKED)
         return;
+    lease->loading = false;
     take_reason(lease, *message);
     (void)snprintf(obstacle, sizeof(obstacle), "%s %s", json_get_string(*message, "code", ""),
                    json_get_string(*message, "behind", ""));
@@ -84,6 +85,7 @@ static void on_refused(struct lease *lease, cJSON **message) {
 }
 
 static void on_progress(struct lease *lease, cJSON **message) {
+    lease->loading = true;
     if (!lease->options->quiet)
         progress_show(&lease->progress, basename(lease->options->model ?: "model"),
                       json_get_u64(*message, "done", 0), json_get_u64(*message, "total", 0));

@@ -140,6 +140,17 @@ static void submit(struct relay *relay, usec_t wait_usec) {
     (void)lease_submit(relay->lease);
 }
 
+/* A load that has begun goes on, or a client that gives up and tries again might never be served.
+ */
+static int step_waiting(struct relay *relay, const struct api_request *request) {
+    if (request || relay->starting || relay->lease->loading)
+        return STEP_WAIT;
+
+    lease_say(relay->lease, "no request is waiting any more: leaving the queue");
+    lease_end(relay->lease);
+    return STEP_AGAIN;
+}
+
 static int step_without_lease(struct relay *relay, struct api_request *request) {
     const struct lease *lease = relay->lease;
     bool timed_out = lease->exit_status == EXIT_NO_LEASE &&
@@ -171,6 +182,8 @@ static int step(struct relay *relay, usec_t *deadline_usec) {
 
     struct api_request *request = api_server_next(relay->front->server);
     switch (relay->lease->state) {
+    case LEASE_WAITING:
+        return step_waiting(relay, request);
     case LEASE_HELD:
         return step_held(relay, request, deadline_usec);
     case LEASE_ENDING:

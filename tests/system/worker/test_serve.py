@@ -36,6 +36,11 @@ def lease_of_server(broker, **fields):
     return broker.wait_for(find)
 
 
+def server_requests(server):
+    with server.api() as api:
+        return api.ask("/slots")[0]["n_requests"]
+
+
 def content_of(reply):
     return reply["choices"][0]["message"]["content"]
 
@@ -109,6 +114,28 @@ def test_past_its_wait_a_request_gets_a_503_that_names_the_holder(broker, serve)
     assert error["message"].startswith(f"no lease on the GPU: gpu1 is held by {job.lease}")
     job.send("release").expect("freed")
     assert api.answer("hello") == HELLO
+
+
+def test_it_leaves_the_queue_when_its_last_client_hangs_up(broker, serve):
+    server, api = serve()
+    assert api.answer("hello") == HELLO
+    job = broker.acquire("train")
+    with server.api() as leaver:
+        leaver.send(CHAT, asking("hello"))
+        broker.wait_for(lambda status: status["waiting"])
+    broker.wait_for(lambda status: not status["waiting"])
+
+    # One that stays keeps the place for both.
+    with server.api() as leaver:
+        leaver.send(CHAT, asking("hello"))
+        broker.wait_for(lambda status: status["waiting"])
+        api.send(CHAT, asking("hello"))
+        wait_until(lambda: server_requests(server) == 2)
+    wait_until(lambda: server_requests(server) == 1)
+    n_requested = len(broker.events("lease.requested"))
+    job.send("release").expect("freed")
+    assert content_of(api.receive()) == HELLO
+    assert len(broker.events("lease.requested")) == n_requested == 4
 
 
 def test_idle_gives_the_card_back_unasked(broker, serve):
