@@ -49,15 +49,24 @@ static int choose_tools(const struct service *service, struct api_request *reque
     return 0;
 }
 
-static cJSON *template_variables(const struct chat_options *options) {
-    cJSON *variables = options->template_arguments
-                           ? cJSON_Duplicate(options->template_arguments, true)
-                           : cJSON_CreateObject();
+/* Clients have several ways to switch thinking. Of two variables with one name, the first counts.
+ */
+static int add_thinking(struct api_request *request, const char *effort, cJSON *variables) {
+    const cJSON *enable = json_get(request->json, "enable_thinking");
+    const cJSON *think = json_get(request->json, "think");
 
-    json_set_string(variables, "reasoning_effort", options->reasoning_effort);
-    if (options->reasoning_effort)
-        json_set_bool(variables, "enable_thinking", !streq(options->reasoning_effort, "none"));
-    return variables;
+    if (enable && !cJSON_IsBool(enable))
+        return api_reject(request, "enable_thinking", "enable_thinking must be true or false");
+    if (think && !cJSON_IsBool(think) && !cJSON_IsString(think))
+        return api_reject(request, "think", "think must be true, false or an effort");
+
+    effort = effort ?: cJSON_GetStringValue(think);
+    json_set_string(variables, "reasoning_effort", effort);
+    if (enable || cJSON_IsBool(think))
+        json_set_bool(variables, "enable_thinking", cJSON_IsTrue(enable ?: think));
+    else if (effort)
+        json_set_bool(variables, "enable_thinking", !streq(effort, "none"));
+    return 0;
 }
 
 static int read_turn(const struct service *service, struct api_request *request,
@@ -71,7 +80,13 @@ static int read_turn(const struct service *service, struct api_request *request,
     if (r < 0)
         return r;
 
-    _cleanup_json_ cJSON *variables = template_variables(&options);
+    _cleanup_json_ cJSON *variables = options.template_arguments
+                                          ? cJSON_Duplicate(options.template_arguments, true)
+                                          : cJSON_CreateObject();
+    r = add_thinking(request, options.reasoning_effort, variables);
+    if (r < 0)
+        return r;
+
     conversation.variables = variables;
     r = cJSON_IsObject(variables) ? chat_render(service->chat, &conversation, turn, &error)
                                   : -ENOMEM;

@@ -11,9 +11,9 @@
 #define STOP_MAX_BYTES 1024
 #define BIAS_MAX 100
 
-/* What OpenAI, llama-server or vLLM would act on and this server cannot. Each is accepted if it is
- * empty or has its neutral value, which by default is false or zero. Keys that are in no table are
- * ignored. */
+/* What OpenAI, llama-server, vLLM or Ollama would act on and this server cannot. Each is accepted
+ * if it is empty or has its neutral value, which by default is false or zero. Keys that are in no
+ * table are ignored. */
 static const struct {
     const char *key;
     const char *neutral; /* JSON */
@@ -68,6 +68,8 @@ static const struct {
     {"guided_grammar", NULL},
     {"guided_json", NULL},
     {"guided_regex", NULL},
+
+    {"format", NULL},
 };
 
 /* Typed clients write the members that were not set as null, or leave all of them out. */

@@ -59,7 +59,13 @@ def test_thinking_goes_to_reasoning_content(api):
 
 @pytest.mark.parametrize(
     "option",
-    [{"chat_template_kwargs": {"enable_thinking": False}}, {"reasoning_effort": "none"}],
+    [
+        {"chat_template_kwargs": {"enable_thinking": False}},
+        {"reasoning_effort": "none"},
+        {"enable_thinking": False},
+        {"think": False},
+        {"think": False, "reasoning_effort": "high"},
+    ],
     ids=str,
 )
 def test_thinking_can_be_switched_off(api, option):
