@@ -34,6 +34,10 @@ int lease_prepare(struct lease *lease, const struct lease_options *options, char
     uint64_t worker_host_bytes = 0;
     struct error error;
 
+    int status = lease_options_check_device(options);
+    if (status != 0)
+        return status;
+
     lease->options = options;
     lease->socket_path = broker_socket_path(options->client.socket);
     if (!lease->socket_path) {
@@ -46,7 +50,7 @@ int lease_prepare(struct lease *lease, const struct lease_options *options, char
             log_error("%s", error.message);
             return EXIT_FAILURE;
         }
-        int status = estimate_host_need(options, &worker_host_bytes);
+        status = estimate_host_need(options, &worker_host_bytes);
         if (status != 0)
             return status;
     }

@@ -45,3 +45,15 @@ const char *lease_options_device(const struct lease_options *options) {
     const char *device = options->device ?: getenv("BERTH_DEVICE");
     return device && *device ? device : NULL;
 }
+
+int lease_options_check_device(const struct lease_options *options) {
+    const struct option_spec *spec = option_find(model_option_specs, "device");
+    const char *device = lease_options_device(options);
+    struct error error;
+
+    if (!device || !(options->worker || options->model || options->alloc) ||
+        spec->parse(spec, device, (void *)&device, &error) >= 0)
+        return 0;
+    log_error("BERTH_DEVICE: %s", error.message);
+    return EXIT_USAGE;
+}

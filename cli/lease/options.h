@@ -35,3 +35,5 @@ extern const struct option_spec model_option_specs[];
 
 /* --device, else $BERTH_DEVICE, which the worker would not see; or NULL. */
 const char *lease_options_device(const struct lease_options *options);
+/* Checks that variable, if it will be used. Returns 0, or logs and returns the exit status. */
+int lease_options_check_device(const struct lease_options *options);

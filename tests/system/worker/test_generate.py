@@ -155,6 +155,14 @@ def test_a_mistake_is_found_before_any_lease(broker, words):
     assert (run.returncode, run.stderr.count("\n"), broker.events("lease.requested")) == (2, 1, [])
 
 
+@pytest.mark.parametrize("flags, status", [([], 2), (["--device", "cpu"], 0)])
+def test_a_mistyped_device_variable_is_named_unless_it_is_overridden(broker, flags, status):
+    environment = broker.environment | {"BERTH_DEVICE": "gpu"}
+    words = command(TINY_MODEL, *flags, "Hello!")
+    run = subprocess.run(words, env=environment, capture_output=True, text=True)
+    assert (run.returncode, "BERTH_DEVICE" in run.stderr) == (status, status != 0), run.stderr
+
+
 def test_a_refused_prompt_is_explained(broker):
     run = generate(broker, TINY_MODEL, "--device", "cpu", "--context", "32", "quay " * 50)
     assert (run.returncode, run.stdout) == (1, "")
