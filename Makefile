@@ -1,6 +1,7 @@
 # `make help` lists the targets. A folder's own rules are in its build.mk.
 
-BUILD ?= build
+# Not from the environment, where the name is common: `make clean` removes it.
+BUILD = build
 CFLAGS ?= -O2 -g
 PKG_CONFIG ?= pkg-config
 PYTHON ?= /usr/bin/python3
