@@ -73,7 +73,9 @@ void daemon_start(struct sim *sim) {
 
         gpu_init(&card->gpu, &identity);
         core_add_gpu(&sim->core, &card->gpu);
-        judge_forget_card(card);
+        memcpy(card->gpu.departures, card->saved_departures, sizeof(card->saved_departures));
+        card->gpu.n_departures = card->n_saved_departures;
+        judge_forget_readings(card);
         card->searched_bytes[POOL_VRAM] = card->searched_bytes[POOL_GTT] = 0;
     }
     FOREACH(process, sim->processes) {
@@ -107,6 +109,14 @@ static void sync_job(struct job *job) {
     *job = (struct job){0};
 }
 
+static void sync_card(struct sim_card *card) {
+    if (!TAKE_VALUE(card->gpu.departures_changed, false))
+        return;
+
+    memcpy(card->saved_departures, card->gpu.departures, sizeof(card->saved_departures));
+    card->n_saved_departures = card->gpu.n_departures;
+}
+
 void daemon_turn(struct sim *sim) {
     struct core *core = &sim->core;
 
@@ -118,5 +128,7 @@ void daemon_turn(struct sim *sim) {
             if (sim->cards[i].gpu.reading_wanted)
                 machine_begin_reading(sim, i);
     } while (core->touched);
+    for (int i = 0; i < sim->n_cards; i++)
+        sync_card(&sim->cards[i]);
     sim->deadline_usec = saturating_add(sim->deadline_usec, sim->lag_usec);
 }

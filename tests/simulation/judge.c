@@ -24,10 +24,14 @@ void judge_fail(struct sim *sim, const struct job *job, const char *verdict) {
            verdict);
 }
 
-void judge_forget_card(struct sim_card *card) {
+void judge_forget_readings(struct sim_card *card) {
     card->latest = card->latest_stable = (struct sample){.failed = true};
-    card->n_sightings = 0;
     card->searched_noise_bytes[POOL_VRAM] = card->searched_noise_bytes[POOL_GTT] = 0;
+}
+
+void judge_forget_card(struct sim_card *card) {
+    judge_forget_readings(card);
+    card->n_sightings = 0;
 }
 
 static void note_departures(struct sim *sim, struct sim_card *card, const struct sample *sample) {

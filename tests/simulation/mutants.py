@@ -86,6 +86,12 @@ MUTANTS = [
         "gpu->baseline[pool];",
     ),
     (
+        "departures outlive a restart",
+        "baseline.c",
+        "= *departure; gpu->departures_changed = true;",
+        "= *departure;",
+    ),
+    (
         "the saved baseline falls to a lower one",
         "baseline.c",
         "uncharged < lease->saved_baseline[pool]",

@@ -87,6 +87,8 @@ struct sim_card {
     usec_t search_usec;               /* when the search under way ends, or 0 */
     usec_t disturbed_usec;
     uint64_t void_step;
+    struct departure saved_departures[DEPARTURES_MAX];
+    size_t n_saved_departures;
 
     /* The judge's notes on what the core has been shown. */
     struct sample latest, latest_stable;
@@ -169,5 +171,7 @@ void actors_wind_down(struct sim *sim);
 /* judge.c */
 void judge_reading(struct sim *sim, const struct sample *sample);
 void judge_event(struct sim *sim, const struct event *event);
+/* A restart loses the readings. Leaving the driver voids the departures too. */
+void judge_forget_readings(struct sim_card *card);
 void judge_forget_card(struct sim_card *card);
 void judge_fail(struct sim *sim, const struct job *job, const char *verdict);
