@@ -354,6 +354,18 @@ def test_a_job_that_ends_while_the_broker_is_away_keeps_its_status(rig):
     rig.wait_until_free()
 
 
+def test_a_job_that_damaged_state_has_lost_is_warned_and_keeps_its_status(rig):
+    holder = rig.start("lease", "--", "sh", "-c", "echo ready $$; read _; exit 5")
+    holder.ready()
+    rig.broker.kill()
+    (rig.broker.state_dir / "state.jsonl").write_text("")
+    rig.broker.start()
+
+    holder.err.expect("unprotected")
+    rig.waiter().err.expect("damaged")
+    assert holder.finish() == 5
+
+
 def test_a_hold_goes_first_and_outlives_a_restart(rig):
     holder = rig.holder()
     waiter = rig.waiter("--priority", "foreground")
