@@ -1,4 +1,4 @@
-/* Leases and cards as they are saved. Times are CLOCK_MONOTONIC, which lasts while the boot does. */
+/* Leases and cards as saved. Times are CLOCK_MONOTONIC, which holds as long as the boot does. */
 #pragma once
 
 #include "brokerd/leases/tenant.h"
