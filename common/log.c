@@ -7,6 +7,10 @@
 #include "common/fileio.h"
 #include "common/text.h"
 
+int errno_magnitude(int error) {
+    return abs(error);
+}
+
 bool log_goes_to_journal(void) {
     const char *stream = getenv("JOURNAL_STREAM");
     char ours[48];

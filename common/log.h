@@ -14,10 +14,14 @@ void log_message(int priority, int error, const char *format, ...) _printf_(3, 4
 #define log_warning(...) log_message(LOG_WARNING, errno, __VA_ARGS__)
 #define log_error(...) log_message(LOG_ERR, errno, __VA_ARGS__)
 
+/* Out of line: where gcc 14.2 sees the absolute value taken of a -errno, it drops the negation but
+ * keeps the range, and every error becomes EIO. */
+int errno_magnitude(int error);
+
+/* An error of either sign, as a value that compilers and analysers know to be negative. */
 static inline int errno_negated(int error) {
-    if (error == 0)
-        return -EIO;
-    return error < 0 ? error : -error;
+    int magnitude = errno_magnitude(error);
+    return magnitude > 0 ? -magnitude : -EIO;
 }
 
 /* These log and yield the negative error: return log_error_errno(r, "cannot open %s: %m", path); */

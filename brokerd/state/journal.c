@@ -92,7 +92,8 @@ void journal_read(struct journal *journal, struct journal_contents *ret) {
     /* A link, so that the damage is still there to be found if the broker is killed right now. */
     if (!isempty(ret->damage.message)) {
         (void)unlinkat(journal->dir_fd, JOURNAL_NAME ".damaged", 0);
-        (void)linkat(journal->dir_fd, JOURNAL_NAME, journal->dir_fd, JOURNAL_NAME ".damaged", 0);
+        if (linkat(journal->dir_fd, JOURNAL_NAME, journal->dir_fd, JOURNAL_NAME ".damaged", 0) < 0)
+            log_debug("cannot keep a copy of the damaged state: %m");
     }
 }
 
