@@ -56,7 +56,8 @@ INLINE void prefetch(const uint8_t *data, size_t size_bytes) {
     UNROLL for (size_t i = 0; i < size_bytes; i += 64) __builtin_prefetch(data + i);
 }
 
-/* A page ahead hides a trip to memory, and the walk through the page tables before it. */
+/* A page ahead hides a trip to memory, and the walk through the page tables before it. These
+ * weights are read once, so they are marked as not worth keeping in the caches. */
 INLINE void prefetch_ahead(const uint8_t *data, size_t size_bytes) {
-    prefetch(data + 4096, size_bytes);
+    UNROLL for (size_t i = 0; i < size_bytes; i += 64) __builtin_prefetch(data + 4096 + i, 0, 0);
 }

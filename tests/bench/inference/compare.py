@@ -63,9 +63,21 @@ def measure(engine, model, options):
     return figures
 
 
+def medians(rounds):
+    return {
+        key: statistics.median(r[key] for r in rounds) if isinstance(value, float) else value
+        for key, value in rounds[0].items()
+    }
+
+
 def compare(model, options):
-    ours = measure(Berth(options), model, options)
-    theirs = measure(LlamaCpp(options), model, options) if options.llama_bench else {}
+    our_rounds, their_rounds = [], []
+    for _ in range(options.rounds):
+        our_rounds.append(measure(Berth(options), model, options))
+        their_rounds.append(
+            measure(LlamaCpp(options), model, options) if options.llama_bench else {}
+        )
+    ours, theirs = medians(our_rounds), medians(their_rounds)
 
     print(f"\n{model.name} on {ours['device_name']}, {options.threads} threads")
     print(f"{'':36}{'berth':>10}{'llama.cpp':>11}{'ratio':>8}")
@@ -94,6 +106,9 @@ def parse_arguments():
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--depth", type=int, default=0, help="also decode this deep in the context")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument(
+        "--rounds", type=int, default=1, help="take turns this often, where the host's speed drifts"
+    )
     parser.add_argument(
         "models",
         nargs="*",
