@@ -40,7 +40,7 @@ INLINE float dot_row_q4_k(const struct block_q4_k *blocks, const struct rounded 
             (_mm512_cvtph_ps(halves) *
              _mm512_loadu_ps((const char *)&inputs[s] + offsetof(struct rounded, scales)));
 
-        prefetch_ahead((const uint8_t *)&blocks[s], sizeof(*blocks));
+        prefetch_passing((const uint8_t *)&blocks[s], sizeof(*blocks));
         offsets += factors;
         UNROLL for (int odd = 0; odd < 2; odd++) {
             __m512i mask = _mm512_set1_epi8(odd ? (char)0xf0 : 0x0f), products = {0};
@@ -72,7 +72,7 @@ INLINE float dot_row_q4_k(const struct block_q4_k *blocks, const struct rounded 
         struct factors factors = factors_k(&blocks[s]);
         __m256 scales = factors.scales[0] * _mm256_loadu_ps(inputs[s].scales);
 
-        prefetch_ahead((const uint8_t *)&blocks[s], sizeof(*blocks));
+        prefetch_passing((const uint8_t *)&blocks[s], sizeof(*blocks));
         offsets += factors.offsets[0] * _mm256_loadu_ps(inputs[s].sums);
         UNROLL for (size_t run = 0; run < 2; run++) {
             const uint8_t *nibbles = blocks[s].nibbles + 32 * run;

@@ -86,7 +86,7 @@ INLINE float dot_row(enum tensor_type type, const uint8_t *row, size_t n_columns
     if (type == TENSOR_Q4_K)
         return dot_row_q4_k((const void *)row, input, n_columns / SUPERBLOCK_VALUES);
     for (size_t s = 0; s * SUPERBLOCK_VALUES < n_columns; s++) {
-        prefetch_ahead(row + s * span_bytes, span_bytes);
+        prefetch_passing(row + s * span_bytes, span_bytes);
         dot_span(type, span_at(type, row, s, n_columns, &copy), &input[s], sums);
     }
     return sum_of((sums[0] + sums[1]) + (sums[2] + sums[3]));

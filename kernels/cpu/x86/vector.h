@@ -56,8 +56,15 @@ INLINE void prefetch(const uint8_t *data, size_t size_bytes) {
     UNROLL for (size_t i = 0; i < size_bytes; i += 64) __builtin_prefetch(data + i);
 }
 
-/* A page ahead hides a trip to memory, and the walk through the page tables before it. These
- * weights are read once, so they are marked as not worth keeping in the caches. */
+/* A page ahead hides a trip to memory, and the walk through the page tables before it. */
+#define PREFETCH_AHEAD_BYTES 4096
+
 INLINE void prefetch_ahead(const uint8_t *data, size_t size_bytes) {
-    UNROLL for (size_t i = 0; i < size_bytes; i += 64) __builtin_prefetch(data + 4096 + i, 0, 0);
+    prefetch(data + PREFETCH_AHEAD_BYTES, size_bytes);
+}
+
+/* For weights that are read once, and so are not worth keeping in the caches. */
+INLINE void prefetch_passing(const uint8_t *data, size_t size_bytes) {
+    UNROLL for (size_t i = 0; i < size_bytes; i += 64)
+        __builtin_prefetch(data + PREFETCH_AHEAD_BYTES + i, 0, 0);
 }
