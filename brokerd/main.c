@@ -1,17 +1,7 @@
 #include <signal.h>
-#include <sys/resource.h>
 
 #include "brokerd/broker.h"
-
-/* Each waiter is a connection, and the usual soft limit is 1,024. */
-static void raise_descriptor_limit(void) {
-    struct rlimit limit;
-
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        (void)setrlimit(RLIMIT_NOFILE, &limit);
-    }
-}
+#include "common/process.h"
 
 int main(int argc, char **argv) {
     _cleanup_(config_done) struct config config = {0};
@@ -31,6 +21,6 @@ int main(int argc, char **argv) {
     /* A closed log or a full quota is an error to report, never a reason to die. */
     (void)signal(SIGPIPE, SIG_IGN);
     (void)signal(SIGXFSZ, SIG_IGN);
-    raise_descriptor_limit();
+    process_raise_descriptor_limit(); /* each waiter is a connection */
     return broker_run(&config, argc, argv) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }

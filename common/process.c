@@ -1,6 +1,7 @@
 #include "common/process.h"
 
 #include <limits.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include "common/fileio.h"
@@ -99,4 +100,11 @@ int process_sibling_program(const char *name, char **ret_path) {
 
     *ret_path = text_format("%.*s/%s", (int)(slash - self), self, name);
     return *ret_path ? 0 : -ENOMEM;
+}
+
+void process_raise_descriptor_limit(void) {
+    struct rlimit limit;
+
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
 }

@@ -36,3 +36,6 @@ int process_signal(struct process_id id, int signal_number);
 
 /* The path of another of Berth's programs, which is installed beside the running one. */
 int process_sibling_program(const char *name, char **ret_path);
+
+/* Up to the hard limit. The usual soft one, 1,024, is only there for select(). */
+void process_raise_descriptor_limit(void);

@@ -2,9 +2,9 @@
 
 #include <poll.h>
 #include <sys/eventfd.h>
-#include <sys/resource.h>
 
 #include "common/http/api-internal.h"
+#include "common/process.h"
 #include "common/text.h"
 
 #define CONNECTIONS_MAX 1024U
@@ -200,16 +200,8 @@ static void on_completed(_unused_ void *userdata, _unused_ struct MHD_Connection
         exchange_abandon(TAKE_PTR(*state));
 }
 
-/* A connection takes two descriptors, and the usual soft limit is only there for select(). */
-static void raise_descriptor_limit(void) {
-    struct rlimit limit;
-
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
-        (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
-}
-
 struct MHD_Daemon *api_connections_start(struct api_server *server, int listen_fd) {
-    raise_descriptor_limit();
+    process_raise_descriptor_limit(); /* a connection takes two */
     return server->httpd.MHD_start_daemon(
         MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL,
         on_request, server, MHD_OPTION_LISTEN_SOCKET, listen_fd, MHD_OPTION_NOTIFY_COMPLETED,
