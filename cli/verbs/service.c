@@ -1,6 +1,4 @@
-#include <spawn.h>
-#include <sys/wait.h>
-
+#include "cli/program.h"
 #include "cli/service/units.h"
 #include "cli/verb.h"
 #include "common/array.h"
@@ -91,16 +89,16 @@ static const char *flag_value(const struct service *service, const char *flag) {
 
 /* Returns the program's exit status. It explains its own failure. */
 static int run_program(const char *const *argv) {
-    int status;
     pid_t pid;
 
-    int r = posix_spawnp(&pid, argv[0], NULL, NULL, (char *const *)argv, environ);
-    if (r != 0) {
+    int r = program_spawn(argv, -EBADF, STDOUT_FILENO, STDERR_FILENO, &pid);
+    if (r < 0) {
         log_message(LOG_ERR, r, "cannot run %s: %m", argv[0]);
         return EXIT_FAILURE;
     }
-    return waitpid(pid, &status, 0) == pid && WIFEXITED(status) ? WEXITSTATUS(status)
-                                                                : EXIT_FAILURE;
+
+    int status = program_wait(pid);
+    return status < 0 || status > EXIT_SIGNAL_BASE ? EXIT_FAILURE : status;
 }
 #define RUN(...) run_program((const char *const[]){__VA_ARGS__, NULL})
 #define SYSTEMCTL(service, ...) \
