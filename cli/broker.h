@@ -15,8 +15,6 @@ struct client_options {
 };
 
 extern const struct option_spec client_option_specs[]; /* --json and --socket */
-/* For a verb with nothing to report. */
-#define SOCKET_OPTION_SPECS (client_option_specs + 1)
 
 /* The socket that would be used now, as a path that holds in any folder. NULL if out of memory. */
 char *broker_socket_path(const char *option);

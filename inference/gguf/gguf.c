@@ -257,14 +257,6 @@ int gguf_get_string(const struct gguf *gguf, const char *key, enum gguf_need nee
     return 1;
 }
 
-size_t gguf_key_count(const struct gguf *gguf) {
-    return gguf->header.n_entries;
-}
-
-struct gguf_string gguf_key(const struct gguf *gguf, size_t index) {
-    return gguf->header.entries[index].key;
-}
-
 int gguf_get_array(const struct gguf *gguf, const char *key, enum gguf_need need,
                    enum gguf_type item_type, struct gguf_array *ret, struct error *error) {
     const struct gguf_entry *entry = gguf_header_find(&gguf->header, key);

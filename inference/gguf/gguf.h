@@ -78,9 +78,6 @@ struct gguf_string {
     size_t size;
 };
 
-size_t gguf_key_count(const struct gguf *gguf);
-struct gguf_string gguf_key(const struct gguf *gguf, size_t index);
-
 int gguf_get_array(const struct gguf *gguf, const char *key, enum gguf_need need,
                    enum gguf_type item_type, struct gguf_array *ret, struct error *error);
 /* Each takes the next item, which must exist, from an array of that type. */
