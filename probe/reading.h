@@ -6,18 +6,12 @@
 #include "common/error.h"
 #include "common/process.h"
 #include "common/units.h"
+#include "probe/host-reading.h"
 
 enum pool {
     POOL_VRAM, /* on an APU, the firmware's carve-out */
     POOL_GTT,  /* a ceiling on host RAM; NVIDIA has none, so its figures are unknown there */
     N_POOLS,
-};
-
-struct host_reading {
-    uint64_t total_bytes;
-    uint64_t headroom_bytes; /* MemAvailable plus GPUReclaim */
-    double pressure;         /* PSI "some avg10"; NAN on a kernel without it */
-    bool virtualized;        /* /proc/meminfo is a container's, so the headroom is an estimate */
 };
 
 struct pool_reading {
