@@ -1,5 +1,5 @@
 BROKERD_ARCHIVES := $(call archives,brokerd probe common)
-BROKERD_LIBS := $(call libs,libcjson libsystemd libudev inih)
+BROKERD_LIBS := $(call libs,libcjson libsystemd libudev)
 
 $(call archives,brokerd): $(call objects,$(call sources,brokerd))
 
