@@ -1,7 +1,7 @@
 /* Architectures. Each is one file, which lists the parts of a layer in order. */
 #pragma once
 
-#include "inference/engine/builder.h"
+#include "inference/builder/builder.h"
 
 struct architecture {
     const char *name; /* as in general.architecture */

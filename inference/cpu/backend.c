@@ -40,12 +40,12 @@ static int backend_logits(struct backend *backend, uint32_t row, const float **r
     return 0;
 }
 
-static int backend_top(struct backend *backend, uint32_t row, struct candidate *candidates,
-                       size_t n_candidates, _unused_ struct error *error) {
+static int backend_top(struct backend *backend, uint32_t row, struct scored_token *best,
+                       size_t n_best, _unused_ struct error *error) {
     struct cpu_backend *self = cpu_backend_of(backend);
 
-    candidates_select(compute_logits(self, row), self->program->to_logits.outputs[0]->columns,
-                      candidates, n_candidates);
+    scored_tokens_select(compute_logits(self, row), self->program->to_logits.outputs[0]->columns,
+                         best, n_best);
     return 0;
 }
 

@@ -1,8 +1,8 @@
 /* Operations on the CPU: the whole of the CPU back end, and a GPU's twin for any one of them. */
 #pragma once
 
-#include "inference/engine/backend.h"
 #include "inference/engine/engine.h"
+#include "inference/program/backend.h"
 
 /* Threads, the kernels that suit this processor, and scratch memory for one program. */
 struct cpu;

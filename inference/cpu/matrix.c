@@ -236,9 +236,9 @@ static void route_token(const struct step *step, size_t token, const float *scor
     size_t n_used = op->outputs[0]->columns;
     int32_t *experts = (int32_t *)step->addresses[op->outputs[0]->index] + token * n_used;
     float *weights = step_row(step, op->outputs[1], token), total = 0;
-    struct candidate best[EXPERTS_USED_MAX];
+    struct scored_token best[EXPERTS_USED_MAX];
 
-    candidates_select(scores, op->matrices[0]->rows, best, n_used);
+    scored_tokens_select(scores, op->matrices[0]->rows, best, n_used);
     for (size_t j = 0; j < n_used; j++) {
         experts[j] = best[j].token;
         weights[j] = expf(best[j].logit - best[0].logit);

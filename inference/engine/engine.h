@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/error.h"
-#include "inference/engine/candidate.h"
+#include "inference/program/scored-token.h"
 
 struct device;
 struct gguf;
@@ -76,8 +76,8 @@ int session_append(struct session *session, int32_t token, struct error *error);
  * working, so time these calls with them. The logits last until the session's next call. */
 int session_logits(struct session *session, const float **ret_logits, struct error *error);
 /* Only the best, best first, which spares a GPU sending all the logits: ask for 1 to be greedy,
- * and for CANDIDATES_MAX at most. Returns how many it gave, fewer if the vocabulary is smaller. */
-int session_top(struct session *session, struct candidate *candidates, size_t n_candidates,
+ * and for TOP_TOKENS_MAX at most. Returns how many it gave, fewer if the vocabulary is smaller. */
+int session_top(struct session *session, struct scored_token *best, size_t n_best,
                 struct error *error);
 
 /* These two replace the sequence, evaluate all of it, and fail as session_set_tokens() does. */

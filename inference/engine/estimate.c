@@ -2,8 +2,8 @@
 
 #include "inference/cpu/cpu.h"
 #include "inference/device/memory.h"
-#include "inference/engine/model.h"
 #include "inference/gpu/gpu.h"
+#include "inference/model/model.h"
 
 /* Returns whether such a buffer is unified. */
 static bool add_buffers(struct estimate *estimate, const struct device_info *device,

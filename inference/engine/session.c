@@ -2,11 +2,11 @@
 #include <math.h>
 #include <string.h>
 
+#include "inference/builder/rope.h"
 #include "inference/cpu/cpu.h"
 #include "inference/device/memory.h"
-#include "inference/engine/model.h"
-#include "inference/engine/rope.h"
 #include "inference/gpu/gpu.h"
+#include "inference/model/model.h"
 
 struct session {
     const struct model *model;
@@ -185,13 +185,13 @@ int session_logits(struct session *session, const float **ret_logits, struct err
     return row_logits(session, session->n_rows - 1, ret_logits, error);
 }
 
-int session_top(struct session *session, struct candidate *candidates, size_t n_candidates,
+int session_top(struct session *session, struct scored_token *best, size_t n_best,
                 struct error *error) {
-    size_t n = MIN(n_candidates, session->model->info.n_vocabulary);
+    size_t n = MIN(n_best, session->model->info.n_vocabulary);
     int r;
 
-    assert(session->n_rows > 0 && n_candidates >= 1 && n_candidates <= CANDIDATES_MAX);
-    r = session->backend->ops->top(session->backend, session->n_rows - 1, candidates, n, error);
+    assert(session->n_rows > 0 && n_best >= 1 && n_best <= TOP_TOKENS_MAX);
+    r = session->backend->ops->top(session->backend, session->n_rows - 1, best, n, error);
     return session_check(session, r) < 0 ? r : (int)n;
 }
 

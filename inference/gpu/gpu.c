@@ -81,15 +81,15 @@ static int gpu_logits(struct backend *backend, uint32_t row, const float **ret_l
                         error);
 }
 
-static int gpu_top(struct backend *backend, uint32_t row, struct candidate *candidates,
-                   size_t n_candidates, struct error *error) {
+static int gpu_top(struct backend *backend, uint32_t row, struct scored_token *best, size_t n_best,
+                   struct error *error) {
     struct runner *runner = &gpu_of(backend)->runner;
     int r;
 
     r = run_to_logits(runner, row, error);
     if (r < 0)
         return r;
-    return runner_top(runner, candidates, n_candidates, error);
+    return runner_top(runner, best, n_best, error);
 }
 
 static int gpu_activation(struct backend *backend, const struct tensor *tensor,

@@ -1,8 +1,8 @@
 /* The back end that runs a program on a GPU, and on the CPU any operation that has no kernel. */
 #pragma once
 
-#include "inference/engine/backend.h"
 #include "inference/engine/engine.h"
+#include "inference/program/backend.h"
 
 /* Loads the weights onto options->device. The program must outlive the back end. */
 int gpu_backend_new(const struct program *program, const struct session_options *options,

@@ -9,7 +9,7 @@
 static_assert(HEAD_SIZE_MAX <= ATTENTION_HEAD_SIZE_MAX, "a head must fit in a wave");
 static_assert(EXPERTS_MAX <= ROUTE_THREADS && EXPERTS_USED_MAX <= WAVE_SIZE,
               "routing takes a thread for each expert");
-static_assert(CANDIDATES_MAX <= SELECT_WANTED_MAX, "the candidates must fit in shared memory");
+static_assert(TOP_TOKENS_MAX <= SELECT_WANTED_MAX, "the best tokens must fit in shared memory");
 
 static const struct {
     const char *name;

@@ -1,8 +1,8 @@
 /* Turns operations into kernel launches. Everything here is queued, and reports as streams do. */
 #pragma once
 
-#include "inference/engine/backend.h"
 #include "inference/gpu/tensors.h"
+#include "inference/program/backend.h"
 
 enum kernel {
     KERNEL_START_BATCH,

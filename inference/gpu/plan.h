@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/error.h"
-#include "inference/engine/program.h"
+#include "inference/program/program.h"
 
 struct gpu_settings {
     unsigned cpu_kinds; /* a bit for each enum op_kind whose kernels are switched off */

@@ -132,16 +132,16 @@ int runner_fetch(struct runner *runner, const struct tensor *activation, uint32_
                  activation_bytes(activation, n_rows), ret_rows, error);
 }
 
-static struct candidate candidate_of_key(uint64_t key) {
-    struct candidate candidate = {.token = (int32_t)~(uint32_t)key};
+static struct scored_token scored_token_of_key(uint64_t key) {
+    struct scored_token scored = {.token = (int32_t)~(uint32_t)key};
     uint32_t bits = (uint32_t)(key >> 32);
 
     bits ^= bits >> 31 ? 1U << 31 : ~0U;
-    memcpy(&candidate.logit, &bits, sizeof(bits));
-    return candidate;
+    memcpy(&scored.logit, &bits, sizeof(bits));
+    return scored;
 }
 
-int runner_top(struct runner *runner, struct candidate *candidates, size_t n_candidates,
+int runner_top(struct runner *runner, struct scored_token *best, size_t n_best,
                struct error *error) {
     const struct op *to_logits = &runner->program->to_logits;
     const struct tensor *logits = to_logits->outputs[0];
@@ -151,13 +151,13 @@ int runner_top(struct runner *runner, struct candidate *candidates, size_t n_can
     if (!op_runs_on_gpu(to_logits, &runner->settings)) {
         r = runner_fetch(runner, logits, 1, &fetched, error);
         if (r >= 0)
-            candidates_select(fetched, logits->columns, candidates, n_candidates);
+            scored_tokens_select(fetched, logits->columns, best, n_best);
         return r;
     }
 
-    launch_select(&runner->launcher, logits, (uint32_t)n_candidates, runner->top_keys.buffer.data);
-    r = fetch(runner, &runner->top_keys, n_candidates * sizeof(uint64_t), &fetched, error);
-    for (size_t i = 0; r >= 0 && i < n_candidates; i++)
-        candidates[i] = candidate_of_key(((const uint64_t *)fetched)[i]);
+    launch_select(&runner->launcher, logits, (uint32_t)n_best, runner->top_keys.buffer.data);
+    r = fetch(runner, &runner->top_keys, n_best * sizeof(uint64_t), &fetched, error);
+    for (size_t i = 0; r >= 0 && i < n_best; i++)
+        best[i] = scored_token_of_key(((const uint64_t *)fetched)[i]);
     return r;
 }

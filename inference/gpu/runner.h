@@ -3,7 +3,7 @@
 
 #include "inference/gpu/launch.h"
 
-#define TOP_KEYS_BYTES (CANDIDATES_MAX * sizeof(uint64_t))
+#define TOP_KEYS_BYTES (TOP_TOKENS_MAX * sizeof(uint64_t))
 
 struct runner {
     const struct program *program;
@@ -36,5 +36,5 @@ int runner_run(struct runner *runner, const struct op *op, const struct batch *b
 int runner_fetch(struct runner *runner, const struct tensor *activation, uint32_t n_rows,
                  const void **ret_rows, struct error *error);
 /* The best of what program.to_logits left, as backend_ops.top() gives them. */
-int runner_top(struct runner *runner, struct candidate *candidates, size_t n_candidates,
+int runner_top(struct runner *runner, struct scored_token *best, size_t n_best,
                struct error *error);

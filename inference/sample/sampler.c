@@ -5,7 +5,8 @@
 #include "common/array.h"
 #include "common/random.h"
 
-/* candidates_select() is quadratic in how many it picks. Past this, sorting them all is quicker. */
+/* scored_tokens_select() is quadratic in how many it picks. Past this, sorting them all is quicker.
+ */
 #define SELECT_MAX 2048
 
 /* What moves one token's logit. */
@@ -29,7 +30,7 @@ struct sampler {
 
     /* For all the vocabulary, made when first needed. */
     float *logits;
-    struct candidate *candidates;
+    struct scored_token *scored;
 };
 
 static int list_as_used(struct sampler *sampler, int32_t token) {
@@ -91,14 +92,14 @@ void sampler_free(struct sampler *sampler) {
     free(sampler->usages);
     tokens_done(&sampler->used);
     free(sampler->logits);
-    free(sampler->candidates);
+    free(sampler->scored);
     free(sampler);
 }
 
-size_t sampler_n_candidates(const struct sampler *sampler) {
-    if (sampler->k == 0 || sampler->k > CANDIDATES_MAX || sampler->raises)
+size_t sampler_n_best(const struct sampler *sampler) {
+    if (sampler->k == 0 || sampler->k > TOP_TOKENS_MAX || sampler->raises)
         return 0;
-    return sampler->usages ? CANDIDATES_MAX : sampler->k;
+    return sampler->usages ? TOP_TOKENS_MAX : sampler->k;
 }
 
 static float adjust(const struct sampler *sampler, int32_t token, float logit) {
@@ -115,47 +116,46 @@ static float adjust(const struct sampler *sampler, int32_t token, float logit) {
 }
 
 /* Turns each logit into a weight, 1 for the best, and returns their sum. */
-static double weigh(const struct sampling *sampling, struct candidate *candidates, size_t n,
+static double weigh(const struct sampling *sampling, struct scored_token *scored, size_t n,
                     float best_logit) {
     double total = 0;
 
     for (size_t i = 0; i < n; i++) {
-        candidates[i].logit =
-            expf((float)((candidates[i].logit - best_logit) / sampling->temperature));
-        total += candidates[i].logit;
+        scored[i].logit = expf((float)((scored[i].logit - best_logit) / sampling->temperature));
+        total += scored[i].logit;
     }
     return total;
 }
 
-/* Draws among weighed candidates, which are best first unless top_p is 1 and min_p removes none.
+/* Draws among weighed tokens, which are best first unless top_p is 1 and min_p removes none.
  * `total` may count others that top_p would cut anyway. */
-static int32_t draw(struct sampler *sampler, const struct candidate *candidates, size_t n,
+static int32_t draw(struct sampler *sampler, const struct scored_token *scored, size_t n,
                     double total) {
     const struct sampling *sampling = &sampler->sampling;
-    double kept = candidates[0].logit;
+    double kept = scored[0].logit;
     size_t n_kept = 1;
 
     while (n_kept < n && kept < sampling->top_p * total &&
-           candidates[n_kept].logit >= (float)sampling->min_p)
-        kept += candidates[n_kept++].logit;
+           scored[n_kept].logit >= (float)sampling->min_p)
+        kept += scored[n_kept++].logit;
 
     double rest = random_unit(&sampler->random_state) * kept;
     size_t i = 0;
-    while (i + 1 < n_kept && rest >= candidates[i].logit)
-        rest -= candidates[i++].logit;
-    return candidates[i].token;
+    while (i + 1 < n_kept && rest >= scored[i].logit)
+        rest -= scored[i++].logit;
+    return scored[i].token;
 }
 
 static int compare_best_first(const void *a_pointer, const void *b_pointer) {
-    const struct candidate *a = a_pointer, *b = b_pointer;
+    const struct scored_token *a = a_pointer, *b = b_pointer;
 
     if (a->logit != b->logit)
         return a->logit > b->logit ? -1 : 1;
     return a->token - b->token;
 }
 
-/* From the first k candidates, which are the best and in order. */
-static int32_t draw_from_top(struct sampler *sampler, struct candidate *best) {
+/* From the first k tokens, which are the best and in order. */
+static int32_t draw_from_top(struct sampler *sampler, struct scored_token *best) {
     if (!isfinite(best[0].logit))
         return -EDOM;
     if (sampler->k == 1)
@@ -170,7 +170,7 @@ static int32_t remember(struct sampler *sampler, int32_t token) {
     return token >= 0 && sampler->usages && note_use(sampler, token, true) < 0 ? -ENOMEM : token;
 }
 
-int32_t sampler_pick_from_best(struct sampler *sampler, struct candidate *best, size_t n_best) {
+int32_t sampler_pick_from_best(struct sampler *sampler, struct scored_token *best, size_t n_best) {
     if (sampler->usages) {
         /* Nothing goes up, so no token outside these can end above the last of them. */
         float ceiling = best[n_best - 1].logit;
@@ -186,28 +186,28 @@ int32_t sampler_pick_from_best(struct sampler *sampler, struct candidate *best, 
 
 static void list_all(struct sampler *sampler) {
     for (size_t i = 0; i < sampler->n_vocabulary; i++)
-        sampler->candidates[i] = (struct candidate){(int32_t)i, sampler->logits[i]};
+        sampler->scored[i] = (struct scored_token){(int32_t)i, sampler->logits[i]};
 }
 
 static int32_t pick_from_top(struct sampler *sampler) {
     if (sampler->k <= SELECT_MAX) {
-        candidates_select(sampler->logits, sampler->n_vocabulary, sampler->candidates, sampler->k);
+        scored_tokens_select(sampler->logits, sampler->n_vocabulary, sampler->scored, sampler->k);
     } else {
         list_all(sampler);
-        qsort(sampler->candidates, sampler->n_vocabulary, sizeof(struct candidate),
+        qsort(sampler->scored, sampler->n_vocabulary, sizeof(struct scored_token),
               compare_best_first);
     }
-    return draw_from_top(sampler, sampler->candidates);
+    return draw_from_top(sampler, sampler->scored);
 }
 
 static int32_t pick_from_all(struct sampler *sampler) {
     const struct sampling *sampling = &sampler->sampling;
-    struct candidate *candidates = sampler->candidates, best;
+    struct scored_token *scored = sampler->scored, best;
     size_t n_all = sampler->n_vocabulary, n = 0;
 
-    candidates_select(sampler->logits, n_all, &best, 1);
+    scored_tokens_select(sampler->logits, n_all, &best, 1);
     list_all(sampler);
-    double total = weigh(sampling, candidates, n_all, best.logit);
+    double total = weigh(sampling, scored, n_all, best.logit);
     if (!isfinite(total))
         return -EDOM;
 
@@ -215,16 +215,16 @@ static int32_t pick_from_all(struct sampler *sampler) {
      * less together than what top_p cuts, so they can go first. */
     double floor = MAX(sampling->min_p, (1 - sampling->top_p) * total / (double)n_all);
     for (size_t i = 0; i < n_all; i++)
-        if (candidates[i].logit >= (float)MIN(floor, 1))
-            candidates[n++] = candidates[i];
+        if (scored[i].logit >= (float)MIN(floor, 1))
+            scored[n++] = scored[i];
     if (sampling->top_p < 1)
-        qsort(candidates, n, sizeof(*candidates), compare_best_first);
-    return draw(sampler, candidates, n, total);
+        qsort(scored, n, sizeof(*scored), compare_best_first);
+    return draw(sampler, scored, n, total);
 }
 
 int32_t sampler_pick_from_logits(struct sampler *sampler, const float *logits) {
     if (ARRAY_RESERVE(sampler->logits, sampler->n_vocabulary) < 0 ||
-        ARRAY_RESERVE(sampler->candidates, sampler->n_vocabulary) < 0)
+        ARRAY_RESERVE(sampler->scored, sampler->n_vocabulary) < 0)
         return -ENOMEM;
 
     memcpy(sampler->logits, logits, sampler->n_vocabulary * sizeof(float));

@@ -2,7 +2,7 @@
  * and min_p, each on what the one before left. */
 #pragma once
 
-#include "inference/engine/candidate.h"
+#include "inference/program/scored-token.h"
 #include "inference/tokenizer/tokenizer.h"
 
 struct sampling {
@@ -12,7 +12,7 @@ struct sampling {
     double repeat_penalty; /* divides the logit of each recent token, the prompt's too */
     int repeat_last_n;     /* how many are recent; all if negative */
     double presence_penalty, frequency_penalty; /* these count only the reply's tokens */
-    const struct candidate *biases;             /* added to the logits */
+    const struct scored_token *biases;          /* added to the logits */
     size_t n_biases;
     uint64_t seed;
 };
@@ -25,10 +25,10 @@ int sampler_new(const struct sampling *sampling, const struct tokens *prompt, si
 void sampler_free(struct sampler *sampler);
 DEFINE_CLEANUP(struct sampler *, sampler_free);
 
-/* How many of the best candidates should decide the choice, or 0 if that takes all the logits. */
-size_t sampler_n_candidates(const struct sampler *sampler);
+/* How many of the best tokens should decide the choice, or 0 if that takes all the logits. */
+size_t sampler_n_best(const struct sampler *sampler);
 
 /* These return the token; or -EDOM if the logits are not numbers, or -ENOMEM. The first returns
  * -EAGAIN if penalties leave it undecided: then call the second. */
-int32_t sampler_pick_from_best(struct sampler *sampler, struct candidate *best, size_t n_best);
+int32_t sampler_pick_from_best(struct sampler *sampler, struct scored_token *best, size_t n_best);
 int32_t sampler_pick_from_logits(struct sampler *sampler, const float *logits);

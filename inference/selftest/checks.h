@@ -2,7 +2,7 @@
  * carried out, and else leaves its findings in `check`. */
 #pragma once
 
-#include "inference/engine/backend.h"
+#include "inference/program/backend.h"
 #include "inference/selftest/selftest.h"
 #include "inference/selftest/synthetic.h"
 

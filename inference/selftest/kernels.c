@@ -186,7 +186,7 @@ int check_top(struct device *device, unsigned *launched, struct check *check) {
     enum {
         N_LOGITS = 2 * SELECT_SPAN + 9
     };
-    static const size_t counts[] = {1, 40, CANDIDATES_MAX};
+    static const size_t counts[] = {1, 40, TOP_TOKENS_MAX};
     _cleanup_(synthetic_done) struct synthetic s;
     _cleanup_(runner_done) struct runner runner = {0};
     int r;
@@ -205,14 +205,14 @@ int check_top(struct device *device, unsigned *launched, struct check *check) {
     r = write_tensor(&runner, &s, tensor, &check->detail);
 
     for (size_t i = 0; r >= 0 && i < ELEMENTSOF(counts); i++) {
-        struct candidate found[CANDIDATES_MAX], expected[CANDIDATES_MAX];
+        struct scored_token found[TOP_TOKENS_MAX], expected[TOP_TOKENS_MAX];
 
-        candidates_select(logits, N_LOGITS, expected, counts[i]);
+        scored_tokens_select(logits, N_LOGITS, expected, counts[i]);
         r = runner_top(&runner, found, counts[i], &check->detail);
         for (size_t k = 0; r >= 0 && k < counts[i]; k++)
             if (found[k].token != expected[k].token || found[k].logit != expected[k].logit)
-                r = error_set(&check->detail, EIO, "candidate %zu of %zu is token %d, not %d",
-                              k + 1, counts[i], found[k].token, expected[k].token);
+                r = error_set(&check->detail, EIO, "place %zu of %zu is token %d, not %d", k + 1,
+                              counts[i], found[k].token, expected[k].token);
     }
     *launched |= runner.launcher.launched;
     return r;

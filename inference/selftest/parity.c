@@ -1,10 +1,10 @@
 /* Whole runs on the GPU against the CPU. Both are fed the CPU's choices, so that one near tie does
  * not send them down different paths. */
 #include "common/random.h"
-#include "inference/engine/model.h"
-#include "inference/engine/rope.h"
+#include "inference/builder/rope.h"
 #include "inference/gpu/gpu.h"
 #include "inference/gpu/launch.h"
+#include "inference/model/model.h"
 #include "inference/selftest/checks.h"
 #include "inference/selftest/reference.h"
 
@@ -29,7 +29,7 @@ static int compare_step(struct backend *gpu, struct reference *cpu, const struct
                         size_t n_logits, struct check *check) {
     const float *found, *expected;
     uint32_t last = batch->n_tokens - 1;
-    struct candidate choice, best;
+    struct scored_token choice, best;
     int r;
 
     r = gpu->ops->evaluate(gpu, batch, &check->detail);
@@ -42,12 +42,12 @@ static int compare_step(struct backend *gpu, struct reference *cpu, const struct
     if (r < 0)
         return r;
 
-    candidates_select(found, n_logits, &best, 1);
+    scored_tokens_select(found, n_logits, &best, 1);
     if (choice.token != best.token)
         return error_set(&check->detail, EIO, "the GPU chose token %d, where its best is %d",
                          choice.token, best.token);
     check_compare(check, found, expected, n_logits);
-    candidates_select(expected, n_logits, &best, 1);
+    scored_tokens_select(expected, n_logits, &best, 1);
     return best.token;
 }
 

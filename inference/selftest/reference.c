@@ -89,11 +89,11 @@ static int follow_token(struct reference *self, const struct op *route, size_t t
     size_t n_experts = route->matrices[0]->rows, n_used = route->outputs[0]->columns;
     int32_t *experts = (int32_t *)self->addresses[route->outputs[0]->index] + token * n_used;
     float *weights = (float *)self->addresses[route->outputs[1]->index] + token * n_used;
-    struct candidate best[EXPERTS_USED_MAX];
+    struct scored_token best[EXPERTS_USED_MAX];
     bool taken[EXPERTS_MAX] = {0};
     float total = 0;
 
-    candidates_select(scores, n_experts, best, n_used);
+    scored_tokens_select(scores, n_experts, best, n_used);
     for (size_t j = 0; j < n_used; j++) {
         size_t expert = (uint32_t)chosen[j];
 

@@ -4,7 +4,7 @@
  * compared. So the reference checks each choice that the other made, and then follows it. */
 #pragma once
 
-#include "inference/engine/backend.h"
+#include "inference/program/backend.h"
 
 struct reference;
 

@@ -1,7 +1,7 @@
 /* Small programs with seeded random contents, for checks that need no model file. */
 #pragma once
 
-#include "inference/engine/program.h"
+#include "inference/program/program.h"
 
 enum {
     SYNTHETIC_TENSORS_MAX = 32,

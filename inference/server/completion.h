@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/random.h"
-#include "inference/sample/generate.h"
+#include "inference/scheduler/generation.h"
 #include "inference/server/settings.h"
 
 struct completion {

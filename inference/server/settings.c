@@ -213,7 +213,7 @@ static int read_biases(const struct service *service, struct api_request *reques
                               "logit_bias must map token ids below %u to numbers from %d to %d",
                               n_vocabulary, -BIAS_MAX, BIAS_MAX);
         if (ARRAY_APPEND(settings->biases, settings->sampling.n_biases,
-                         (struct candidate){(int32_t)token, (float)bias->valuedouble}) < 0)
+                         (struct scored_token){(int32_t)token, (float)bias->valuedouble}) < 0)
             return -ENOMEM;
     }
     settings->sampling.biases = settings->biases;

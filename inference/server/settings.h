@@ -7,7 +7,7 @@
 
 struct settings {
     struct sampling sampling;
-    struct candidate *biases;
+    struct scored_token *biases;
     const char *stops[STOPS_MAX + 1]; /* NULL-terminated, borrowed from the request */
     int max_tokens;                   /* negative for no limit */
     bool ignore_eos, stream, include_usage;

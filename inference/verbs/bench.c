@@ -54,7 +54,7 @@ static double seconds_since(usec_t start_usec) {
 
 /* Evaluates the first n tokens, less those that are cached, and waits for the next. */
 static int evaluate(struct bench *bench, size_t n_tokens) {
-    struct candidate best;
+    struct scored_token best;
     int r;
 
     r = session_set_tokens(bench->session, bench->tokens, n_tokens, NULL, &bench->error);
@@ -113,7 +113,7 @@ static int measure_prefill(struct bench *bench, double *ret_tps) {
 static int measure_decode(struct bench *bench, double *ret_tps) {
     int r = rewind_to_depth(bench);
     usec_t start_usec = now_usec(CLOCK_MONOTONIC);
-    struct candidate best;
+    struct scored_token best;
 
     for (size_t i = 1; i <= bench->n_decode && r >= 0; i++) {
         r = session_append(bench->session, bench->tokens[bench->depth + i], &bench->error);

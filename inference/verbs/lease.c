@@ -136,7 +136,7 @@ static int try_one_token(const struct service *service, struct error *error) {
     int32_t token = MAX(tokenizer_info(service->tokenizer)->bos, 0);
 
     int r = session_set_tokens(service->session, &token, 1, NULL, error);
-    return r < 0 ? r : session_top(service->session, &(struct candidate){0}, 1, error);
+    return r < 0 ? r : session_top(service->session, &(struct scored_token){0}, 1, error);
 }
 
 static int load_model(struct worker *worker, struct error *error) {

@@ -174,10 +174,10 @@ TEST(loading_shows_progress_and_can_be_stopped) {
 TEST(candidates_come_best_first_and_ties_go_to_the_lower_token) {
     const float logits[] = {1, 7, -INFINITY, 3, 7, NAN, 9, 3};
     const int32_t expected[] = {6, 1, 4, 3};
-    struct candidate best[ELEMENTSOF(expected)];
+    struct scored_token best[ELEMENTSOF(expected)];
 
     for (size_t n = 1; n <= ELEMENTSOF(best); n++) {
-        candidates_select(logits, ELEMENTSOF(logits), best, n);
+        scored_tokens_select(logits, ELEMENTSOF(logits), best, n);
         for (size_t i = 0; i < n; i++) {
             assert_int_equal(best[i].token, expected[i]);
             assert_true(best[i].logit == logits[expected[i]]);
@@ -251,7 +251,7 @@ TEST(weights_that_are_not_numbers_do_no_harm) {
     _cleanup_session_ struct session *session = start(&sample, (struct session_options){0});
     struct prompt prompt = random_prompt(8);
     float embedding[WIDTH];
-    struct candidate best;
+    struct scored_token best;
 
     assert_int_equal(session_embed(session, prompt.tokens, 10, NULL, embedding, NULL), -EDOM);
     assert_int_equal(session_top(session, &best, 1, NULL), 1);

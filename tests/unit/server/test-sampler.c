@@ -12,12 +12,12 @@
 static const double probabilities[N_TOKENS] = {0.15, 0.5, 0.05, 0.3};
 
 static int32_t pick_early(struct sampler *sampler, const float *logits, size_t n_logits) {
-    struct candidate best[CANDIDATES_MAX];
-    size_t n_best = MIN(sampler_n_candidates(sampler), n_logits);
+    struct scored_token best[TOP_TOKENS_MAX];
+    size_t n_best = MIN(sampler_n_best(sampler), n_logits);
 
     if (n_best == 0)
         return -EAGAIN;
-    candidates_select(logits, n_logits, best, n_best);
+    scored_tokens_select(logits, n_logits, best, n_best);
     return sampler_pick_from_best(sampler, best, n_best);
 }
 
@@ -79,7 +79,7 @@ TEST(each_filter_keeps_what_it_says) {
 }
 
 TEST(a_bias_moves_a_token_before_the_filters) {
-    const struct candidate biases[] = {{1, -100}, {2, logf(6)}};
+    const struct scored_token biases[] = {{1, -100}, {2, logf(6)}};
 
     assert_shares(SAMPLING(s.biases = biases, s.n_biases = 2, s.top_k = 2), (double[]){0, 0, 1, 1});
 }

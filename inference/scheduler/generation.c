@@ -1,4 +1,4 @@
-#include "inference/sample/generate.h"
+#include "inference/scheduler/generation.h"
 
 #include "common/text.h"
 #include "inference/sample/stop.h"
@@ -20,13 +20,13 @@ static void run_done(struct run *run) {
 }
 
 static int32_t pick(struct run *run, struct error *error) {
-    size_t n_candidates = sampler_n_candidates(run->sampler);
-    struct candidate best[CANDIDATES_MAX];
+    size_t n_best = sampler_n_best(run->sampler);
+    struct scored_token best[TOP_TOKENS_MAX];
     const float *logits;
     int32_t token = -EAGAIN;
 
-    if (n_candidates > 0) {
-        int r = session_top(run->session, best, n_candidates, error);
+    if (n_best > 0) {
+        int r = session_top(run->session, best, n_best, error);
         if (r < 0)
             return r;
         token = sampler_pick_from_best(run->sampler, best, (size_t)r);

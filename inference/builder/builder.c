@@ -1,4 +1,4 @@
-#include "inference/engine/builder.h"
+#include "inference/builder/builder.h"
 
 #include "common/array.h"
 #include "common/text.h"

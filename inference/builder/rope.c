@@ -1,8 +1,8 @@
-#include "inference/engine/rope.h"
+#include "inference/builder/rope.h"
 
 #include <math.h>
 
-#include "inference/engine/program.h"
+#include "inference/program/program.h"
 
 /* The pair that makes this many turns over the context that the model first learned. */
 static double pair_that_turns(const struct rope *rope, double turns) {

@@ -1,4 +1,4 @@
-#include "inference/engine/program.h"
+#include "inference/program/program.h"
 
 #include "common/array.h"
 

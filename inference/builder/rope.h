@@ -1,7 +1,7 @@
 /* The table of rotations that tells attention where each token stands. */
 #pragma once
 
-#include "inference/engine/parameters.h"
+#include "inference/builder/parameters.h"
 
 /* Writes [n_positions][rope.n_values / 2]{cos, sin}. `divisors` slow each pair
  * down; that is how a file carries Llama 3's scaling. */

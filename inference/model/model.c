@@ -1,4 +1,4 @@
-#include "inference/engine/model.h"
+#include "inference/model/model.h"
 
 #include <math.h>
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "common/error.h"
-#include "inference/engine/candidate.h"
-#include "inference/engine/program.h"
+#include "inference/program/program.h"
+#include "inference/program/scored-token.h"
 
 /* Tokens at consecutive positions. They are in the vocabulary, and fit the context. */
 struct batch {
@@ -24,10 +24,10 @@ struct backend_ops {
     /* These four wait. */
     int (*logits)(struct backend *backend, uint32_t row, const float **ret_logits,
                   struct error *error);
-    /* The highest logits, best first, the lower token on a tie. n_candidates is at most
-     * CANDIDATES_MAX and the vocabulary. Even from NaN logits, the tokens are in the vocabulary. */
-    int (*top)(struct backend *backend, uint32_t row, struct candidate *candidates,
-               size_t n_candidates, struct error *error);
+    /* The highest logits, best first, the lower token on a tie. n_best is at most
+     * TOP_TOKENS_MAX and the vocabulary. Even from NaN logits, the tokens are in the vocabulary. */
+    int (*top)(struct backend *backend, uint32_t row, struct scored_token *best, size_t n_best,
+               struct error *error);
     int (*hidden)(struct backend *backend, const float **ret_rows, struct error *error);
     /* One that program.ops write, as the last batch left it. */
     int (*activation)(struct backend *backend, const struct tensor *tensor, const void **ret_rows,

@@ -1,9 +1,9 @@
-#include "inference/engine/parameters.h"
+#include "inference/builder/parameters.h"
 
 #include <math.h>
 
 #include "common/text.h"
-#include "inference/engine/program.h"
+#include "inference/program/program.h"
 
 /* Far past any real model, and small enough that no size overflows. */
 #define WIDTH_MAX (1U << 20)

@@ -4,8 +4,8 @@
  * layer is described without checks, and builder_finish() reports. */
 #pragma once
 
-#include "inference/engine/parameters.h"
-#include "inference/engine/program.h"
+#include "inference/builder/parameters.h"
+#include "inference/program/program.h"
 
 struct builder {
     const struct gguf *gguf;
