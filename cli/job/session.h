@@ -2,11 +2,11 @@
  * being passed and the broker heard, and the steps of a drain can be written one after another. */
 #pragma once
 
-#include "cli/http.h"
 #include "cli/job/activity.h"
 #include "cli/job/container.h"
 #include "cli/job/job.h"
 #include "cli/job/options.h"
+#include "common/http/client.h"
 
 struct session {
     const struct job_options *options;

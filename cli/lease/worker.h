@@ -1,8 +1,8 @@
 /* Asking a lease's worker, while keeping in touch with the broker. */
 #pragma once
 
-#include "cli/http.h"
 #include "cli/lease/lease.h"
+#include "common/http/client.h"
 
 struct worker_call {
     const char *path; /* "/v1/models" */

@@ -1,6 +1,6 @@
 #include "cli/serve/front.h"
 
-#include "common/http/api-model.h"
+#include "common/api/models.h"
 #include "common/text.h"
 
 static int reply_from_list(struct api_request *request, struct front *front,

@@ -4,7 +4,7 @@
 
 #include <pthread.h>
 
-#include "common/http/api-server.h"
+#include "common/api/server.h"
 #include "common/random.h"
 
 struct front {

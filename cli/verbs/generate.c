@@ -7,8 +7,8 @@
 
 #include "cli/lease/worker.h"
 #include "cli/verb.h"
+#include "common/api/models.h"
 #include "common/fileio.h"
-#include "common/http/api-model.h"
 #include "common/text.h"
 
 #define UNSET UINT64_MAX

@@ -2,7 +2,7 @@
 
 #include <poll.h>
 
-#include "common/http/api-model.h"
+#include "common/api/models.h"
 #include "inference/device/describe.h"
 #include "inference/server/endpoints.h"
 

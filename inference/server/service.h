@@ -1,7 +1,7 @@
 /* A loaded model behind the OpenAI API. */
 #pragma once
 
-#include "common/http/api-server.h"
+#include "common/api/server.h"
 #include "inference/chat/chat.h"
 #include "inference/engine/engine.h"
 #include "inference/sample/sampler.h"

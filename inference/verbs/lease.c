@@ -5,7 +5,7 @@
 
 #include <signal.h>
 
-#include "common/http/api-model.h"
+#include "common/api/models.h"
 #include "common/text.h"
 #include "inference/device/describe.h"
 #include "inference/selftest/selftest.h"

@@ -1,4 +1,4 @@
-#include "cli/http.h"
+#include "common/http/client.h"
 
 #define CURL_DISABLE_TYPECHECK /* its macros would rewrite calls through the table below */
 #include <curl/curl.h>

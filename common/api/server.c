@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
-#include "common/http/api-internal.h"
+#include "common/api/internal.h"
 
 #define FAREWELL_SECONDS 1
 

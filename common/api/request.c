@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <sys/eventfd.h>
 
-#include "common/http/api-internal.h"
+#include "common/api/internal.h"
 
 int api_reply(struct api_request *request, unsigned status, const char *json_text) {
     struct exchange *exchange = exchange_of(request);

@@ -1,4 +1,4 @@
-#include "common/http/api-model.h"
+#include "common/api/models.h"
 
 #include <fnmatch.h>
 

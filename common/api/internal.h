@@ -5,7 +5,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "common/http/api-server.h"
+#include "common/api/server.h"
 #include "common/list.h"
 
 struct api_server {

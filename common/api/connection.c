@@ -3,7 +3,7 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
-#include "common/http/api-internal.h"
+#include "common/api/internal.h"
 #include "common/process.h"
 #include "common/text.h"
 

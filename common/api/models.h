@@ -1,7 +1,7 @@
 /* What a server says about its model. The worker and `berthctl serve` give the same answers. */
 #pragma once
 
-#include "common/http/api-server.h"
+#include "common/api/server.h"
 
 /* The name that clients know a model by: its file's, less ".gguf" and any part number. */
 char *api_model_id(const char *path);
