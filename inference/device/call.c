@@ -38,3 +38,11 @@ int device_check(const struct device *device, int result, const char *action, st
     return error_set(error, result == RESULT_OUT_OF_MEMORY ? ENOMEM : EIO, "cannot %s: %s (%d)",
                      action, name, result);
 }
+
+const struct device_info *device_info(const struct device *device) {
+    return &device->info;
+}
+
+bool device_has_faulted(const struct device *device) {
+    return device->faulted;
+}

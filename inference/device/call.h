@@ -3,7 +3,8 @@
 
 #include <stdatomic.h>
 
-#include "inference/device/memory.h"
+#include "inference/device/handle.h"
+#include "inference/device/limit.h"
 #include "inference/device/runtime.h"
 #include "inference/device/watchdog.h"
 
@@ -22,7 +23,6 @@ struct device {
     size_t n_modules;
 
     struct memory_limit limit;
-    _Atomic uint64_t allocated_bytes[MEMORY_FROM_HOST + 1];
     _Atomic uint64_t charged_bytes; /* against the limit */
     atomic_bool took_managed, faulted;
     void (*on_managed)(void *userdata);

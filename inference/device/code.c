@@ -2,8 +2,6 @@
 
 #include "common/array.h"
 #include "common/text.h"
-#include "inference/device/call.h"
-#include "inference/device/stream.h"
 #include "kernels/embedded.h"
 
 const char *code_targets(enum device_kind kind) {
@@ -74,18 +72,4 @@ void code_unload(struct device *device) {
         (void)DEVICE_CALL(device, module_unload, device->modules[i]);
     free(TAKE_PTR(device->modules));
     device->n_modules = 0;
-}
-
-int device_kernel_find(struct device *device, const char *name, struct device_kernel *ret,
-                       struct error *error) {
-    for (size_t i = 0; i < device->n_modules; i++) {
-        void *function = NULL;
-        int result = DEVICE_CALL(device, module_function, &function, device->modules[i], name);
-
-        if (result == RESULT_NOT_FOUND)
-            continue;
-        *ret = (struct device_kernel){.function = function, .name = name};
-        return device_check(device, result, "load a kernel", error);
-    }
-    return error_set(error, ENOENT, "the GPU code has no kernel %s", name);
 }

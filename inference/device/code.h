@@ -1,7 +1,7 @@
 /* Picks the embedded GPU code that fits a device, and loads it. Private to this folder. */
 #pragma once
 
-#include "inference/device/device.h"
+#include "inference/device/call.h"
 
 /* The targets that were compiled in, between spaces. Empty if there is none. */
 const char *code_targets(enum device_kind kind);

@@ -1,7 +1,6 @@
 #include "inference/device/cuda.h"
 
 #include "common/library.h"
-#include "inference/device/runtime.h"
 
 static int cuda_load(_unused_ const char *library, struct runtime_calls *calls, void **ret_handle,
                      struct error *error) {

@@ -2,6 +2,10 @@
  * `make test-runtimes` holds them against NVIDIA's own header and library. */
 #pragma once
 
+#include "inference/device/runtime.h"
+
+extern const struct runtime runtime_cuda;
+
 enum {
     CUDA_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
     CUDA_ATTRIBUTE_CAPABILITY_MAJOR = 75,

@@ -7,35 +7,8 @@
 #include "common/text.h"
 #include "inference/device/call.h"
 #include "inference/device/code.h"
-
-static const char *const kind_names[] = {
-    [DEVICE_AUTO] = "auto",
-    [DEVICE_HIP] = "hip",
-    [DEVICE_CUDA] = "cuda",
-    [DEVICE_CPU] = "cpu",
-};
-
-static const char *const alloc_names[] = {
-    [ALLOC_AUTO] = "auto",
-    [ALLOC_MANAGED] = "managed",
-    [ALLOC_DEVICE] = "device",
-};
-
-int device_kind_from_string(const char *name) {
-    return TEXT_LOOKUP(kind_names, name);
-}
-
-const char *device_kind_to_string(enum device_kind kind) {
-    return kind_names[kind];
-}
-
-int alloc_mode_from_string(const char *name) {
-    return TEXT_LOOKUP(alloc_names, name);
-}
-
-const char *alloc_mode_to_string(enum alloc_mode mode) {
-    return alloc_names[mode];
-}
+#include "inference/device/cuda.h"
+#include "inference/device/hip.h"
 
 static void _printf_(1, 2) trace(const char *format, ...) {
     const char *setting = getenv("BERTH_TRACE_ARCH");
@@ -266,12 +239,4 @@ void device_free(struct device *device) {
     library_close(device->library);
     watchdog_free(device->watchdog);
     free(device);
-}
-
-const struct device_info *device_info(const struct device *device) {
-    return &device->info;
-}
-
-bool device_has_faulted(const struct device *device) {
-    return device->faulted;
 }

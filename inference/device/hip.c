@@ -4,7 +4,6 @@
 
 #include "common/library.h"
 #include "common/text.h"
-#include "inference/device/runtime.h"
 
 // clang-format off
 static const struct library_symbol symbols[] = {

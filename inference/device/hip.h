@@ -2,6 +2,10 @@
  * `make test-runtimes` holds them against AMD's own headers and libraries. */
 #pragma once
 
+#include "inference/device/runtime.h"
+
+extern const struct runtime runtime_hip;
+
 enum {
     HIP_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS = 9,
     HIP_ATTRIBUTE_INTEGRATED = 16,

@@ -1,7 +1,7 @@
-/* How much memory a model may take. */
+#include "inference/device/limit.h"
+
 #include "common/fileio.h"
 #include "common/text.h"
-#include "inference/device/memory.h"
 
 /* HIP's pool also has to hold the desktop and the runtime's own buffers, and it counts neither. */
 #define HIP_CAP_PERCENT 80

@@ -99,7 +99,6 @@ int device_buffer_alloc(struct device *device, enum memory_use use, size_t size_
         return device_check(device, result, action, error);
     }
 
-    device->allocated_bytes[placement.source] += size_bytes;
     *ret = (struct device_buffer){
         .device = device,
         .data = data,
@@ -119,7 +118,6 @@ void device_buffer_done(struct device_buffer *buffer) {
             (void)DEVICE_CALL(device, free_host, buffer->data);
         else
             (void)DEVICE_CALL(device, free, buffer->data);
-        device->allocated_bytes[buffer->source] -= buffer->size_bytes;
         device->charged_bytes -= charge_of(buffer->use, buffer->size_bytes);
     }
     *buffer = (struct device_buffer){0};
@@ -154,8 +152,4 @@ int device_buffer_read(const struct device_buffer *buffer, size_t offset_bytes, 
         return 0;
     return copy_and_wait(buffer->device, to, range_start(buffer, offset_bytes, size_bytes),
                          size_bytes, error);
-}
-
-uint64_t device_allocated_bytes(const struct device *device, enum memory_source source) {
-    return device->allocated_bytes[source];
 }

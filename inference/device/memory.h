@@ -1,7 +1,8 @@
 /* The allocator: which call each kind of buffer comes from, and whether the host may touch it. */
 #pragma once
 
-#include "inference/device/device.h"
+#include "inference/device/handle.h"
+#include "inference/device/limit.h"
 
 enum memory_use {
     MEMORY_SHARED,   /* kernels and the host both use it: inputs, activations, results */
@@ -47,16 +48,3 @@ int device_buffer_write(const struct device_buffer *buffer, size_t offset_bytes,
                         size_t size_bytes, struct error *error);
 int device_buffer_read(const struct device_buffer *buffer, size_t offset_bytes, void *to,
                        size_t size_bytes, struct error *error);
-
-/* The size of the live buffers from one source. */
-uint64_t device_allocated_bytes(const struct device *device, enum memory_source source);
-
-struct memory_limit {
-    uint64_t bytes;
-    const char *origin; /* for messages: "BERTH_MEMORY_LIMIT", "80% of the GPU's pool" */
-};
-
-/* How much a model may take: $BERTH_MEMORY_LIMIT, else the allocator's cap ($BERTH_ALLOC_CAP), else
- * the device's memory, else what /proc/meminfo calls available. `info` is NULL for the CPU. */
-int memory_limit_resolve(const struct device_info *info, struct memory_limit *ret,
-                         struct error *error);

@@ -5,7 +5,8 @@
  * layout can differ between releases. */
 #pragma once
 
-#include "inference/device/device.h"
+#include "common/error.h"
+#include "inference/device/info.h"
 
 /* Equal in both. */
 enum {
@@ -110,8 +111,6 @@ struct runtime {
     int (*copy)(const struct runtime_calls *calls, void *to, const void *from, size_t size,
                 void *stream);
 };
-
-extern const struct runtime runtime_hip, runtime_cuda;
 
 /* For the lists of calls in hip.h and cuda.h. */
 #define RUNTIME_SYMBOL(member, function) {#function, offsetof(struct runtime_calls, member), false},

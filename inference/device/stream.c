@@ -72,6 +72,20 @@ int stream_wait(struct stream *stream, struct error *error) {
     return take_failure(stream, error);
 }
 
+int device_kernel_find(struct device *device, const char *name, struct device_kernel *ret,
+                       struct error *error) {
+    for (size_t i = 0; i < device->n_modules; i++) {
+        void *function = NULL;
+        int result = DEVICE_CALL(device, module_function, &function, device->modules[i], name);
+
+        if (result == RESULT_NOT_FOUND)
+            continue;
+        *ret = (struct device_kernel){.function = function, .name = name};
+        return device_check(device, result, "load a kernel", error);
+    }
+    return error_set(error, ENOENT, "the GPU code has no kernel %s", name);
+}
+
 void stream_launch(struct stream *stream, const struct device_kernel *kernel,
                    struct launch_shape shape, const void *arguments) {
     void *parameters[] = {(void *)arguments};

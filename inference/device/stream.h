@@ -5,7 +5,7 @@
  * caller queues freely and checks once, with stream_wait(). One thread uses a stream at a time. */
 #pragma once
 
-#include "inference/device/device.h"
+#include "inference/device/handle.h"
 
 struct stream;
 struct stream_event;

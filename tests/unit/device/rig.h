@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fixtures/hip/inspect.h"
+#include "inference/device/device.h"
 #include "inference/device/memory.h"
 #include "inference/device/stream.h"
 #include "tests/unit/test.h"

@@ -36,9 +36,7 @@ static char allocate_and_observe(struct device *device, int ordinal, enum memory
 
     assert_ok(device_buffer_alloc(device, use, SIZE, &buffer, &error));
     census = rig_census(ordinal);
-    assert_int_equal(census.device_bytes, device_allocated_bytes(device, MEMORY_FROM_DEVICE));
-    assert_int_equal(census.managed_bytes, device_allocated_bytes(device, MEMORY_FROM_MANAGED));
-    assert_int_equal(census.pinned_bytes, device_allocated_bytes(device, MEMORY_FROM_HOST));
+    assert_int_equal(census.device_bytes + census.managed_bytes + census.pinned_bytes, SIZE);
     assert_int_equal((uintptr_t)buffer.data % 256, 0);
 
     /* The runtime faults if this promise is false. */
