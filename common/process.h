@@ -5,6 +5,9 @@
 
 #include "common/macro.h"
 
+/* The signals that a process brings on itself by a fault, for an array's initialiser. */
+#define CRASH_SIGNALS SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV
+
 /* A PID is reused; a PID with its start time is not. */
 struct process_id {
     pid_t pid;

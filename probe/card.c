@@ -101,7 +101,9 @@ size_t card_environment(const struct card *card,
     if (card->vendor == VENDOR_AMD && card->hip_ordinal >= 0)
         (void)snprintf(ordinal, sizeof(ordinal), "%d", card->hip_ordinal);
     ret[n++] = variable("ROCR_VISIBLE_DEVICES", ordinal);
-    ret[n++] = variable("HIP_VISIBLE_DEVICES", NULL);
+    /* Ray and vLLM raise an error if ROCr's is set alone. HIP counts among the cards that ROCr's
+     * filter leaves, so the card is always its number 0. */
+    ret[n++] = variable("HIP_VISIBLE_DEVICES", isempty(ordinal) ? NULL : "0");
     ret[n++] = variable("GPU_DEVICE_ORDINAL", NULL);
     ret[n++] = variable("CUDA_VISIBLE_DEVICES", card->uuid);
     if (card->vendor != VENDOR_AMD)

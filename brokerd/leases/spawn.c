@@ -15,7 +15,8 @@
 #define NOBODY 65534
 #define EXIT_CANNOT_START 127
 
-/* All that the child needs, worked out before the fork: the samplers may hold any lock then. */
+/* Everything that the child needs. It is worked out before the fork, because another thread may
+ * hold a lock of libc's at that moment, and the child could then never take it. */
 struct launch {
     char *path;
     char **environment;
@@ -30,7 +31,7 @@ static void launch_done(struct launch *launch) {
     free((void *)launch->environment);
 }
 
-/* The broker's own, less what the service manager meant for the broker alone. */
+/* Copies the broker's environment, less what the service manager meant for the broker alone. */
 static int copy_environment(struct launch *launch, const struct lease *lease) {
     size_t n = 0;
 
@@ -69,7 +70,7 @@ static bool drop_privileges(const struct launch *launch) {
     return syscall(SYS_capset, &header, none) == 0 && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0;
 }
 
-/* A session of its own keeps it from the Ctrl-C that is meant for a broker on a terminal. */
+/* The worker gets its own session, so that Ctrl-C on the broker's terminal does not reach it. */
 static void become_worker(const struct launch *launch, int channel) {
     const char *const argv[] = {launch->path, "lease", NULL};
     sigset_t none;
@@ -124,4 +125,29 @@ int spawn_activated(const char *socket_path, struct error *error) {
     if (fd < 0 || connect(fd, (const struct sockaddr *)&address, sizeof(address)) < 0)
         return error_set(error, errno, "cannot start a worker through %s: %m", socket_path);
     return TAKE_FD(fd);
+}
+
+static bool is_runtime_setting(const char *name) {
+    static const char *const prefixes[] = {
+        "AMD_", "BERTH_", "CUDA_",   "DEBUG_CLR_", "DEBUG_HIP_", "GPU_",
+        "HIP_", "HSA_",   "HSAKMT_", "ROC_",       "ROCM_",      "ROCR_",
+    };
+
+    for (size_t i = 0; i < ELEMENTSOF(prefixes); i++)
+        if (startswith(name, prefixes[i]))
+            return true;
+    return false;
+}
+
+void spawn_add_runtime_settings(cJSON *env) {
+    for (char **entry = environ; *entry; entry++) {
+        _cleanup_free_ char *name = strndup(*entry, strcspn(*entry, "="));
+
+        if (!name || !is_runtime_setting(name) || cJSON_GetObjectItemCaseSensitive(env, name))
+            continue;
+        /* An empty value is sent as null, which unsets it: ROCm would take an empty
+         * HSA_OVERRIDE_GFX_VERSION for a bad one, and hide every GPU. */
+        const char *value = getenv(name);
+        json_set(env, name, isempty(value) ? cJSON_CreateNull() : cJSON_CreateString(value));
+    }
 }

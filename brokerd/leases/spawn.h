@@ -2,9 +2,15 @@
 #pragma once
 
 #include "brokerd/core/lease.h"
+#include "common/json.h"
 
 /* As a child with no capabilities. For another user's lease, root's child runs as nobody. */
 int spawn_child(const struct lease *lease, pid_t *ret_pid, struct error *error);
 
 /* By connecting to a socket for which the service manager starts one. */
 int spawn_activated(const char *socket_path, struct error *error);
+
+/* Adds the GPU runtime's and the worker's settings in the broker's environment to the `env` of a
+ * `start` message, because a worker that the service manager starts inherits nothing. Variables
+ * that `env` already has, such as the lease's device filters, are kept. */
+void spawn_add_runtime_settings(cJSON *env);

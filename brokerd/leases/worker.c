@@ -10,7 +10,7 @@
 #include "brokerd/loop.h"
 #include "common/text.h"
 
-/* For an exit after SIGTERM, and again after SIGKILL. */
+/* How long a worker has to exit after SIGTERM, and again after SIGKILL. */
 #define EXIT_TIMEOUT_USEC (5 * USEC_PER_SEC)
 #define CHANNEL_LINE_MAX (64 * KIB)
 
@@ -63,7 +63,7 @@ static void set_phase(struct worker *worker, enum worker_phase phase, usec_t tim
         core_touch(&broker->core, &worker->tenant->lease);
 }
 
-/* The first failure is the cause, and what follows from it is not worth a word. */
+/* Records only the first failure. Later ones are its consequences. */
 static void note_failure(struct worker *worker, enum refusal refusal, bool fault,
                          const char *reason) {
     struct tenant *tenant = worker->tenant;
@@ -109,7 +109,8 @@ static void retry(struct worker *worker) {
     set_phase(worker, WORKER_PENDING, USEC_INFINITY);
 }
 
-/* A library that forks on a sampler's thread waits for its own children. */
+/* __WNOTHREAD leaves alone any child that a library forked on a card's reading thread, because
+ * that library waits for it. */
 void worker_reap_children(struct broker *broker) {
     int status;
 
@@ -121,25 +122,38 @@ void worker_reap_children(struct broker *broker) {
             }
 }
 
-/* Only a child's status can be had. Any other that goes without a word has probably crashed. */
+/* Only a crash is blamed on managed memory. Any other signal came from outside the worker. */
+static bool is_crash_signal(int signal_number) {
+    static const int signals[] = {CRASH_SIGNALS};
+
+    for (size_t i = 0; i < ELEMENTSOF(signals); i++)
+        if (signals[i] == signal_number)
+            return true;
+    return false;
+}
+
+/* The broker has the exit status of its own children only. A worker that the service manager
+ * started counts as crashed only if it sent `crashed` as it died. */
 static void judge_exit(struct worker *worker) {
-    bool expected = worker->phase >= WORKER_STOPPING, crashed = !expected;
+    int signal_number = TAKE_VALUE(worker->crash_signal, 0);
     struct error error;
 
-    error_format(&error, 0, "the worker exited unexpectedly");
     worker_reap_children(worker->tenant->broker);
-    if (TAKE_VALUE(worker->reaped, false)) {
-        int status = worker->wait_status;
-        int signal_number = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+    bool reaped = TAKE_VALUE(worker->reaped, false);
+    if (reaped && !signal_number && WIFSIGNALED(worker->wait_status))
+        signal_number = WTERMSIG(worker->wait_status);
 
-        crashed = signal_number && signal_number != SIGTERM && signal_number != SIGKILL;
-        if (signal_number)
-            error_format(&error, 0, "the worker died of signal %d (%s)", signal_number,
-                         strsignal(signal_number));
-        else
-            error_format(&error, 0, "the worker exited with status %d", WEXITSTATUS(status));
-    }
-    if (crashed || !expected)
+    if (signal_number)
+        error_format(&error, 0, "the worker died of signal %d (%s)", signal_number,
+                     strsignal(signal_number));
+    else if (reaped)
+        error_format(&error, 0, "the worker exited with status %d",
+                     WEXITSTATUS(worker->wait_status));
+    else
+        error_format(&error, 0, "the worker was killed, or exited unexpectedly");
+
+    bool crashed = is_crash_signal(signal_number);
+    if (crashed || worker->phase < WORKER_STOPPING)
         note_failure(worker, REFUSAL_WORKER, crashed, error.message);
 }
 
@@ -169,7 +183,7 @@ static void handle_exit(struct worker *worker) {
 
 static int on_process_exit(_unused_ sd_event_source *source, _unused_ int fd,
                            _unused_ uint32_t events, void *userdata) {
-    read_channel(userdata); /* its last words */
+    read_channel(userdata); /* it may have said why it exited */
     handle_exit(userdata);
     return 0;
 }
@@ -183,7 +197,7 @@ static void stop(struct worker *worker, int signal_number) {
         set_phase(worker, WORKER_STOPPING, MIN(patience_usec, EXIT_TIMEOUT_USEC));
     if (worker->id.pid)
         (void)process_signal(worker->id, signal_number);
-    else /* closing the channel stops one that has yet to say who it is */
+    else /* its PID is not known yet, but it exits when the channel closes */
         handle_exit(worker);
 }
 
@@ -277,6 +291,8 @@ static void handle_message(struct worker *worker, const cJSON *message) {
             log_debug("the worker of %s is already gone", tenant->lease.id);
     } else if (streq(op, "managed"))
         worker->managed = true;
+    else if (streq(op, "crashed"))
+        worker->crash_signal = (int)MIN(json_get_u64(message, "signal", 0), (uint64_t)NSIG);
     else if (streq(op, "ready") && loading)
         handle_ready(worker, message);
     else if (streq(op, "failed"))
@@ -331,6 +347,7 @@ static cJSON *start_message(const struct worker *worker) {
     json_set_string(message, "addr", card->address);
     json_set_string(message, "vendor", vendor_to_string(card->vendor));
     message_set_environment(message, lease);
+    spawn_add_runtime_settings(cJSON_GetObjectItemCaseSensitive(message, "env"));
     json_set_string(message, "key", worker->key);
     if (port)
         json_set_int(message, "port", strtol(port + 1, NULL, 10));
@@ -358,7 +375,7 @@ static int launch(struct worker *worker, struct error *error) {
     if (pid > 0)
         (void)track_pid(worker, pid);
 
-    /* If this fails the worker has exited, and says more by that. */
+    /* A failed send means that the worker has exited, which judge_exit() reports better. */
     _cleanup_json_ cJSON *message = start_message(worker);
     (void)wire_send_with_fds(&worker->channel, message, worker->files.fds, worker->files.n_fds);
 

@@ -32,6 +32,7 @@ struct worker {
     struct process_id id; /* zero while there is no process, or it has not said who it is */
     bool reaped;
     int wait_status;
+    int crash_signal; /* from its `crashed` message, or 0 */
     struct wire channel;
     sd_event_source *channel_source, *exit_source, *timer;
 

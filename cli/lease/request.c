@@ -93,6 +93,10 @@ void grant_complete_environment(cJSON *grant, const char *socket_path) {
     set_variable(environment, "BERTH_LEASE", json_get_string(grant, "lease", NULL));
     set_variable(environment, "BERTH_SOCKET", socket_path);
     set_variable(environment, "BERTH_PCI_ADDRESS", json_get_string(grant, "addr", NULL));
+    /* A template or compose file often leaves it empty, and then ROCm hides every GPU. */
+    const char *override = getenv("HSA_OVERRIDE_GFX_VERSION");
+    if (override && isempty(override))
+        request_replace(environment, "HSA_OVERRIDE_GFX_VERSION", cJSON_CreateNull());
     if (!isempty(url)) {
         set_variable(environment, "OPENAI_BASE_URL", url);
         set_variable(environment, "OPENAI_API_KEY", json_get_string(worker, "key", NULL));

@@ -1,5 +1,9 @@
 #include "inference/server/channel.h"
 
+#include <signal.h>
+#include <sys/socket.h>
+
+#include "common/process.h"
 #include "common/text.h"
 
 #define PROGRESS_INTERVAL_USEC (50 * USEC_PER_MSEC)
@@ -103,6 +107,25 @@ int channel_send_failure(struct channel *channel, const char *code, const char *
     json_set_string(message, "code", code);
     json_set_string(message, "reason", reason);
     return send_message(channel, message);
+}
+
+/* A signal handler, so it takes no lock and calls nothing that allocates. */
+static void report_crash(int signal_number) {
+    char line[] = "{\"op\":\"crashed\",\"signal\":  }\n";
+    char *digit = strchr(line, '}');
+
+    for (int rest = signal_number; rest > 0; rest /= 10)
+        *--digit = (char)('0' + rest % 10);
+    (void)send(STDIN_FILENO, line, strlen(line), MSG_DONTWAIT | MSG_NOSIGNAL);
+    (void)raise(signal_number);
+}
+
+void channel_report_crashes(void) {
+    static const int signals[] = {CRASH_SIGNALS};
+    const struct sigaction action = {.sa_handler = report_crash, .sa_flags = (int)SA_RESETHAND};
+
+    for (size_t i = 0; i < ELEMENTSOF(signals); i++)
+        (void)sigaction(signals[i], &action, NULL);
 }
 
 void channel_done(struct channel *channel) {

@@ -38,3 +38,7 @@ int channel_send_notice(struct channel *channel, const char *text);
 int channel_send_managed(struct channel *channel);
 int channel_send_ready(struct channel *channel, const char *url, const char *device);
 int channel_send_failure(struct channel *channel, const char *code, const char *reason);
+
+/* From now on a crash sends `crashed` on standard input before it ends the process. A broker that
+ * is not the worker's parent has no other way to tell a crash from a kill. */
+void channel_report_crashes(void);

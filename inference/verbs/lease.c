@@ -211,6 +211,7 @@ int verb_lease(int argc, char **argv) {
     if (r < 0)
         return options_exit_status(r);
     (void)signal(SIGPIPE, SIG_IGN);
+    channel_report_crashes();
 
     _cleanup_(worker_done) struct worker worker = {.channel = CHANNEL_INIT(STDIN_FILENO)};
     r = channel_receive_assignment(&worker.channel, &worker.assignment, &error)

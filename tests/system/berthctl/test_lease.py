@@ -148,8 +148,15 @@ def test_the_job_gets_its_lease_its_card_and_a_raised_oom_score(rig):
     assert {"BERTH_LEASE=a-1", "ROCR_VISIBLE_DEVICES=0", "BERTH_PCI_ADDRESS=0000:c2:00.0"} <= set(
         lines
     )
-    assert "HIP_VISIBLE_DEVICES" not in result.stdout
+    assert "HIP_VISIBLE_DEVICES=0" in result.stdout.split()
     assert int(lines[-1]) >= 500
+
+
+@pytest.mark.parametrize(("given", "seen"), [("", "unset"), ("11.0.0", "11.0.0")])
+def test_an_empty_gfx_override_is_not_handed_to_the_job(rig, given, seen):
+    script = "echo ${HSA_OVERRIDE_GFX_VERSION-unset}"
+    result = rig.run("lease", "--", "sh", "-c", script, env={"HSA_OVERRIDE_GFX_VERSION": given})
+    assert result.stdout == f"{seen}\n"
 
 
 def test_the_broker_knows_the_jobs_pid_before_it_starts(rig):

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import json
 import os
 import shutil
 import signal
@@ -204,15 +205,58 @@ def test_a_client_that_leaves_while_its_worker_loads_takes_it_along(scripted):
     assert is_gone(pid)
 
 
-def test_a_worker_can_be_started_by_the_service_manager(host, start_broker, stack):
-    manager = stack.enter_context(socket.socket(socket.AF_UNIX))
-    manager.bind(str(host.sysroot / "worker.sock"))
-    manager.listen()
+@pytest.fixture
+def manager(host):
+    """The socket on which a service manager would listen for the broker."""
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(host.sysroot / "worker.sock"))
+        listener.listen()
+        listener.settimeout(30)
+        yield listener
+
+
+def activate(host, manager):
+    """Starts a worker as the service manager does: with none of the broker's environment."""
+    with manager.accept()[0] as channel:
+        return host.spawn("env", "-i", WORKER, "lease", stdin=channel, stderr=subprocess.DEVNULL)
+
+
+def test_a_worker_is_sent_the_brokers_runtime_settings(host, start_broker, manager):
+    settings = {"HSA_ENABLE_SDMA": "0", "ROCM_PATH": "/opt/a=b", "BERTH_ALLOC_CAP": "90%"}
+    others = {"HSA_OVERRIDE_GFX_VERSION": "", "HIP_VISIBLE_DEVICES": "", "SECRET": "x"}
+    broker = start_broker(host, "--worker-socket", manager.getsockname(), env=settings | others)
+
+    broker.request(worker={})
+    with manager.accept()[0] as channel, channel.makefile() as lines:
+        env = json.loads(lines.readline())["env"]
+    assert settings.items() <= env.items() and "SECRET" not in env
+    assert (env["HSA_OVERRIDE_GFX_VERSION"], env["HIP_VISIBLE_DEVICES"]) == (None, "0")
+
+
+@needs_hip
+@pytest.mark.parametrize("activated", [False, True])
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM", "SIGHUP", "SIGABRT", "SIGSEGV"])
+def test_only_a_crash_turns_managed_memory_off(host, start_broker, manager, activated, name):
+    flags = ["--worker-socket", manager.getsockname()] if activated else []
+    broker = start_broker(host, *flags, env=hip_env())
+    holder = broker.request(worker={"device": "hip"})
+    if activated:
+        activate(host, manager)
+
+    os.kill(holder.expect("granted")["worker"]["pid"], signal.Signals[name])
+    if name in ("SIGABRT", "SIGSEGV"):
+        assert f"signal {signal.Signals[name]:d} " in holder.expect("notice")["text"]
+        assert broker.status()["gpus"][0]["alloc"] == "device"
+    else:
+        holder.expect("worker_failed")
+        assert "alloc" not in broker.status()["gpus"][0]
+
+
+def test_a_worker_can_be_started_by_the_service_manager(host, start_broker, manager):
     broker = start_broker(host, "--worker-socket", manager.getsockname())
 
     holder = broker.request(worker=ON_CPU)
-    with manager.accept()[0] as channel:
-        process = host.spawn(WORKER, "lease", stdin=channel, stderr=subprocess.DEVNULL)
+    process = activate(host, manager)
     worker = holder.expect("granted")["worker"]
     assert worker["pid"] == process.pid and answers(worker)
     holder.send("release").expect("freed")

@@ -52,7 +52,7 @@ def test_every_way_to_name_a_card_gives_kfds_ordinal_and_clears_other_filters(st
     for name in "4", "gpu4", "CARD4", "C7:00.0", "0000:c7:00.0":
         env = job_environment(broker, "--gpu", name, env=stale)
         assert (env["ROCR_VISIBLE_DEVICES"], env["DRI_PRIME"]) == ("0", "pci-0000_c7_00_0")
-        assert not stale.keys() & env.keys()
+        assert (env["HIP_VISIBLE_DEVICES"], env.get("CUDA_VISIBLE_DEVICES")) == ("0", None)
     assert job_environment(broker, "--gpu", "1")["ROCR_VISIBLE_DEVICES"] == "3"
 
     for name, complaint in ("0", "gpu1 (0000:03:00.0)"), ("1:c7:00.0", "no GPU"), ("x", "index"):
