@@ -24,8 +24,8 @@ static const char *find_mount(void) {
     return NULL;
 }
 
-/* Removes what a berthctl that was killed, or outlived by a daemon, could not. The kernel refuses
- * for as long as a process is inside. */
+/* Removes the cgroups that earlier berthctls left behind, because they were killed or a daemon
+ * outlived them. The kernel refuses to remove one that still has a process. */
 static void sweep(const char *parent) {
     _cleanup_closedir_ DIR *dir = opendir(parent);
     int fd = dir ? dirfd(dir) : -EBADF;
@@ -40,7 +40,7 @@ static void sweep(const char *parent) {
 static char *make_cgroup(void) {
     _cleanup_buffer_ struct buffer lines = {0};
 
-    if (streq(getenv("BERTH_CGROUP") ?: "", "0"))
+    if (!streq(getenv("BERTH_CGROUP") ?: "", "1"))
         return NULL;
 
     const char *mount = find_mount();
@@ -63,8 +63,8 @@ static char *make_cgroup(void) {
     return path && mkdir(path, 0755) == 0 ? TAKE_PTR(path) : NULL;
 }
 
-/* Moving a process afterwards waits out an RCU grace period, which is many times berthctl's start.
- */
+/* Starts the child inside the cgroup. Moving it there afterwards would wait for an RCU grace
+ * period, which takes many times as long as berthctl's start. */
 static pid_t fork_into(const char *path) {
     _cleanup_close_ int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0)

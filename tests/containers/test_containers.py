@@ -86,6 +86,11 @@ def test_a_cgroup_holds_a_daemon_that_nothing_else_ties_to_the_lease(cgroup, rig
     assert children(cgroup) == []
 
 
+def test_by_default_a_job_stays_where_oomd_and_its_runtime_look_for_it(cgroup, rig):
+    job = rig.execute(*inside(cgroup, BERTHCTL, "lease", "--", "cat", "/proc/self/cgroup"))
+    assert job.stdout.rpartition("0::")[2].strip().endswith(f"/{cgroup.name}")
+
+
 def test_a_waiter_that_is_interrupted_leaves_no_cgroup(cgroup, rig):
     rig.holder()
     waiter = rig.spawn(*inside(cgroup, BERTHCTL, "lease", "true"), env={"BERTH_CGROUP": "1"})

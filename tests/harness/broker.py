@@ -107,7 +107,7 @@ class Broker:
         self.state_dir = self.directory / "state"
         self.config = self.directory / "berth.conf"
         self.config.touch()
-        self.env = {"BERTH_SOCKET": str(self.socket), "BERTH_CGROUP": "0"}
+        self.env = {"BERTH_SOCKET": str(self.socket)}
         self.env |= (host.env if host else {}) | (env or {})
         self.command = [*prefix, program, "--socket", self.socket, "--state-dir", self.state_dir]
         self.command += ["--config", self.config, *(host.flags if host else []), *map(str, flags)]

@@ -204,7 +204,6 @@ def main():
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     rig = Rig("--gpu-backend", backend, machine=None) if backend else Rig()
     with rig, tempfile.TemporaryDirectory() as name, wrappers(rig, Path(name)) as tools:
-        del rig.env["BERTH_CGROUP"]  # as users run it
         add_bystanders(rig, options.bystanders)
         card = rig.broker.status()["gpus"][0]["name"]
         print(f"{card}{'' if backend else ' (simulated)'}, {os.cpu_count()} cores, ", end="")

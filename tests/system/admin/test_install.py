@@ -86,7 +86,7 @@ def test_the_shell_client_prints_the_pools(broker):
 
 @pytest.mark.skipif(not shutil.which("curl") or not shutil.which("jq"), reason="needs curl, jq")
 def test_the_demo_shows_a_handoff():
-    env = os.environ | {"BERTH_DEMO": "simulated", "BERTH_DEVICE": "cpu", "BERTH_CGROUP": "0"}
+    env = os.environ | {"BERTH_DEMO": "simulated", "BERTH_DEVICE": "cpu"}
     result = run(REPOSITORY / "fixtures/demo", env=env)
 
     assert result.returncode == 0, result.stderr

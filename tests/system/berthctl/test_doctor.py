@@ -18,7 +18,7 @@ pytestmark = needs_hip
 def environment(host, **extra):
     """With no broker to be found, unless `extra` names one."""
     own = {"PATH": os.environ["PATH"], "BERTH_SOCKET": str(host.sysroot / "none")}
-    return own | {"BERTH_CGROUP": "0"} | host.env | hip_env() | extra
+    return own | host.env | hip_env() | extra
 
 
 def command(host, *flags, quick=True):
