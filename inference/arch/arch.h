@@ -11,6 +11,9 @@ struct architecture {
 extern const struct architecture architecture_llama, architecture_qwen2, architecture_qwen3,
     architecture_qwen3moe;
 
+/* Returns NULL for an architecture that the worker cannot run. */
+const struct architecture *architecture_find(const char *name);
+
 /* The parts. Each normalises the residual, works on it, and adds its result back. Each takes its
  * weights from the layer in hand, and a failure is remembered in the builder. */
 

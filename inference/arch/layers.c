@@ -45,7 +45,7 @@ void layer_attention(struct builder *builder, struct attention_style style) {
     struct attention *attention = &attend.attention;
 
     *attention = (struct attention){
-        .rotations = builder->rotations,
+        .rotations = builder_rotations(builder, &p->rope, "rope_freqs.weight"),
         .pairing = style.pairing,
         .n_heads = p->n_heads,
         .n_kv_heads = p->n_kv_heads,

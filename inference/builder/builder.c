@@ -1,7 +1,10 @@
 #include "inference/builder/builder.h"
 
+#include <math.h>
+
 #include "common/array.h"
 #include "common/text.h"
+#include "inference/builder/rope.h"
 
 #define TOKEN_TABLE "token_embd.weight"
 /* Far past any real model, and small enough that no size overflows. */
@@ -112,6 +115,49 @@ const struct tensor *builder_activation(struct builder *builder, const char *nam
                       (struct shape){columns, program->batch_size, 1});
 }
 
+static void read_divisors(struct builder *builder, const char *name, struct rope_source *source) {
+    uint32_t n_pairs = source->rope.n_values / 2;
+    const struct gguf_tensor *found =
+        name ? take_vector(builder, name, n_pairs, GGUF_OPTIONAL) : NULL;
+
+    for (size_t i = 0; i < n_pairs && builder->status >= 0; i++) {
+        float divisor = found ? ((const float *)found->data)[i] : 1;
+
+        if (!isfinite(divisor) || divisor <= 0)
+            builder_fail(builder, EBADMSG, "tensor %s holds %g, which is no divisor", name,
+                         divisor);
+        source->divisors[i] = divisor;
+    }
+}
+
+const struct tensor *builder_rotations(struct builder *builder, const struct rope *rope,
+                                       const char *divisors_name) {
+    const struct program *program = builder->program;
+    struct rope_source source = {.rope = *rope};
+    struct tensor *table;
+
+    read_divisors(builder, divisors_name, &source);
+    if (builder->status < 0)
+        return NULL;
+    for (size_t i = 0; i < program->n_tensors; i++)
+        if (program->tensors[i]->compute == rope_compute_table &&
+            rope_source_equal(program->tensors[i]->source, &source))
+            return program->tensors[i];
+
+    table = add_tensor(builder, "rotations", ROLE_WEIGHT, TENSOR_F32,
+                       (struct shape){rope->n_values, program->context_length, 1});
+    if (!table)
+        return NULL;
+    table->source = malloc(sizeof(source));
+    if (!table->source) {
+        builder->status = error_oom(builder->error);
+        return NULL;
+    }
+    memcpy(table->source, &source, sizeof(source));
+    table->compute = rope_compute_table;
+    return table;
+}
+
 void builder_add(struct builder *builder, struct op op) {
     op.epsilon = builder->parameters->epsilon;
     if (builder->status >= 0 &&
@@ -140,11 +186,6 @@ void builder_start(struct builder *builder) {
             .matrices = {add_weight(builder, take(builder, TOKEN_TABLE, shape, GGUF_REQUIRED))},
             .outputs = {builder->residual},
         });
-
-    (void)take_vector(builder, ROPE_DIVISORS_TENSOR, p->rope.n_values / 2, GGUF_OPTIONAL);
-    builder->rotations =
-        add_tensor(builder, "rotations", ROLE_WEIGHT, TENSOR_F32,
-                   (struct shape){p->rope.n_values, builder->program->context_length, 1});
 }
 
 static void add_head(struct builder *builder) {

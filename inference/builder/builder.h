@@ -16,8 +16,7 @@ struct builder {
 
     uint32_t layer; /* the one being described */
     const struct tensor *residual;
-    struct tensor *rotations; /* whose data is left for the caller to compute */
-    bool *taken;              /* for each of the file's tensors */
+    bool *taken; /* for each of the file's tensors */
 };
 
 /* These two add what comes before the layers and what comes after. The second also refuses a file
@@ -44,6 +43,12 @@ const struct tensor *builder_state(struct builder *builder, const char *name, en
 /* Layers that ask for the same name and width get the same tensor. */
 const struct tensor *builder_activation(struct builder *builder, const char *name,
                                         enum tensor_type type, uint32_t columns);
+
+/* Returns the table of rotations for these RoPE settings. Layers whose settings are equal share a
+ * table. If the file has a tensor called `divisors_name`, which may be NULL, that tensor holds a
+ * divisor for each pair's angle. */
+const struct tensor *builder_rotations(struct builder *builder, const struct rope *rope,
+                                       const char *divisors_name);
 
 /* Gives the operation the model's epsilon. */
 void builder_add(struct builder *builder, struct op op);

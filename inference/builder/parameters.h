@@ -17,9 +17,6 @@ enum rope_scaling {
     ROPE_SCALING_YARN,
 };
 
-/* Optional: F32, a divisor for each pair that rotates. */
-#define ROPE_DIVISORS_TENSOR "rope_freqs.weight"
-
 struct rope {
     uint32_t n_values; /* of each head that rotate */
     float base;

@@ -124,7 +124,7 @@ static const struct backend_ops cpu_backend_ops = {
 
 /* Reads the weights in now, where progress can be shown, and not during the first request. A
  * kernel that cannot do that brings the pages in as they are used. */
-static int page_in(const struct program *program, const struct session_options *options,
+static int page_in(const struct program *program, const struct backend_options *options,
                    struct error *error) {
     uint64_t done_bytes = 0, total_bytes = program_bytes(program, ROLE_WEIGHT);
 
@@ -148,7 +148,7 @@ static int page_in(const struct program *program, const struct session_options *
     return 0;
 }
 
-int cpu_backend_new(const struct program *program, const struct session_options *options,
+int cpu_backend_new(const struct program *program, const struct backend_options *options,
                     struct backend **ret, struct error *error) {
     _cleanup_(cpu_backend_freep) struct cpu_backend *self = calloc(1, sizeof(*self));
     int r;

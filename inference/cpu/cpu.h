@@ -1,7 +1,6 @@
 /* Operations on the CPU: the whole of the CPU back end, and a GPU's twin for any one of them. */
 #pragma once
 
-#include "inference/engine/engine.h"
 #include "inference/program/backend.h"
 
 /* Threads, the kernels that suit this processor, and scratch memory for one program. */
@@ -23,7 +22,7 @@ const float *cpu_logits(struct cpu *cpu, const struct program *program, size_t r
                         void **addresses);
 
 /* The back end that runs everything here, on the weights where they are mapped. */
-int cpu_backend_new(const struct program *program, const struct session_options *options,
+int cpu_backend_new(const struct program *program, const struct backend_options *options,
                     struct backend **ret, struct error *error);
 /* The host memory that it takes, those weights included. */
 uint64_t cpu_backend_bytes(const struct program *program);

@@ -1,96 +1,86 @@
-/* Running a model. A model is a file's weights and hyperparameters, checked, and costs next to
- * nothing. A session puts it on the CPU or a GPU, and owns the KV cache and the logits. */
+/* An engine runs a model on the CPU or a GPU: it holds the loaded weights and the memory for the
+ * state of its sequences. A sequence is one conversation: its tokens, and their KV cache.
+ *
+ * One thread at a time may use an engine and its sequences. */
 #pragma once
 
-#include "common/error.h"
-#include "inference/program/scored-token.h"
+#include "inference/device/device.h"
+#include "inference/model/model.h"
+#include "inference/program/backend.h"
 
-struct device;
-struct gguf;
-
-struct model;
-struct session;
-
-struct model_info {
-    const char *architecture;
-    uint32_t n_vocabulary;
-    uint32_t width; /* of an embedding */
-    uint32_t n_layers;
-    uint32_t trained_context_length;
-    uint64_t n_parameters;
-    uint64_t weight_bytes;
-    uint64_t weight_bytes_per_token; /* read to decode one: only the experts in use count */
-    uint64_t cache_bytes_per_token;
-};
-
-/* The file must outlive the model. -EOPNOTSUPP for a model that is sound but cannot be run here,
- * with the command that serves it instead. */
-int model_new(const struct gguf *gguf, struct model **ret, struct error *error);
-void model_free(struct model *model);
-DEFINE_CLEANUP(struct model *, model_free);
-
-const struct model_info *model_info(const struct model *model);
-
-/* If `code` is -EOPNOTSUPP, adds that command to another reader's complaint. Returns `code`. */
-int model_error_add_way_out(const struct gguf *gguf, int code, struct error *error);
-
-/* Unless the model was trained on less. */
-#define CONTEXT_LENGTH_DEFAULT 8192
+struct engine;
+struct sequence;
 
 /* A zeroed struct runs on the CPU, with the defaults. */
-struct session_options {
-    struct device *device; /* from device_open(); it must outlive the session */
+struct engine_options {
+    struct device *device; /* from device_open(); it must outlive the engine */
     uint32_t context_length;
-    unsigned n_threads;
-
-    /* Optional. Called on the caller's thread while weights load. A negative errno stops that. */
-    int (*on_progress)(uint64_t done_bytes, uint64_t total_bytes, void *userdata);
-    void *userdata;
+    struct backend_options backend;
 };
 
-/* Loads the weights. The model must outlive the session, which one thread uses at a time. */
-int session_new(const struct model *model, const struct session_options *options,
-                struct session **ret, struct error *error);
-void session_free(struct session *session);
-DEFINE_CLEANUP(struct session *, session_free);
+/* Loads the weights. The model must outlive the engine. */
+int engine_new(const struct model *model, const struct engine_options *options, struct engine **ret,
+               struct error *error);
+void engine_free(struct engine *engine);
+DEFINE_CLEANUP(struct engine *, engine_free);
 
-uint32_t session_context_length(const struct session *session);
+const struct model *engine_model(const struct engine *engine);
+/* The most tokens in one sequence. */
+uint32_t engine_context_length(const struct engine *engine);
+/* The most tokens in one step. */
+uint32_t engine_batch_size(const struct engine *engine);
 
-/* Asked between the batches of a long prompt. */
-struct interrupt {
-    bool (*requested)(void *userdata);
-    void *userdata;
+/* Makes an empty sequence, which must be freed before the engine. An engine has state for one
+ * sequence, so this returns -EBUSY while another exists. */
+int sequence_new(struct engine *engine, struct sequence **ret, struct error *error);
+void sequence_free(struct sequence *sequence);
+DEFINE_CLEANUP(struct sequence *, sequence_free);
+
+size_t sequence_length(const struct sequence *sequence);
+/* How many of the first `tokens` the sequence also starts with. */
+size_t sequence_shared_length(const struct sequence *sequence, const int32_t *tokens,
+                              size_t n_tokens);
+/* Forgets all but the first n_tokens, and returns how many were kept. Go on from the result, not
+ * from n_tokens: state that cannot be cut at every token may keep fewer. */
+size_t sequence_rewind(struct sequence *sequence, size_t n_tokens);
+
+/* Tokens to append to a sequence in one step. A slice of a prompt is a long span, and decoding is
+ * a span of one token. The last n_outputs tokens each give an output, to be read after the step. */
+struct span {
+    struct sequence *sequence;
+    const int32_t *tokens;
+    uint32_t n_tokens, n_outputs;
 };
 
-/* Makes `tokens` the session's whole sequence, evaluating only what follows the prefix that it
- * shares with the last one, and returns the length of that prefix. `interrupt` may be NULL.
+/* Checks that the tokens can follow `position` others. Returns -EINVAL for no tokens or for one
+ * outside the vocabulary, and -E2BIG if they would not fit the context. */
+int engine_check_tokens(const struct engine *engine, size_t position, const int32_t *tokens,
+                        size_t n_tokens, struct error *error);
+
+/* Evaluates the spans as one batch. Each span needs a sequence of its own, and together they hold
+ * at most engine_batch_size() tokens. A GPU may still be working when this returns.
  *
- * -EINVAL for no tokens or one outside the vocabulary, -E2BIG for more than the context holds, and
- * -ECANCELED if interrupted, which keeps what was evaluated. Any other failure is the device's. */
-int session_set_tokens(struct session *session, const int32_t *tokens, size_t n_tokens,
-                       const struct interrupt *interrupt, struct error *error);
-/* Adds one token to the sequence. Fails in the same ways. */
-int session_append(struct session *session, int32_t token, struct error *error);
-
-/* What follows the sequence, after one of those two has succeeded. They may have left a GPU still
- * working, so time these calls with them. The logits last until the session's next call. */
-int session_logits(struct session *session, const float **ret_logits, struct error *error);
-/* Only the best, best first, which spares a GPU sending all the logits: ask for 1 to be greedy,
- * and for TOP_TOKENS_MAX at most. Returns how many it gave, fewer if the vocabulary is smaller. */
-int session_top(struct session *session, struct scored_token *best, size_t n_best,
+ * If engine_check_tokens() refuses a span, nothing changes. Any other failure, here or in the calls
+ * below, is the device's. It empties every sequence, because their state can no longer be trusted.
+ */
+int engine_step(struct engine *engine, const struct span *spans, size_t n_spans,
                 struct error *error);
+/* Waits until the last step has ended. */
+int engine_wait(struct engine *engine, struct error *error);
 
-/* These two replace the sequence, evaluate all of it, and fail as session_set_tokens() does. */
+/* The next three calls wait for the last step, and read one of its outputs. Outputs are numbered
+ * from 0, span after span. A pointer that they give is valid until the engine's next call. */
 
-/* Shows `visit` the logits that follow each token. */
-int session_score(struct session *session, const int32_t *tokens, size_t n_tokens,
-                  void (*visit)(size_t index, const float *logits, void *userdata), void *userdata,
+/* Gives a logit for each token of the vocabulary. */
+int engine_logits(struct engine *engine, size_t output, const float **ret_logits,
                   struct error *error);
-/* Writes model_info.width values: the last layer's output, pooled as the model says (the mean if
- * it does not say), with length 1. -EDOM if they are not finite. */
-int session_embed(struct session *session, const int32_t *tokens, size_t n_tokens,
-                  const struct interrupt *interrupt, float *embedding, struct error *error);
+/* Gives only the best tokens, best first, so that a GPU need not send all the logits. n_best is
+ * from 1 to TOP_TOKENS_MAX. Returns how many it gave, which is fewer for a smaller vocabulary. */
+int engine_top(struct engine *engine, size_t output, struct scored_token *best, size_t n_best,
+               struct error *error);
+/* Gives the last layer's output, normalised: model_info.width values. */
+int engine_hidden(struct engine *engine, size_t output, const float **ret_values,
+                  struct error *error);
 
-/* The speed of a plain read of the weights where they now are. */
-int session_measure_read(struct session *session, double *ret_bytes_per_second,
-                         struct error *error);
+/* Times a plain read of the weights, in the memory where they now are. */
+int engine_measure_read(struct engine *engine, double *ret_bytes_per_second, struct error *error);

@@ -21,11 +21,12 @@ static bool add_buffers(struct estimate *estimate, const struct device_info *dev
 int model_estimate(const struct model *model, uint32_t context_length,
                    const struct device_info *device, struct estimate *ret, struct error *error) {
     _cleanup_(program_done) struct program program = {0};
-    struct tensor *rotations;
     struct gpu_needs needs;
     int r;
 
-    r = model_build_program(model, context_length, device, &program, &rotations, error);
+    r = model_build_program(model,
+                            (struct program_options){context_length, .for_gpu = device != NULL},
+                            &program, error);
     if (r < 0)
         return r;
     *ret = (struct estimate){
@@ -40,7 +41,7 @@ int model_estimate(const struct model *model, uint32_t context_length,
     r = gpu_backend_needs(&program, &needs, error);
     if (r < 0)
         return r;
-    ret->process_bytes = rotations->bytes;
+    ret->process_bytes = program_computed_bytes(&program);
     (void)add_buffers(ret, device, MEMORY_RESIDENT, needs.resident_bytes);
     if (!add_buffers(ret, device, MEMORY_SHARED, needs.shared_bytes))
         (void)add_buffers(ret, device, MEMORY_STAGING, needs.staging_bytes);

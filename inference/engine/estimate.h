@@ -1,8 +1,8 @@
-/* What a session would allocate, worked out without a GPU. */
+/* What an engine would allocate, worked out without a GPU. */
 #pragma once
 
 #include "inference/device/device.h"
-#include "inference/engine/engine.h"
+#include "inference/model/model.h"
 
 struct estimate {
     uint32_t context_length;

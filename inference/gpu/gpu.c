@@ -159,8 +159,9 @@ static const struct backend_ops gpu_ops = {
     .free = gpu_free,
 };
 
-int gpu_backend_new(const struct program *program, const struct session_options *options,
-                    struct backend **ret, struct error *error) {
+int gpu_backend_new(const struct program *program, struct device *device,
+                    const struct backend_options *options, struct backend **ret,
+                    struct error *error) {
     struct gpu_settings settings;
     struct gpu *gpu;
     int r;
@@ -172,9 +173,9 @@ int gpu_backend_new(const struct program *program, const struct session_options 
     if (!gpu)
         return error_oom(error);
     gpu->backend.ops = &gpu_ops;
-    gpu->device = options->device;
+    gpu->device = device;
 
-    r = runner_init(&gpu->runner, program, &settings, options, error);
+    r = runner_init(&gpu->runner, program, &settings, device, options, error);
     if (r < 0) {
         gpu_free(&gpu->backend);
         return r;

@@ -18,9 +18,8 @@ static int prepare_cpu(struct runner *runner, unsigned n_threads, struct error *
 }
 
 int runner_init(struct runner *runner, const struct program *program,
-                const struct gpu_settings *settings, const struct session_options *options,
-                struct error *error) {
-    struct device *device = options->device;
+                const struct gpu_settings *settings, struct device *device,
+                const struct backend_options *options, struct error *error) {
     int r;
 
     *runner = (struct runner){.program = program, .settings = *settings};
@@ -37,7 +36,7 @@ int runner_init(struct runner *runner, const struct program *program,
         r = prepare_cpu(runner, options->n_threads, error);
     if (r < 0)
         return r;
-    return tensors_load(&runner->tensors, program, &runner->plan, options, error);
+    return tensors_load(&runner->tensors, program, &runner->plan, device, options, error);
 }
 
 void runner_done(struct runner *runner) {

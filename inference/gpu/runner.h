@@ -21,8 +21,8 @@ struct runner {
 
 /* Loads the weights. The runner must not move, and runner_done() is due even on failure. */
 int runner_init(struct runner *runner, const struct program *program,
-                const struct gpu_settings *settings, const struct session_options *options,
-                struct error *error);
+                const struct gpu_settings *settings, struct device *device,
+                const struct backend_options *options, struct error *error);
 void runner_done(struct runner *runner);
 
 /* Must come before the batch's operations. */

@@ -113,8 +113,8 @@ static int write_weight(const struct tensors *tensors, const struct tensor *weig
 }
 
 static int load_weights(const struct tensors *tensors, const struct program *program,
-                        const struct plan *plan, const struct session_options *options,
-                        struct error *error) {
+                        const struct plan *plan, struct device *device,
+                        const struct backend_options *options, struct error *error) {
     _cleanup_free_ struct upload *uploads = calloc(program->n_tensors, sizeof(*uploads));
     size_t n_uploads = 0;
 
@@ -136,12 +136,13 @@ static int load_weights(const struct tensors *tensors, const struct program *pro
     }
     if (n_uploads == 0)
         return 0;
-    return device_upload(options->device, uploads, n_uploads, options->on_progress,
-                         options->userdata, error);
+    return device_upload(device, uploads, n_uploads, options->on_progress, options->userdata,
+                         error);
 }
 
 int tensors_load(struct tensors *tensors, const struct program *program, const struct plan *plan,
-                 const struct session_options *options, struct error *error) {
+                 struct device *device, const struct backend_options *options,
+                 struct error *error) {
     int r;
 
     *tensors = (struct tensors){
@@ -153,10 +154,10 @@ int tensors_load(struct tensors *tensors, const struct program *program, const s
         return error_oom(error);
     tensors->n_tensors = program->n_tensors;
 
-    r = allocate(tensors, plan, options->device, error);
+    r = allocate(tensors, plan, device, error);
     if (r < 0)
         return r;
-    return load_weights(tensors, program, plan, options, error);
+    return load_weights(tensors, program, plan, device, options, error);
 }
 
 void tensors_done(struct tensors *tensors) {

@@ -4,8 +4,8 @@
 
 #include "inference/device/memory.h"
 #include "inference/device/stream.h"
-#include "inference/engine/engine.h"
 #include "inference/gpu/plan.h"
+#include "inference/program/backend.h"
 
 /* A device buffer that the host can reach: in place if it is unified, else through a staging
  * buffer, which is allocated when it is first needed. */
@@ -32,5 +32,5 @@ struct tensors {
 
 /* Allocates everything and loads the weights. On failure, tensors_done() is still due. */
 int tensors_load(struct tensors *tensors, const struct program *program, const struct plan *plan,
-                 const struct session_options *options, struct error *error);
+                 struct device *device, const struct backend_options *options, struct error *error);
 void tensors_done(struct tensors *tensors);

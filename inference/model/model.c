@@ -1,8 +1,7 @@
 #include "inference/model/model.h"
 
-#include <math.h>
-
 #include "common/text.h"
+#include "inference/arch/arch.h"
 
 /* A GPU needs large batches to fill its units. The CPU gains nothing past 256, and can be
  * interrupted only between batches. */
@@ -11,36 +10,33 @@
 
 #define WAY_OUT "; serve it with: berthctl run -- llama-server --model "
 
-static const struct architecture *const architectures[] = {
-    &architecture_llama,
-    &architecture_qwen2,
-    &architecture_qwen3,
-    &architecture_qwen3moe,
+struct model {
+    const struct gguf *gguf;
+    const struct architecture *architecture;
+    struct parameters parameters;
+    struct model_info info;
 };
 
-int model_build_program(const struct model *model, uint32_t context_length, bool for_gpu,
-                        struct program *program, struct tensor **ret_rotations,
-                        struct error *error) {
+int model_build_program(const struct model *model, struct program_options options,
+                        struct program *program, struct error *error) {
     const struct parameters *p = &model->parameters;
     struct builder builder = {
         .gguf = model->gguf, .parameters = p, .program = program, .error = error};
     /* Up to the length of its window, a sliding window sees all that full attention does. */
     uint32_t longest = p->window > 0 ? MIN(p->window, CONTEXT_LENGTH_MAX) : CONTEXT_LENGTH_MAX;
     uint32_t usual = MIN(p->context_length, CONTEXT_LENGTH_DEFAULT);
-    uint32_t batch_size = for_gpu ? GPU_BATCH_SIZE : CPU_BATCH_SIZE;
+    uint32_t batch_size = options.for_gpu ? GPU_BATCH_SIZE : CPU_BATCH_SIZE;
 
-    *program = (struct program){.context_length = context_length ?: MIN(usual, longest)};
+    *program = (struct program){.context_length = options.context_length ?: MIN(usual, longest)};
     program->batch_size = MIN(batch_size, program->context_length);
-    if (context_length > longest)
+    if (options.context_length > longest)
         return gguf_error(model->gguf, error, EINVAL,
                           "a context of %u tokens is too long: the most for this model is %u",
-                          context_length, longest);
+                          options.context_length, longest);
 
     builder_start(&builder);
     for (; builder.layer < p->n_layers && builder.status >= 0; builder.layer++)
         model->architecture->describe_layer(&builder);
-    if (ret_rotations)
-        *ret_rotations = builder.rotations;
     return builder_finish(&builder);
 }
 
@@ -51,29 +47,11 @@ static int find_architecture(struct model *model, struct error *error) {
     r = gguf_get_string(model->gguf, "general.architecture", GGUF_REQUIRED, &name, error);
     if (r < 0)
         return r;
-    for (size_t i = 0; i < ELEMENTSOF(architectures); i++)
-        if (streq(architectures[i]->name, name)) {
-            model->architecture = architectures[i];
-            return 0;
-        }
+    model->architecture = architecture_find(name);
+    if (model->architecture)
+        return 0;
     return gguf_error(model->gguf, error, EOPNOTSUPP, "the \"%.40s\" architecture is not supported",
                       name);
-}
-
-/* Building the program has checked the tensor's type and shape. */
-static int read_rope_divisors(struct model *model, struct error *error) {
-    const struct gguf_tensor *tensor = gguf_find_tensor(model->gguf, ROPE_DIVISORS_TENSOR);
-
-    for (size_t i = 0; i < model->parameters.rope.n_values / 2; i++) {
-        float divisor = tensor ? ((const float *)tensor->data)[i] : 1;
-
-        if (!isfinite(divisor) || divisor <= 0)
-            return gguf_error(model->gguf, error, EBADMSG,
-                              "tensor %s holds %g, which is no divisor", ROPE_DIVISORS_TENSOR,
-                              divisor);
-        model->rope_divisors[i] = divisor;
-    }
-    return 0;
 }
 
 static uint64_t matrix_bytes_per_token(const struct op *op) {
@@ -92,6 +70,7 @@ static struct model_info summarize(const struct model *model, const struct progr
         .width = model->parameters.width,
         .n_layers = model->parameters.n_layers,
         .trained_context_length = model->parameters.context_length,
+        .pooling = model->parameters.pooling,
         .weight_bytes_per_token = matrix_bytes_per_token(&program->to_logits),
         .cache_bytes_per_token = program_bytes(program, ROLE_STATE) / program->context_length,
     };
@@ -119,11 +98,11 @@ static int model_check(struct model *model, struct error *error) {
     r = parameters_read(model->gguf, model->architecture->name, &model->parameters, error);
     if (r < 0)
         return r;
-    r = model_build_program(model, 0, false, &program, NULL, error);
+    r = model_build_program(model, (struct program_options){0}, &program, error);
     if (r < 0)
         return r;
     model->info = summarize(model, &program);
-    return read_rope_divisors(model, error);
+    return 0;
 }
 
 int model_error_add_way_out(const struct gguf *gguf, int code, struct error *error) {
@@ -162,4 +141,8 @@ void model_free(struct model *model) {
 
 const struct model_info *model_info(const struct model *model) {
     return &model->info;
+}
+
+const struct gguf *model_file(const struct model *model) {
+    return model->gguf;
 }

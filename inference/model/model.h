@@ -1,20 +1,48 @@
-/* The inside of a model, for sessions and estimates. */
+/* A model is a GGUF file whose metadata and tensor shapes have been checked. Making one reads no
+ * weights and opens no device, so it costs almost nothing. An engine runs it. */
 #pragma once
 
-#include "inference/arch/arch.h"
-#include "inference/engine/engine.h"
+#include "inference/builder/parameters.h"
+#include "inference/program/program.h"
 
-struct model {
-    const struct gguf *gguf;
-    const struct architecture *architecture;
-    struct parameters parameters;
-    float rope_divisors[HEAD_SIZE_MAX / 2];
-    struct model_info info;
+struct model;
+
+struct model_info {
+    const char *architecture;
+    uint32_t n_vocabulary;
+    uint32_t width; /* of an embedding */
+    uint32_t n_layers;
+    uint32_t trained_context_length;
+    enum pooling pooling;
+    uint64_t n_parameters;
+    uint64_t weight_bytes;
+    uint64_t weight_bytes_per_token; /* read to decode one token; only the experts in use count */
+    uint64_t cache_bytes_per_token;
 };
 
-/* Describes the model for a context length, where 0 is the default, in batches that suit a GPU or
- * the CPU. It allocates nothing large: the data of *ret_rotations, if that is asked for, is for the
- * caller to supply. Call program_done() even after a failure. */
-int model_build_program(const struct model *model, uint32_t context_length, bool for_gpu,
-                        struct program *program, struct tensor **ret_rotations,
-                        struct error *error);
+/* The file must outlive the model. Returns -EOPNOTSUPP for a sound model that the worker cannot
+ * run, and the message then ends with the command that serves it from llama-server. */
+int model_new(const struct gguf *gguf, struct model **ret, struct error *error);
+void model_free(struct model *model);
+DEFINE_CLEANUP(struct model *, model_free);
+
+const struct model_info *model_info(const struct model *model);
+const struct gguf *model_file(const struct model *model);
+
+/* If `code` is -EOPNOTSUPP, appends that llama-server command to a message from elsewhere, such as
+ * the tokenizer. Returns `code`. */
+int model_error_add_way_out(const struct gguf *gguf, int code, struct error *error);
+
+/* The default context length, unless the model was trained on a shorter one. */
+#define CONTEXT_LENGTH_DEFAULT 8192
+
+/* A zeroed struct asks for the default context length, in batches that suit the CPU. */
+struct program_options {
+    uint32_t context_length;
+    bool for_gpu;
+};
+
+/* Describes the model as a program. This allocates nothing large: call program_compute_weights()
+ * before running the program. Call program_done() even after a failure. */
+int model_build_program(const struct model *model, struct program_options options,
+                        struct program *program, struct error *error);

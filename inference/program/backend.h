@@ -1,45 +1,56 @@
-/* What a session needs from the CPU or a GPU, once that holds a program's tensors. */
+/* The interface between an engine and the back end, CPU or GPU, that runs its program. */
 #pragma once
 
 #include "common/error.h"
 #include "inference/program/program.h"
 #include "inference/program/scored-token.h"
 
-/* Tokens at consecutive positions. They are in the vocabulary, and fit the context. */
+/* Tokens at consecutive positions. The caller has checked that they are in the vocabulary and fit
+ * the context. */
 struct batch {
     const int32_t *tokens;
     uint32_t n_tokens;
-    uint32_t position; /* of the first; the caches are valid below it */
+    uint32_t position; /* of the first token; the caches are valid below it */
 };
 
-struct backend;
+/* A zeroed struct holds the defaults. */
+struct backend_options {
+    unsigned n_threads; /* for work on the CPU; 0 means one for each core */
 
-/* `row` counts from the start of the last batch. A result in the back end's memory is valid until
- * the next call. Calls come from any thread, one at a time. */
-struct backend_ops {
-    /* Starts program.ops, and may return before they end. It keeps no pointer to the batch. */
-    int (*evaluate)(struct backend *backend, const struct batch *batch, struct error *error);
-    int (*wait)(struct backend *backend, struct error *error);
-
-    /* These four wait. */
-    int (*logits)(struct backend *backend, uint32_t row, const float **ret_logits,
-                  struct error *error);
-    /* The highest logits, best first, the lower token on a tie. n_best is at most
-     * TOP_TOKENS_MAX and the vocabulary. Even from NaN logits, the tokens are in the vocabulary. */
-    int (*top)(struct backend *backend, uint32_t row, struct scored_token *best, size_t n_best,
-               struct error *error);
-    int (*hidden)(struct backend *backend, const float **ret_rows, struct error *error);
-    /* One that program.ops write, as the last batch left it. */
-    int (*activation)(struct backend *backend, const struct tensor *tensor, const void **ret_rows,
-                      struct error *error);
-
-    /* Times a plain read of the weights, which is the ceiling for decoding. */
-    int (*measure_read)(struct backend *backend, double *ret_bytes_per_second, struct error *error);
-
-    void (*free)(struct backend *backend);
+    /* Optional. Called on the caller's thread while weights load. Returning a negative errno stops
+     * the loading. */
+    int (*on_progress)(uint64_t done_bytes, uint64_t total_bytes, void *userdata);
+    void *userdata;
 };
 
 /* The first member of each back end's own struct. */
 struct backend {
     const struct backend_ops *ops;
+};
+
+/* `row` counts from the start of the last batch. A result in the back end's memory is valid until
+ * the next call. Calls may come from any thread, but only one at a time. */
+struct backend_ops {
+    /* Starts program.ops, and may return before they end. Keeps no pointer to the batch. */
+    int (*evaluate)(struct backend *backend, const struct batch *batch, struct error *error);
+    int (*wait)(struct backend *backend, struct error *error);
+
+    /* The next four calls wait for the batch to end. */
+    int (*logits)(struct backend *backend, uint32_t row, const float **ret_logits,
+                  struct error *error);
+    /* Gives the highest logits, best first, and the lower token on a tie. n_best is at most
+     * TOP_TOKENS_MAX and the vocabulary. The tokens are in the vocabulary even if logits are NaN.
+     */
+    int (*top)(struct backend *backend, uint32_t row, struct scored_token *best, size_t n_best,
+               struct error *error);
+    /* Gives the last layer's output, normalised, for every row. */
+    int (*hidden)(struct backend *backend, const float **ret_rows, struct error *error);
+    /* Gives an activation that program.ops write, as the last batch left it. */
+    int (*activation)(struct backend *backend, const struct tensor *tensor, const void **ret_rows,
+                      struct error *error);
+
+    /* Times a plain read of the weights. Decoding cannot be faster than that. */
+    int (*measure_read)(struct backend *backend, double *ret_bytes_per_second, struct error *error);
+
+    void (*free)(struct backend *backend);
 };

@@ -16,8 +16,14 @@ struct tensor *program_add_tensor(struct program *program, const struct tensor *
 }
 
 void program_done(struct program *program) {
-    for (size_t i = 0; i < program->n_tensors; i++)
-        free(program->tensors[i]);
+    for (size_t i = 0; i < program->n_tensors; i++) {
+        struct tensor *tensor = program->tensors[i];
+
+        if (tensor->compute)
+            free((void *)tensor->data);
+        free(tensor->source);
+        free(tensor);
+    }
     free((void *)program->tensors);
     free(program->ops);
     *program = (struct program){0};
@@ -28,6 +34,30 @@ uint64_t program_bytes(const struct program *program, enum tensor_role role) {
 
     for (size_t i = 0; i < program->n_tensors; i++)
         if (program->tensors[i]->role == role)
+            bytes += program->tensors[i]->bytes;
+    return bytes;
+}
+
+int program_compute_weights(struct program *program) {
+    for (size_t i = 0; i < program->n_tensors; i++) {
+        struct tensor *tensor = program->tensors[i];
+
+        if (!tensor->compute)
+            continue;
+        void *data = malloc(tensor->bytes);
+        if (!data)
+            return -ENOMEM;
+        tensor->compute(tensor, data);
+        tensor->data = data;
+    }
+    return 0;
+}
+
+uint64_t program_computed_bytes(const struct program *program) {
+    uint64_t bytes = 0;
+
+    for (size_t i = 0; i < program->n_tensors; i++)
+        if (program->tensors[i]->compute)
             bytes += program->tensors[i]->bytes;
     return bytes;
 }

@@ -24,11 +24,17 @@ struct tensor {
     uint32_t depth; /* experts, or KV heads; else 1 */
     uint64_t bytes;
 
-    /* Weights only. `data` is the mapped file, or with a negative `fd` a table that the session
-     * computed. It stays valid for as long as the back end lives. */
+    /* Weights only. `data` stays valid for as long as the program lives. For a weight from the
+     * model's file, it points into the file's mapping. */
     const void *data;
-    int fd;
+    int fd; /* negative if the weight is in no file */
     uint64_t file_offset;
+
+    /* Set for a weight that is computed, such as a table of rotations. Such a weight may be large,
+     * so it has no `data` until program_compute_weights(). The program frees `source` and `data`.
+     */
+    void (*compute)(const struct tensor *tensor, void *out);
+    void *source;
 };
 
 /* Below, x is a token's row of `input`; where `norm` is set, x * norm / sqrt(mean(x²) + epsilon).
@@ -114,6 +120,11 @@ struct tensor *program_add_tensor(struct program *program, const struct tensor *
 void program_done(struct program *program);
 
 uint64_t program_bytes(const struct program *program, enum tensor_role role);
+
+/* Allocates and fills every weight that has a compute() function. Returns 0 or -ENOMEM. */
+int program_compute_weights(struct program *program);
+/* The host memory that those weights take. */
+uint64_t program_computed_bytes(const struct program *program);
 
 struct operand {
     const struct tensor *tensor;

@@ -1,41 +1,66 @@
 #include "inference/scheduler/generation.h"
 
 #include "common/text.h"
-#include "inference/sample/stop.h"
 
-struct run {
-    const struct generation *generation;
-    const struct tokenizer *tokenizer;
-    struct session *session;
-    struct sampler *sampler;
-    struct stop_filter filter;
-    struct buffer text;
-    usec_t prompt_end_usec;
-};
-
-static void run_done(struct run *run) {
-    sampler_free(run->sampler);
-    stop_filter_done(&run->filter);
-    buffer_done(&run->text);
+static struct generation *generation_of(struct task *task) {
+    return CONTAINER_OF(task, struct generation, task);
 }
 
-static int32_t pick(struct run *run, struct error *error) {
-    size_t n_best = sampler_n_best(run->sampler);
+static int start(struct task *task, struct engine *engine, struct sequence *sequence) {
+    struct generation *generation = generation_of(task);
+    const struct generation_options *options = &generation->options;
+    const struct tokens *prompt = options->prompt;
+
+    generation->start_usec = now_usec(CLOCK_MONOTONIC);
+    int r = engine_check_tokens(engine, 0, prompt->ids, prompt->count, &task->error);
+    if (r < 0)
+        return r;
+    if (sampler_new(&options->sampling, prompt, model_info(engine_model(engine))->n_vocabulary,
+                    &generation->sampler) < 0)
+        return error_oom(&task->error);
+
+    size_t room = engine_context_length(engine) - prompt->count;
+    generation->max_tokens =
+        options->max_tokens < 0 ? room : MIN(room, (size_t)options->max_tokens);
+
+    /* The prompt's last token is always evaluated, because the first logits come from it. */
+    generation->result.n_cached =
+        sequence_rewind(sequence, sequence_shared_length(sequence, prompt->ids, prompt->count - 1));
+    return 0;
+}
+
+static struct span next_span(struct task *task, struct sequence *sequence, uint32_t max_tokens) {
+    struct generation *generation = generation_of(task);
+    const struct tokens *prompt = generation->options.prompt;
+    size_t n_done = sequence_length(sequence);
+
+    if (n_done >= prompt->count)
+        return (struct span){sequence, &generation->last_token, .n_tokens = 1, .n_outputs = 1};
+
+    uint32_t n = (uint32_t)MIN(prompt->count - n_done, max_tokens);
+    return (struct span){sequence, prompt->ids + n_done, .n_tokens = n,
+                         .n_outputs = n_done + n == prompt->count};
+}
+
+/* Asks for only the best tokens if the sampler can decide from those, and else for all logits. */
+static int32_t choose_token(struct sampler *sampler, struct engine *engine, size_t output,
+                            struct error *error) {
+    size_t n_best = sampler_n_best(sampler);
     struct scored_token best[TOP_TOKENS_MAX];
     const float *logits;
     int32_t token = -EAGAIN;
 
     if (n_best > 0) {
-        int r = session_top(run->session, best, n_best, error);
+        int r = engine_top(engine, output, best, n_best, error);
         if (r < 0)
             return r;
-        token = sampler_pick_from_best(run->sampler, best, (size_t)r);
+        token = sampler_pick_from_best(sampler, best, (size_t)r);
     }
     if (token == -EAGAIN) {
-        int r = session_logits(run->session, &logits, error);
+        int r = engine_logits(engine, output, &logits, error);
         if (r < 0)
             return r;
-        token = sampler_pick_from_logits(run->sampler, logits);
+        token = sampler_pick_from_logits(sampler, logits);
     }
 
     if (token == -EDOM)
@@ -50,87 +75,81 @@ static bool is_among(struct gguf_string piece, const char *const *strings) {
     return false;
 }
 
-static int send_text(struct run *run) {
-    const struct generation *generation = run->generation;
+static int send_text(struct generation *generation) {
+    const struct generation_options *options = &generation->options;
+    struct buffer *text = &generation->text;
 
-    int r = run->text.size > 0 ? generation->on_text(run->text.data, generation->userdata) : 0;
-    buffer_truncate(&run->text, 0);
+    int r = text->size > 0 ? options->on_text(text->data, options->userdata) : 0;
+    buffer_truncate(text, 0);
     return r;
 }
 
 /* Returns 1 if the token ends the text. */
-static int emit(struct run *run, int32_t token) {
-    const struct generation *generation = run->generation;
-    struct gguf_string piece = tokenizer_piece(run->tokenizer, token);
+static int send_token(struct generation *generation, int32_t token) {
+    const struct generation_options *options = &generation->options;
+    struct gguf_string piece = tokenizer_piece(options->tokenizer, token);
 
-    if (tokenizer_is_end(run->tokenizer, token))
-        return !generation->ignore_eos;
-    if (tokenizer_is_control(run->tokenizer, token) && !is_among(piece, generation->stops) &&
-        !is_among(piece, generation->markers))
+    if (tokenizer_is_end(options->tokenizer, token))
+        return !options->ignore_eos;
+    if (tokenizer_is_control(options->tokenizer, token) && !is_among(piece, options->stops) &&
+        !is_among(piece, options->markers))
         return 0;
 
-    int stopped = stop_filter_feed(&run->filter, piece.data, piece.size, &run->text);
-    return stopped < 0 ? stopped : send_text(run) ?: stopped;
+    int stopped = stop_filter_feed(&generation->filter, piece.data, piece.size, &generation->text);
+    return stopped < 0 ? stopped : send_text(generation) ?: stopped;
 }
 
-static int decode(struct run *run, size_t max_tokens, struct generation_result *result,
-                  struct error *error) {
-    const struct interrupt *interrupt = &run->generation->interrupt;
-    int32_t token = TOKEN_NONE;
+/* Sends the text that the stop filter still holds. Returns 1, or -ENOMEM. */
+static int finish(struct generation *generation, bool cut_short) {
+    struct generation_result *result = &generation->result;
 
-    while (result->n_generated < max_tokens) {
-        if (interrupt->requested(interrupt->userdata))
-            return error_set(error, ECANCELED, "interrupted");
+    result->cut_short = cut_short;
+    result->prompt_usec = generation->prompt_end_usec - generation->start_usec;
+    result->generation_usec = now_usec(CLOCK_MONOTONIC) - generation->prompt_end_usec;
 
-        int r = token == TOKEN_NONE ? 0 : session_append(run->session, token, error);
-        if (r < 0)
-            return r;
-        token = pick(run, error);
-        if (token < 0)
-            return token;
+    stop_filter_flush(&generation->filter, &generation->text);
+    if (generation->text.failed || send_text(generation) < 0)
+        return error_oom(&generation->task.error);
+    return 1;
+}
 
-        /* A GPU has not finished the prompt until the first token is known. */
-        if (result->n_generated++ == 0)
-            run->prompt_end_usec = now_usec(CLOCK_MONOTONIC);
+static int read_outputs(struct task *task, struct engine *engine, _unused_ const struct span *span,
+                        size_t first_output) {
+    struct generation *generation = generation_of(task);
 
-        r = emit(run, token);
-        if (r != 0)
-            return r < 0 ? error_set(error, r, "cannot send the text: %m") : 0;
+    if (generation->max_tokens == 0) {
+        generation->prompt_end_usec = now_usec(CLOCK_MONOTONIC);
+        return finish(generation, true);
     }
-    result->cut_short = true;
-    return 0;
+
+    int32_t token = choose_token(generation->sampler, engine, first_output, &task->error);
+    if (token < 0)
+        return token;
+    generation->last_token = token;
+    /* A GPU has not finished the prompt until the first token is known. */
+    if (generation->result.n_generated++ == 0)
+        generation->prompt_end_usec = now_usec(CLOCK_MONOTONIC);
+
+    int r = send_token(generation, token);
+    if (r < 0)
+        return error_set(&task->error, r, "cannot send the text: %m");
+    if (r > 0)
+        return finish(generation, false);
+    return generation->result.n_generated < generation->max_tokens ? 0 : finish(generation, true);
 }
 
-int generate(struct session *session, const struct model *model, const struct tokenizer *tokenizer,
-             const struct generation *generation, struct generation_result *ret,
-             struct error *error) {
-    const struct tokens *prompt = generation->prompt;
-    usec_t start_usec = now_usec(CLOCK_MONOTONIC);
-    _cleanup_(run_done) struct run run = {
-        .generation = generation,
-        .tokenizer = tokenizer,
-        .session = session,
-        .filter.stops = generation->stops,
+void generation_init(struct generation *generation, const struct generation_options *options) {
+    static const struct task_ops ops = {start, next_span, read_outputs};
+
+    *generation = (struct generation){
+        .task.ops = &ops,
+        .options = *options,
+        .filter.stops = options->stops,
     };
+}
 
-    int r = session_set_tokens(session, prompt->ids, prompt->count, &generation->interrupt, error);
-    if (r < 0)
-        return r;
-    *ret = (struct generation_result){.n_cached = (size_t)r};
-    run.prompt_end_usec = now_usec(CLOCK_MONOTONIC);
-
-    r = sampler_new(&generation->sampling, prompt, model_info(model)->n_vocabulary, &run.sampler);
-    if (r < 0)
-        return error_oom(error);
-
-    size_t room = session_context_length(session) - prompt->count;
-    r = decode(&run, generation->max_tokens < 0 ? room : MIN(room, (size_t)generation->max_tokens),
-               ret, error);
-    if (r < 0)
-        return r;
-    ret->prompt_usec = run.prompt_end_usec - start_usec;
-    ret->generation_usec = now_usec(CLOCK_MONOTONIC) - run.prompt_end_usec;
-
-    stop_filter_flush(&run.filter, &run.text);
-    return run.text.failed || send_text(&run) < 0 ? error_oom(error) : 0;
+void generation_done(struct generation *generation) {
+    sampler_free(TAKE_PTR(generation->sampler));
+    stop_filter_done(&generation->filter);
+    buffer_done(&generation->text);
 }

@@ -1,24 +1,28 @@
-/* Continuing a prompt, token by token, until something ends the text. */
+/* A generation is the task that continues a prompt, token by token, until the text ends. */
 #pragma once
 
 #include "common/units.h"
-#include "inference/engine/engine.h"
 #include "inference/sample/sampler.h"
+#include "inference/sample/stop.h"
+#include "inference/scheduler/task.h"
 
-struct generation {
-    const struct tokens *prompt; /* shorter than the context */
+/* Everything that these point to must outlive the generation. */
+struct generation_options {
+    const struct tokenizer *tokenizer;
+    const struct tokens *prompt;
     struct sampling sampling;
     int max_tokens; /* negative for as many as the context holds */
     bool ignore_eos;
 
-    /* Each NULL-terminated, or NULL. A control token is text only if one of them spells it. */
+    /* Each list ends with NULL, or is NULL. A stop string ends the text. Control tokens are left
+     * out of the text, unless one of these lists spells them. */
     const char *const *stops;
     const char *const *markers;
 
-    /* Takes valid UTF-8 as it comes. Returns 0 to go on, 1 to stop, or a negative errno. */
+    /* Receives the text as it comes, as valid UTF-8. Returns 0 to go on, 1 to end the text, or a
+     * negative errno. */
     int (*on_text)(const char *text, void *userdata);
     void *userdata;
-    struct interrupt interrupt; /* also asked before each token */
 };
 
 struct generation_result {
@@ -27,7 +31,22 @@ struct generation_result {
     usec_t prompt_usec, generation_usec;
 };
 
-/* -ECANCELED if interrupted. */
-int generate(struct session *session, const struct model *model, const struct tokenizer *tokenizer,
-             const struct generation *generation, struct generation_result *ret,
-             struct error *error);
+struct generation {
+    struct task task;
+    struct generation_result result; /* complete once the task has ended with status 0 */
+
+    /* The rest is private. */
+    struct generation_options options;
+    struct sampler *sampler;
+    struct stop_filter filter;
+    struct buffer text; /* what has passed the filter, and is not sent yet */
+    size_t max_tokens;
+    int32_t last_token; /* chosen in the last step, and evaluated in the next */
+    usec_t start_usec, prompt_end_usec;
+};
+
+/* Prepares a generation for scheduler_submit(). A bad prompt makes the task fail as
+ * engine_check_tokens() does. */
+void generation_init(struct generation *generation, const struct generation_options *options);
+/* The task must have ended, or never have been submitted. Also takes a zeroed struct. */
+void generation_done(struct generation *generation);

@@ -44,13 +44,7 @@ int check_no_copy(struct device *device, struct check *check);
 int check_greedy(struct device *device, struct check *check);
 int check_model(struct device *device, const struct model *model, struct check *check);
 
-/* The two halves of check_model(). The first describes the model so that every layer's choice of
- * experts outlasts the batch; it fills a zeroed struct, which must be done with even on failure. */
-struct model_program {
-    struct program program;
-    float *rotations;
-};
-
-int model_program_init(struct model_program *self, const struct model *model, struct error *error);
-void model_program_done(struct model_program *self);
+/* The two halves of check_model(). The first builds a program in which every layer's choice of
+ * experts outlasts the batch. Call program_done() even after a failure. */
+int check_build_program(const struct model *model, struct program *program, struct error *error);
 int check_backend(struct backend *backend, const struct program *program, struct check *check);

@@ -150,8 +150,8 @@ static int start_runner(struct runner *runner, struct synthetic *s, uint32_t n_v
                         struct device *device, struct error *error) {
     if (synthetic_finish(s, synthetic_activation(s, 4), n_vocabulary) < 0)
         return error_oom(error);
-    return runner_init(runner, &s->program, &(struct gpu_settings){0},
-                       &(struct session_options){.device = device}, error);
+    return runner_init(runner, &s->program, &(struct gpu_settings){0}, device,
+                       &(struct backend_options){0}, error);
 }
 
 int check_kernel(struct device *device, const struct kernel_case *spec, unsigned *launched,

@@ -1,7 +1,6 @@
 /* Whole runs on the GPU against the CPU. Both are fed the CPU's choices, so that one near tie does
  * not send them down different paths. */
 #include "common/random.h"
-#include "inference/builder/rope.h"
 #include "inference/gpu/gpu.h"
 #include "inference/gpu/launch.h"
 #include "inference/model/model.h"
@@ -111,8 +110,7 @@ int check_greedy(struct device *device, struct check *check) {
 
     r = reference_new(&s.program, 1, check->tolerance, &cpu, &check->detail);
     if (r >= 0)
-        r = gpu_backend_new(&s.program, &(struct session_options){.device = device}, &gpu,
-                            &check->detail);
+        r = gpu_backend_new(&s.program, device, &(struct backend_options){0}, &gpu, &check->detail);
     if (r < 0)
         return r;
 
@@ -142,24 +140,13 @@ static int keep_routes(struct program *program) {
     return 0;
 }
 
-int model_program_init(struct model_program *self, const struct model *model, struct error *error) {
-    struct tensor *rotations;
-    int r;
+int check_build_program(const struct model *model, struct program *program, struct error *error) {
+    const struct program_options options = {MODEL_PROMPT + MODEL_STEPS, .for_gpu = true};
 
-    r = model_build_program(model, MODEL_PROMPT + MODEL_STEPS, true, &self->program, &rotations,
-                            error);
+    int r = model_build_program(model, options, program, error);
     if (r < 0)
         return r;
-    rotations->data = self->rotations = malloc(rotations->bytes);
-    if (!self->rotations || keep_routes(&self->program) < 0)
-        return error_oom(error);
-    rope_fill(&model->parameters.rope, model->rope_divisors, rotations->rows, self->rotations);
-    return 0;
-}
-
-void model_program_done(struct model_program *self) {
-    program_done(&self->program);
-    free(TAKE_PTR(self->rotations));
+    return program_compute_weights(program) < 0 || keep_routes(program) < 0 ? error_oom(error) : 0;
 }
 
 int check_backend(struct backend *backend, const struct program *program, struct check *check) {
@@ -184,17 +171,16 @@ int check_backend(struct backend *backend, const struct program *program, struct
 }
 
 int check_model(struct device *device, const struct model *model, struct check *check) {
-    _cleanup_(model_program_done) struct model_program built = {0};
+    _cleanup_(program_done) struct program program = {0};
     struct backend *gpu;
     int r;
 
-    r = model_program_init(&built, model, &check->detail);
+    r = check_build_program(model, &program, &check->detail);
     if (r >= 0)
-        r = gpu_backend_new(&built.program, &(struct session_options){.device = device}, &gpu,
-                            &check->detail);
+        r = gpu_backend_new(&program, device, &(struct backend_options){0}, &gpu, &check->detail);
     if (r < 0)
         return r;
-    r = check_backend(gpu, &built.program, check);
+    r = check_backend(gpu, &program, check);
     gpu->ops->free(gpu);
     return r;
 }

@@ -1,7 +1,8 @@
 /* Proves a GPU: its kernels against their CPU twins, unified memory, and whole runs of a model. */
 #pragma once
 
-#include "inference/engine/engine.h"
+#include "inference/device/device.h"
+#include "inference/model/model.h"
 
 enum verdict {
     VERDICT_PASSED,

@@ -26,7 +26,9 @@ void completion_done(struct completion *completion) {
 int completion_generate(struct completion *completion, const char *const *markers,
                         int (*on_text)(const char *text, void *userdata), void *userdata) {
     struct service *service = completion->service;
-    const struct generation generation = {
+    _cleanup_(generation_done) struct generation generation;
+    const struct generation_options options = {
+        .tokenizer = service->tokenizer,
         .prompt = &completion->prompt,
         .sampling = completion->settings.sampling,
         .max_tokens = completion->settings.max_tokens,
@@ -35,12 +37,12 @@ int completion_generate(struct completion *completion, const char *const *marker
         .markers = markers,
         .on_text = on_text,
         .userdata = userdata,
-        .interrupt = request_interrupt(completion->request),
     };
 
-    int r = generate(service->session, service->model, service->tokenizer, &generation,
-                     &completion->result, &service->failure);
-    return r < 0 ? request_fail(service, completion->request, r) : 0;
+    generation_init(&generation, &options);
+    int r = request_run_task(service, completion->request, &generation.task);
+    completion->result = generation.result;
+    return r;
 }
 
 /* With no key it has no choice. */

@@ -22,7 +22,7 @@ struct completion {
 int completion_begin(struct completion *completion, const char *id_prefix);
 void completion_done(struct completion *completion);
 
-/* Continues the prompt. The arguments are those of a struct generation. */
+/* Continues the prompt. The arguments are those of a struct generation_options. */
 int completion_generate(struct completion *completion, const char *const *markers,
                         int (*on_text)(const char *text, void *userdata), void *userdata);
 

@@ -2,6 +2,7 @@
 
 #include "common/array.h"
 #include "common/text.h"
+#include "inference/scheduler/embedding.h"
 #include "inference/server/endpoints.h"
 
 #define INPUTS_MAX 2048 /* as OpenAI has it */
@@ -114,7 +115,6 @@ static cJSON *format_vector(const struct embedding_job *job, const float *vector
 
 static int reply(const struct embedding_job *job) {
     struct service *service = job->service;
-    const struct interrupt interrupt = request_interrupt(job->request);
     _cleanup_free_ float *vector = calloc((size_t)job->n_dimensions, sizeof(float));
     _cleanup_json_ cJSON *json = cJSON_CreateObject();
     size_t n_tokens = 0;
@@ -126,10 +126,12 @@ static int reply(const struct embedding_job *job) {
     cJSON *data = json_set_array(json, "data");
 
     for (size_t i = 0; i < job->n_inputs && !api_request_abandoned(job->request); i++) {
-        int r = session_embed(service->session, job->inputs[i].ids, job->inputs[i].count,
-                              &interrupt, vector, &service->failure);
+        struct embedding embedding;
+
+        embedding_init(&embedding, &job->inputs[i], vector);
+        int r = request_run_task(service, job->request, &embedding.task);
         if (r < 0)
-            return request_fail(service, job->request, r);
+            return r;
 
         cJSON *item = json_set_object(data, NULL);
         json_set_string(item, "object", "embedding");

@@ -44,7 +44,7 @@ int service_encode(const struct service *service, const struct prompt *prompt, s
 
 int request_check_length(const struct service *service, struct api_request *request,
                          const char *parameter, const struct tokens *tokens, size_t n_spare) {
-    uint32_t context_length = session_context_length(service->session);
+    uint32_t context_length = engine_context_length(service->engine);
 
     if (tokens->count == 0)
         return api_reject(request, parameter, "%s is empty", parameter);
@@ -57,15 +57,7 @@ int request_check_length(const struct service *service, struct api_request *requ
     return 0;
 }
 
-static bool is_abandoned(void *request) {
-    return api_request_abandoned(request);
-}
-
-struct interrupt request_interrupt(struct api_request *request) {
-    return (struct interrupt){is_abandoned, request};
-}
-
-int request_fail(const struct service *service, struct api_request *request, int code) {
+static int request_fail(const struct service *service, struct api_request *request, int code) {
     bool faulted = service->device && device_has_faulted(service->device);
 
     /* The client may answer by ending the lease, and the broker has yet to hear of the fault. */
@@ -75,4 +67,18 @@ int request_fail(const struct service *service, struct api_request *request, int
         log_error("%s: %s", request->path, service->failure.message);
     return api_reply_error(request, MHD_HTTP_INTERNAL_SERVER_ERROR, faulted ? "gpu_fault" : NULL,
                            NULL, "%s", service->failure.message);
+}
+
+int request_run_task(struct service *service, struct api_request *request, struct task *task) {
+    scheduler_submit(service->scheduler, task);
+    while (!task->ended)
+        if (api_request_abandoned(request))
+            scheduler_cancel(service->scheduler, task);
+        else
+            scheduler_step(service->scheduler);
+
+    if (task->status == 0)
+        return 0;
+    service->failure = task->error;
+    return request_fail(service, request, task->status);
 }

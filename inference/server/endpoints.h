@@ -21,7 +21,5 @@ int service_encode(const struct service *service, const struct prompt *prompt, s
 int request_check_length(const struct service *service, struct api_request *request,
                          const char *parameter, const struct tokens *tokens, size_t n_spare);
 
-/* Stops the session's work when the client hangs up. */
-struct interrupt request_interrupt(struct api_request *request);
-/* Replies with service->failure, which a call into the session has filled. */
-int request_fail(const struct service *service, struct api_request *request, int code);
+/* Runs a task to its end, and cancels it if the client hangs up. */
+int request_run_task(struct service *service, struct api_request *request, struct task *task);

@@ -31,7 +31,7 @@ static void describe_model(const struct service *service, cJSON *meta) {
     const struct model_info *info = model_info(service->model);
 
     json_set_string(meta, "architecture", info->architecture);
-    json_set_u64(meta, "n_ctx", session_context_length(service->session));
+    json_set_u64(meta, "n_ctx", engine_context_length(service->engine));
     json_set_u64(meta, "n_ctx_train", info->trained_context_length);
     json_set_u64(meta, "n_vocab", info->n_vocabulary);
     json_set_u64(meta, "n_embd", info->width);
@@ -46,14 +46,14 @@ int service_start(struct service *service, struct http_listener *listener, const
     cJSON *list = service->model_list = api_model_list(service->model_id);
 
     json_set(list, "device", device_describe(service->device));
-    if (service->session)
+    if (service->engine)
         describe_model(service,
                        json_set_object(cJSON_GetArrayItem(json_get(list, "data"), 0), "meta"));
     return api_server_new(listener, key, routes, service, &service->server, error);
 }
 
 static int answer(struct service *service, struct api_request *request) {
-    if (!service->session)
+    if (!service->engine)
         return api_reply_error(request, MHD_HTTP_NOT_FOUND, "model_not_found", "model",
                                "this lease has no model; ask for one with --model");
     return request->route->handle(request, service);

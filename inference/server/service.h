@@ -3,8 +3,8 @@
 
 #include "common/api/server.h"
 #include "inference/chat/chat.h"
-#include "inference/engine/engine.h"
 #include "inference/sample/sampler.h"
+#include "inference/scheduler/scheduler.h"
 
 /* The caller owns all of it. With no model, only `device` is set. */
 struct service {
@@ -14,12 +14,13 @@ struct service {
     struct model *model;
     struct tokenizer *tokenizer;
     struct chat *chat;
-    struct session *session;
+    struct engine *engine;
+    struct scheduler *scheduler;
 
     /* Set by service_start(). */
     struct api_server *server;
     cJSON *model_list;
-    struct error failure; /* the session's last */
+    struct error failure; /* the last task's */
 };
 
 /* Starts taking requests. The key is borrowed. */

@@ -18,7 +18,8 @@ struct bench {
     struct gguf *gguf;
     struct model *model;
     struct device *device;
-    struct session *session;
+    struct engine *engine;
+    struct sequence *sequence;
     int32_t *tokens; /* random, enough to fill the context */
     uint64_t seed;
     struct error error;
@@ -42,7 +43,8 @@ static const struct option_spec bench_options[] = {
 
 static void bench_done(struct bench *bench) {
     free(bench->tokens);
-    session_free(bench->session);
+    sequence_free(bench->sequence);
+    engine_free(bench->engine);
     device_free(bench->device);
     model_free(bench->model);
     gguf_free(bench->gguf);
@@ -52,33 +54,42 @@ static double seconds_since(usec_t start_usec) {
     return usec_to_seconds(now_usec(CLOCK_MONOTONIC) - start_usec + 1);
 }
 
-/* Evaluates the first n tokens, less those that are cached, and waits for the next. */
-static int evaluate(struct bench *bench, size_t n_tokens) {
+/* Evaluates the tokens from the sequence's end up to `end`, and waits for the best next token. */
+static int evaluate(struct bench *bench, size_t end) {
     struct scored_token best;
-    int r;
 
-    r = session_set_tokens(bench->session, bench->tokens, n_tokens, NULL, &bench->error);
-    return r < 0 ? r : session_top(bench->session, &best, 1, &bench->error);
+    for (size_t n_done; (n_done = sequence_length(bench->sequence)) < end;) {
+        uint32_t n = (uint32_t)MIN(end - n_done, engine_batch_size(bench->engine));
+        const struct span span = {bench->sequence, bench->tokens + n_done, .n_tokens = n,
+                                  .n_outputs = n_done + n == end};
+
+        int r = engine_step(bench->engine, &span, 1, &bench->error);
+        if (r < 0)
+            return r;
+    }
+    return engine_top(bench->engine, 0, &best, 1, &bench->error);
 }
 
-static int start_session(struct bench *bench) {
+static int start_engine(struct bench *bench) {
     const struct model_info *info = model_info(bench->model);
     uint32_t needed =
         MAX(bench->depth + MAX(bench->n_prefill, bench->n_decode + 1), STARTUP_TOKENS);
     uint32_t usual = MIN(info->trained_context_length, CONTEXT_LENGTH_DEFAULT);
-    const struct session_options options = {
+    const struct engine_options options = {
         .device = bench->device,
         .context_length = bench->options.context_length
                               ?: needed > usual ? needed
                                                 : 0,
-        .n_threads = bench->options.n_threads,
+        .backend.n_threads = bench->options.n_threads,
     };
     int r;
 
-    r = session_new(bench->model, &options, &bench->session, &bench->error);
+    r = engine_new(bench->model, &options, &bench->engine, &bench->error);
+    if (r >= 0)
+        r = sequence_new(bench->engine, &bench->sequence, &bench->error);
     if (r < 0)
         return r;
-    if (needed > session_context_length(bench->session))
+    if (needed > engine_context_length(bench->engine))
         return error_set(&bench->error, E2BIG, "the benchmark needs a context of %u tokens",
                          needed);
     bench->tokens = calloc(needed, sizeof(*bench->tokens));
@@ -89,43 +100,37 @@ static int start_session(struct bench *bench) {
     return evaluate(bench, STARTUP_TOKENS);
 }
 
-/* Leaves the cache with `depth` tokens that the next prompt shares, and one that it does not. */
-static int rewind_to_depth(struct bench *bench) {
-    int32_t *next = &bench->tokens[bench->depth];
-    int r = evaluate(bench, bench->depth + 1);
-
-    *next = (*next + 1) % (int32_t)model_info(bench->model)->n_vocabulary;
-    return r;
+/* Leaves the sequence with `depth` tokens and one more, and the device idle. */
+static int go_to_depth(struct bench *bench) {
+    (void)sequence_rewind(bench->sequence, bench->depth);
+    return evaluate(bench, bench->depth + 1);
 }
 
 static int measure_prefill(struct bench *bench, double *ret_tps) {
-    int r = rewind_to_depth(bench);
+    int r = go_to_depth(bench);
     usec_t start_usec = now_usec(CLOCK_MONOTONIC);
 
+    (void)sequence_rewind(bench->sequence, bench->depth);
     if (r >= 0)
         r = evaluate(bench, bench->depth + bench->n_prefill);
     *ret_tps = bench->n_prefill / seconds_since(start_usec);
     return r;
 }
 
-/* As a greedy reply is made, except that the tokens fed back are random: a model with random
- * weights would repeat one token, and so keep its experts in the cache. */
+/* Decodes as a greedy reply does, but feeds random tokens back. A model with random weights would
+ * repeat one token, whose experts would then stay in the processor's cache. */
 static int measure_decode(struct bench *bench, double *ret_tps) {
-    int r = rewind_to_depth(bench);
+    int r = go_to_depth(bench);
     usec_t start_usec = now_usec(CLOCK_MONOTONIC);
-    struct scored_token best;
 
-    for (size_t i = 1; i <= bench->n_decode && r >= 0; i++) {
-        r = session_append(bench->session, bench->tokens[bench->depth + i], &bench->error);
-        if (r >= 0)
-            r = session_top(bench->session, &best, 1, &bench->error);
-    }
+    for (size_t i = 1; i <= bench->n_decode && r >= 0; i++)
+        r = evaluate(bench, bench->depth + 1 + i);
     *ret_tps = bench->n_decode / seconds_since(start_usec);
     return r;
 }
 
 static int measure_read(struct bench *bench, double *ret_bytes_per_second) {
-    return session_measure_read(bench->session, ret_bytes_per_second, &bench->error);
+    return engine_measure_read(bench->engine, ret_bytes_per_second, &bench->error);
 }
 
 static int compare_doubles(const void *a, const void *b) {
@@ -150,7 +155,7 @@ static int median_of(struct bench *bench, int (*measure)(struct bench *, double 
 }
 
 static int measure_all(struct bench *bench, usec_t start_usec, struct results *results) {
-    int r = start_session(bench);
+    int r = start_engine(bench);
 
     results->startup_seconds = seconds_since(start_usec);
     if (r >= 0 && bench->n_prefill > 0)
@@ -162,7 +167,7 @@ static int measure_all(struct bench *bench, usec_t start_usec, struct results *r
     return r;
 }
 
-/* The weights that a token reads, and the cache at the middle of the run. */
+/* Counts the weights that one token reads, and the KV cache as it is halfway through the run. */
 static double decode_bytes_per_second(const struct bench *bench, const struct results *results) {
     const struct model_info *info = model_info(bench->model);
     double n_positions = bench->depth + bench->n_decode / 2.0;
@@ -184,7 +189,7 @@ static int print_json(const struct bench *bench, const struct results *results) 
         json, "device",
         device_kind_to_string(bench->device ? device_info(bench->device)->kind : DEVICE_CPU));
     json_set_string(json, "device_name", device_name(bench));
-    json_set_int(json, "context", session_context_length(bench->session));
+    json_set_int(json, "context", engine_context_length(bench->engine));
     json_set_int(json, "depth", bench->depth);
     json_set_int(json, "prefill_tokens", bench->n_prefill);
     json_set_int(json, "decode_tokens", bench->n_decode);

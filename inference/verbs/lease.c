@@ -24,7 +24,8 @@ struct worker {
 static void worker_done(struct worker *worker) {
     struct service *service = &worker->service;
 
-    session_free(service->session);
+    scheduler_free(service->scheduler);
+    engine_free(service->engine);
     device_free(worker->device);
     chat_free(service->chat);
     tokenizer_free(service->tokenizer);
@@ -134,9 +135,11 @@ static int open_device_and_tokenizer(struct worker *worker, struct error *error)
  * tries again without any client seeing it. */
 static int try_one_token(const struct service *service, struct error *error) {
     int32_t token = MAX(tokenizer_info(service->tokenizer)->bos, 0);
+    _cleanup_(sequence_freep) struct sequence *sequence = NULL;
 
-    int r = session_set_tokens(service->session, &token, 1, NULL, error);
-    return r < 0 ? r : session_top(service->session, &(struct scored_token){0}, 1, error);
+    int r = sequence_new(service->engine, &sequence, error)
+                ?: engine_step(service->engine, &(struct span){sequence, &token, 1, 1}, 1, error);
+    return r < 0 ? r : engine_top(service->engine, 0, &(struct scored_token){0}, 1, error);
 }
 
 static int load_model(struct worker *worker, struct error *error) {
@@ -146,15 +149,16 @@ static int load_model(struct worker *worker, struct error *error) {
     if (r < 0)
         return r;
 
-    const struct session_options options = {
+    const struct engine_options options = {
         .device = worker->device,
         .context_length = (uint32_t)worker->assignment.context_length,
-        .on_progress = on_progress,
-        .userdata = &worker->channel,
+        .backend = {.on_progress = on_progress, .userdata = &worker->channel},
     };
-    r = session_new(service->model, &options, &service->session, error);
+    r = engine_new(service->model, &options, &service->engine, error);
     if (r == 0 && worker->device)
         r = try_one_token(service, error);
+    if (r >= 0)
+        r = scheduler_new(service->engine, &service->scheduler, error);
     if (r < 0)
         return r;
 

@@ -3,7 +3,7 @@
 
 #include "common/options.h"
 #include "inference/device/device.h"
-#include "inference/engine/engine.h"
+#include "inference/model/model.h"
 
 /* Each takes the command line from its own name onwards, and returns the exit status. */
 int verb_bench(int argc, char **argv);

@@ -40,24 +40,27 @@ static int dump_tensor(const struct gguf *gguf, const char *name, struct error *
     return 0;
 }
 
-static void write_logits(_unused_ size_t index, const float *logits, void *model) {
-    write_floats(logits, model_info(model)->n_vocabulary);
-}
+/* Evaluates the tokens in spans of at most `step_tokens`, and writes the logits after each token.
+ */
+static int write_logits(struct engine *engine, const int32_t *tokens, size_t n_tokens,
+                        uint32_t step_tokens, struct error *error) {
+    _cleanup_(sequence_freep) struct sequence *sequence = NULL;
 
-static int dump_stepwise(struct model *model, struct session *session, const int32_t *tokens,
-                         size_t n_tokens, struct error *error) {
-    for (size_t i = 0; i < n_tokens; i++) {
-        const float *logits;
+    int r = engine_check_tokens(engine, 0, tokens, n_tokens, error)
+                ?: sequence_new(engine, &sequence, error);
+    for (size_t n_done = 0; r >= 0 && n_done < n_tokens; n_done += step_tokens) {
+        uint32_t n = (uint32_t)MIN(n_tokens - n_done, step_tokens);
 
-        int r = session_set_tokens(session, tokens, i + 1, NULL, error);
-        if (r < 0)
-            return r;
-        r = session_logits(session, &logits, error);
-        if (r < 0)
-            return r;
-        write_logits(i, logits, model);
+        r = engine_step(engine, &(struct span){sequence, tokens + n_done, n, n}, 1, error);
+        for (size_t i = 0; r >= 0 && i < n; i++) {
+            const float *logits;
+
+            r = engine_logits(engine, i, &logits, error);
+            if (r >= 0)
+                write_floats(logits, model_info(engine_model(engine))->n_vocabulary);
+        }
     }
-    return 0;
+    return r;
 }
 
 static int dump_logits(const struct gguf *gguf, const struct verb_options *options, bool stepwise,
@@ -65,7 +68,7 @@ static int dump_logits(const struct gguf *gguf, const struct verb_options *optio
     _cleanup_buffer_ struct buffer input = {0};
     _cleanup_(device_freep) struct device *device = NULL;
     _cleanup_(model_freep) struct model *model = NULL;
-    _cleanup_(session_freep) struct session *session = NULL;
+    _cleanup_(engine_freep) struct engine *engine = NULL;
 
     int r = read_all(STDIN_FILENO, MIB, &input);
     if (r < 0)
@@ -79,16 +82,15 @@ static int dump_logits(const struct gguf *gguf, const struct verb_options *optio
     r = device_open(&options->device, &device, error);
     if (r < 0)
         return r;
-    r = session_new(model,
-                    &(struct session_options){.device = device,
-                                              .context_length = (uint32_t)n_tokens,
-                                              .n_threads = options->n_threads},
-                    &session, error);
+    r = engine_new(model,
+                   &(struct engine_options){.device = device,
+                                            .context_length = (uint32_t)n_tokens,
+                                            .backend.n_threads = options->n_threads},
+                   &engine, error);
     if (r < 0)
         return r;
 
-    return stepwise ? dump_stepwise(model, session, tokens, n_tokens, error)
-                    : session_score(session, tokens, n_tokens, write_logits, model, error);
+    return write_logits(engine, tokens, n_tokens, stepwise ? 1 : engine_batch_size(engine), error);
 }
 
 int main(int argc, char **argv) {

@@ -6,7 +6,7 @@
 #include "common/fileio.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "inference/engine/engine.h"
+#include "inference/model/model.h"
 #include "inference/tokenizer/tokenizer.h"
 
 #define NAME "fuzz.gguf"

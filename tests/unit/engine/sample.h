@@ -2,8 +2,8 @@
 #pragma once
 
 #include "fixtures/models/random/plan.h"
-#include "inference/engine/engine.h"
 #include "inference/gguf/gguf.h"
+#include "inference/model/model.h"
 
 /* Sets a key, or with a type of 0 removes it. */
 struct key_edit {

@@ -13,23 +13,22 @@ static struct op *last_route(struct program *program) {
 }
 
 static int check_with(void (*plant)(struct program *program), struct check *check) {
-    _cleanup_(model_program_done) struct model_program right = {0}, wrong = {0};
+    _cleanup_(program_done) struct program right = {0}, wrong = {0};
     struct recipe recipe = sample_recipe("F32");
     struct backend *backend;
 
     recipe.architecture = ARCHITECTURE_QWEN3MOE;
     recipe.n_layers = N_LAYERS;
     _cleanup_sample_ struct sample sample = sample_make(recipe, (struct sample_edits){0});
-    assert_int_equal(model_program_init(&right, sample.model, NULL), 0);
-    assert_int_equal(model_program_init(&wrong, sample.model, NULL), 0);
-    assert_int_equal(last_route(&wrong.program)->kind, OP_ROUTE);
+    assert_int_equal(check_build_program(sample.model, &right, NULL), 0);
+    assert_int_equal(check_build_program(sample.model, &wrong, NULL), 0);
+    assert_int_equal(last_route(&wrong)->kind, OP_ROUTE);
     if (plant)
-        plant(&wrong.program);
+        plant(&wrong);
 
     assert_int_equal(
-        cpu_backend_new(&wrong.program, &(struct session_options){.n_threads = 1}, &backend, NULL),
-        0);
-    int r = check_backend(backend, &right.program, check);
+        cpu_backend_new(&wrong, &(struct backend_options){.n_threads = 1}, &backend, NULL), 0);
+    int r = check_backend(backend, &right, check);
     backend->ops->free(backend);
     return r;
 }

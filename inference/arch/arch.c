@@ -1,0 +1,17 @@
+#include "inference/arch/arch.h"
+
+#include "common/text.h"
+
+static const struct architecture *const architectures[] = {
+    &architecture_llama,
+    &architecture_qwen2,
+    &architecture_qwen3,
+    &architecture_qwen3moe,
+};
+
+const struct architecture *architecture_find(const char *name) {
+    for (size_t i = 0; i < ELEMENTSOF(architectures); i++)
+        if (streq(architectures[i]->name, name))
+            return architectures[i];
+    return NULL;
+}
