@@ -29,11 +29,12 @@ struct card {
     char name[96];
     char arch[16]; /* "gfx1151", "sm_90", or empty */
 
-    bool apu;        /* also true while !kind_known, since an APU's rules are the stricter */
-    bool kind_known; /* the kernel or the chip table said so */
-    char doubt[96];  /* why it is not scheduled by default, or empty */
+    bool apu;              /* also true while !kind_known, since an APU's rules are the stricter */
+    bool kind_known;       /* the kernel or the chip table said so */
+    char unsupported[160]; /* why it is not scheduled by default, or empty */
+    bool unmeasurable;     /* its driver reports no memory figures, so it cannot be opted in */
     bool scheduled;
-    char unscheduled_reason[192]; /* with the way to opt it in */
+    char unscheduled_reason[256]; /* with the way to opt it in */
 
     int render_minor;        /* N of /dev/dri/renderDN, or -1 */
     int hip_ordinal;         /* its place among KFD's GPUs, or -1 */

@@ -152,17 +152,20 @@ static bool is_named(const struct probe *probe, const struct card *card) {
 }
 
 static void schedule(const struct probe *probe, struct card *card) {
-    const char *doubt = card->doubt;
+    bool by_default = probe->schedule_supported && isempty(card->unsupported);
 
-    card->scheduled = is_named(probe, card) || (probe->schedule_supported && isempty(doubt));
+    card->scheduled = !card->unmeasurable && (by_default || is_named(probe, card));
     if (card->scheduled)
         card->unscheduled_reason[0] = '\0';
+    else if (card->unmeasurable)
+        TEXT_COPY(card->unscheduled_reason, card->unsupported);
     else if (!probe->schedule_supported)
         (void)snprintf(card->unscheduled_reason, sizeof(card->unscheduled_reason),
                        "it is not in berthd's --gpu list: add %s to schedule it", card->id);
     else
         (void)snprintf(card->unscheduled_reason, sizeof(card->unscheduled_reason),
-                       "%s: start berthd with --gpu auto,%s to schedule it", doubt, card->id);
+                       "%s: start berthd with --gpu auto,%s to schedule it", card->unsupported,
+                       card->id);
 }
 
 static int compare_cards(const void *left, const void *right) {

@@ -109,9 +109,10 @@ static void set_support(struct card *card, unsigned target, bool listed) {
     if (target > 0)
         amd_target_format(target, card->arch, sizeof(card->arch));
     if (!listed)
-        TEXT_COPY(card->doubt, "Berth does not know this chip");
+        TEXT_COPY(card->unsupported, "Berth does not know this chip");
     else if (!amd_target_is_supported(target))
-        (void)snprintf(card->doubt, sizeof(card->doubt), "%s is not a supported chip", card->arch);
+        (void)snprintf(card->unsupported, sizeof(card->unsupported), "%s is not a supported chip",
+                       card->arch);
 }
 
 /* `node` is NULL if KFD does not list the card. */

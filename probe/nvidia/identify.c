@@ -37,6 +37,12 @@ static int describe(const struct nvml *nvml, unsigned index, struct card *ret,
         TEXT_COPY(ret->name, "NVIDIA GPU");
     if (nvml->nvmlDeviceGetCudaComputeCapability(device, &major, &minor) == NVML_SUCCESS)
         (void)snprintf(ret->arch, sizeof(ret->arch), "sm_%d%d", major, minor);
+
+    struct nvml_memory memory;
+    struct error refusal;
+    ret->unmeasurable = nvml_read_memory(nvml, device, &memory, &refusal) == -EOPNOTSUPP;
+    if (ret->unmeasurable)
+        TEXT_COPY(ret->unsupported, refusal.message);
     return nvml_check(nvml, nvml->nvmlDeviceGetUUID(device, ret->uuid, sizeof(ret->uuid)),
                       "identify a card", error);
 }

@@ -17,8 +17,8 @@ static const struct library_symbol symbols[] = {
     SYMBOL(nvmlDeviceGetUUID),
     SYMBOL(nvmlDeviceGetCudaComputeCapability),
     SYMBOL(nvmlDeviceGetMemoryInfo_v2),
-    SYMBOL(nvmlDeviceGetComputeRunningProcesses_v3),
-    SYMBOL(nvmlDeviceGetGraphicsRunningProcesses_v3),
+    SYMBOL(nvmlDeviceGetComputeRunningProcesses_v2),
+    SYMBOL(nvmlDeviceGetGraphicsRunningProcesses_v2),
     SYMBOL(nvmlDeviceGetUtilizationRates),
     SYMBOL(nvmlDeviceGetTemperature),
     SYMBOL(nvmlDeviceGetPowerUsage),
@@ -55,4 +55,20 @@ int nvml_check(const struct nvml *nvml, int result, const char *action, struct e
     if (result == NVML_SUCCESS)
         return 0;
     return error_set(error, EIO, "NVML cannot %s: %s", action, nvml->nvmlErrorString(result));
+}
+
+int nvml_read_memory(const struct nvml *nvml, struct nvml_device *device, struct nvml_memory *ret,
+                     struct error *error) {
+    *ret = (struct nvml_memory){.version = NVML_MEMORY_VERSION};
+
+    int result = nvml->nvmlDeviceGetMemoryInfo_v2(device, ret);
+    if (result == NVML_ERROR_NOT_SUPPORTED)
+        return error_set(error, EOPNOTSUPP,
+                         "NVML does not report its memory, as on a GB10 or another chip that uses "
+                         "host RAM, so no release could be confirmed");
+    if (result == NVML_ERROR_NO_PERMISSION)
+        return error_set(error, EOPNOTSUPP,
+                         "NVML refuses to report its memory, as it does in MIG mode, so no release "
+                         "could be confirmed: turn MIG off and restart berthd");
+    return nvml_check(nvml, result, "read the card's memory", error);
 }

@@ -1,4 +1,4 @@
-/* The little of NVIDIA's management library that Berth uses, loaded at run time. */
+/* The part of NVIDIA's management library that Berth uses. It is loaded at run time. */
 #pragma once
 
 #include "probe/probe.h"
@@ -24,13 +24,16 @@ struct nvml_pci_info {
     char bus_id[32];
 };
 
-/* The first version counted the driver's reserved memory as used. */
+/* The second version of the record. The first counted the driver's reserved memory as used. */
 struct nvml_memory {
     unsigned version;
     unsigned long long total, reserved, free, used;
 };
 #define NVML_MEMORY_VERSION ((unsigned)sizeof(struct nvml_memory) | 2U << 24)
 
+/* The record of the _v2 listing calls, which is the same in every driver. The _v3 calls are not
+ * safe to use: drivers 535.43 to 535.86 give them a longer record, and 535.98's header drops them.
+ */
 struct nvml_process {
     unsigned pid;
     unsigned long long used_bytes; /* all ones if the driver does not know */
@@ -58,8 +61,8 @@ struct nvml {
     int (*nvmlDeviceGetUUID)(struct nvml_device *device, char *uuid, unsigned capacity);
     int (*nvmlDeviceGetCudaComputeCapability)(struct nvml_device *device, int *major, int *minor);
     int (*nvmlDeviceGetMemoryInfo_v2)(struct nvml_device *device, struct nvml_memory *memory);
-    nvml_process_lister *nvmlDeviceGetComputeRunningProcesses_v3;
-    nvml_process_lister *nvmlDeviceGetGraphicsRunningProcesses_v3;
+    nvml_process_lister *nvmlDeviceGetComputeRunningProcesses_v2;
+    nvml_process_lister *nvmlDeviceGetGraphicsRunningProcesses_v2;
     int (*nvmlDeviceGetUtilizationRates)(struct nvml_device *device, struct nvml_utilization *use);
     int (*nvmlDeviceGetTemperature)(struct nvml_device *device, int sensor, unsigned *celsius);
     int (*nvmlDeviceGetPowerUsage)(struct nvml_device *device, unsigned *milliwatts);
@@ -72,6 +75,10 @@ void nvml_close(struct nvml *nvml);
 
 /* 0 for NVML_SUCCESS, else -EIO and "NVML cannot ACTION: ...". */
 int nvml_check(const struct nvml *nvml, int result, const char *action, struct error *error);
+
+/* -EOPNOTSUPP if NVML does not report this card's memory at all, and -EIO for other failures. */
+int nvml_read_memory(const struct nvml *nvml, struct nvml_device *device, struct nvml_memory *ret,
+                     struct error *error);
 
 int nvidia_identify(const struct probe *probe, const struct card_list *previous,
                     struct card_list *list);

@@ -50,11 +50,9 @@ static int open_device(struct nvidia_reader *reader, struct error *error) {
 }
 
 static int read_memory(struct nvidia_reader *reader, struct error *error) {
-    struct nvml_memory memory = {.version = NVML_MEMORY_VERSION};
+    struct nvml_memory memory;
 
-    int r =
-        nvml_check(&reader->nvml, reader->nvml.nvmlDeviceGetMemoryInfo_v2(reader->device, &memory),
-                   "read the card's memory", error);
+    int r = nvml_read_memory(&reader->nvml, reader->device, &memory, error);
     /* What the driver reserves is no one's to lease, so total less used is what is really free. */
     if (r >= 0)
         reader->vram =
@@ -186,9 +184,9 @@ static int read_awake(struct nvidia_reader *reader, struct reading *reading, str
         r = read_memory(reader, error);
     uint64_t before_bytes = reader->vram.used_bytes;
     if (r >= 0)
-        r = read_processes(reader, nvml->nvmlDeviceGetComputeRunningProcesses_v3, reading, error);
+        r = read_processes(reader, nvml->nvmlDeviceGetComputeRunningProcesses_v2, reading, error);
     if (r >= 0)
-        r = read_processes(reader, nvml->nvmlDeviceGetGraphicsRunningProcesses_v3, reading, error);
+        r = read_processes(reader, nvml->nvmlDeviceGetGraphicsRunningProcesses_v2, reading, error);
     if (r >= 0)
         r = read_memory(reader, error);
     reading->stable = reader->vram.used_bytes == before_bytes;

@@ -375,6 +375,18 @@ def test_a_container_has_the_nvidia_cards_of_nvml_whatever_the_bus_shows(stack, 
     assert nvml.node.stat().st_size == n_queries
 
 
+@pytest.mark.parametrize("gpus", ["auto", "all"])
+@pytest.mark.parametrize(("kind", "named"), [("unified", "GB10"), ("mig", "MIG")])
+def test_a_card_whose_memory_nvml_withholds_is_refused(stack, start_broker, gpus, kind, named):
+    host = stack.enter_context(Sysroot("two-nvidia"))
+    nvml = MockNvml(host, f"00000000:01:00.0 GPU-11111111 {kind}", SECOND_NVIDIA)
+    broker = start_broker(host, "--gpu-backend", "nvidia", "--gpu", gpus, env=nvml.env)
+
+    assert named in broker.request(card="gpu0").expect("refused")["reason"]
+    assert not card(broker.status(), "gpu0")["scheduled"]
+    assert broker.acquire().granted["card"] == "gpu1"
+
+
 def test_a_suspended_nvidia_card_is_left_asleep(stack, start_broker):
     host = stack.enter_context(Sysroot("780m-nvidia"))
     nvml = MockNvml(host, NVIDIA)

@@ -209,6 +209,18 @@ def test_nvidia_memory_sensors_and_processes():
     assert [pick(row, "pid", "used") for row in status["squatters"]] == [(user.pid, GIB)]
 
 
+@pytest.mark.parametrize("driver", ["530.41.03", "535.43.02", "535.86.05", "535.104.05"])
+def test_every_nvidia_process_is_read_whatever_the_size_of_the_drivers_record(driver):
+    with Sysroot("780m-nvidia") as host:
+        held = {host.process().pid: n * GIB for n in (1, 2, 3)}
+        listed = " ".join(f"c{pid}={size}" for pid, size in held.items())
+        for pid in held:
+            host.set_descriptor(pid, 5, "/dev/nvidiactl", "")
+        nvml = MockNvml(host, f"{NVIDIA} {6 * GIB} {listed}")
+        status = host.probe("nvidia", nvml.env | {"BERTH_MOCK_NVML_DRIVER": driver})
+    assert {row["pid"]: row["used"] for row in status["squatters"]} == held
+
+
 def test_a_sandbox_with_no_sysfs_still_has_nvmls_cards():
     with Sysroot() as host:
         shutil.rmtree(host.sysroot / "sys")
