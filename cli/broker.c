@@ -11,10 +11,6 @@ const struct option_spec client_option_specs[] = {
     {0},
 };
 
-bool message_is(const cJSON *message, const char *op) {
-    return streq(json_get_string(message, "op", ""), op);
-}
-
 char *broker_socket_path(const char *option) {
     _cleanup_free_ char *path = socket_path_client(option), *folder = NULL, *absolute = NULL;
     struct sockaddr_un address;
@@ -62,7 +58,7 @@ int broker_receive(struct wire *wire, usec_t timeout_usec, cJSON **ret) {
     if (r < 0)
         return EXIT_NO_BROKER;
 
-    if (message_is(message, "refused")) {
+    if (message_op(message) == MESSAGE_REFUSED) {
         log_error("%s", json_get_string(message, "reason", "refused"));
         return EXIT_FAILURE;
     }
@@ -87,7 +83,7 @@ int broker_ask(const char *socket_option, const cJSON *request, usec_t timeout_u
 }
 
 int broker_status(const char *socket_option, cJSON **ret) {
-    _cleanup_json_ cJSON *request = json_message("status"), *reply = NULL;
+    _cleanup_json_ cJSON *request = message_new(MESSAGE_STATUS), *reply = NULL;
 
     int status = broker_ask(socket_option, request, BROKER_TIMEOUT_USEC, &reply);
     if (status != 0)
@@ -103,7 +99,7 @@ int broker_status(const char *socket_option, cJSON **ret) {
 
 bool broker_is_responsive(const char *socket_path, usec_t timeout_usec) {
     _cleanup_(wire_done) struct wire wire = WIRE_INIT(socket_connect(socket_path));
-    _cleanup_json_ cJSON *request = json_message("events"), *reply = NULL;
+    _cleanup_json_ cJSON *request = message_new(MESSAGE_EVENTS), *reply = NULL;
 
     /* The cheapest question there is: its whole answer is a hang-up. */
     json_set_u64(request, "since", UINT64_C(1) << 52);

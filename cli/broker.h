@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/options.h"
+#include "common/protocol.h"
 #include "common/wire.h"
 
 /* A broker answers at once unless it is stopped or hung. */
@@ -34,5 +35,3 @@ int broker_status(const char *socket_option, cJSON **ret);
 
 /* False if the broker takes a connection and then stays silent: it is stopped, or hung. */
 bool broker_is_responsive(const char *socket_path, usec_t timeout_usec);
-
-bool message_is(const cJSON *message, const char *op);

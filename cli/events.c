@@ -4,7 +4,7 @@
 
 int events_read(struct wire *wire, uint64_t *since, bool watch, event_handler *handle,
                 void *userdata) {
-    _cleanup_json_ cJSON *request = json_message("events");
+    _cleanup_json_ cJSON *request = message_new(MESSAGE_EVENTS);
     usec_t deadline_usec = watch ? USEC_INFINITY : now_usec(CLOCK_MONOTONIC) + BROKER_TIMEOUT_USEC;
     int status = 0;
 
@@ -23,10 +23,10 @@ int events_read(struct wire *wire, uint64_t *since, bool watch, event_handler *h
             return EXIT_NO_BROKER;
         }
 
-        if (message_is(message, "refused")) {
+        if (message_op(message) == MESSAGE_REFUSED) {
             log_error("%s", json_get_string(message, "reason", "refused"));
             status = EXIT_FAILURE;
-        } else if (message_is(message, "event")) {
+        } else if (message_op(message) == MESSAGE_EVENT) {
             const cJSON *event = json_get(message, "event");
             *since = json_get_u64(event, "seq", *since);
             status = handle(event, userdata);

@@ -59,13 +59,6 @@ cJSON *json_set_array(cJSON *container, const char *key) {
     return add(container, key, cJSON_CreateArray());
 }
 
-cJSON *json_message(const char *op) {
-    cJSON *message = cJSON_CreateObject();
-
-    json_set_string(message, "op", op);
-    return message;
-}
-
 char *json_format(const cJSON *json) {
     return cJSON_PrintUnformatted(json);
 }

@@ -24,9 +24,6 @@ void json_set_seconds(cJSON *container, const char *key, usec_t usec); /* infini
 cJSON *json_set_object(cJSON *container, const char *key);
 cJSON *json_set_array(cJSON *container, const char *key);
 
-/* {"op": op} */
-cJSON *json_message(const char *op);
-
 /* One line with no newline, or NULL. */
 char *json_format(const cJSON *json);
 /* Writes the line and a newline, and flushes. */

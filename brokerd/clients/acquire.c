@@ -427,5 +427,5 @@ void request_attach(struct client *client, const cJSON *message) {
     if (r < 0)
         requests_fail(client, r, &error);
     else if (acquire.ack)
-        client_send(client, json_message("attached"));
+        client_send(client, message_new(MESSAGE_ATTACHED));
 }

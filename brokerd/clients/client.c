@@ -79,7 +79,7 @@ void client_answer(struct client *client, cJSON *message) {
 }
 
 cJSON *client_refusal(enum refusal refusal, const char *reason) {
-    cJSON *message = json_message("refused");
+    cJSON *message = message_new(MESSAGE_REFUSED);
 
     json_set_string(message, "reason", reason);
     json_set_string(message, "code", refusal_to_string(refusal));

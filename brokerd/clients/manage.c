@@ -67,7 +67,7 @@ static bool is_named(const struct tenant *tenant, const char *name) {
 }
 
 static void stop_or_cancel(struct client *client, const cJSON *message, bool running_too) {
-    const char *op = running_too ? "stop" : "cancel";
+    enum message_op op = running_too ? MESSAGE_STOP : MESSAGE_CANCEL;
     struct core *core = &client->broker->core;
     const struct tenant *foreign = NULL;
     struct manage manage = {0};
@@ -76,7 +76,7 @@ static void stop_or_cancel(struct client *client, const cJSON *message, bool run
         return;
     const char *name = manage.engine ?: manage.lease ?: "";
 
-    _cleanup_json_ cJSON *answer = json_message(op);
+    _cleanup_json_ cJSON *answer = message_new(op);
     json_set_string(answer, "engine", name);
     cJSON *ids = json_set_array(answer, "leases");
 
@@ -176,7 +176,7 @@ void request_reclaim(struct client *client, const cJSON *message) {
         return;
     }
 
-    _cleanup_json_ cJSON *answer = json_message("reclaim");
+    _cleanup_json_ cJSON *answer = message_new(MESSAGE_RECLAIM);
     cJSON *holders = json_set_array(answer, "holders"),
           *written_off = json_set_array(answer, "written_off");
 

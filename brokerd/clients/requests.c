@@ -53,7 +53,7 @@ struct tenant *requests_find_lease(struct client *client, const char *id) {
 }
 
 static void request_status(struct client *client, _unused_ const cJSON *message) {
-    cJSON *answer = json_message("status");
+    cJSON *answer = message_new(MESSAGE_STATUS);
 
     json_set(answer, "status", status_build(client->broker));
     client_answer(client, answer);
@@ -66,7 +66,7 @@ static void request_events(struct client *client, const cJSON *message) {
 
 /* The first thing sent on a connection always fits, so this send does not block. */
 static void request_history(struct client *client, _unused_ const cJSON *message) {
-    _cleanup_json_ cJSON *answer = json_message("history");
+    _cleanup_json_ cJSON *answer = message_new(MESSAGE_HISTORY);
     int fds[HISTORY_FILES];
 
     broker_keep_house(client->broker);
@@ -80,7 +80,7 @@ static void request_history(struct client *client, _unused_ const cJSON *message
 static void request_activity(struct client *client, const cJSON *message) {
     struct lease *lease = &client->tenant->lease;
 
-    lease->idle = streq(json_get_string(message, "op", ""), "idle");
+    lease->idle = message_op(message) == MESSAGE_IDLE;
     core_touch(&client->broker->core, NULL);
 }
 
@@ -108,7 +108,7 @@ static void request_park(struct client *client, _unused_ const cJSON *message) {
         return;
     }
 
-    cJSON *answer = json_message("park_ok");
+    cJSON *answer = message_new(MESSAGE_PARK_OK);
     json_set_string(answer, "lease", lease->id);
     client_send(client, answer);
 }
@@ -132,42 +132,42 @@ enum place {
 };
 
 static const struct op {
-    const char *name;
+    enum message_op op;
     void (*handle)(struct client *client, const cJSON *message);
     unsigned places;
 } ops[] = {
-    {"acquire", request_acquire, AS_FIRST},
-    {"reattach", request_reattach, AS_FIRST},
-    {"join", request_join, AS_FIRST},
-    {"events", request_events, AS_FIRST},
-    {"history", request_history, AS_FIRST},
-    {"stop", request_stop, AS_FIRST},
-    {"cancel", request_cancel, AS_FIRST},
-    {"reclaim", request_reclaim, AS_FIRST},
-    {"status", request_status, AS_FIRST | ON_LEASE},
-    {"release", request_release, AS_FIRST | ON_LEASE},
-    {"resume", request_resume, AS_FIRST | ON_LEASE},
-    {"attach", request_attach, ON_LEASE},
-    {"idle", request_activity, ON_LEASE},
-    {"busy", request_activity, ON_LEASE},
-    {"finished", request_finished, ON_LEASE},
-    {"signal", request_signal, ON_LEASE},
-    {"park", request_park, ON_LEASE},
-    {"parked", request_parked, ON_LEASE},
-    {"park_failed", request_park_failed, ON_LEASE},
-    {"awake", request_awake, ON_LEASE},
+    {MESSAGE_ACQUIRE, request_acquire, AS_FIRST},
+    {MESSAGE_REATTACH, request_reattach, AS_FIRST},
+    {MESSAGE_JOIN, request_join, AS_FIRST},
+    {MESSAGE_EVENTS, request_events, AS_FIRST},
+    {MESSAGE_HISTORY, request_history, AS_FIRST},
+    {MESSAGE_STOP, request_stop, AS_FIRST},
+    {MESSAGE_CANCEL, request_cancel, AS_FIRST},
+    {MESSAGE_RECLAIM, request_reclaim, AS_FIRST},
+    {MESSAGE_STATUS, request_status, AS_FIRST | ON_LEASE},
+    {MESSAGE_RELEASE, request_release, AS_FIRST | ON_LEASE},
+    {MESSAGE_RESUME, request_resume, AS_FIRST | ON_LEASE},
+    {MESSAGE_ATTACH, request_attach, ON_LEASE},
+    {MESSAGE_IDLE, request_activity, ON_LEASE},
+    {MESSAGE_BUSY, request_activity, ON_LEASE},
+    {MESSAGE_FINISHED, request_finished, ON_LEASE},
+    {MESSAGE_SIGNAL, request_signal, ON_LEASE},
+    {MESSAGE_PARK, request_park, ON_LEASE},
+    {MESSAGE_PARKED, request_parked, ON_LEASE},
+    {MESSAGE_PARK_FAILED, request_park_failed, ON_LEASE},
+    {MESSAGE_AWAKE, request_awake, ON_LEASE},
 };
 
-static const struct op *find_op(const char *name) {
+static const struct op *find_op(enum message_op op) {
     for (size_t i = 0; i < ELEMENTSOF(ops); i++)
-        if (streq(ops[i].name, name))
+        if (ops[i].op == op)
             return &ops[i];
     return NULL;
 }
 
 void requests_dispatch(struct client *client, const cJSON *message) {
     const char *name = json_get_string(message, "op", "");
-    const struct op *op = find_op(name);
+    const struct op *op = find_op(message_op(message));
     unsigned place = client->tenant ? ON_LEASE : client->asked ? 0 : AS_FIRST;
 
     if (!op)

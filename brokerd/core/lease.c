@@ -2,106 +2,10 @@
 
 #include <ctype.h>
 #include <inttypes.h>
-
-#include "common/text.h"
+#include <string.h>
 
 /* Leaves room for a dash and any number. */
 #define ID_NAME_MAX (LEASE_ID_SIZE - 24)
-
-static const char *const priority_names[] = {
-    [PRIORITY_BATCH] = "batch",
-    [PRIORITY_INTERACTIVE] = "interactive",
-    [PRIORITY_FOREGROUND] = "foreground",
-    [PRIORITY_HOLD] = "hold",
-};
-
-static const char *const state_names[] = {
-    [LEASE_WAITING] = "waiting", [LEASE_ACTIVE] = "active",       [LEASE_DRAINING] = "draining",
-    [LEASE_PARKED] = "parked",   [LEASE_RELEASING] = "releasing", [LEASE_STUCK] = "stuck",
-    [LEASE_CLOSED] = "freed",
-};
-
-static const char *const drain_names[] = {
-    [DRAIN_NONE] = "none",         [DRAIN_YIELD] = "yield", [DRAIN_EVICT] = "evict",
-    [DRAIN_MAX_TIME] = "max_time", [DRAIN_STOP] = "stop",
-};
-
-static const char *const outcome_names[] = {
-    [OUTCOME_FREED] = "freed",
-    [OUTCOME_WRITTEN_OFF] = "written_off",
-    [OUTCOME_INTERRUPTED] = "interrupted",
-    [OUTCOME_REFUSED] = "cancelled",
-};
-
-static const char *const refusal_names[N_REFUSALS] = {
-    [REFUSAL_BAD_REQUEST] = "bad_request",
-    [REFUSAL_DENIED] = "denied",
-    [REFUSAL_LIMIT] = "limit",
-    [REFUSAL_UNKNOWN_LEASE] = "unknown_lease",
-    [REFUSAL_NO_CARD] = "no_card",
-    [REFUSAL_BACKEND] = "backend",
-    [REFUSAL_UNSUPPORTED] = "unsupported",
-    [REFUSAL_TOO_LARGE] = "too_large",
-    [REFUSAL_TIMEOUT] = "timeout",
-    [REFUSAL_CANCELLED] = "cancelled",
-    [REFUSAL_STATE] = "state",
-    [REFUSAL_MODEL] = "model",
-    [REFUSAL_WORKER] = "worker",
-};
-
-static const char *const wait_names[] = {
-    [WAIT_NONE] = "no_reading",
-    [WAIT_CHECKING] = "no_reading",
-    [WAIT_RELEASING] = "releasing",
-    [WAIT_DRAINING] = "draining",
-    [WAIT_STATE] = "state",
-    [WAIT_HOST_RAM] = "host_ram",
-    [WAIT_PRESSURE] = "pressure",
-    [WAIT_STOWAWAY] = "stowaway",
-    [WAIT_HELD] = "held",
-    [WAIT_NO_ROOM] = "no_room",
-    [WAIT_QUEUED] = "queued",
-    [WAIT_STUCK] = "stuck",
-    [WAIT_NO_READING] = "no_reading",
-    [WAIT_PASSTHROUGH] = "passthrough",
-    [WAIT_NO_CARD] = "no_card",
-};
-
-const char *priority_to_string(enum priority priority) {
-    return priority_names[priority];
-}
-
-int priority_from_string(const char *name) {
-    return TEXT_LOOKUP(priority_names, name);
-}
-
-const char *lease_state_to_string(enum lease_state state) {
-    return state_names[state];
-}
-
-int lease_state_from_string(const char *name) {
-    return TEXT_LOOKUP(state_names, name);
-}
-
-const char *drain_cause_to_string(enum drain_cause cause) {
-    return drain_names[cause];
-}
-
-int drain_cause_from_string(const char *name) {
-    return TEXT_LOOKUP(drain_names, name);
-}
-
-const char *outcome_to_string(enum outcome outcome) {
-    return outcome_names[outcome];
-}
-
-const char *refusal_to_string(enum refusal refusal) {
-    return refusal_names[refusal];
-}
-
-const char *wait_cause_to_string(enum wait_cause cause) {
-    return wait_names[cause];
-}
 
 void lease_init(struct lease *lease) {
     *lease = (struct lease){

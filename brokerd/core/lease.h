@@ -5,80 +5,12 @@
 #pragma once
 
 #include "common/list.h"
+#include "common/protocol.h"
 #include "probe/card.h"
 #include "probe/reading.h"
 
 #define LEASE_ID_SIZE 72
 #define REASON_SIZE 512
-
-enum priority {
-    PRIORITY_BATCH,
-    PRIORITY_INTERACTIVE,
-    PRIORITY_FOREGROUND,
-    PRIORITY_HOLD,
-};
-
-enum lease_state {
-    LEASE_WAITING,
-    LEASE_ACTIVE,
-    LEASE_DRAINING,
-    LEASE_PARKED, /* and in the queue as well, once it has asked to resume */
-    LEASE_RELEASING,
-    LEASE_STUCK,
-    LEASE_CLOSED,
-};
-
-enum outcome {
-    OUTCOME_FREED,
-    OUTCOME_WRITTEN_OFF,
-    OUTCOME_INTERRUPTED, /* by a reboot, or by its card leaving the driver */
-    OUTCOME_REFUSED,
-};
-
-enum refusal {
-    REFUSAL_BAD_REQUEST,
-    REFUSAL_DENIED,
-    REFUSAL_LIMIT,
-    REFUSAL_UNKNOWN_LEASE,
-    REFUSAL_NO_CARD,
-    REFUSAL_BACKEND,
-    REFUSAL_UNSUPPORTED,
-    REFUSAL_TOO_LARGE,
-    REFUSAL_TIMEOUT,
-    REFUSAL_CANCELLED,
-    REFUSAL_STATE,
-    REFUSAL_MODEL,
-    REFUSAL_WORKER,
-    N_REFUSALS,
-};
-
-/* Among several cards, a waiter is told of the one whose cause comes first here. */
-enum wait_cause {
-    WAIT_NONE,
-    WAIT_CHECKING, /* only a reading is missing, and it is on its way */
-    WAIT_RELEASING,
-    WAIT_DRAINING,
-    WAIT_STATE,
-    WAIT_HOST_RAM,
-    WAIT_PRESSURE,
-    WAIT_STOWAWAY,
-    WAIT_HELD,
-    WAIT_NO_ROOM,
-    WAIT_QUEUED,
-    WAIT_STUCK,
-    WAIT_NO_READING,
-    WAIT_PASSTHROUGH,
-    WAIT_NO_CARD,
-};
-
-/* A later one overrides an earlier. */
-enum drain_cause {
-    DRAIN_NONE,
-    DRAIN_YIELD,
-    DRAIN_EVICT,
-    DRAIN_MAX_TIME,
-    DRAIN_STOP,
-};
 
 enum park_step {
     PARK_NONE,
@@ -204,14 +136,3 @@ uint64_t lease_host_bytes(const struct lease *lease);
 /* What has not come back: 0 until it has ended. */
 uint64_t lease_residual(const struct lease *lease, enum pool pool);
 usec_t lease_held_usec(const struct lease *lease, usec_t now);
-
-/* The names on the wire. The parsers return -EINVAL for any other. */
-const char *priority_to_string(enum priority priority);
-int priority_from_string(const char *name);
-const char *lease_state_to_string(enum lease_state state);
-int lease_state_from_string(const char *name);
-const char *drain_cause_to_string(enum drain_cause cause);
-int drain_cause_from_string(const char *name);
-const char *outcome_to_string(enum outcome outcome);
-const char *refusal_to_string(enum refusal refusal);
-const char *wait_cause_to_string(enum wait_cause cause);

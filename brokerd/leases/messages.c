@@ -8,8 +8,8 @@
 #include "common/text.h"
 #include "probe/report.h"
 
-static cJSON *lease_message(const char *op, const struct lease *lease) {
-    cJSON *message = json_message(op);
+static cJSON *lease_message(enum message_op op, const struct lease *lease) {
+    cJSON *message = message_new(op);
 
     json_set_string(message, "lease", lease->id);
     return message;
@@ -23,7 +23,7 @@ void messages_send(struct tenant *tenant, cJSON *message) {
 }
 
 void messages_notice(struct tenant *tenant, const char *format, ...) {
-    cJSON *message = json_message("notice");
+    cJSON *message = message_new(MESSAGE_NOTICE);
     char text[REASON_SIZE];
     va_list arguments;
 
@@ -72,7 +72,7 @@ void message_set_obstacle(cJSON *object, const struct tenant *tenant, size_t pos
 }
 
 static cJSON *message_waiting(const struct tenant *tenant) {
-    cJSON *message = lease_message("waiting", &tenant->lease);
+    cJSON *message = lease_message(MESSAGE_WAITING, &tenant->lease);
     size_t position = 1;
 
     LIST_FOREACH(struct lease, waiter, &tenant->broker->core.queue, queue_link) {
@@ -94,7 +94,7 @@ void message_set_environment(cJSON *object, const struct lease *lease) {
 cJSON *message_granted(const struct tenant *tenant) {
     const struct lease *lease = &tenant->lease;
     const struct card *card = &lease->gpu->card;
-    cJSON *message = lease_message("granted", lease);
+    cJSON *message = lease_message(MESSAGE_GRANTED, lease);
     char reason[REASON_SIZE];
 
     json_set_string(message, "card", card->id);
@@ -131,7 +131,8 @@ static void set_summary(cJSON *object, const struct tenant *tenant) {
 
 static cJSON *message_ending(const struct tenant *tenant) {
     const struct lease *lease = &tenant->lease;
-    cJSON *message = lease_message(lease_state_to_string(lease->state), lease);
+    cJSON *message =
+        lease_message(lease->state == LEASE_STUCK ? MESSAGE_STUCK : MESSAGE_FREED, lease);
     char reason[REASON_SIZE];
 
     set_summary(message, tenant);
@@ -156,7 +157,7 @@ cJSON *message_history(const struct tenant *tenant) {
 }
 
 static cJSON *message_drain(const struct lease *lease) {
-    cJSON *message = lease_message("drain", lease);
+    cJSON *message = lease_message(MESSAGE_DRAIN, lease);
 
     json_set_string(message, "reason", lease->reason);
     json_set_string(message, "code", drain_cause_to_string(lease->drain));
@@ -164,7 +165,8 @@ static cJSON *message_drain(const struct lease *lease) {
 }
 
 static cJSON *message_lingering(const struct lease *lease) {
-    cJSON *message = lease_message("lingering", lease), *pids = json_set_array(message, "pids");
+    cJSON *message = lease_message(MESSAGE_LINGERING, lease),
+          *pids = json_set_array(message, "pids");
 
     for (size_t i = 0; i < lease->n_members; i++)
         if (!lease->members[i].exited_stamp && !lease->members[i].worker)
@@ -197,7 +199,7 @@ static void tell_running(struct tenant *tenant) {
         client_send_first(tenant->client, message_granted(tenant));
     }
     if (TAKE_VALUE(told->parked, parked) != parked && parked)
-        messages_send(tenant, lease_message("parked", lease));
+        messages_send(tenant, lease_message(MESSAGE_PARKED, lease));
 
     if (TAKE_VALUE(told->warned, lease->warned) != lease->warned && lease->warned) {
         usec_t limit_usec = core_time_limit(&tenant->broker->core, lease);
@@ -218,7 +220,7 @@ static void tell_ended(struct tenant *tenant) {
 
     if (lease->state == LEASE_RELEASING) {
         if (told->lingering && !TAKE_VALUE(told->releasing, true))
-            messages_send(tenant, lease_message("releasing", lease));
+            messages_send(tenant, lease_message(MESSAGE_RELEASING, lease));
     } else if (lease->state == LEASE_STUCK && TAKE_VALUE(told->stuck, true))
         return;
     else if (tenant->announced || tenant->client->releasing)

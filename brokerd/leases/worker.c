@@ -89,7 +89,7 @@ static void give_up(struct worker *worker) {
         return;
 
     if (tenant->announced) {
-        cJSON *message = json_message("worker_failed");
+        cJSON *message = message_new(MESSAGE_WORKER_FAILED);
         json_set_string(message, "reason", worker->failure.message);
         messages_send(tenant, message);
     } else
@@ -269,35 +269,35 @@ static void handle_ready(struct worker *worker, const cJSON *message) {
 }
 
 static void handle_failed(struct worker *worker, const cJSON *message) {
-    const char *code = json_get_string(message, "code", "");
-    bool fault = streq(code, "fault") || streq(code, "hang");
+    int code = worker_failure_from_string(json_get_string(message, "code", ""));
+    bool fault = code == WORKER_FAILURE_FAULT || code == WORKER_FAILURE_HANG;
 
-    note_failure(worker, streq(code, "model") ? REFUSAL_MODEL : REFUSAL_WORKER, fault,
+    note_failure(worker, code == WORKER_FAILURE_MODEL ? REFUSAL_MODEL : REFUSAL_WORKER, fault,
                  json_get_string(message, "reason", "the worker failed"));
     if (worker->phase < WORKER_KILLED)
         stop(worker, SIGKILL);
 }
 
 static void handle_message(struct worker *worker, const cJSON *message) {
-    const char *op = json_get_string(message, "op", "");
+    enum message_op op = message_op(message);
     struct tenant *tenant = worker->tenant;
     bool loading = worker->phase == WORKER_LOADING;
 
     if (loading)
         set_phase(worker, WORKER_LOADING, tenant->broker->config->worker_timeout_usec);
 
-    if (streq(op, "hello") && !worker->id.pid && loading) {
+    if (op == MESSAGE_HELLO && !worker->id.pid && loading) {
         if (track_pid(worker, (pid_t)json_get_u64(message, "pid", 0)) < 0)
             log_debug("the worker of %s is already gone", tenant->lease.id);
-    } else if (streq(op, "managed"))
+    } else if (op == MESSAGE_MANAGED)
         worker->managed = true;
-    else if (streq(op, "crashed"))
+    else if (op == MESSAGE_CRASHED)
         worker->crash_signal = (int)MIN(json_get_u64(message, "signal", 0), (uint64_t)NSIG);
-    else if (streq(op, "ready") && loading)
+    else if (op == MESSAGE_READY && loading)
         handle_ready(worker, message);
-    else if (streq(op, "failed"))
+    else if (op == MESSAGE_FAILED)
         handle_failed(worker, message);
-    else if (streq(op, "notice") || (streq(op, "progress") && !tenant->announced))
+    else if (op == MESSAGE_NOTICE || (op == MESSAGE_PROGRESS && !tenant->announced))
         if (tenant->client && !client_is_behind(tenant->client))
             messages_send(tenant, cJSON_Duplicate(message, true));
 }
@@ -340,7 +340,7 @@ static cJSON *start_message(const struct worker *worker) {
     const struct lease *lease = &worker->tenant->lease;
     const struct card *card = &lease->gpu->card;
     const char *port = strrchr(worker->url, ':');
-    cJSON *message = json_message("start");
+    cJSON *message = message_new(MESSAGE_START);
 
     json_set_string(message, "lease", lease->id);
     json_set_string(message, "card", card->id);

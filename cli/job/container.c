@@ -108,7 +108,7 @@ void containers_attach(struct containers *containers, struct lease *lease) {
         return;
 
     if (look(containers, lease->request))
-        (void)lease_tell(lease, "attach", "containers",
+        (void)lease_tell(lease, MESSAGE_ATTACH, "containers",
                          cJSON_Duplicate(json_get(lease->request, "containers"), true));
     if (containers->interval_usec == LOOK_MAX_USEC)
         return;

@@ -45,8 +45,8 @@ static void await_boundary(struct session *session) {
 static void await_parking_step(struct session *session, enum lease_parking step) {
     const struct lease *lease = session->lease;
 
-    while (lease->parking == step && lease->state == LEASE_HELD &&
-           lease->drain == LEASE_DRAIN_YIELD)
+    while (lease->parking == step && lease->state == CLIENT_LEASE_HELD &&
+           lease->drain == DRAIN_YIELD)
         session_wait(session, USEC_INFINITY);
 }
 
@@ -54,7 +54,7 @@ static bool park(struct session *session) {
     struct lease *lease = session->lease;
     struct error error;
 
-    if (!lease_tell(lease, "park", NULL, NULL))
+    if (!lease_tell(lease, MESSAGE_PARK, NULL, NULL))
         return false;
     lease->parking = LEASE_PARKING_ASKED;
     await_parking_step(session, LEASE_PARKING_ASKED);
@@ -63,31 +63,31 @@ static bool park(struct session *session) {
 
     if (session_call(session, &session->options->park, &error) < 0) {
         log_warning("cannot park the engine: %s", error.message);
-        (void)lease_tell(lease, "park_failed", "reason", cJSON_CreateString(error.message));
+        (void)lease_tell(lease, MESSAGE_PARK_FAILED, "reason", cJSON_CreateString(error.message));
         return false;
     }
-    (void)lease_tell(lease, "parked", NULL, NULL);
+    (void)lease_tell(lease, MESSAGE_PARKED, NULL, NULL);
     await_parking_step(session, LEASE_PARKING_ALLOWED);
-    return lease->state == LEASE_PARKED || lease->drain == LEASE_DRAIN_NONE;
+    return lease->state == CLIENT_LEASE_PARKED || lease->drain == DRAIN_NONE;
 }
 
 static bool resume(struct session *session) {
     struct lease *lease = session->lease;
     struct error error;
 
-    while (lease->state == LEASE_PARKED && lease->drain == LEASE_DRAIN_NONE &&
+    while (lease->state == CLIENT_LEASE_PARKED && lease->drain == DRAIN_NONE &&
            !session->told_to_end)
         session_wait(session, USEC_INFINITY);
-    if (lease->state != LEASE_HELD || lease->drain > LEASE_DRAIN_YIELD)
+    if (lease->state != CLIENT_LEASE_HELD || lease->drain > DRAIN_YIELD)
         return false;
 
     if (session->options->resume.url &&
         session_call(session, &session->options->resume, &error) < 0) {
         log_warning("cannot resume the engine, so it is stopped: %s", error.message);
-        lease->drain = MAX(lease->drain, LEASE_DRAIN_EVICT);
+        lease->drain = MAX(lease->drain, DRAIN_EVICT);
         return false;
     }
-    (void)lease_tell(lease, "awake", NULL, NULL);
+    (void)lease_tell(lease, MESSAGE_AWAKE, NULL, NULL);
     return true;
 }
 
@@ -127,11 +127,11 @@ enum drain_outcome drain_engine(struct session *session) {
         await_boundary(session);
     if (!session_is_live(session))
         return DRAIN_NEEDLESS;
-    if (options->park.url && lease->drain == LEASE_DRAIN_YIELD && park(session) && resume(session))
+    if (options->park.url && lease->drain == DRAIN_YIELD && park(session) && resume(session))
         return DRAIN_NEEDLESS;
 
     if (options->unload.url && session_is_live(session))
         unload(session);
     drain_terminate(session);
-    return lease->drain == LEASE_DRAIN_STOP ? DRAIN_STOPPED : DRAIN_YIELDED;
+    return lease->drain == DRAIN_STOP ? DRAIN_STOPPED : DRAIN_YIELDED;
 }

@@ -44,13 +44,13 @@ static void handle_signals(struct session *session) {
 }
 
 void session_wait(struct session *session, usec_t deadline_usec) {
-    bool attaching = session->job.state != JOB_HELD && session->lease->state == LEASE_HELD;
+    bool attaching = session->job.state != JOB_HELD && session->lease->state == CLIENT_LEASE_HELD;
 
     if (attaching)
         deadline_usec = MIN(deadline_usec, session->containers.due_usec);
     if (lease_wait(session->lease, session->job.signal_fd, deadline_usec))
         handle_signals(session);
-    if (attaching && session->lease->state == LEASE_HELD)
+    if (attaching && session->lease->state == CLIENT_LEASE_HELD)
         containers_attach(&session->containers, session->lease);
 }
 
@@ -60,7 +60,7 @@ bool session_is_live(const struct session *session) {
 
 bool session_is_over(const struct session *session) {
     return session->job.state == JOB_EXITED &&
-           (session->lease->state == LEASE_OVER || session->job.end_signal != 0);
+           (session->lease->state == CLIENT_LEASE_OVER || session->job.end_signal != 0);
 }
 
 void session_signal_all(struct session *session, int signal_number) {

@@ -71,7 +71,7 @@ static int start(struct session *session) {
     name_job(session);
 
     (void)lease_submit(lease);
-    while (lease->state == LEASE_WAITING && job->state == JOB_HELD && !session->told_to_end)
+    while (lease->state == CLIENT_LEASE_WAITING && job->state == JOB_HELD && !session->told_to_end)
         session_wait(session, USEC_INFINITY);
 
     if (session->told_to_end)
@@ -80,7 +80,7 @@ static int start(struct session *session) {
         log_error("no lease: the job's process was killed while it waited");
         return EXIT_NO_LEASE;
     }
-    if (lease->state != LEASE_HELD)
+    if (lease->state != CLIENT_LEASE_HELD)
         return lease->exit_status ?: EXIT_NO_LEASE;
     return job_start(job, lease->grant) < 0 ? EXIT_CANNOT_START : 0;
 }
@@ -106,18 +106,18 @@ static bool attend(struct session *session) {
     bool follow = session->options->follow_members;
 
     for (;;) {
-        bool serving = lease->state == LEASE_HELD && session_is_live(session);
+        bool serving = lease->state == CLIENT_LEASE_HELD && session_is_live(session);
         bool exited = session->job.state == JOB_EXITED;
 
         /* The broker's word that members live on may still be on its way. */
-        if (exited && follow && session->told_to_end && lease->state != LEASE_OVER) {
+        if (exited && follow && session->told_to_end && lease->state != CLIENT_LEASE_OVER) {
             session->job.end_signal = 0;
             drain_terminate(session);
         }
         if (session_is_over(session))
             return false;
 
-        if (serving && lease->drain != LEASE_DRAIN_NONE) {
+        if (serving && lease->drain != DRAIN_NONE) {
             enum drain_outcome outcome = drain_engine(session);
             if (outcome != DRAIN_NEEDLESS)
                 return outcome == DRAIN_YIELDED;

@@ -77,7 +77,9 @@ static void send_request(struct lease *lease, bool reattach, usec_t now) {
         wait_usec = MAX(saturating_sub(wait_usec, now), WAIT_MIN_USEC);
     request_replace(request, "wait", NULL);
     json_set_seconds(request, "wait", wait_usec);
-    request_replace(request, "op", cJSON_CreateString(reattach ? "reattach" : "acquire"));
+    request_replace(
+        request, "op",
+        cJSON_CreateString(message_op_to_string(reattach ? MESSAGE_REATTACH : MESSAGE_ACQUIRE)));
     request_replace(request, "lease",
                     reattach && *lease->id ? cJSON_CreateString(lease->id) : NULL);
 
@@ -94,7 +96,7 @@ int lease_submit(struct lease *lease) {
         .socket_path = lease->socket_path,
         .request = lease->request,
         .model = lease->model,
-        .state = LEASE_WAITING,
+        .state = CLIENT_LEASE_WAITING,
         .submitted_usec = now_usec(CLOCK_MONOTONIC),
         .wire = WIRE_INIT(-EBADF),
     };
@@ -108,14 +110,14 @@ int lease_submit(struct lease *lease) {
 
     lease->exit_status = broker_connect(lease->socket_path, &lease->wire);
     if (lease->exit_status != 0)
-        lease->state = LEASE_OVER;
+        lease->state = CLIENT_LEASE_OVER;
     else
         send_request(lease, false, lease->submitted_usec);
     return lease->exit_status;
 }
 
-bool lease_tell(struct lease *lease, const char *op, const char *key, cJSON *item) {
-    _cleanup_json_ cJSON *message = json_message(op);
+bool lease_tell(struct lease *lease, enum message_op op, const char *key, cJSON *item) {
+    _cleanup_json_ cJSON *message = message_new(op);
 
     if (key)
         json_set(message, key, item);
@@ -124,12 +126,12 @@ bool lease_tell(struct lease *lease, const char *op, const char *key, cJSON *ite
 
 void lease_set_idle(struct lease *lease, bool idle) {
     if (lease->idle != idle)
-        (void)lease_tell(lease, idle ? "idle" : "busy", NULL, NULL);
+        (void)lease_tell(lease, idle ? MESSAGE_IDLE : MESSAGE_BUSY, NULL, NULL);
     lease->idle = idle;
 }
 
 void lease_signal_members(struct lease *lease, int signal_number) {
-    bool sent = lease_tell(lease, "signal", "signal", cJSON_CreateNumber(signal_number));
+    bool sent = lease_tell(lease, MESSAGE_SIGNAL, "signal", cJSON_CreateNumber(signal_number));
     lease->unsent_signal = sent ? 0 : signal_number;
 }
 
@@ -137,27 +139,28 @@ void lease_tell_ending(struct lease *lease) {
     /* The broker sees for itself when a supervised job and the last of its kin are gone. */
     if (json_get_bool(lease->request, "supervised"))
         return;
-    (void)lease_tell(lease, "finished", NULL, NULL);
-    (void)lease_tell(lease, "release", NULL, NULL);
+    (void)lease_tell(lease, MESSAGE_FINISHED, NULL, NULL);
+    (void)lease_tell(lease, MESSAGE_RELEASE, NULL, NULL);
 }
 
 void lease_conclude(struct lease *lease, int exit_status) {
-    lease->state = LEASE_OVER;
+    lease->state = CLIENT_LEASE_OVER;
     lease->exit_status = exit_status;
     lease->lingering = false;
     wire_done(&lease->wire);
 }
 
 void lease_begin_ending(struct lease *lease) {
-    lease->state = LEASE_ENDING;
+    lease->state = CLIENT_LEASE_ENDING;
     lease->lingering = false;
     lease->overdue_usec = now_usec(CLOCK_MONOTONIC) + OVERDUE_USEC;
 }
 
 void lease_end(struct lease *lease) {
-    if (lease->state == LEASE_WAITING) {
+    if (lease->state == CLIENT_LEASE_WAITING) {
         lease_conclude(lease, EXIT_NO_LEASE);
-    } else if ((lease->state == LEASE_HELD || lease->state == LEASE_PARKED) && !lease->lingering) {
+    } else if ((lease->state == CLIENT_LEASE_HELD || lease->state == CLIENT_LEASE_PARKED) &&
+               !lease->lingering) {
         lease_begin_ending(lease);
         lease_tell_ending(lease);
     }
@@ -175,15 +178,17 @@ static void on_connection_lost(struct lease *lease) {
 }
 
 static void bear_absence(struct lease *lease, usec_t now) {
-    if (lease->state == LEASE_WAITING && now >= wait_deadline(lease)) {
+    if (lease->state == CLIENT_LEASE_WAITING && now >= wait_deadline(lease)) {
         log_error("no lease: the broker went away, and was not back within --wait");
         lease_conclude(lease, EXIT_NO_LEASE);
-    } else if (lease->state == LEASE_ENDING && now >= lease->lost_usec + ENDING_PATIENCE_USEC) {
+    } else if (lease->state == CLIENT_LEASE_ENDING &&
+               now >= lease->lost_usec + ENDING_PATIENCE_USEC) {
         log_warning("the broker is away; it will check %s's memory when it is back", lease->id);
         lease_conclude(lease, 0);
     } else if (!lease->absence_reported && now >= lease->lost_usec + ABSENCE_NOTICE_USEC) {
         lease_say(lease, "the broker is away; %s",
-                  lease->state == LEASE_WAITING ? "still waiting" : "the lease holds meanwhile");
+                  lease->state == CLIENT_LEASE_WAITING ? "still waiting"
+                                                       : "the lease holds meanwhile");
         lease->absence_reported = true;
     }
 }
@@ -206,7 +211,7 @@ static void redial(struct lease *lease, usec_t now) {
 
 /* A live broker has its reasons: a worker is loading, or memory is slow to return. */
 static void check_overdue(struct lease *lease) {
-    bool ending = lease->state == LEASE_ENDING;
+    bool ending = lease->state == CLIENT_LEASE_ENDING;
 
     if (broker_is_responsive(lease->socket_path, RESPONSE_USEC)) {
         if (ending && !TAKE_VALUE(lease->slow_release_reported, true))
@@ -224,7 +229,7 @@ static void check_overdue(struct lease *lease) {
 }
 
 static bool is_open(const struct lease *lease) {
-    return lease->state != LEASE_UNSUBMITTED && lease->state != LEASE_OVER;
+    return lease->state != CLIENT_LEASE_UNSUBMITTED && lease->state != CLIENT_LEASE_OVER;
 }
 
 void lease_process(struct lease *lease) {
@@ -254,7 +259,7 @@ int lease_fd(const struct lease *lease) {
 usec_t lease_deadline(const struct lease *lease) {
     if (is_open(lease) && lease->wire.fd < 0)
         return lease->redial_usec;
-    bool expecting = lease->state == LEASE_WAITING || lease->state == LEASE_ENDING;
+    bool expecting = lease->state == CLIENT_LEASE_WAITING || lease->state == CLIENT_LEASE_ENDING;
     return expecting ? lease->overdue_usec : USEC_INFINITY;
 }
 
@@ -268,14 +273,14 @@ bool lease_wait(struct lease *lease, int other_fd, usec_t deadline_usec) {
 
 int lease_acquire(struct lease *lease) {
     (void)lease_submit(lease);
-    while (lease->state == LEASE_WAITING)
+    while (lease->state == CLIENT_LEASE_WAITING)
         (void)lease_wait(lease, -EBADF, USEC_INFINITY);
     return lease->exit_status;
 }
 
 void lease_finish(struct lease *lease) {
     lease_end(lease);
-    while (lease->state == LEASE_ENDING)
+    while (lease->state == CLIENT_LEASE_ENDING)
         (void)lease_wait(lease, -EBADF, USEC_INFINITY);
 }
 

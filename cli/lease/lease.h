@@ -14,21 +14,13 @@
 #include "cli/view/progress.h"
 #include "common/model-files.h"
 
-enum lease_state {
-    LEASE_UNSUBMITTED,
-    LEASE_WAITING,
-    LEASE_HELD,
-    LEASE_PARKED, /* and queued to get the card back */
-    LEASE_ENDING, /* the broker is confirming that the memory is back */
-    LEASE_OVER,   /* refused, freed, stuck or lost; it may be submitted again */
-};
-
-/* A later one overrides an earlier one. */
-enum lease_drain {
-    LEASE_DRAIN_NONE,
-    LEASE_DRAIN_YIELD, /* another request wants the card */
-    LEASE_DRAIN_EVICT, /* the same, and parking will not do */
-    LEASE_DRAIN_STOP,  /* `berthctl stop`, or the time limit */
+enum client_lease_state {
+    CLIENT_LEASE_UNSUBMITTED,
+    CLIENT_LEASE_WAITING,
+    CLIENT_LEASE_HELD,
+    CLIENT_LEASE_PARKED, /* and queued to get the card back */
+    CLIENT_LEASE_ENDING, /* the broker is confirming that the memory is back */
+    CLIENT_LEASE_OVER,   /* refused, freed, stuck or lost; it may be submitted again */
 };
 
 enum lease_parking {
@@ -44,17 +36,17 @@ struct lease {
     struct model_files model;
 
     /* The rest starts afresh with each submission. */
-    enum lease_state state;
-    enum lease_drain drain;
+    enum client_lease_state state;
+    enum drain_cause drain;
     enum lease_parking parking;
-    bool loading;        /* in LEASE_WAITING: it has a card, and its worker is starting */
+    bool loading;        /* in CLIENT_LEASE_WAITING: it has a card, and its worker is starting */
     bool lingering;      /* a supervised job has exited, and other members live on */
     pid_t lingering_pid; /* the first of them, as the broker numbers it */
     bool worker_failed;  /* for good, while the lease goes on */
     char id[320];
-    cJSON *grant;        /* the `granted` message, its `env` completed, from LEASE_HELD on */
+    cJSON *grant;        /* the `granted` message, its `env` completed, from CLIENT_LEASE_HELD on */
     struct error reason; /* why it waits, is drained, or was refused */
-    int exit_status;     /* in LEASE_OVER: 0 if it had been granted */
+    int exit_status;     /* in CLIENT_LEASE_OVER: 0 if it had been granted */
 
     /* What the user has been told. */
     char obstacle[384];
@@ -102,13 +94,13 @@ bool lease_wait(struct lease *lease, int other_fd, usec_t deadline_usec);
 
 /* Sends {"op": op}, with one more field if `key` is given, whose item it takes. While the broker is
  * away the message is dropped, and the result is false. */
-bool lease_tell(struct lease *lease, const char *op, const char *key, cJSON *item);
+bool lease_tell(struct lease *lease, enum message_op op, const char *key, cJSON *item);
 /* An idle lease that is not pinned yields to any priority. */
 void lease_set_idle(struct lease *lease, bool idle);
 /* Has the broker signal every member but the worker and a supervised job. */
 void lease_signal_members(struct lease *lease, int signal_number);
 
-/* Tells the broker that the work is done, and moves to LEASE_ENDING. */
+/* Tells the broker that the work is done, and moves to CLIENT_LEASE_ENDING. */
 void lease_end(struct lease *lease);
 /* Ends, and waits for the closing report. */
 void lease_finish(struct lease *lease);

@@ -13,7 +13,7 @@ static void take_reason(struct lease *lease, const cJSON *message) {
 static void on_waiting(struct lease *lease, cJSON **message) {
     char obstacle[sizeof(lease->obstacle)];
 
-    if (lease->state != LEASE_WAITING && lease->state != LEASE_PARKED)
+    if (lease->state != CLIENT_LEASE_WAITING && lease->state != CLIENT_LEASE_PARKED)
         return;
     lease->loading = false;
     take_reason(lease, *message);
@@ -25,13 +25,13 @@ static void on_waiting(struct lease *lease, cJSON **message) {
 }
 
 static void on_granted_again(struct lease *lease) {
-    if (lease->state == LEASE_ENDING)
+    if (lease->state == CLIENT_LEASE_ENDING)
         lease_tell_ending(lease);
-    (void)lease_tell(lease, lease->idle ? "idle" : "busy", NULL, NULL);
+    (void)lease_tell(lease, lease->idle ? MESSAGE_IDLE : MESSAGE_BUSY, NULL, NULL);
 }
 
 static void on_granted(struct lease *lease, cJSON **message) {
-    if (lease->state != LEASE_WAITING && lease->state != LEASE_PARKED) {
+    if (lease->state != CLIENT_LEASE_WAITING && lease->state != CLIENT_LEASE_PARKED) {
         on_granted_again(lease);
         return;
     }
@@ -39,7 +39,7 @@ static void on_granted(struct lease *lease, cJSON **message) {
     cJSON_Delete(lease->grant);
     lease->grant = TAKE_PTR(*message);
     grant_complete_environment(lease->grant, lease->socket_path);
-    lease->state = LEASE_HELD;
+    lease->state = CLIENT_LEASE_HELD;
     lease->idle = false;
 
     if (*lease->obstacle)
@@ -52,13 +52,13 @@ static void on_granted(struct lease *lease, cJSON **message) {
 static void on_reattach_refused(struct lease *lease, const char *code) {
     if (streq(code, "limit")) {
         lease->reattaching = true; /* the broker hangs up, and we dial again */
-    } else if (lease->state == LEASE_WAITING) {
+    } else if (lease->state == CLIENT_LEASE_WAITING) {
         wire_done(&lease->wire);
         lease->id[0] = '\0';
         lease->redial_usec = 0;
         lease->place_lost = true;
     } else {
-        if (lease->state == LEASE_ENDING || lease->lingering)
+        if (lease->state == CLIENT_LEASE_ENDING || lease->lingering)
             lease_say(lease, "%s ended while the broker was away", lease->id);
         else
             log_warning("the restarted broker does not know %s (%s); the job goes on unprotected",
@@ -74,7 +74,7 @@ static void on_refused(struct lease *lease, cJSON **message) {
     if (lease->parking == LEASE_PARKING_ASKED) {
         lease_say(lease, "not parking: %s", lease->reason.message);
         lease->parking = LEASE_PARKING_NONE;
-    } else if (lease->state == LEASE_WAITING) {
+    } else if (lease->state == CLIENT_LEASE_WAITING) {
         bool bad_model = streq(code, "model");
         bool says_so = bad_model || startswith(lease->reason.message, "no lease");
         log_error("%s%s", says_so ? "" : "no lease: ", lease->reason.message);
@@ -102,19 +102,19 @@ static void on_worker_failed(struct lease *lease, cJSON **message) {
 }
 
 static void on_drain(struct lease *lease, cJSON **message) {
-    const char *code = json_get_string(*message, "code", "yield");
-    enum lease_drain drain = LEASE_DRAIN_STOP;
+    int code = drain_cause_from_string(json_get_string(*message, "code", "yield"));
+    enum drain_cause drain = DRAIN_STOP;
 
-    if (streq(code, "yield"))
-        drain = LEASE_DRAIN_YIELD;
-    else if (streq(code, "evict"))
-        drain = LEASE_DRAIN_EVICT;
+    if (code == DRAIN_YIELD)
+        drain = DRAIN_YIELD;
+    else if (code == DRAIN_EVICT)
+        drain = DRAIN_EVICT;
     if (drain <= lease->drain)
         return;
 
     lease->drain = drain;
     take_reason(lease, *message);
-    if (drain == LEASE_DRAIN_STOP)
+    if (drain == DRAIN_STOP)
         log_warning("stopping %s: %s", lease->id, lease->reason.message);
     else
         lease_say(lease, "draining %s: %s", lease->id, lease->reason.message);
@@ -125,22 +125,22 @@ static void on_park_ok(struct lease *lease, _unused_ cJSON **message) {
 }
 
 static void on_parked(struct lease *lease, _unused_ cJSON **message) {
-    if (lease->state == LEASE_ENDING)
+    if (lease->state == CLIENT_LEASE_ENDING)
         return;
-    if (lease->state != LEASE_PARKED)
+    if (lease->state != CLIENT_LEASE_PARKED)
         lease_say(lease, "%s is parked", lease->id);
-    lease->state = LEASE_PARKED;
+    lease->state = CLIENT_LEASE_PARKED;
     lease->parking = LEASE_PARKING_NONE;
-    if (lease->drain == LEASE_DRAIN_YIELD)
-        lease->drain = LEASE_DRAIN_NONE;
-    (void)lease_tell(lease, "resume", "passive", cJSON_CreateTrue());
+    if (lease->drain == DRAIN_YIELD)
+        lease->drain = DRAIN_NONE;
+    (void)lease_tell(lease, MESSAGE_RESUME, "passive", cJSON_CreateTrue());
 }
 
 static void on_lingering(struct lease *lease, cJSON **message) {
     const cJSON *first = cJSON_GetArrayItem(json_get(*message, "pids"), 0);
 
-    if (lease->state == LEASE_ENDING)
-        lease->state = LEASE_HELD;
+    if (lease->state == CLIENT_LEASE_ENDING)
+        lease->state = CLIENT_LEASE_HELD;
     lease->lingering = true;
     lease->lingering_pid = first ? first->valueint : 0;
 }
@@ -151,7 +151,7 @@ static void on_releasing(struct lease *lease, _unused_ cJSON **message) {
 
 static void on_ended(struct lease *lease, cJSON **message) {
     _cleanup_buffer_ struct buffer report = {0};
-    bool stuck = message_is(*message, "stuck");
+    bool stuck = message_op(*message) == MESSAGE_STUCK;
 
     report_ending(&report, *message);
     if (lease->options->client.json && (stuck || !lease->options->quiet))
@@ -165,24 +165,26 @@ static void on_ended(struct lease *lease, cJSON **message) {
 
 /* A handler may take the message. */
 static const struct {
-    const char *op;
+    enum message_op op;
     void (*handle)(struct lease *lease, cJSON **message);
 } handlers[] = {
-    {"waiting", on_waiting},     {"granted", on_granted},     {"refused", on_refused},
-    {"progress", on_progress},   {"notice", on_notice},       {"worker_failed", on_worker_failed},
-    {"drain", on_drain},         {"park_ok", on_park_ok},     {"parked", on_parked},
-    {"lingering", on_lingering}, {"releasing", on_releasing}, {"freed", on_ended},
-    {"stuck", on_ended},
+    {MESSAGE_WAITING, on_waiting},     {MESSAGE_GRANTED, on_granted},
+    {MESSAGE_REFUSED, on_refused},     {MESSAGE_PROGRESS, on_progress},
+    {MESSAGE_NOTICE, on_notice},       {MESSAGE_WORKER_FAILED, on_worker_failed},
+    {MESSAGE_DRAIN, on_drain},         {MESSAGE_PARK_OK, on_park_ok},
+    {MESSAGE_PARKED, on_parked},       {MESSAGE_LINGERING, on_lingering},
+    {MESSAGE_RELEASING, on_releasing}, {MESSAGE_FREED, on_ended},
+    {MESSAGE_STUCK, on_ended},
 };
 
 void lease_dispatch(struct lease *lease, cJSON **message) {
-    if (!message_is(*message, "progress"))
+    if (message_op(*message) != MESSAGE_PROGRESS)
         progress_clear(&lease->progress);
     if (json_get(*message, "lease"))
         TEXT_COPY(lease->id, json_get_string(*message, "lease", ""));
 
     if (TAKE_VALUE(lease->reattaching, false)) {
-        if (message_is(*message, "refused")) {
+        if (message_op(*message) == MESSAGE_REFUSED) {
             take_reason(lease, *message);
             on_reattach_refused(lease, json_get_string(*message, "code", ""));
             return;
@@ -194,7 +196,7 @@ void lease_dispatch(struct lease *lease, cJSON **message) {
     }
 
     for (size_t i = 0; i < ELEMENTSOF(handlers); i++)
-        if (message_is(*message, handlers[i].op)) {
+        if (message_op(*message) == handlers[i].op) {
             handlers[i].handle(lease, message);
             return;
         }

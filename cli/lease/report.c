@@ -30,7 +30,7 @@ static void append_outcome(struct buffer *out, const cJSON *ending) {
     const char *outcome = json_get_string(ending, "outcome", "freed");
 
     append_residuals(&residuals, ending);
-    if (message_is(ending, "stuck")) {
+    if (message_op(ending) == MESSAGE_STUCK) {
         buffer_printf(out, "the lease is stuck: %s", json_get_string(ending, "reason", "unknown"));
     } else if (streq(outcome, "written_off")) {
         buffer_printf(out, "%s did not come back, and was written off", residuals.data ?: "memory");

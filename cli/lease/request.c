@@ -48,7 +48,7 @@ static void set_worker(cJSON *request, const struct lease_options *options) {
 
 cJSON *request_new(const struct lease_options *options, char *const *job,
                    uint64_t worker_host_bytes) {
-    cJSON *request = json_message("acquire");
+    cJSON *request = message_new(MESSAGE_ACQUIRE);
     uint64_t host_bytes = saturating_add(options->host_bytes, worker_host_bytes);
     char name[DEFAULT_NAME_MAX];
 

@@ -91,10 +91,10 @@ static int step_held(struct relay *relay, struct api_request *request, usec_t *d
         greet_worker(relay);
     } else if (lease->worker_failed) {
         give_up_lease(relay);
-    } else if (request && (lease->drain == LEASE_DRAIN_NONE || !relay->served)) {
+    } else if (request && (lease->drain == DRAIN_NONE || !relay->served)) {
         /* Each lease answers something, however many others want the card. */
         deliver(relay, request);
-    } else if (lease->drain != LEASE_DRAIN_NONE) {
+    } else if (lease->drain != DRAIN_NONE) {
         lease_say(lease, "yielding: %s", lease->reason.message);
         give_up_lease(relay);
     } else if (now() >= idle_end_usec) {
@@ -175,20 +175,20 @@ static int step_without_lease(struct relay *relay, struct api_request *request) 
 static int step(struct relay *relay, usec_t *deadline_usec) {
     api_server_acknowledge(relay->front->server);
     lease_process(relay->lease);
-    if (relay->lease->drain == LEASE_DRAIN_STOP)
+    if (relay->lease->drain == DRAIN_STOP)
         lease_say(relay->lease, "stopping: %s", relay->lease->reason.message);
-    if (relay->lease->drain == LEASE_DRAIN_STOP || must_stop(relay))
+    if (relay->lease->drain == DRAIN_STOP || must_stop(relay))
         return EXIT_SUCCESS;
 
     struct api_request *request = api_server_next(relay->front->server);
     switch (relay->lease->state) {
-    case LEASE_WAITING:
+    case CLIENT_LEASE_WAITING:
         return step_waiting(relay, request);
-    case LEASE_HELD:
+    case CLIENT_LEASE_HELD:
         return step_held(relay, request, deadline_usec);
-    case LEASE_ENDING:
+    case CLIENT_LEASE_ENDING:
         return step_ending(relay, request, deadline_usec);
-    case LEASE_OVER:
+    case CLIENT_LEASE_OVER:
         return step_without_lease(relay, request);
     default:
         return STEP_WAIT;

@@ -177,7 +177,7 @@ static int on_event(const char *data, void *userdata) {
 static bool is_stopped(void *userdata) {
     struct generator *generator = userdata;
 
-    if (generator->lease.drain != LEASE_DRAIN_STOP)
+    if (generator->lease.drain != DRAIN_STOP)
         return false;
     error_format(&generator->failure, ECANCELED, "stopped: %s", generator->lease.reason.message);
     return true;

@@ -66,7 +66,7 @@ static int read_records(int fd, cJSON *records, unsigned *n_damaged) {
 /* Returns 0 or an exit status. */
 static int fetch_records(const char *socket_option, cJSON *records) {
     _cleanup_(wire_done) struct wire wire = WIRE_INIT(-EBADF);
-    _cleanup_json_ cJSON *request = json_message("history"), *reply = NULL;
+    _cleanup_json_ cJSON *request = message_new(MESSAGE_HISTORY), *reply = NULL;
     int fds[WIRE_FDS_MAX];
     unsigned n_damaged = 0;
 

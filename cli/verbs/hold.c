@@ -28,7 +28,7 @@ static int hold_until_told(struct lease *lease) {
     lease_say(lease, "holding %s (%s) until Ctrl-C, or berthctl release %s",
               json_get_string(lease->grant, "card", "the card"),
               json_get_string(lease->grant, "addr", ""), lease->id);
-    while (lease->state == LEASE_HELD && lease->drain == LEASE_DRAIN_NONE)
+    while (lease->state == CLIENT_LEASE_HELD && lease->drain == DRAIN_NONE)
         if (lease_wait(lease, signal_fd, USEC_INFINITY)) {
             (void)sigwaitinfo(&signals, NULL);
             break;

@@ -125,7 +125,7 @@ static int lease_for_later(struct lease *lease, struct scope_options *scope) {
 /* The lease is already looked after, so the job needs no wrapper and takes berthctl's place. */
 static int join(const struct client_options *client, const char *id, char *const *argv) {
     _cleanup_(job_done) struct job job = JOB_INIT;
-    _cleanup_json_ cJSON *request = json_message("join"), *grant = NULL;
+    _cleanup_json_ cJSON *request = message_new(MESSAGE_JOIN), *grant = NULL;
     _cleanup_free_ char *socket_path = broker_socket_path(client->socket);
 
     if (job_init(&job, argv) < 0)

@@ -61,7 +61,7 @@ static int print_reply(const cJSON *reply, const struct reclaim_options *options
 }
 
 int verb_reclaim(int argc, char **argv) {
-    _cleanup_json_ cJSON *request = json_message("reclaim"), *reply = NULL;
+    _cleanup_json_ cJSON *request = message_new(MESSAGE_RECLAIM), *reply = NULL;
     struct reclaim_options options = {.grace_usec = 10 * USEC_PER_SEC};
     const struct command_line command = {
         .name = "berthctl reclaim",

@@ -5,7 +5,7 @@
 #include "cli/view/terminal.h"
 
 int verb_release(int argc, char **argv) {
-    _cleanup_json_ cJSON *request = json_message("release"), *ending = NULL;
+    _cleanup_json_ cJSON *request = message_new(MESSAGE_RELEASE), *ending = NULL;
     _cleanup_buffer_ struct buffer report = {0};
     struct client_options options = {0};
     const struct command_line command = {
@@ -30,5 +30,5 @@ int verb_release(int argc, char **argv) {
 
     report_ending(&report, ending);
     status = options.json ? print_json(ending) : print_line("%s", buffer_string(&report));
-    return message_is(ending, "stuck") ? EXIT_FAILURE : status;
+    return message_op(ending) == MESSAGE_STUCK ? EXIT_FAILURE : status;
 }

@@ -3,9 +3,9 @@
 #include "cli/verb.h"
 #include "cli/view/terminal.h"
 
-static int withdraw(struct command_line command, const char *op, const char *outcome, int argc,
+static int withdraw(struct command_line command, enum message_op op, const char *outcome, int argc,
                     char **argv) {
-    _cleanup_json_ cJSON *request = json_message(op), *reply = NULL;
+    _cleanup_json_ cJSON *request = message_new(op), *reply = NULL;
     struct client_options options = {0};
     const cJSON *id;
 
@@ -13,7 +13,8 @@ static int withdraw(struct command_line command, const char *op, const char *out
     command.groups = (const struct option_group[]){{NULL, client_option_specs, &options}, {0}};
     int r = options_parse_at_most_one(&command, argc, argv);
     if (r == 0)
-        r = log_error_errno(EINVAL, "say what to %s: %s NAME|ID", op, command.name);
+        r = log_error_errno(EINVAL, "say what to %s: %s NAME|ID", message_op_to_string(op),
+                            command.name);
     if (r < 0)
         return options_exit_status(r);
 
@@ -23,7 +24,8 @@ static int withdraw(struct command_line command, const char *op, const char *out
         return status;
 
     if (cJSON_GetArraySize(json_get(reply, "leases")) == 0) {
-        log_error("nothing named \"%s\" to %s; see berthctl status", argv[0], op);
+        log_error("nothing named \"%s\" to %s; see berthctl status", argv[0],
+                  message_op_to_string(op));
         return EXIT_FAILURE;
     }
     if (options.json)
@@ -41,7 +43,7 @@ int verb_stop(int argc, char **argv) {
         .examples = "berthctl stop llama-server\nberthctl stop train-7",
     };
 
-    return withdraw(command, "stop", "stopping", argc, argv);
+    return withdraw(command, MESSAGE_STOP, "stopping", argc, argv);
 }
 
 int verb_cancel(int argc, char **argv) {
@@ -52,5 +54,5 @@ int verb_cancel(int argc, char **argv) {
         .examples = "berthctl cancel train-8",
     };
 
-    return withdraw(command, "cancel", "cancelled", argc, argv);
+    return withdraw(command, MESSAGE_CANCEL, "cancelled", argc, argv);
 }

@@ -68,7 +68,7 @@ static void add_events(struct frame *frame, const char *socket_path, uint64_t la
 
 static void compose(struct frame *frame, const char *socket_path) {
     _cleanup_(wire_done) struct wire wire = WIRE_INIT(socket_connect(socket_path));
-    _cleanup_json_ cJSON *request = json_message("status"), *reply = NULL;
+    _cleanup_json_ cJSON *request = message_new(MESSAGE_STATUS), *reply = NULL;
 
     if (wire.fd < 0 || wire_send(&wire, request) < 0 ||
         wire_receive(&wire, now_usec(CLOCK_MONOTONIC) + USEC_PER_SEC, &reply) < 0 ||

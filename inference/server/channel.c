@@ -17,8 +17,8 @@ static int send_message(struct channel *channel, cJSON *message) {
     return r;
 }
 
-static cJSON *message_with_pid(const char *op) {
-    cJSON *message = json_message(op);
+static cJSON *message_with_pid(enum message_op op) {
+    cJSON *message = message_new(op);
 
     json_set_int(message, "pid", getpid());
     return message;
@@ -59,7 +59,7 @@ static int read_assignment(const cJSON *start, struct assignment *assignment, st
 
 int channel_receive_assignment(struct channel *channel, struct assignment *assignment,
                                struct error *error) {
-    int r = send_message(channel, message_with_pid("hello"))
+    int r = send_message(channel, message_with_pid(MESSAGE_HELLO))
                 ?: wire_receive(&channel->wire, USEC_INFINITY, &channel->start);
     if (r < 0)
         return error_set(error, r, "no broker on standard input (%m); only berthd runs this verb");
@@ -76,35 +76,35 @@ int channel_send_progress(struct channel *channel, uint64_t done_bytes, uint64_t
         return 0;
     channel->next_progress_usec = now + PROGRESS_INTERVAL_USEC;
 
-    cJSON *message = json_message("progress");
+    cJSON *message = message_new(MESSAGE_PROGRESS);
     json_set_u64(message, "done", done_bytes);
     json_set_u64(message, "total", total_bytes);
     return send_message(channel, message);
 }
 
 int channel_send_notice(struct channel *channel, const char *text) {
-    cJSON *message = json_message("notice");
+    cJSON *message = message_new(MESSAGE_NOTICE);
 
     json_set_string(message, "text", text);
     return send_message(channel, message);
 }
 
 int channel_send_managed(struct channel *channel) {
-    return send_message(channel, json_message("managed"));
+    return send_message(channel, message_new(MESSAGE_MANAGED));
 }
 
 int channel_send_ready(struct channel *channel, const char *url, const char *device) {
-    cJSON *message = message_with_pid("ready");
+    cJSON *message = message_with_pid(MESSAGE_READY);
 
     json_set_string(message, "url", url);
     json_set_string(message, "device", device);
     return send_message(channel, message);
 }
 
-int channel_send_failure(struct channel *channel, const char *code, const char *reason) {
-    cJSON *message = json_message("failed");
+int channel_send_failure(struct channel *channel, enum worker_failure failure, const char *reason) {
+    cJSON *message = message_new(MESSAGE_FAILED);
 
-    json_set_string(message, "code", code);
+    json_set_string(message, "code", worker_failure_to_string(failure));
     json_set_string(message, "reason", reason);
     return send_message(channel, message);
 }

@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "common/model-files.h"
+#include "common/protocol.h"
 #include "inference/device/device.h"
 
 struct channel {
@@ -37,7 +38,7 @@ int channel_send_progress(struct channel *channel, uint64_t done_bytes, uint64_t
 int channel_send_notice(struct channel *channel, const char *text);
 int channel_send_managed(struct channel *channel);
 int channel_send_ready(struct channel *channel, const char *url, const char *device);
-int channel_send_failure(struct channel *channel, const char *code, const char *reason);
+int channel_send_failure(struct channel *channel, enum worker_failure failure, const char *reason);
 
 /* From now on a crash sends `crashed` on standard input before it ends the process. A broker that
  * is not the worker's parent has no other way to tell a crash from a kill. */

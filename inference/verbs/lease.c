@@ -68,7 +68,7 @@ static void on_managed(void *channel) {
 }
 
 static void on_hang(const char *reason, void *channel) {
-    if (channel_send_failure(channel, "hang", reason) < 0)
+    if (channel_send_failure(channel, WORKER_FAILURE_HANG, reason) < 0)
         log_error("%s", reason);
     _exit(EXIT_FAILURE);
 }
@@ -197,10 +197,10 @@ static int serve(struct worker *worker, struct error *error) {
     return service_run(&worker->service, error);
 }
 
-static const char *failure_code(const struct worker *worker) {
+static enum worker_failure failure_code(const struct worker *worker) {
     if (worker->device && device_has_faulted(worker->device))
-        return "fault";
-    return worker->model_is_bad ? "model" : "worker";
+        return WORKER_FAILURE_FAULT;
+    return worker->model_is_bad ? WORKER_FAILURE_MODEL : WORKER_FAILURE_OTHER;
 }
 
 int verb_lease(int argc, char **argv) {

@@ -2,6 +2,7 @@
 #include <sys/socket.h>
 
 #include "common/fileio.h"
+#include "common/protocol.h"
 #include "common/wire.h"
 #include "tests/unit/test.h"
 
@@ -51,7 +52,7 @@ TEST(bad_lines_are_told_apart) {
 
 TEST(descriptors_and_large_figures_arrive_whole) {
     _cleanup_(pair_done) struct pair pair = pair_open();
-    _cleanup_json_ cJSON *sent = json_message("start"), *received = NULL;
+    _cleanup_json_ cJSON *sent = message_new(MESSAGE_START), *received = NULL;
     int fds[WIRE_FDS_MAX] = {STDERR_FILENO, STDERR_FILENO};
 
     json_set_u64(sent, "total", 128 * GIB + 1);
@@ -70,7 +71,7 @@ TEST(descriptors_and_large_figures_arrive_whole) {
 
 TEST(a_message_that_lost_a_field_is_not_sent) {
     _cleanup_(pair_done) struct pair pair = pair_open();
-    _cleanup_json_ cJSON *message = json_message("status");
+    _cleanup_json_ cJSON *message = message_new(MESSAGE_STATUS);
 
     json_set(json_set_object(message, "host"), "ram_total", NULL);
     assert_int_equal(wire_send(&pair.near, message), -ENOMEM);
