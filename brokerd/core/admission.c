@@ -199,8 +199,9 @@ static void serve(struct core *core, struct lease *waiter) {
     if (obstacle.cause != WAIT_CHECKING && !waiter->gpu &&
         core_is_due(core, waiter->queued_usec, waiter->request.wait_usec)) {
         waiter->obstacle = obstacle;
+        waiter->last_wait_reason = strdup(explain_wait(core, waiter, why));
         core_refuse(core, waiter, REFUSAL_TIMEOUT, "no lease within %s: %s",
-                    FORMAT_DURATION(waiter->request.wait_usec), explain_wait(core, waiter, why));
+                    FORMAT_DURATION(waiter->request.wait_usec), why);
         return;
     }
 

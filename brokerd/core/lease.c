@@ -32,6 +32,7 @@ void lease_done(struct lease *lease) {
     free(lease->request.engine);
     free(lease->request.group);
     free(lease->request.command);
+    free(lease->last_wait_reason);
     free(lease->members);
 }
 

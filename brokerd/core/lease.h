@@ -99,6 +99,7 @@ struct lease {
     enum outcome outcome;
     enum refusal refusal;
     char reason[REASON_SIZE]; /* for the drain or the refusal */
+    char *last_wait_reason;   /* owned: why it was still waiting when it timed out, or NULL */
 
     struct list queue_link;      /* core.queue */
     struct list granted_link;    /* core.granted */

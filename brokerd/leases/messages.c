@@ -156,6 +156,13 @@ cJSON *message_history(const struct tenant *tenant) {
     return record;
 }
 
+static cJSON *message_refused(const struct lease *lease) {
+    cJSON *message = client_refusal(lease->refusal, lease->reason);
+
+    json_set_string(message, "wait_reason", lease->last_wait_reason);
+    return message;
+}
+
 static cJSON *message_drain(const struct lease *lease) {
     cJSON *message = lease_message(MESSAGE_DRAIN, lease);
 
@@ -226,7 +233,7 @@ static void tell_ended(struct tenant *tenant) {
     else if (tenant->announced || tenant->client->releasing)
         messages_send(tenant, message_ending(tenant));
     else if (lease->outcome == OUTCOME_REFUSED)
-        client_send(tenant->client, client_refusal(lease->refusal, lease->reason));
+        client_send(tenant->client, message_refused(lease));
     else if (worker && worker->failed)
         client_refuse(tenant->client, worker->refusal, "%s", worker->failure.message);
     else

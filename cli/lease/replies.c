@@ -49,8 +49,8 @@ static void on_granted(struct lease *lease, cJSON **message) {
         log_warning("%s", json_get_string(lease->grant, "reason", ""));
 }
 
-static void on_reattach_refused(struct lease *lease, const char *code) {
-    if (streq(code, "limit")) {
+static void on_reattach_refused(struct lease *lease, int code) {
+    if (code == REFUSAL_LIMIT) {
         lease->reattaching = true; /* the broker hangs up, and we dial again */
     } else if (lease->state == CLIENT_LEASE_WAITING) {
         wire_done(&lease->wire);
@@ -68,16 +68,18 @@ static void on_reattach_refused(struct lease *lease, const char *code) {
 }
 
 static void on_refused(struct lease *lease, cJSON **message) {
-    const char *code = json_get_string(*message, "code", "");
+    int code = refusal_from_string(json_get_string(*message, "code", ""));
 
     take_reason(lease, *message);
     if (lease->parking == LEASE_PARKING_ASKED) {
         lease_say(lease, "not parking: %s", lease->reason.message);
         lease->parking = LEASE_PARKING_NONE;
     } else if (lease->state == CLIENT_LEASE_WAITING) {
-        bool bad_model = streq(code, "model");
-        bool says_so = bad_model || startswith(lease->reason.message, "no lease");
+        bool bad_model = code == REFUSAL_MODEL;
+        bool says_so = bad_model || code == REFUSAL_TIMEOUT;
         log_error("%s%s", says_so ? "" : "no lease: ", lease->reason.message);
+        if (json_get(*message, "wait_reason"))
+            TEXT_COPY(lease->reason.message, json_get_string(*message, "wait_reason", ""));
         lease_conclude(lease, bad_model ? EXIT_FAILURE : EXIT_NO_LEASE);
     } else {
         log_warning("%s", lease->reason.message);
@@ -186,7 +188,7 @@ void lease_dispatch(struct lease *lease, cJSON **message) {
     if (TAKE_VALUE(lease->reattaching, false)) {
         if (message_op(*message) == MESSAGE_REFUSED) {
             take_reason(lease, *message);
-            on_reattach_refused(lease, json_get_string(*message, "code", ""));
+            on_reattach_refused(lease, refusal_from_string(json_get_string(*message, "code", "")));
             return;
         }
         if (TAKE_VALUE(lease->absence_reported, false))

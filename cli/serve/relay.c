@@ -114,11 +114,8 @@ static usec_t patience_end(const struct relay *relay, const struct api_request *
 }
 
 static void refuse(const struct relay *relay, struct api_request *request) {
-    const char *reason = relay->lease->reason.message, *cause = strstr(reason, ": ");
+    const char *reason = relay->lease->reason.message;
 
-    /* The broker's figure is only the part of the wait that was left for it to keep. */
-    if (cause && startswith(reason, "no lease within"))
-        reason = cause + strlen(": ");
     api_request_finish(request, api_reply_error(request, MHD_HTTP_SERVICE_UNAVAILABLE, "no_lease",
                                                 NULL, "no lease on the GPU: %s",
                                                 *reason ? reason : "the broker cannot be reached"));
