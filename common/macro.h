@@ -24,7 +24,8 @@
 #define DIV_ROUND_UP(n, d) (((n) + (d) - 1) / (d))
 #define ROUND_UP(n, d) (DIV_ROUND_UP(n, d) * (d))
 
-/* Hand a value to its next owner, and leave nothing for the cleanup attribute. */
+/* Hands a value to its next owner, and leaves nothing for the cleanup attribute. This is only for
+ * ownership: to test and set a flag, write the `if` and the assignment. */
 #define TAKE_VALUE(variable, nothing)             \
     ({                                            \
         __typeof__(variable) taken_ = (variable); \

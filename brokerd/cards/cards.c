@@ -41,11 +41,12 @@ static void report_move(struct broker *broker, const struct gpu *gpu, bool was_r
 static int update_station(struct station *station, const struct card *card, struct error *error) {
     struct broker *broker = station->broker;
     struct gpu *gpu = &station->gpu;
-    bool was_removed = TAKE_VALUE(gpu->removed, false), was_scheduled = gpu->card.scheduled;
+    bool was_removed = gpu->removed, was_scheduled = gpu->card.scheduled;
     bool moved = was_removed || card->state != gpu->card.state;
     bool changed = card->index != gpu->card.index || card->kfd_gpu_id != gpu->card.kfd_gpu_id ||
                    card->apu != gpu->card.apu;
 
+    gpu->removed = false;
     gpu->card = *card;
     int r = card->scheduled ? station_lock(station, error) : 0;
     if (r < 0) {

@@ -180,9 +180,11 @@ static void flush(struct client *client) {
 void clients_flush(struct broker *broker) {
     struct listener *listener = &broker->listener;
 
-    if (TAKE_VALUE(listener->fed_seq, broker->events.last) != broker->events.last)
+    if (listener->fed_seq != broker->events.last) {
+        listener->fed_seq = broker->events.last;
         LIST_FOREACH(struct client, client, &listener->watchers, watcher_link)
             feed_watcher(client);
+    }
 
     while (!list_is_empty(&listener->unsent)) {
         struct client *client = CONTAINER_OF(listener->unsent.next, struct client, unsent_link);

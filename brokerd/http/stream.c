@@ -76,8 +76,9 @@ struct MHD_Response *stream_response(struct web *web, struct MHD_Connection *con
 
 void streams_wake(struct web *web, bool ping) {
     LIST_FOREACH(struct stream, stream, &web->streams, link) {
-        if (!TAKE_VALUE(stream->suspended, false))
+        if (!stream->suspended)
             continue;
+        stream->suspended = false;
         if (ping)
             buffer_puts(&stream->unsent, ":\n\n");
         web->httpd.MHD_resume_connection(stream->connection);

@@ -190,8 +190,10 @@ static bool uses_another_broker(const struct candidate *candidate) {
 static bool carries_id(const struct lease *lease, struct candidate *candidate) {
     struct procfs_identity identity;
 
-    if (!TAKE_VALUE(candidate->has_environment, true))
+    if (!candidate->has_environment) {
+        candidate->has_environment = true;
         (void)procfs_read_environment(candidate->stat.id.pid, &candidate->environment);
+    }
 
     const char *id = procfs_variable(&candidate->environment, "BERTH_LEASE");
     return id && streq(id, lease->id) && procfs_identity(candidate->stat.id.pid, &identity) >= 0 &&
@@ -229,8 +231,10 @@ static bool is_in_cgroup(const struct kin *kin, uid_t uid, struct candidate *can
                          bool on_gpu) {
     if (!kin->cgroup && kin->n_containers == 0)
         return false;
-    if (!TAKE_VALUE(candidate->has_cgroups, true))
+    if (!candidate->has_cgroups) {
+        candidate->has_cgroups = true;
         (void)procfs_read(candidate->stat.id.pid, "cgroup", &candidate->cgroups);
+    }
 
     if (on_gpu || candidate->stat.id.start_ticks >= kin->since_ticks)
         for (size_t i = 0; i < kin->n_containers; i++)

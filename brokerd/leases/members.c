@@ -190,7 +190,8 @@ void members_refresh(struct tenant *tenant) {
         (void)test_range(tenant, census->last_pid, last_pid);
     else {
         (void)test_range(tenant, census->settled_pid, last_pid);
-        census->settled_pid = TAKE_VALUE(census->recent_pid, last_pid);
+        census->settled_pid = census->recent_pid;
+        census->recent_pid = last_pid;
         census->recent_usec = now;
         tenant_check_peer(tenant);
     }

@@ -201,22 +201,31 @@ static void tell_running(struct tenant *tenant) {
 
     if (!is_ready(tenant))
         return;
-    if (TAKE_VALUE(told->n_grants, lease->n_grants) != lease->n_grants && !parked) {
+
+    const struct told before = *told;
+    told->n_grants = lease->n_grants;
+    told->parked = parked;
+    told->warned = lease->warned;
+    told->drain = lease->drain;
+
+    if (before.n_grants != lease->n_grants && !parked) {
         tenant->announced = true;
         client_send_first(tenant->client, message_granted(tenant));
     }
-    if (TAKE_VALUE(told->parked, parked) != parked && parked)
+    if (parked && !before.parked)
         messages_send(tenant, lease_message(MESSAGE_PARKED, lease));
 
-    if (TAKE_VALUE(told->warned, lease->warned) != lease->warned && lease->warned) {
+    if (lease->warned && !before.warned) {
         usec_t limit_usec = core_time_limit(&tenant->broker->core, lease);
         messages_notice(tenant, "%s will be drained in %s, when its max-time is up", lease->id,
                         FORMAT_DURATION(saturating_sub(limit_usec, broker_now(tenant->broker))));
     }
-    if (TAKE_VALUE(told->drain, lease->drain) != lease->drain && lease->drain != DRAIN_NONE)
+    if (before.drain != lease->drain && lease->drain != DRAIN_NONE)
         messages_send(tenant, message_drain(lease));
-    if (job_has_exited(tenant) && !TAKE_VALUE(told->lingering, true))
+    if (job_has_exited(tenant) && !told->lingering) {
+        told->lingering = true;
         messages_send(tenant, message_lingering(lease));
+    }
 }
 
 /* A request whose worker failed is refused only now, so that nothing of it is left by then. */
@@ -226,11 +235,19 @@ static void tell_ended(struct tenant *tenant) {
     struct told *told = &tenant->told;
 
     if (lease->state == LEASE_RELEASING) {
-        if (told->lingering && !TAKE_VALUE(told->releasing, true))
+        if (told->lingering && !told->releasing) {
+            told->releasing = true;
             messages_send(tenant, lease_message(MESSAGE_RELEASING, lease));
-    } else if (lease->state == LEASE_STUCK && TAKE_VALUE(told->stuck, true))
+        }
         return;
-    else if (tenant->announced || tenant->client->releasing)
+    }
+    if (lease->state == LEASE_STUCK) {
+        if (told->stuck)
+            return;
+        told->stuck = true;
+    }
+
+    if (tenant->announced || tenant->client->releasing)
         messages_send(tenant, message_ending(tenant));
     else if (lease->outcome == OUTCOME_REFUSED)
         client_send(tenant->client, message_refused(lease));
@@ -269,6 +286,8 @@ void messages_catch_up(struct tenant *tenant) {
         tell_ended(tenant);
 
     if (lease_is_queued(lease) && lease->obstacle.cause > WAIT_CHECKING &&
-        TAKE_VALUE(tenant->told.n_obstacles, lease->n_obstacles) != lease->n_obstacles)
+        tenant->told.n_obstacles != lease->n_obstacles) {
+        tenant->told.n_obstacles = lease->n_obstacles;
         messages_send(tenant, message_waiting(tenant));
+    }
 }

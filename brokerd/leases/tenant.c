@@ -249,8 +249,9 @@ static void note_orphan(struct tenant *tenant) {
     /* Nobody would wake it, so a parked lease must not keep a place in the queue. */
     if (lease_is_queued(lease))
         core_withdraw(&tenant->broker->core, lease);
-    if (tenant_is_durable(tenant) || TAKE_VALUE(tenant->orphaned, true))
+    if (tenant_is_durable(tenant) || tenant->orphaned)
         return;
+    tenant->orphaned = true;
 
     members_settle(tenant); /* while the descendants still have their parents */
     if (!tenant->told.lingering)
@@ -296,8 +297,9 @@ static void follow_parking(struct tenant *tenant) {
     const struct lease *lease = &tenant->lease;
     bool parked = lease->state == LEASE_PARKED;
 
-    if (TAKE_VALUE(tenant->parked, parked) == parked)
+    if (tenant->parked == parked)
         return;
+    tenant->parked = parked;
     for (size_t i = 0; i < lease->n_members; i++)
         (void)procfs_set_oom_score(lease->members[i].id,
                                    parked ? PARKED_OOM_SCORE
@@ -345,8 +347,10 @@ void tenant_sync(struct tenant *tenant) {
         watch_owner(tenant);
     if (lease->state == LEASE_WAITING)
         review_waiter(tenant);
-    if (lease_is_running(lease) && !TAKE_VALUE(tenant->begun, true))
+    if (lease_is_running(lease) && !tenant->begun) {
+        tenant->begun = true;
         members_begin(tenant);
+    }
     if (lease_is_running(lease))
         review_running(tenant);
     if (lease_is_running(lease)) {

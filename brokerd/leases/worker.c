@@ -59,8 +59,10 @@ static void set_phase(struct worker *worker, enum worker_phase phase, usec_t tim
     if (loop_set_timer(broker->loop, &worker->timer,
                        saturating_add(broker_now(broker), timeout_usec), on_timer, worker) < 0)
         log_oom();
-    if (TAKE_VALUE(worker->phase, phase) != phase)
+    if (worker->phase != phase) {
+        worker->phase = phase;
         core_touch(&broker->core, &worker->tenant->lease);
+    }
 }
 
 /* Records only the first failure. Later ones are its consequences. */
@@ -69,16 +71,19 @@ static void note_failure(struct worker *worker, enum refusal refusal, bool fault
     struct tenant *tenant = worker->tenant;
     struct station *station = station_of(tenant->lease.gpu);
 
-    if (TAKE_VALUE(worker->failed, true))
+    if (worker->failed)
         return;
+    worker->failed = true;
 
     worker->faulted = fault;
     worker->refusal = refusal;
     TEXT_COPY(worker->failure.message, reason);
     EVENT(tenant->broker, "worker.failed", &tenant->lease, .pid = worker->id.pid, .detail = reason);
 
-    if (fault && worker->managed && !TAKE_VALUE(station->avoid_managed, true))
+    if (fault && worker->managed && !station->avoid_managed) {
+        station->avoid_managed = true;
         state_stage_card(&tenant->broker->state, station);
+    }
 }
 
 static void give_up(struct worker *worker) {
@@ -135,11 +140,13 @@ static bool is_crash_signal(int signal_number) {
 /* The broker has the exit status of its own children only. A worker that the service manager
  * started counts as crashed only if it sent `crashed` as it died. */
 static void judge_exit(struct worker *worker) {
-    int signal_number = TAKE_VALUE(worker->crash_signal, 0);
+    int signal_number = worker->crash_signal;
     struct error error;
 
     worker_reap_children(worker->tenant->broker);
-    bool reaped = TAKE_VALUE(worker->reaped, false);
+    bool reaped = worker->reaped;
+    worker->reaped = false;
+    worker->crash_signal = 0;
     if (reaped && !signal_number && WIFSIGNALED(worker->wait_status))
         signal_number = WTERMSIG(worker->wait_status);
 

@@ -65,8 +65,10 @@ void state_stage_lease(struct state *state, struct tenant *tenant) {
 
 static void stage_departures(struct broker *broker) {
     LIST_FOREACH(struct gpu, gpu, &broker->core.gpus, link)
-        if (TAKE_VALUE(gpu->departures_changed, false))
+        if (gpu->departures_changed) {
+            gpu->departures_changed = false;
             state_stage_card(&broker->state, station_of(gpu));
+        }
 }
 
 static int rewrite(struct broker *broker) {

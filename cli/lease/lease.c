@@ -214,8 +214,10 @@ static void check_overdue(struct lease *lease) {
     bool ending = lease->state == CLIENT_LEASE_ENDING;
 
     if (broker_is_responsive(lease->socket_path, RESPONSE_USEC)) {
-        if (ending && !TAKE_VALUE(lease->slow_release_reported, true))
+        if (ending && !lease->slow_release_reported) {
+            lease->slow_release_reported = true;
             lease_say(lease, "waiting for %s's memory to come back", lease->id);
+        }
         lease->overdue_usec = now_usec(CLOCK_MONOTONIC) + OVERDUE_USEC;
         return;
     }

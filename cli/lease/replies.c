@@ -185,14 +185,17 @@ void lease_dispatch(struct lease *lease, cJSON **message) {
     if (json_get(*message, "lease"))
         TEXT_COPY(lease->id, json_get_string(*message, "lease", ""));
 
-    if (TAKE_VALUE(lease->reattaching, false)) {
+    if (lease->reattaching) {
+        lease->reattaching = false;
         if (message_op(*message) == MESSAGE_REFUSED) {
             take_reason(lease, *message);
             on_reattach_refused(lease, refusal_from_string(json_get_string(*message, "code", "")));
             return;
         }
-        if (TAKE_VALUE(lease->absence_reported, false))
+        if (lease->absence_reported) {
+            lease->absence_reported = false;
             lease_say(lease, "the broker is back");
+        }
         if (lease->unsent_signal)
             lease_signal_members(lease, lease->unsent_signal);
     }

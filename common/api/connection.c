@@ -184,7 +184,8 @@ static enum MHD_Result on_request(void *userdata, struct MHD_Connection *connect
         return *state ? MHD_YES : MHD_NO;
     }
     if (*size > 0) {
-        take_body(exchange, data, TAKE_VALUE(*size, 0));
+        take_body(exchange, data, *size);
+        *size = 0;
         return MHD_YES;
     }
 

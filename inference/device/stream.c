@@ -62,8 +62,9 @@ static void remember(struct stream *stream, int result, const char *action) {
 }
 
 static int take_failure(struct stream *stream, struct error *error) {
-    int r = TAKE_VALUE(stream->failure, 0);
+    int r = stream->failure;
 
+    stream->failure = 0;
     return r < 0 ? error_set(error, r, "%s", stream->reason.message) : 0;
 }
 
@@ -180,9 +181,11 @@ int stream_capture_end(struct stream *stream, struct stream_graph **ret, struct 
     int r;
 
     /* The stream has to leave its capture whatever else has failed. */
-    if (TAKE_VALUE(stream->capturing, false))
+    if (stream->capturing) {
+        stream->capturing = false;
         remember(stream, DEVICE_CALL(device, capture_end, stream->handle, &recorded),
                  "end a graph");
+    }
 
     graph = malloc(sizeof(*graph));
     if (!graph) {

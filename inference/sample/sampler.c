@@ -34,8 +34,10 @@ struct sampler {
 };
 
 static int list_as_used(struct sampler *sampler, int32_t token) {
-    return TAKE_VALUE(sampler->usages[token].listed, true) ? 0
-                                                           : tokens_append(&sampler->used, token);
+    if (sampler->usages[token].listed)
+        return 0;
+    sampler->usages[token].listed = true;
+    return tokens_append(&sampler->used, token);
 }
 
 static int note_use(struct sampler *sampler, int32_t token, bool in_reply) {

@@ -97,12 +97,12 @@ static int follow_token(struct reference *self, const struct op *route, size_t t
     for (size_t j = 0; j < n_used; j++) {
         size_t expert = (uint32_t)chosen[j];
 
-        if (expert >= n_experts || TAKE_VALUE(taken[expert], true) ||
-            fabsf(scores[expert] - best[j].logit) > tie)
+        if (expert >= n_experts || taken[expert] || fabsf(scores[expert] - best[j].logit) > tie)
             return error_set(
                 error, EIO,
                 "it chose expert %d where %s clearly chooses %d, so it went wrong there or before",
                 chosen[j], route->matrices[0]->name, best[j].token);
+        taken[expert] = true;
         experts[j] = chosen[j];
         weights[j] = expf(scores[expert] - best[0].logit);
         total += weights[j];

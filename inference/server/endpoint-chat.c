@@ -141,8 +141,9 @@ static cJSON *object_with(const char *key, cJSON *item) {
 /* A stream begins only when there is something to say, so that a failure in the prompt can still
  * have a status of its own. */
 static int send_role(struct chat_completion *self) {
-    if (!self->completion.settings.stream || TAKE_VALUE(self->role_sent, true))
+    if (!self->completion.settings.stream || self->role_sent)
         return 0;
+    self->role_sent = true;
 
     cJSON *delta = object_with("role", cJSON_CreateString("assistant"));
     json_set_string(delta, "content", "");

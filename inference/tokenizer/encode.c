@@ -51,8 +51,9 @@ static bool word_ends_in_space(const struct buffer *word) {
 /* SentencePiece merges across the whole text. Where no token spans words, merging word by word
  * gives the same result in linear time. */
 static int encode_sentencepiece(struct encoder *encoder, const char *text, size_t size) {
-    if (!TAKE_VALUE(encoder->after_text, true) && encoder->tokenizer->add_space_prefix)
+    if (!encoder->after_text && encoder->tokenizer->add_space_prefix)
         buffer_puts(&encoder->word, SENTENCEPIECE_SPACE);
+    encoder->after_text = true;
 
     for (size_t i = 0; i < size; i++) {
         if (text[i] != ' ') {

@@ -110,8 +110,9 @@ static void sync_job(struct job *job) {
 }
 
 static void sync_card(struct sim_card *card) {
-    if (!TAKE_VALUE(card->gpu.departures_changed, false))
+    if (!card->gpu.departures_changed)
         return;
+    card->gpu.departures_changed = false;
 
     memcpy(card->saved_departures, card->gpu.departures, sizeof(card->saved_departures));
     card->n_saved_departures = card->gpu.n_departures;

@@ -150,7 +150,9 @@ static void judge_grant(struct sim *sim, struct job *job) {
     if (sim->disk_full)
         judge_fail(sim, job, "was granted though that could not be saved");
 
-    if (TAKE_VALUE(job->phase, JOB_RUNNING) == JOB_WAITING) {
+    bool was_waiting = job->phase == JOB_WAITING;
+    job->phase = JOB_RUNNING;
+    if (was_waiting) {
         job->disturbed =
             card->disturbed_usec && sim->now_usec < card->disturbed_usec + DISTURBANCE_USEC;
         for (int pool = 0; pool < N_POOLS; pool++)

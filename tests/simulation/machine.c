@@ -125,8 +125,10 @@ void machine_begin_reading(struct sim *sim, int card) {
 
 void machine_drop_readings(struct sim *sim) {
     FOREACH(sample, sim->samples)
-        if (TAKE_VALUE(sample->stage, SAMPLE_NONE) != SAMPLE_NONE)
+        if (sample->stage != SAMPLE_NONE) {
+            sample->stage = SAMPLE_NONE;
             reading_done(&sample->reading);
+        }
 }
 
 static void add_client(struct reading *reading, const struct process *process,

@@ -16,8 +16,11 @@ struct chunk {
 };
 
 void run_done(struct run *run) {
-    while (run->chunks)
-        free(TAKE_VALUE(run->chunks, run->chunks->next));
+    while (run->chunks) {
+        void *first = run->chunks;
+        run->chunks = run->chunks->next;
+        free(first);
+    }
 }
 
 void run_fail(struct run *run, const char *format, ...) {

@@ -57,8 +57,10 @@ TEST(a_wrong_route_is_not_followed) {
 
 static void swap_gate_and_up_in_the_last_experts(struct program *program) {
     struct op *gated = last_route(program) + 1;
+    __auto_type first = gated->matrices[0];
 
-    gated->matrices[0] = TAKE_VALUE(gated->matrices[1], gated->matrices[0]);
+    gated->matrices[0] = gated->matrices[1];
+    gated->matrices[1] = first;
 }
 
 TEST(wrong_experts_in_one_layer_are_past_the_tolerance) {
