@@ -6,13 +6,16 @@
 
 #include "common/array.h"
 
+#define CAPACITY_MIN 64
+
 void buffer_done(struct buffer *buffer) {
     free(buffer->data);
     *buffer = (struct buffer){0};
 }
 
 void buffer_append(struct buffer *buffer, const void *data, size_t size) {
-    if (buffer->failed || ARRAY_RESERVE(buffer->data, buffer->size + size + 1) < 0) {
+    if (buffer->failed || ARRAY_RESERVE(buffer->data, buffer->capacity,
+                                        MAX(buffer->size + size + 1, CAPACITY_MIN)) < 0) {
         buffer->failed = true;
         return;
     }

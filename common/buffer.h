@@ -10,6 +10,7 @@ struct buffer {
     char *data; /* NUL-terminated once anything was appended */
     size_t size;
     bool failed;
+    size_t capacity;
 };
 
 void buffer_done(struct buffer *buffer);

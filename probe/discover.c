@@ -9,12 +9,13 @@ void card_list_done(struct card_list *list) {
 }
 
 int card_list_copy(const struct card_list *list, struct card_list *ret) {
-    struct card *cards = calloc(list->n_cards + 1, sizeof(*cards));
-    if (!cards)
-        return -ENOMEM;
+    struct card *cards = NULL;
 
-    for (size_t i = 0; i < list->n_cards; i++)
-        cards[i] = list->cards[i];
+    for (size_t n = 0; n < list->n_cards;)
+        if (ARRAY_APPEND(cards, n, list->cards[n]) < 0) {
+            free(cards);
+            return -ENOMEM;
+        }
     *ret = *list;
     ret->cards = cards;
     return 0;

@@ -95,7 +95,7 @@ static struct client_tally tally_client(const struct core *core, const struct gp
 int baseline_update(struct core *core, struct gpu *gpu) {
     const struct reading *reading = &gpu->reading;
 
-    if (ARRAY_RESERVE(gpu->tallies, reading->n_clients) < 0)
+    if (ARRAY_RESERVE(gpu->tallies, gpu->tallies_capacity, reading->n_clients) < 0)
         return -ENOMEM;
 
     while (gpu->n_departures > 0 &&

@@ -46,7 +46,7 @@ struct gpu {
     uint64_t baseline[N_POOLS], trusted_baseline[N_POOLS];
     uint64_t drift_bytes[N_POOLS], drift_origin[N_POOLS];
     struct client_tally *tallies;
-    size_t n_tallies;
+    size_t n_tallies, tallies_capacity;
     struct departure departures[DEPARTURES_MAX]; /* oldest first */
     size_t n_departures;
     bool departures_changed; /* the owner saves them, and clears this */

@@ -93,7 +93,7 @@ int kin_add_container(struct kin *kin, const char *id, struct error *error) {
 
     if (kin->n_containers == CONTAINERS_MAX)
         return error_set(error, E2BIG, "a lease may name at most %d containers", CONTAINERS_MAX);
-    if (ARRAY_RESERVE(kin->containers, kin->n_containers + 1) < 0)
+    if (ARRAY_GROW(kin->containers, kin->n_containers) < 0)
         return error_oom(error);
     memcpy(kin->containers[kin->n_containers++], id, size + 1);
     return 0;

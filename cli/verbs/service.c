@@ -9,7 +9,7 @@
 struct service {
     bool system, user, print, no_start;
     char **check; /* berthd's path, --check-config, then its flags; owned, NULL-terminated */
-    size_t n_check;
+    size_t n_check, check_capacity;
     char *directory;
 };
 
@@ -42,7 +42,7 @@ static void service_done(struct service *service) {
 
 /* Takes the word, which is NULL if it could not be made. */
 static int add_word(struct service *service, char *word) {
-    if (!word || ARRAY_RESERVE(service->check, service->n_check + 2) < 0) {
+    if (!word || ARRAY_RESERVE(service->check, service->check_capacity, service->n_check + 2) < 0) {
         free(word);
         return log_oom();
     }

@@ -56,7 +56,7 @@ int code_load(struct device *device, struct error *error) {
 
         if (!streq(image->target, target))
             continue;
-        if (ARRAY_RESERVE(device->modules, device->n_modules + 1) < 0)
+        if (ARRAY_GROW(device->modules, device->n_modules) < 0)
             return error_oom(error);
 
         result = DEVICE_CALL(device, module_load, &module, image->data);

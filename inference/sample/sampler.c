@@ -225,8 +225,11 @@ static int32_t pick_from_all(struct sampler *sampler) {
 }
 
 int32_t sampler_pick_from_logits(struct sampler *sampler, const float *logits) {
-    if (ARRAY_RESERVE(sampler->logits, sampler->n_vocabulary) < 0 ||
-        ARRAY_RESERVE(sampler->scored, sampler->n_vocabulary) < 0)
+    if (!sampler->logits)
+        sampler->logits = calloc(sampler->n_vocabulary, sizeof(*sampler->logits));
+    if (!sampler->scored)
+        sampler->scored = calloc(sampler->n_vocabulary, sizeof(*sampler->scored));
+    if (!sampler->logits || !sampler->scored)
         return -ENOMEM;
 
     memcpy(sampler->logits, logits, sampler->n_vocabulary * sizeof(float));

@@ -22,7 +22,7 @@ static bool pair_precedes(const struct pair *a, const struct pair *b) {
 }
 
 static int heap_push(struct merger *merger, struct pair pair) {
-    if (ARRAY_RESERVE(merger->heap, merger->n_pairs + 1) < 0)
+    if (ARRAY_RESERVE(merger->heap, merger->heap_capacity, merger->n_pairs + 1) < 0)
         return -ENOMEM;
 
     size_t i = merger->n_pairs++;
@@ -85,7 +85,7 @@ static int offer_pair(struct merger *merger, const struct tokenizer *tokenizer, 
 
 static int start_with_characters(struct merger *merger, const struct tokenizer *tokenizer,
                                  const char *word, size_t size) {
-    if (ARRAY_RESERVE(merger->symbols, size) < 0)
+    if (ARRAY_RESERVE(merger->symbols, merger->symbols_capacity, size) < 0)
         return -ENOMEM;
 
     merger->n_pairs = 0;

@@ -8,7 +8,7 @@
 struct merger {
     struct symbol *symbols;
     struct pair *heap;
-    size_t n_pairs;
+    size_t n_pairs, symbols_capacity, heap_capacity;
 };
 
 /* `word` is in the vocabulary's spelling. Takes time n log n in its length. */

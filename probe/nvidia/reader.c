@@ -120,10 +120,11 @@ static int read_processes(const struct nvidia_reader *reader, nvml_process_liste
     _cleanup_free_ struct nvml_process *processes = NULL;
     int result = NVML_ERROR_INSUFFICIENT_SIZE;
     unsigned count = 0;
+    size_t capacity = 0;
 
     for (int tries = 0; result == NVML_ERROR_INSUFFICIENT_SIZE && tries < TRIES_MAX; tries++) {
         count += PROCESSES_SPARE;
-        if (ARRAY_RESERVE(processes, count) < 0)
+        if (ARRAY_RESERVE(processes, capacity, count) < 0)
             return error_oom(error);
         result = list(reader->device, &count, processes);
     }
