@@ -1,5 +1,6 @@
 #include "common/fileio.h"
 
+#include <libgen.h>
 #include <sys/stat.h>
 
 #include "common/text.h"
@@ -61,7 +62,8 @@ int write_all(int fd, const void *data, size_t size) {
     return 0;
 }
 
-int replace_file(int dir_fd, const char *path, const void *data, size_t size, mode_t mode) {
+static int write_and_rename(int dir_fd, const char *path, const void *data, size_t size,
+                            mode_t mode, bool sync) {
     _cleanup_free_ char *temporary = text_format("%s.new", path);
     if (!temporary)
         return -ENOMEM;
@@ -71,13 +73,32 @@ int replace_file(int dir_fd, const char *path, const void *data, size_t size, mo
     if (fd < 0)
         return negative_errno();
 
-    /* Renaming over a file makes ext4 start writing the new one out; an exchange does not. */
     int r = write_all(fd, data, size);
+    if (r >= 0 && sync && fsync(fd) < 0)
+        r = negative_errno();
+    /* Renaming over a file makes ext4 start writing the new one out; an exchange does not. */
     if (r >= 0 && renameat2(dir_fd, temporary, dir_fd, path, RENAME_EXCHANGE) < 0 &&
         renameat(dir_fd, temporary, dir_fd, path) < 0)
         r = negative_errno();
     (void)unlinkat(dir_fd, temporary, 0);
     return r;
+}
+
+int replace_file(int dir_fd, const char *path, const void *data, size_t size, mode_t mode) {
+    return write_and_rename(dir_fd, path, data, size, mode, false);
+}
+
+static int sync_parent(int dir_fd, const char *path) {
+    _cleanup_free_ char *copy = strdup(path);
+    if (!copy)
+        return -ENOMEM;
+
+    _cleanup_close_ int fd = openat(dir_fd, dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return fd < 0 || fsync(fd) < 0 ? negative_errno() : 0;
+}
+
+int replace_file_synced(int dir_fd, const char *path, const void *data, size_t size, mode_t mode) {
+    return write_and_rename(dir_fd, path, data, size, mode, true) ?: sync_parent(dir_fd, path);
 }
 
 int make_directories(const char *path, mode_t mode) {

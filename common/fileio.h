@@ -19,6 +19,8 @@ int write_all(int fd, const void *data, size_t size);
 
 /* Readers see the old contents or the new, never a mix. Nothing is synced to disk. */
 int replace_file(int dir_fd, const char *path, const void *data, size_t size, mode_t mode);
+/* The same, for a file that must survive a power cut: it is on disk when this returns. */
+int replace_file_synced(int dir_fd, const char *path, const void *data, size_t size, mode_t mode);
 
 /* Creates the directory and its missing parents. */
 int make_directories(const char *path, mode_t mode);

@@ -126,7 +126,7 @@ static int write_unit(const struct service *service, const char *name, const str
 
     int r = make_directories(service->directory, 0755);
     if (r >= 0)
-        r = replace_file(AT_FDCWD, path, text->data, text->size, 0644);
+        r = replace_file_synced(AT_FDCWD, path, text->data, text->size, 0644);
     if (r < 0)
         return log_error_errno(r, "cannot write %s: %m", path);
     log_info("wrote %s", path);
