@@ -179,3 +179,32 @@ const char *format_timestamp(char out[static FORMAT_MAX], usec_t realtime_usec) 
     (void)snprintf(out + size, FORMAT_MAX - size, ".%06" PRIu64 "Z", realtime_usec % USEC_PER_SEC);
     return out;
 }
+
+int parse_timestamp(const char *string, usec_t *ret_realtime_usec) {
+    struct tm tm = {0};
+    usec_t fraction_usec = 0;
+
+    const char *rest = strptime(string, "%Y-%m-%dT%H:%M:%S", &tm);
+    if (!rest)
+        return -EINVAL;
+    if (*rest == '.')
+        for (usec_t unit = USEC_PER_SEC / 10; *++rest >= '0' && *rest <= '9'; unit /= 10)
+            fraction_usec += (usec_t)(*rest - '0') * unit;
+    if (strcmp(rest, "Z") != 0)
+        return -EINVAL;
+
+    time_t seconds = timegm(&tm);
+    if (seconds < 0)
+        return -ERANGE;
+    *ret_realtime_usec = (usec_t)seconds * USEC_PER_SEC + fraction_usec;
+    return 0;
+}
+
+int timestamp_to_local(const char *string, struct tm *ret) {
+    usec_t usec;
+
+    int r = parse_timestamp(string, &usec);
+    if (r < 0)
+        return r;
+    return localtime_r(&(time_t){(time_t)(usec / USEC_PER_SEC)}, ret) ? 0 : -ERANGE;
+}

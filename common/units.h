@@ -46,6 +46,10 @@ int parse_double(const char *string, double *ret); /* finite values only */
 int parse_size(const char *string, uint64_t bare_unit_bytes, uint64_t *ret_bytes);
 /* "500ms", "30s", "2m", "1h30m", "1d", or bare seconds. "forever" is USEC_INFINITY. */
 int parse_duration(const char *string, usec_t *ret_usec);
+/* What format_timestamp() writes: RFC 3339 in UTC. */
+int parse_timestamp(const char *string, usec_t *ret_realtime_usec);
+/* The same, broken down in the local time zone. */
+int timestamp_to_local(const char *string, struct tm *ret);
 
 #define FORMAT_MAX 40
 const char *format_bytes(char out[static FORMAT_MAX], uint64_t bytes); /* "1.5 GiB", "unknown" */

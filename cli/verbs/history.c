@@ -128,12 +128,9 @@ static void append_csv(struct buffer *out, const cJSON *records) {
 static const char *local_time(char out[static FORMAT_MAX], const char *timestamp) {
     struct tm tm = {0};
 
-    if (!strptime(timestamp, "%Y-%m-%dT%H:%M:%S", &tm))
+    if (timestamp_to_local(timestamp, &tm) < 0)
         return "-";
-
-    time_t seconds = timegm(&tm);
-    return localtime_r(&seconds, &tm) && strftime(out, FORMAT_MAX, "%m-%d %H:%M", &tm) > 0 ? out
-                                                                                           : "-";
+    return strftime(out, FORMAT_MAX, "%m-%d %H:%M", &tm) > 0 ? out : "-";
 }
 
 static void append_duration(struct buffer *out, const cJSON *record, const char *key) {

@@ -342,9 +342,8 @@ static void append_local_time(struct buffer *out, const char *timestamp) {
     struct tm tm = {0};
     char text[FORMAT_MAX];
 
-    const char *fraction = strptime(timestamp, "%Y-%m-%dT%H:%M:%S", &tm);
-    time_t seconds = timegm(&tm);
-    if (fraction && localtime_r(&seconds, &tm) && strftime(text, sizeof(text), "%b %e %T", &tm) > 0)
+    if (timestamp_to_local(timestamp, &tm) >= 0 &&
+        strftime(text, sizeof(text), "%b %e %T", &tm) > 0)
         buffer_puts(out, text);
     else
         buffer_puts(out, timestamp);
