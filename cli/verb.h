@@ -7,7 +7,6 @@
 #define EXIT_NO_BROKER 2
 #define EXIT_NO_LEASE 75 /* EX_TEMPFAIL: the job never ran */
 #define EXIT_CANNOT_START 127
-#define EXIT_SIGNAL_BASE 128
 
 /* As option_string, but refuses the empty string that an unset shell variable leaves. */
 option_parser option_nonempty;

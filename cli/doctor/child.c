@@ -5,9 +5,9 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
-#include "cli/program.h"
 #include "cli/verb.h"
 #include "common/fileio.h"
+#include "common/subprocess.h"
 #include "common/text.h"
 
 /* Longer than the broker gives memory to come back. */

@@ -1,6 +1,6 @@
 /* What the doctor learns by running berth-worker: berthctl itself never loads a GPU's runtime. */
 #include "cli/doctor/doctor.h"
-#include "cli/program.h"
+#include "common/subprocess.h"
 #include "common/text.h"
 
 /* The worker gives up on a hung GPU by itself. This is for a worker that cannot even do that. */

@@ -3,7 +3,7 @@
 #include <signal.h>
 
 #include "cli/lease/request.h"
-#include "cli/program.h"
+#include "common/subprocess.h"
 #include "common/text.h"
 
 #define RUNTIME_TIMEOUT_USEC (10 * USEC_PER_SEC)

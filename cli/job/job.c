@@ -10,6 +10,7 @@
 #include "cli/job/cgroup.h"
 #include "cli/verb.h"
 #include "common/fileio.h"
+#include "common/subprocess.h"
 #include "common/text.h"
 
 #define GRANT_MAX_BYTES (64 * KIB)

@@ -1,8 +1,8 @@
 #include "cli/lease/estimate.h"
 
-#include "cli/program.h"
 #include "cli/verb.h"
 #include "common/process.h"
+#include "common/subprocess.h"
 #include "common/text.h"
 #include "probe/card.h"
 

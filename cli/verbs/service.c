@@ -1,9 +1,9 @@
-#include "cli/program.h"
 #include "cli/service/units.h"
 #include "cli/verb.h"
 #include "common/array.h"
 #include "common/fileio.h"
 #include "common/process.h"
+#include "common/subprocess.h"
 #include "common/text.h"
 
 struct service {

@@ -1,4 +1,4 @@
-#include "cli/program.h"
+#include "common/subprocess.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -6,7 +6,6 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-#include "cli/verb.h"
 #include "common/fileio.h"
 
 #define OUTPUT_MAX_BYTES MIB

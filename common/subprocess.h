@@ -4,6 +4,8 @@
 #include "common/buffer.h"
 #include "common/units.h"
 
+#define EXIT_SIGNAL_BASE 128
+
 /* argv[0] is looked up in $PATH. Returns the exit status, -ETIMEDOUT once it has been killed for
  * taking too long, or another negative errno. */
 int program_capture(const char *const *argv, usec_t timeout_usec, struct buffer *output,
