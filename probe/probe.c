@@ -84,6 +84,7 @@ int probe_init(struct probe *probe, const char *sysroot, enum gpu_backend backen
     if (r < 0)
         return r;
     probe->meminfo_virtualized = meminfo_is_virtualized(probe);
+    probe->cma_bytes = host_read_cma_bytes(probe);
     return set_selection(probe, gpus, error);
 }
 

@@ -23,6 +23,7 @@ struct probe {
     char sysroot[PATH_MAX];   /* absolute; empty for the real host */
     enum gpu_backend backend; /* never GPU_BACKEND_AUTO */
     bool meminfo_virtualized;
+    uint64_t cma_bytes; /* the size of the host's CMA pageblocks */
 
     /* Which cards are scheduled. */
     bool schedule_supported, schedule_all;

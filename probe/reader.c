@@ -1,6 +1,7 @@
 #include "probe/reader.h"
 
 #include "common/array.h"
+#include "probe/host.h"
 #include "probe/vendor.h"
 
 /* A sensor is a question to the card's firmware, which can take seconds when that is unwell.
@@ -66,7 +67,7 @@ void card_reader_read(struct card_reader *reader, const struct read_request *req
         ret->error = error;
     } else
         read_sensors(reader, request->sensors, ret);
-    probe_read_host(&reader->probe, &ret->host);
+    host_read(&reader->probe, &reader->pool_estimate, ret->pools[POOL_GTT].used_bytes, &ret->host);
 }
 
 bool card_reader_search_due(const struct card_reader *reader) {

@@ -7,6 +7,19 @@
 /* The protocol's mark for a sensor that could not be read. */
 #define SENSOR_UNKNOWN (-1)
 
+static void report_headroom_terms(cJSON *row, const struct headroom_terms *terms) {
+    if (headroom_is_corrected(terms))
+        json_set_u64(row, "ram_kernel_available", terms->available_bytes);
+    if (terms->cma_bytes > 0)
+        json_set_u64(row, "ram_cma", terms->cma_bytes);
+    if (terms->ttm_pool_bytes > 0)
+        json_set_u64(row, "ram_ttm_pool", terms->ttm_pool_bytes);
+    if (terms->ttm_pool_estimated)
+        json_set_bool(row, "ram_ttm_pool_estimated", true);
+    if (terms->zfs_cache_bytes > 0)
+        json_set_u64(row, "ram_zfs_cache", terms->zfs_cache_bytes);
+}
+
 void report_host(cJSON *status, const struct probe *probe, const struct host_reading *host) {
     json_set_int(status, "api", BERTH_API_VERSION);
     json_set_string(status, "version", BERTH_VERSION);
@@ -18,8 +31,12 @@ void report_host(cJSON *status, const struct probe *probe, const struct host_rea
     json_set_u64(row, "ram_total", host->total_bytes);
     json_set_u64(row, "ram_available", host->headroom_bytes);
     json_set_double(row, "pressure", host->pressure);
-    if (host->virtualized)
+    report_headroom_terms(row, &host->terms);
+    if (host->virtualized) {
         json_set_bool(row, "ram_virtualized", true);
+        json_set_u64(row, "ram_machine_total", host->gtt_total_bytes);
+        json_set_u64(row, "ram_machine_available", host->gtt_headroom_bytes);
+    }
 }
 
 static void report_identity(cJSON *row, const struct card *card) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "probe/pci.h"
+#include "probe/pool-estimate.h"
 #include "probe/reader.h"
 
 /* The head of each vendor's reader. */
@@ -9,6 +10,7 @@ struct card_reader {
     const struct vendor_ops *ops;
     struct probe probe;
     struct card card;
+    struct pool_estimate pool_estimate;
     bool bound; /* the card has been seen on its driver since this reader was made */
     double sensors[N_SENSORS];
     usec_t sensors_usec;      /* when they were read; 0 while they are unknown */

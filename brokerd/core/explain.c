@@ -140,6 +140,27 @@ static const struct lease *first_competitor(const struct core *core, const struc
     return NULL;
 }
 
+static void say_headroom_terms(char *out, const struct host_reading *host) {
+    const struct headroom_terms *terms = &host->terms;
+
+    if (host->virtualized && host->headroom_bytes < host->gtt_headroom_bytes) {
+        say(out, " in this container");
+        return;
+    }
+    if (!headroom_is_corrected(terms))
+        return;
+
+    say(out, " (MemAvailable %s", FORMAT_BYTES(terms->available_bytes));
+    if (terms->cma_bytes > 0)
+        say(out, ", less %s in CMA", FORMAT_BYTES(terms->cma_bytes));
+    if (terms->ttm_pool_bytes > 0)
+        say(out, ", plus %s%s in TTM's pool", terms->ttm_pool_estimated ? "an estimated " : "",
+            FORMAT_BYTES(terms->ttm_pool_bytes));
+    if (terms->zfs_cache_bytes > 0)
+        say(out, ", plus %s of ZFS's cache", FORMAT_BYTES(terms->zfs_cache_bytes));
+    say(out, ")");
+}
+
 static void say_host_ram(char *out, const struct core *core, const struct lease *waiter) {
     const struct gpu *gpu = waiter->obstacle.gpu;
     uint64_t headroom = gpu->reading.host.headroom_bytes, needs = waiter->request.host_needs_bytes;
@@ -148,8 +169,9 @@ static void say_host_ram(char *out, const struct core *core, const struct lease 
         say(out, "host RAM cannot be read, so its headroom is unknown");
         return;
     }
-    say(out, "host RAM is low: %s is available, against a headroom floor of %s",
-        FORMAT_BYTES(headroom), FORMAT_BYTES(core->config->headroom_bytes));
+    say(out, "host RAM is low: %s is available", FORMAT_BYTES(headroom));
+    say_headroom_terms(out, &gpu->reading.host);
+    say(out, ", against a headroom floor of %s", FORMAT_BYTES(core->config->headroom_bytes));
     if (needs > 0)
         say(out, " plus %s for this request", FORMAT_BYTES(needs));
     if (headroom > saturating_add(core->config->headroom_bytes, needs))

@@ -245,6 +245,28 @@ static void view_card(const struct terminal *terminal, struct buffer *out, const
     buffer_putc(out, '\n');
 }
 
+static void view_headroom_terms(const struct terminal *terminal, struct buffer *out,
+                                const cJSON *host) {
+    const char *plus_pool =
+        json_get_bool(host, "ram_ttm_pool_estimated") ? "plus an estimated " : "plus ";
+    const struct {
+        const char *key, *before, *after;
+    } terms[] = {
+        {"ram_machine_available", "outside this container ", " free"},
+        {"ram_kernel_available", "MemAvailable ", ""},
+        {"ram_cma", "less ", " in CMA"},
+        {"ram_ttm_pool", plus_pool, " in TTM's pool"},
+        {"ram_zfs_cache", "plus ", " of ZFS's cache"},
+    };
+    _cleanup_buffer_ struct buffer text = {0};
+
+    for (size_t i = 0; i < ELEMENTSOF(terms); i++)
+        if (json_get(host, terms[i].key))
+            list_printf(&text, "%s%s%s", terms[i].before,
+                        FORMAT_BYTES(get_bytes(host, terms[i].key)), terms[i].after);
+    terminal_paragraph(terminal, out, STYLE_PLAIN, buffer_string(&text), LABEL_COLUMNS);
+}
+
 static void view_host(const struct terminal *terminal, struct buffer *out, const cJSON *host) {
     _cleanup_buffer_ struct buffer figures = {0}, notes = {0};
     uint64_t headroom = get_bytes(host, "ram_available"), total = get_bytes(host, "ram_total");
@@ -264,6 +286,7 @@ static void view_host(const struct terminal *terminal, struct buffer *out, const
     view_gauge(terminal, out,
                (struct gauge){"RAM", buffer_string(&figures), low ? STYLE_BAD : STYLE_GOOD,
                               share(headroom, total), share(floor, total)});
+    view_headroom_terms(terminal, out, host);
     terminal_paragraph(terminal, out, low ? STYLE_BAD : STYLE_WARNING, buffer_string(&notes),
                        LABEL_COLUMNS);
 }

@@ -147,11 +147,11 @@ def test_a_card_on_vfio_is_passthrough_and_no_failure():
     assert "probe_error" not in gpu
 
 
-def test_headroom_counts_the_gpu_page_pool_and_what_is_missing_is_unknown():
+def test_what_is_missing_of_the_host_is_unknown_and_earns_no_credit():
     with Sysroot() as host:
         host.write("proc/meminfo", "MemAvailable: 100 kB\nGPUActive: 9 kB\nGPUReclaim: 20 kB")
         (host.sysroot / "proc/pressure/memory").unlink()
-        expected = {"ram_total": None, "ram_available": 120 * KIB, "pressure": None}
+        expected = {"ram_total": None, "ram_available": 100 * KIB, "pressure": None}
         assert host.probe()["host"] == expected
 
 

@@ -5,7 +5,7 @@
 #include "common/text.h"
 #include "probe/amd/fdinfo.h"
 #include "probe/amd/kfd.h"
-#include "probe/host.h"
+#include "probe/meminfo.h"
 
 static bool is_normal(const char *address) {
     char again[PCI_ADDRESS_SIZE];
@@ -39,7 +39,7 @@ static bool selector_is_sound(const char *text) {
 }
 
 const char *find_broken_property(const char *text) {
-    struct host_reading host;
+    struct meminfo info;
     struct kfd_node node;
 
     if (!fdinfo_is_sound(text))
@@ -49,9 +49,19 @@ const char *find_broken_property(const char *text) {
     if (kfd_node_parse(text, &node) && !isempty(node.address) && !is_normal(node.address))
         return "a KFD node's address must be normal";
 
-    meminfo_parse(text, &host);
-    if (!strstr(text, "MemAvailable:") && host.headroom_bytes != BYTES_UNKNOWN)
-        return "headroom must be unknown without MemAvailable";
+    meminfo_parse(text, &info);
+    if (!strstr(text, "MemAvailable:") && info.available_bytes != BYTES_UNKNOWN)
+        return "available RAM must be unknown without MemAvailable";
+    if (meminfo_unaccounted_bytes(&info) > saturating_sub(info.total_bytes, info.available_bytes))
+        return "unaccounted RAM must lie within the total, and outside what is available";
+
+    struct zfs_cache zfs = arcstats_parse(text);
+    if (zfs.evictable_bytes > zfs.size_bytes)
+        return "ZFS cannot give up more than its cache holds";
+    if (!strstr(text, "total") && page_pool_parse_pages(text) != BYTES_UNKNOWN)
+        return "TTM's pool must be unknown without a total";
+    if (!strstr(text, "cma ") && zoneinfo_parse_cma_pages(text) > 0)
+        return "only a zone's cma line counts as CMA";
 
     double pressure = pressure_parse(text);
     return pressure < 0 || isinf(pressure) ? "pressure must be a percentage or unknown" : NULL;

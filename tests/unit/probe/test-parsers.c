@@ -8,7 +8,7 @@
 #include "probe/amd/chips.h"
 #include "probe/amd/fdinfo.h"
 #include "probe/amd/kfd.h"
-#include "probe/host.h"
+#include "probe/meminfo.h"
 #include "tests/unit/probe/properties.h"
 #include "tests/unit/test.h"
 
@@ -167,23 +167,97 @@ TEST(every_spelling_of_an_address_names_the_same_card) {
     }
 }
 
-TEST(headroom_and_pressure_read_back) {
-    for (uint64_t n = 0, seed = 0; n < N_SEEDS; n++) {
-        _cleanup_buffer_ struct buffer text = {0};
-        uint64_t available = random_below(&seed, GIB), reclaim = n % 2 * random_below(&seed, GIB);
-        uint64_t hundredths = random_below(&seed, 10001);
-        struct host_reading host;
+TEST(meminfo_reads_back_whole_and_by_node) {
+    static const char *const keys[] = {"MemFree",     "AnonPages",  "Slab",
+                                       "KernelStack", "PageTables", "Cached"};
 
-        buffer_printf(&text, "MemTotal: %8d kB\nMemAvailable: %8" PRIu64 " kB\nGPUActive: 9 kB\n",
-                      7, available);
+    for (uint64_t n = 0, seed = 0; n < N_SEEDS; n++) {
+        _cleanup_buffer_ struct buffer text = {0}, node_text = {0};
+        uint64_t unaccounted = random_below(&seed, GIB), huge = random_below(&seed, GIB);
+        uint64_t total = unaccounted + huge, reclaim = random_below(&seed, GIB);
+        int node = (int)random_below(&seed, 1024);
+        struct meminfo info, sum = {0};
+
+        for (size_t i = 0; i < ELEMENTSOF(keys); i++) {
+            uint64_t kib = random_below(&seed, GIB);
+            buffer_printf(&text, "%s: %8" PRIu64 " kB\n", keys[i], kib);
+            buffer_printf(&node_text, "Node %d %s: %8" PRIu64 " kB\n", node,
+                          streq(keys[i], "Cached") ? "FilePages" : keys[i], kib);
+            total += kib;
+        }
+        buffer_printf(&node_text, "Node %d MemTotal: %8" PRIu64 " kB\n", node, total);
+        buffer_printf(&text, "MemTotal: %8" PRIu64 " kB\nMemAvailable: 0 kB\n", total);
+        buffer_printf(&text, "HugePages_Free: 9\nHugetlb: %8" PRIu64 " kB\n", huge);
         if (n % 2)
             buffer_printf(&text, "GPUReclaim: %8" PRIu64 " kB\n", reclaim);
-        meminfo_parse(text.data, &host);
-        assert_int_equal(host.total_bytes, 7 * KIB);
-        assert_int_equal(host.headroom_bytes, (available + reclaim) * KIB);
-        check_damaged(&seed, text.data);
 
-        buffer_truncate(&text, 0);
+        meminfo_parse(text.data, &info);
+        assert_int_equal(info.total_bytes, total * KIB);
+        assert_int_equal(info.gpu_reclaim_bytes, n % 2 ? reclaim * KIB : BYTES_UNKNOWN);
+        assert_int_equal(meminfo_unaccounted_bytes(&info), unaccounted * KIB);
+        meminfo_add_node(node_text.data, node, &sum);
+        assert_int_equal(sum.total_bytes, info.total_bytes);
+        assert_int_equal(sum.node_accounted_bytes, info.node_accounted_bytes);
+        check_damaged(&seed, text.data);
+    }
+}
+
+TEST(cma_and_the_page_pool_add_up_over_nodes) {
+    for (uint64_t n = 0, seed = 0; n < N_SEEDS; n++) {
+        _cleanup_buffer_ struct buffer zones = {0}, pool = {0};
+        uint64_t n_nodes = 1 + random_below(&seed, 4), sum = 0;
+
+        buffer_puts(&pool, "\t --- 0--- --- 1---\nwc\t:        7        9\n\n");
+        for (uint64_t node = 0; node < n_nodes; node++) {
+            uint64_t pages = random_below(&seed, GIB);
+
+            buffer_printf(&zones,
+                          "Node %" PRIu64 ", zone   Normal\n        managed  77\n"
+                          "        cma      %" PRIu64 "\n      nr_free_cma  5\n",
+                          node, pages);
+            buffer_puts(&pool, "total");
+            if (n_nodes > 1)
+                buffer_printf(&pool, " node%" PRIu64, node);
+            buffer_printf(&pool, "\t: %8" PRIu64 " of %8d\n", pages, 123);
+            sum += pages;
+        }
+        assert_int_equal(zoneinfo_parse_cma_pages(zones.data), sum);
+        assert_int_equal(page_pool_parse_pages(pool.data), sum);
+        check_damaged(&seed, zones.data);
+        check_damaged(&seed, pool.data);
+    }
+}
+
+TEST(zfs_gives_up_only_clean_buffers_above_its_floor) {
+    static const char *const rows[] = {"mru_evictable_data", "mru_evictable_metadata",
+                                       "mfu_evictable_data", "mfu_evictable_metadata"};
+
+    for (uint64_t n = 0, seed = 0; n < N_SEEDS; n++) {
+        _cleanup_buffer_ struct buffer text = {0};
+        uint64_t size = random_below(&seed, TIB), floor = random_below(&seed, TIB / 4);
+        uint64_t clean = n % 2 ? 0 : UINT64_MAX;
+
+        buffer_printf(&text,
+                      "9 1 0x01 147 39984 1 2\nname  type data\nhdr_size  4  5\nc  4  6\n"
+                      "c_min  4  %" PRIu64 "\nsize  4  %" PRIu64 "\n",
+                      floor, size);
+        for (size_t i = 0; n % 2 && i < ELEMENTSOF(rows); i++) {
+            uint64_t bytes = random_below(&seed, TIB / 4);
+            buffer_printf(&text, "%-31s 4    %" PRIu64 "\n", rows[i], bytes);
+            clean += bytes;
+        }
+        struct zfs_cache zfs = arcstats_parse(text.data);
+        assert_int_equal(zfs.size_bytes, size);
+        assert_int_equal(zfs.evictable_bytes, MIN(saturating_sub(size, floor), clean));
+        check_damaged(&seed, text.data);
+    }
+}
+
+TEST(pressure_reads_back) {
+    for (uint64_t n = 0, seed = 0; n < N_SEEDS; n++) {
+        _cleanup_buffer_ struct buffer text = {0};
+        uint64_t hundredths = random_below(&seed, 10001);
+
         buffer_printf(&text, "some avg10=%.2f avg60=1.00\nfull avg10=2.00\n",
                       (double)hundredths / 100);
         assert_int_equal(lround(pressure_parse(text.data) * 100), hundredths);
@@ -209,7 +283,10 @@ int main(void) {
         cmocka_unit_test(other_descriptors_are_no_clients),
         cmocka_unit_test(an_absurd_figure_is_unknown_and_not_wrapped),
         cmocka_unit_test(every_spelling_of_an_address_names_the_same_card),
-        cmocka_unit_test(headroom_and_pressure_read_back),
+        cmocka_unit_test(meminfo_reads_back_whole_and_by_node),
+        cmocka_unit_test(cma_and_the_page_pool_add_up_over_nodes),
+        cmocka_unit_test(zfs_gives_up_only_clean_buffers_above_its_floor),
+        cmocka_unit_test(pressure_reads_back),
         cmocka_unit_test(a_core_version_is_not_a_gfx_number),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
