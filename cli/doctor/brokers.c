@@ -54,7 +54,7 @@ int private_broker_start(const struct patient *patient, const char *floor_mib,
     if (patient->leased)
         argv[argc] = "--nested";
 
-    broker->keeper = CHILD_INIT;
+    broker->keeper = SUBPROCESS_INIT;
     r = child_start(&broker->keeper, argv, error)
             ?: child_read_line(&broker->keeper, broker->socket, sizeof(broker->socket), error);
     while (r >= 0 && !is_listening(broker->socket)) {
@@ -69,7 +69,7 @@ int private_broker_start(const struct patient *patient, const char *floor_mib,
 
 /* Starts `berthctl lease` on a shell script, which has the worker as $1 and its device as $2. */
 static int start_job(const struct patient *patient, const struct private_broker *broker,
-                     const char *script, struct child *child, struct error *error) {
+                     const char *script, struct subprocess *child, struct error *error) {
     const struct doctor *doctor = patient->doctor;
     const char *argv[] = {
         "env",          "-u",
@@ -89,7 +89,7 @@ static int start_job(const struct patient *patient, const struct private_broker 
 
 /* Returns once the job holds its memory. */
 static int start_first_job(const struct patient *patient, const struct private_broker *broker,
-                           struct child *child, struct error *error) {
+                           struct subprocess *child, struct error *error) {
     const char *script = patient->info ? "exec \"$1\" allocate --device \"$2\" --alloc device "
                                          "--size-mib " TRIAL_MIB_TEXT
                                        : "echo ready; exec cat";
@@ -122,8 +122,8 @@ static int await_waiter(const struct private_broker *broker, struct error *error
 /* The doctor's own reading judges it, and not the broker's word. */
 static int hand_over(const struct patient *patient, const struct private_broker *broker,
                      usec_t *ret_usec, struct error *error) {
-    _cleanup_child_ struct child second = CHILD_INIT;
-    _cleanup_child_ struct child first = CHILD_INIT;
+    _cleanup_child_ struct subprocess second = SUBPROCESS_INIT;
+    _cleanup_child_ struct subprocess first = SUBPROCESS_INIT;
     struct counters before = counters_read(patient, 0);
     usec_t cue_usec;
     char line[32];
@@ -169,7 +169,7 @@ void check_handoff(const struct patient *patient) {
 
 static int expect_refusal(const struct patient *patient, const struct private_broker *broker,
                           struct error *error) {
-    _cleanup_child_ struct child job = CHILD_INIT;
+    _cleanup_child_ struct subprocess job = SUBPROCESS_INIT;
     int r = start_job(patient, broker, "exit 0", &job, error);
 
     if (r < 0)

@@ -76,7 +76,7 @@ static int run_trial(const struct patient *patient, const struct trial *trial, s
         patient->doctor->worker, "allocate", "--size-mib", TRIAL_MIB_TEXT, "--device",
         patient->device,         "--alloc",  trial->alloc, trial->flag,    NULL,
     };
-    _cleanup_child_ struct child child = CHILD_INIT;
+    _cleanup_child_ struct subprocess child = SUBPROCESS_INIT;
     usec_t cue_usec;
     int r;
 

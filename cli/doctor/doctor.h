@@ -60,7 +60,7 @@ void check_allocations(const struct patient *patient);
 
 /* brokers.c */
 struct private_broker {
-    struct child keeper; /* stops it and removes its folder, however the doctor ends */
+    struct subprocess keeper; /* stops it and removes its folder, however the doctor ends */
     char socket[128];
 };
 

@@ -9,10 +9,11 @@
 
 /* Returns its exit status. */
 static int run_worker(const char *const *argv, struct buffer *output, struct error *error) {
-    _cleanup_buffer_ struct buffer errors = {0};
-    int status = program_capture(argv, WORKER_TIMEOUT_USEC, output, &errors);
+    _cleanup_subprocess_ struct subprocess worker = SUBPROCESS_INIT;
+    int status = subprocess_run(&worker, argv, SUBPROCESS_CAPTURE, WORKER_TIMEOUT_USEC);
 
-    describe_ending(buffer_string(&errors), status, error);
+    buffer_append(output, worker.output.data, worker.output.size);
+    describe_ending(buffer_string(&worker.errors), status, error);
     return status;
 }
 

@@ -24,10 +24,11 @@ static bool is_id(const char *text) {
 }
 
 static bool run_runtime(const char *const *argv, struct buffer *output) {
-    _cleanup_buffer_ struct buffer errors = {0};
+    _cleanup_subprocess_ struct subprocess runtime = SUBPROCESS_INIT;
 
-    int status = program_capture(argv, RUNTIME_TIMEOUT_USEC, output, &errors);
-    log_debug("%s %s: status %d: %s", argv[0], argv[1], status, buffer_string(&errors));
+    int status = subprocess_run(&runtime, argv, SUBPROCESS_CAPTURE, RUNTIME_TIMEOUT_USEC);
+    buffer_append(output, runtime.output.data, runtime.output.size);
+    log_debug("%s %s: status %d: %s", argv[0], argv[1], status, buffer_string(&runtime.errors));
     return status == 0;
 }
 

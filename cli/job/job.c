@@ -293,6 +293,5 @@ void job_signal(const struct job *job, int signal_number) {
 }
 
 int job_exit_status(const struct job *job) {
-    return WIFSIGNALED(job->wait_status) ? EXIT_SIGNAL_BASE + WTERMSIG(job->wait_status)
-                                         : WEXITSTATUS(job->wait_status);
+    return exit_status_from_wait(job->wait_status);
 }

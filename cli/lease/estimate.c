@@ -34,7 +34,7 @@ static const cJSON *hungriest_card(const struct lease_options *options, const cJ
 }
 
 static int run_estimate(const struct lease_options *options, const cJSON *status,
-                        struct buffer *output, struct buffer *errors) {
+                        struct subprocess *run) {
     const cJSON *card = hungriest_card(options, status), *defaults = json_get(status, "worker");
     _cleanup_free_ char *worker = NULL;
     char context[16];
@@ -62,29 +62,29 @@ static int run_estimate(const struct lease_options *options, const cJSON *status
         }
     if (cJSON_IsFalse(json_get(card, "apu")))
         argv[n] = "--discrete";
-    return program_capture(argv, ESTIMATE_TIMEOUT_USEC, output, errors);
+    return subprocess_run(run, argv, SUBPROCESS_CAPTURE, ESTIMATE_TIMEOUT_USEC);
 }
 
 int estimate_host_need(const struct lease_options *options, uint64_t *ret_bytes) {
-    _cleanup_buffer_ struct buffer output = {0}, errors = {0};
+    _cleanup_subprocess_ struct subprocess run = SUBPROCESS_INIT;
     _cleanup_json_ cJSON *status = NULL, *estimate = NULL;
 
     int r = broker_status(options->client.socket, &status);
     if (r != 0)
         return r;
 
-    r = run_estimate(options, status, &output, &errors);
+    r = run_estimate(options, status, &run);
     if (r == -ENOENT) {
         /* Inside a container, berthctl may be alone while the broker has its worker. */
         log_warning("berth-worker is not beside berthctl, so only --host-mib counts as host RAM");
         return 0;
     }
-    if (r == 0 && json_parse_object(buffer_string(&output), output.size, &estimate) >= 0) {
+    if (r == 0 && json_parse_object(buffer_string(&run.output), run.output.size, &estimate) >= 0) {
         *ret_bytes = json_get_u64(estimate, "host_bytes", 0);
         return 0;
     }
 
-    const char *cause = r > 0 ? startswith(buffer_string(&errors), "berth-worker: ") : NULL;
+    const char *cause = r > 0 ? startswith(buffer_string(&run.errors), "berth-worker: ") : NULL;
     if (cause)
         log_error("%.*s", (int)strcspn(cause, "\n"), cause);
     else if (r < 0)

@@ -91,7 +91,7 @@ static bool take_lease(const struct patient *patient, const struct lease_options
 static void examine_under_lease(const struct patient *patient,
                                 const struct doctor_options *options) {
     struct lease_options lease_options = LEASE_OPTIONS_INIT;
-    struct private_broker broker = {.keeper = CHILD_INIT};
+    struct private_broker broker = {.keeper = SUBPROCESS_INIT};
     _cleanup_lease_ struct lease lease = LEASE_INIT;
     struct error error;
     bool held = false;

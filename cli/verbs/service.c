@@ -89,15 +89,15 @@ static const char *flag_value(const struct service *service, const char *flag) {
 
 /* Returns the program's exit status. It explains its own failure. */
 static int run_program(const char *const *argv) {
-    pid_t pid;
+    _cleanup_subprocess_ struct subprocess program = SUBPROCESS_INIT;
 
-    int r = program_spawn(argv, -EBADF, STDOUT_FILENO, STDERR_FILENO, &pid);
+    int r = subprocess_start(&program, argv, SUBPROCESS_INHERIT, USEC_INFINITY);
     if (r < 0) {
         log_message(LOG_ERR, r, "cannot run %s: %m", argv[0]);
         return EXIT_FAILURE;
     }
 
-    int status = program_wait(pid);
+    int status = subprocess_wait(&program);
     return status < 0 || status > EXIT_SIGNAL_BASE ? EXIT_FAILURE : status;
 }
 #define RUN(...) run_program((const char *const[]){__VA_ARGS__, NULL})
