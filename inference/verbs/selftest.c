@@ -14,6 +14,7 @@ static const char *const verdict_names[] = {
 struct arguments {
     struct verb_options shared;
     struct selftest_options selftest;
+    bool json_lines;
 };
 
 #define MEMBER(name) offsetof(struct arguments, name)
@@ -25,6 +26,8 @@ static const struct option_spec selftest_specs[] = {
      NULL},
     {"only", "TEXT", option_string, MEMBER(selftest.only),
      "run the checks with this in their names", NULL},
+    {"json-lines", NULL, option_bool, MEMBER(json_lines), "print each check as JSON when it ends",
+     NULL},
     {0},
 };
 
@@ -33,27 +36,33 @@ struct report {
     unsigned counts[ELEMENTSOF(verdict_names)];
 };
 
-static void report_check(const struct check *check, void *userdata) {
-    struct report *report = userdata;
-    const char *detail = check->verdict == VERDICT_PASSED ? NULL : check->detail.message;
+static cJSON *check_to_json(const struct check *check) {
+    cJSON *item = cJSON_CreateObject();
 
-    report->counts[check->verdict]++;
-    if (!report->json) {
-        (void)printf("%-8s %-42s ", verdict_names[check->verdict], check->name);
-        if (detail)
-            (void)puts(PRINTABLE(detail));
-        else
-            (void)printf("%.1e\n", check->deviation);
-        (void)fflush(stdout);
-        return;
-    }
-
-    cJSON *item = json_set_object(report->checks, NULL);
     json_set_string(item, "name", check->name);
     json_set_string(item, "verdict", verdict_names[check->verdict]);
     json_set_double(item, "deviation", check->deviation);
     json_set_double(item, "tolerance", check->tolerance);
-    json_set_string(item, "detail", detail);
+    if (check->verdict != VERDICT_PASSED)
+        json_set_string(item, "detail", check->detail.message);
+    return item;
+}
+
+static void report_check(const struct check *check, void *userdata) {
+    struct report *report = userdata;
+
+    report->counts[check->verdict]++;
+    if (report->json) {
+        json_set(report->checks, NULL, check_to_json(check));
+        return;
+    }
+
+    (void)printf("%-8s %-42s ", verdict_names[check->verdict], check->name);
+    if (check->verdict == VERDICT_PASSED)
+        (void)printf("%.1e\n", check->deviation);
+    else
+        (void)puts(PRINTABLE(check->detail.message));
+    (void)fflush(stdout);
 }
 
 static int report_totals(const struct report *report) {
@@ -89,6 +98,23 @@ static int run(struct device *device, struct selftest_options options, bool as_j
     if (r < 0)
         log_error("%s", error.message);
     return report_totals(&report) < 0 ? -EIO : r;
+}
+
+static void print_check_as_json(const struct check *check, _unused_ void *userdata) {
+    _cleanup_json_ cJSON *item = check_to_json(check);
+
+    (void)json_print(stdout, item);
+}
+
+/* ROCm answers a GPU fault by aborting the process. This form shows how far the checks had got. */
+static int run_as_json_lines(struct device *device, struct selftest_options options) {
+    struct error error;
+
+    options.on_check = print_check_as_json;
+    int r = selftest_run(device, &options, &error);
+    if (r < 0)
+        log_error("%s", error.message);
+    return r;
 }
 
 int verb_selftest(int argc, char **argv) {
@@ -127,5 +153,7 @@ int verb_selftest(int argc, char **argv) {
     }
 
     arguments.selftest.model = model;
-    return run(device, arguments.selftest, arguments.shared.json) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+    r = arguments.json_lines ? run_as_json_lines(device, arguments.selftest)
+                             : run(device, arguments.selftest, arguments.shared.json);
+    return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
