@@ -108,7 +108,9 @@ static void read_credits(const struct probe *probe, const struct meminfo *info,
     uint64_t pool_bytes = read_pool_bytes(probe, info);
     bool estimated = pool_bytes == BYTES_UNKNOWN;
 
-    if (estimated)
+    if (estimated && !info->itemized)
+        pool_bytes = 0;
+    else if (estimated)
         pool_bytes = pool_estimate_update(estimate, gtt_bytes,
                                           saturating_sub(unaccounted_bytes, zfs.size_bytes));
     if (estimated && pool_bytes > 0) {

@@ -38,6 +38,7 @@ void meminfo_parse(const char *text, struct meminfo *ret) {
                                         "AnonPages", "Slab", "KernelStack", "PageTables"),
         .other_accounted_bytes = SUM_KIB(text, "", "SecPageTables", "VmallocUsed", "Percpu",
                                          "Hugetlb", "Zswap", "Balloon"),
+        .itemized = find_line(text, "AnonPages:") && find_line(text, "Slab:"),
     };
 }
 
