@@ -5,5 +5,5 @@ $(BUILD)/bin/berthctl: $(call objects,cli/main.c)
 	$(link)
 all: $(BUILD)/bin/berthctl
 
-$(BUILD)/bin/berthctl $(call unit_tests,cli): $(call archives,cli probe common)
+$(BUILD)/bin/berthctl $(call unit_tests,cli): $(call archives,cli client probe common)
 $(BUILD)/bin/berthctl $(call unit_tests,cli): LIBS += $(call libs,libcjson)

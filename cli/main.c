@@ -1,7 +1,7 @@
 /* berthctl: picks the verb. */
 #include <fcntl.h>
 
-#include "cli/verb.h"
+#include "cli/verbs/verbs.h"
 #include "common/text.h"
 #include "common/version.h"
 

@@ -2,7 +2,7 @@
 
 #include <signal.h>
 
-#include "cli/lease/request.h"
+#include "client/lease/request.h"
 #include "common/subprocess.h"
 #include "common/text.h"
 
@@ -96,7 +96,7 @@ static bool look(struct containers *containers, cJSON *request) {
     return found;
 }
 
-void containers_reset(struct containers *containers, struct lease *lease) {
+void containers_reset(struct containers *containers, struct client_lease *lease) {
     for (size_t i = 0; i < containers->n_items; i++)
         containers->items[i].attached = false;
     containers->interval_usec = LOOK_FIRST_USEC;
@@ -104,13 +104,13 @@ void containers_reset(struct containers *containers, struct lease *lease) {
     (void)look(containers, lease->request);
 }
 
-void containers_attach(struct containers *containers, struct lease *lease) {
+void containers_attach(struct containers *containers, struct client_lease *lease) {
     if (now_usec(CLOCK_MONOTONIC) < containers->due_usec)
         return;
 
     if (look(containers, lease->request))
-        (void)lease_tell(lease, MESSAGE_ATTACH, "containers",
-                         cJSON_Duplicate(json_get(lease->request, "containers"), true));
+        (void)client_lease_tell(lease, MESSAGE_ATTACH, "containers",
+                                cJSON_Duplicate(json_get(lease->request, "containers"), true));
     if (containers->interval_usec == LOOK_MAX_USEC)
         return;
 

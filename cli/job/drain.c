@@ -42,8 +42,8 @@ static void await_boundary(struct session *session) {
 }
 
 /* A parking that is under way is given up if the broker goes, or asks for more than a yield. */
-static void await_parking_step(struct session *session, enum lease_parking step) {
-    const struct lease *lease = session->lease;
+static void await_parking_step(struct session *session, enum client_lease_parking step) {
+    const struct client_lease *lease = session->lease;
 
     while (lease->parking == step && lease->state == CLIENT_LEASE_HELD &&
            lease->drain == DRAIN_YIELD)
@@ -51,28 +51,29 @@ static void await_parking_step(struct session *session, enum lease_parking step)
 }
 
 static bool park(struct session *session) {
-    struct lease *lease = session->lease;
+    struct client_lease *lease = session->lease;
     struct error error;
 
-    if (!lease_tell(lease, MESSAGE_PARK, NULL, NULL))
+    if (!client_lease_tell(lease, MESSAGE_PARK, NULL, NULL))
         return false;
-    lease->parking = LEASE_PARKING_ASKED;
-    await_parking_step(session, LEASE_PARKING_ASKED);
-    if (lease->parking != LEASE_PARKING_ALLOWED)
+    lease->parking = CLIENT_LEASE_PARKING_ASKED;
+    await_parking_step(session, CLIENT_LEASE_PARKING_ASKED);
+    if (lease->parking != CLIENT_LEASE_PARKING_ALLOWED)
         return false;
 
     if (session_call(session, &session->options->park, &error) < 0) {
         log_warning("cannot park the engine: %s", error.message);
-        (void)lease_tell(lease, MESSAGE_PARK_FAILED, "reason", cJSON_CreateString(error.message));
+        (void)client_lease_tell(lease, MESSAGE_PARK_FAILED, "reason",
+                                cJSON_CreateString(error.message));
         return false;
     }
-    (void)lease_tell(lease, MESSAGE_PARKED, NULL, NULL);
-    await_parking_step(session, LEASE_PARKING_ALLOWED);
+    (void)client_lease_tell(lease, MESSAGE_PARKED, NULL, NULL);
+    await_parking_step(session, CLIENT_LEASE_PARKING_ALLOWED);
     return lease->state == CLIENT_LEASE_PARKED || lease->drain == DRAIN_NONE;
 }
 
 static bool resume(struct session *session) {
-    struct lease *lease = session->lease;
+    struct client_lease *lease = session->lease;
     struct error error;
 
     while (lease->state == CLIENT_LEASE_PARKED && lease->drain == DRAIN_NONE &&
@@ -87,7 +88,7 @@ static bool resume(struct session *session) {
         lease->drain = MAX(lease->drain, DRAIN_EVICT);
         return false;
     }
-    (void)lease_tell(lease, MESSAGE_AWAKE, NULL, NULL);
+    (void)client_lease_tell(lease, MESSAGE_AWAKE, NULL, NULL);
     return true;
 }
 
@@ -121,7 +122,7 @@ void drain_terminate(struct session *session) {
 
 enum drain_outcome drain_engine(struct session *session) {
     const struct job_options *options = session->options;
-    const struct lease *lease = session->lease;
+    const struct client_lease *lease = session->lease;
 
     if (session_can_see_activity(session))
         await_boundary(session);

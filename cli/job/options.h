@@ -1,7 +1,7 @@
 /* The options of the verbs that wrap a command. */
 #pragma once
 
-#include "cli/lease/options.h"
+#include "client/lease/options.h"
 
 struct engine_call {
     const char *url; /* NULL for none */

@@ -1,6 +1,6 @@
 #include "cli/job/session.h"
 
-#include "cli/verb.h"
+#include "cli/verbs/verbs.h"
 
 #define ACTIVITY_TIMEOUT_USEC (5 * USEC_PER_SEC)
 /* Parking or resuming moves a whole model across the bus. */
@@ -12,8 +12,8 @@ void session_done(struct session *session) {
     http_client_free(TAKE_PTR(session->http));
 }
 
-int session_init(struct session *session, const struct job_options *options, struct lease *lease,
-                 char *const *argv) {
+int session_init(struct session *session, const struct job_options *options,
+                 struct client_lease *lease, char *const *argv) {
     struct error error;
 
     session->options = options;
@@ -39,7 +39,7 @@ static void handle_signals(struct session *session) {
     session->told_to_end |= job->end_signal != 0;
     if (was_running && job->state == JOB_EXITED) {
         job->end_signal = 0; /* that one has been acted on; another cuts the ending short */
-        lease_end(session->lease);
+        client_lease_end(session->lease);
     }
 }
 
@@ -66,7 +66,7 @@ bool session_is_over(const struct session *session) {
 void session_signal_all(struct session *session, int signal_number) {
     /* Containers go first: the runtime's command is our child, so the broker would signal it. */
     containers_signal(&session->containers, signal_number);
-    lease_signal_members(session->lease, signal_number);
+    client_lease_signal_members(session->lease, signal_number);
     job_signal(&session->job, signal_number);
 }
 

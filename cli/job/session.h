@@ -10,7 +10,7 @@
 
 struct session {
     const struct job_options *options;
-    struct lease *lease;
+    struct client_lease *lease;
     struct job job;
     struct containers containers;
     struct http_client *http; /* NULL unless an option names a URL */
@@ -21,8 +21,8 @@ struct session {
 void session_done(struct session *session);
 
 /* Returns 0, or the exit status that goes with a failure, which is logged. */
-int session_init(struct session *session, const struct job_options *options, struct lease *lease,
-                 char *const *argv);
+int session_init(struct session *session, const struct job_options *options,
+                 struct client_lease *lease, char *const *argv);
 
 /* Returns once anything has happened, or at the CLOCK_MONOTONIC deadline. */
 void session_wait(struct session *session, usec_t deadline_usec);

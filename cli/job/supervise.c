@@ -3,8 +3,8 @@
 #include <fcntl.h>
 
 #include "cli/job/drain.h"
-#include "cli/lease/request.h"
-#include "cli/verb.h"
+#include "cli/verbs/verbs.h"
+#include "client/lease/request.h"
 #include "common/process.h"
 
 #define IDLE_POLL_MAX_USEC (2 * USEC_PER_SEC)
@@ -34,7 +34,7 @@ static void idleness_update(struct idleness *idleness, struct session *session) 
         idleness->since_usec = now;
     idleness->serial = activity.serial;
     idleness->due_usec = now + MAX(MIN(idle_usec / 4, IDLE_POLL_MAX_USEC), IDLE_POLL_MIN_USEC);
-    lease_set_idle(session->lease, now >= saturating_add(idleness->since_usec, idle_usec));
+    client_lease_set_idle(session->lease, now >= saturating_add(idleness->since_usec, idle_usec));
 }
 
 /* Our copies would keep a pipe's other end from noticing that the job has closed its own. */
@@ -60,7 +60,7 @@ static void name_job(struct session *session) {
 
 /* Returns 0 once the job runs, or else an exit status. */
 static int start(struct session *session) {
-    struct lease *lease = session->lease;
+    struct client_lease *lease = session->lease;
     struct job *job = &session->job;
 
     containers_reset(&session->containers, lease);
@@ -70,7 +70,7 @@ static int start(struct session *session) {
         let_go_of_streams();
     name_job(session);
 
-    (void)lease_submit(lease);
+    (void)client_lease_submit(lease);
     while (lease->state == CLIENT_LEASE_WAITING && job->state == JOB_HELD && !session->told_to_end)
         session_wait(session, USEC_INFINITY);
 
@@ -87,7 +87,7 @@ static int start(struct session *session) {
 
 /* With the job gone and other members not. Returns whether they soon were. */
 static bool await_stragglers(struct session *session) {
-    const struct lease *lease = session->lease;
+    const struct client_lease *lease = session->lease;
     usec_t deadline_usec = now_usec(CLOCK_MONOTONIC) + STRAGGLER_USEC;
 
     while (lease->lingering && now_usec(CLOCK_MONOTONIC) < deadline_usec)
@@ -102,7 +102,7 @@ static bool await_stragglers(struct session *session) {
 /* Sees one turn through. Returns whether the job was ended to let another request have the card. */
 static bool attend(struct session *session) {
     struct idleness idleness = idleness_start(session);
-    const struct lease *lease = session->lease;
+    const struct client_lease *lease = session->lease;
     bool follow = session->options->follow_members;
 
     for (;;) {
@@ -153,7 +153,7 @@ static int run_turns(struct session *session, int *ret_signal) {
         if (!yielded || !session->options->restart || session->told_to_end)
             return status;
 
-        lease_requeue(session->lease);
+        client_lease_requeue(session->lease);
         if (start(session) != 0) {
             *ret_signal = job->end_signal;
             return status;
@@ -161,7 +161,7 @@ static int run_turns(struct session *session, int *ret_signal) {
     }
 }
 
-int supervise(const struct job_options *options, struct lease *lease, char *const *argv) {
+int supervise(const struct job_options *options, struct client_lease *lease, char *const *argv) {
     struct session session = SESSION_INIT;
     int signal_number = 0;
 
@@ -169,7 +169,7 @@ int supervise(const struct job_options *options, struct lease *lease, char *cons
         session_init(&session, options, lease, argv) ?: run_turns(&session, &signal_number);
     session_done(&session);
     if (signal_number != 0) {
-        lease_done(lease);
+        client_lease_done(lease);
         raise_unblocked(signal_number);
     }
     return status;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/job/options.h"
-#include "cli/lease/lease.h"
+#include "client/lease/lease.h"
 
 /* The lease is prepared. Returns the exit status, unless a signal is to end berthctl. */
-int supervise(const struct job_options *options, struct lease *lease, char *const *argv);
+int supervise(const struct job_options *options, struct client_lease *lease, char *const *argv);

@@ -2,7 +2,7 @@
 
 #include <poll.h>
 
-#include "cli/verb.h"
+#include "cli/verbs/verbs.h"
 #include "common/text.h"
 
 /* What a step leaves to do, if it is not to exit with a status. */
@@ -36,7 +36,7 @@ static bool is_unwanted(void *userdata) {
 }
 
 static void give_up_lease(struct relay *relay) {
-    lease_end(relay->lease);
+    client_lease_end(relay->lease);
     relay->last_used_usec = now();
 }
 
@@ -48,7 +48,7 @@ static void deliver(struct relay *relay, struct api_request *request) {
     _cleanup_buffer_ struct buffer body = {0};
     struct error error;
 
-    lease_set_idle(relay->lease, false);
+    client_lease_set_idle(relay->lease, false);
     int r = worker_call(relay->lease, relay->client, &call, &body, &error);
     relay->served = true;
     relay->last_used_usec = now();
@@ -84,7 +84,7 @@ static void greet_worker(struct relay *relay) {
 }
 
 static int step_held(struct relay *relay, struct api_request *request, usec_t *deadline_usec) {
-    struct lease *lease = relay->lease;
+    struct client_lease *lease = relay->lease;
     usec_t idle_end_usec = saturating_add(relay->last_used_usec, relay->idle_usec);
 
     if (!relay->greeted) {
@@ -101,7 +101,7 @@ static int step_held(struct relay *relay, struct api_request *request, usec_t *d
         lease_say(lease, "idle for %s: giving the card back", FORMAT_DURATION(relay->idle_usec));
         give_up_lease(relay);
     } else {
-        lease_set_idle(lease, true);
+        client_lease_set_idle(lease, true);
         *deadline_usec = idle_end_usec;
         return STEP_WAIT;
     }
@@ -134,7 +134,7 @@ static int step_ending(struct relay *relay, struct api_request *request, usec_t 
 static void submit(struct relay *relay, usec_t wait_usec) {
     relay->greeted = relay->served = false;
     relay->lease_options->wait_usec = wait_usec;
-    (void)lease_submit(relay->lease);
+    (void)client_lease_submit(relay->lease);
 }
 
 /* A load that has begun goes on, or a client that gives up and tries again might never be served.
@@ -144,12 +144,12 @@ static int step_waiting(struct relay *relay, const struct api_request *request) 
         return STEP_WAIT;
 
     lease_say(relay->lease, "no request is waiting any more: leaving the queue");
-    lease_end(relay->lease);
+    client_lease_end(relay->lease);
     return STEP_AGAIN;
 }
 
 static int step_without_lease(struct relay *relay, struct api_request *request) {
-    const struct lease *lease = relay->lease;
+    const struct client_lease *lease = relay->lease;
     bool timed_out = lease->exit_status == EXIT_NO_LEASE &&
                      now() >= saturating_add(lease->submitted_usec, relay->wait_usec);
 
@@ -171,7 +171,7 @@ static int step_without_lease(struct relay *relay, struct api_request *request) 
 
 static int step(struct relay *relay, usec_t *deadline_usec) {
     api_server_acknowledge(relay->front->server);
-    lease_process(relay->lease);
+    client_lease_process(relay->lease);
     if (relay->lease->drain == DRAIN_STOP)
         lease_say(relay->lease, "stopping: %s", relay->lease->reason.message);
     if (relay->lease->drain == DRAIN_STOP || must_stop(relay))
@@ -205,11 +205,11 @@ int relay_run(struct relay *relay) {
 
         struct pollfd fds[] = {
             {api_server_fd(relay->front->server), POLLIN, 0},
-            {lease_fd(relay->lease), POLLIN, 0},
+            {client_lease_fd(relay->lease), POLLIN, 0},
             {relay->stop_fd, POLLIN, 0},
         };
         if (next == STEP_WAIT)
             (void)poll(fds, ELEMENTSOF(fds),
-                       poll_timeout_msec(MIN(deadline_usec, lease_deadline(relay->lease))));
+                       poll_timeout_msec(MIN(deadline_usec, client_lease_deadline(relay->lease))));
     }
 }

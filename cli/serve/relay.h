@@ -4,13 +4,13 @@
  * loses nothing: the others wait in the front's queue for the next lease. */
 #pragma once
 
-#include "cli/lease/worker.h"
+#include "cli/blocking/worker.h"
 #include "cli/serve/front.h"
 
 struct relay {
     /* The caller's. */
     struct front *front;
-    struct lease *lease;                 /* prepared */
+    struct client_lease *lease;          /* prepared */
     struct lease_options *lease_options; /* its own */
     struct http_client *client;
     int stop_fd;      /* readable when it is time to stop */

@@ -3,8 +3,8 @@
 
 #include <signal.h>
 
-#include "cli/lease/lease.h"
-#include "cli/verb.h"
+#include "cli/verbs/verbs.h"
+#include "client/lease/lease.h"
 #include "common/socket.h"
 #include "common/text.h"
 
@@ -73,7 +73,7 @@ static void enter_card(const struct card *card) {
 /* Returns whether the lease is held. Its refusal may name other people's jobs, so that goes to
  * standard error alone. */
 static bool take_lease(const struct patient *patient, const struct lease_options *options,
-                       struct lease *lease) {
+                       struct client_lease *lease) {
     if ((lease_prepare(lease, options, NULL) ?: lease_acquire(lease)) != 0) {
         findings_add(patient->findings, VERDICT_FAILED, "lease",
                      "see the reason on standard error; try again later, or with a longer --wait",
@@ -92,7 +92,7 @@ static void examine_under_lease(const struct patient *patient,
                                 const struct doctor_options *options) {
     struct lease_options lease_options = LEASE_OPTIONS_INIT;
     struct private_broker broker = {.keeper = SUBPROCESS_INIT};
-    _cleanup_lease_ struct lease lease = LEASE_INIT;
+    _cleanup_client_lease_ struct client_lease lease = CLIENT_LEASE_INIT;
     struct error error;
     bool held = false;
 

@@ -1,6 +1,6 @@
 /* berthctl events: what the broker has done, and with --watch what it does next. */
-#include "cli/events.h"
-#include "cli/verb.h"
+#include "cli/blocking/events.h"
+#include "cli/verbs/verbs.h"
 #include "cli/view/status.h"
 #include "common/socket.h"
 

@@ -5,8 +5,8 @@
 
 #include <math.h>
 
-#include "cli/lease/worker.h"
-#include "cli/verb.h"
+#include "cli/blocking/worker.h"
+#include "cli/verbs/verbs.h"
 #include "common/api/models.h"
 #include "common/fileio.h"
 #include "common/text.h"
@@ -43,7 +43,7 @@ static const struct option_spec specs[] = {
 struct generator {
     struct generate_options options;
     struct lease_options lease_options;
-    struct lease lease;
+    struct client_lease lease;
     struct buffer prompt;
 
     bool to_terminal, has_output;
@@ -53,7 +53,7 @@ struct generator {
 };
 
 static void generator_done(struct generator *generator) {
-    lease_done(&generator->lease);
+    client_lease_done(&generator->lease);
     buffer_done(&generator->prompt);
     free(generator->options.stops.items);
 }
@@ -282,7 +282,7 @@ int verb_generate(int argc, char **argv) {
                     .top_p = NAN,
                     .min_p = NAN},
         .lease_options = LEASE_OPTIONS_INIT,
-        .lease = LEASE_INIT,
+        .lease = CLIENT_LEASE_INIT,
         .to_terminal = isatty(STDOUT_FILENO),
     };
     struct lease_options *lease_options = &generator.lease_options;

@@ -1,5 +1,5 @@
-#include "cli/broker.h"
-#include "cli/verb.h"
+#include "cli/blocking/broker.h"
+#include "cli/verbs/verbs.h"
 #include "cli/view/terminal.h"
 #include "common/text.h"
 #include "common/version.h"

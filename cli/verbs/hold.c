@@ -3,7 +3,7 @@
 #include <sys/signalfd.h>
 
 #include "cli/job/supervise.h"
-#include "cli/verb.h"
+#include "cli/verbs/verbs.h"
 
 static const struct option_spec vfio_specs[] = {
     {"vfio", NULL, option_bool, 0,
@@ -11,7 +11,7 @@ static const struct option_spec vfio_specs[] = {
     {0},
 };
 
-static int hold_until_told(struct lease *lease) {
+static int hold_until_told(struct client_lease *lease) {
     sigset_t signals;
 
     int status = lease_acquire(lease);
@@ -41,7 +41,7 @@ static int hold_until_told(struct lease *lease) {
 
 int verb_hold(int argc, char **argv) {
     struct job_options options = JOB_OPTIONS_INIT;
-    _cleanup_lease_ struct lease lease = LEASE_INIT;
+    _cleanup_client_lease_ struct client_lease lease = CLIENT_LEASE_INIT;
     bool vfio = false;
     const struct command_line command = {
         .name = "berthctl hold",

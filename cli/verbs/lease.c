@@ -2,9 +2,9 @@
  */
 #include "cli/job/job.h"
 #include "cli/job/supervise.h"
-#include "cli/lease/request.h"
-#include "cli/verb.h"
+#include "cli/verbs/verbs.h"
 #include "cli/view/terminal.h"
+#include "client/lease/request.h"
 #include "common/process.h"
 #include "common/text.h"
 
@@ -96,13 +96,13 @@ static int print_exports(const cJSON *environment) {
     return print_text(&script);
 }
 
-static int print_grant(const struct lease *lease, const struct scope_options *scope) {
+static int print_grant(const struct client_lease *lease, const struct scope_options *scope) {
     if (scope->export)
         return print_exports(json_get(lease->grant, "env"));
     return lease->options->client.json ? print_json(lease->grant) : print_line("%s", lease->id);
 }
 
-static int lease_for_later(struct lease *lease, struct scope_options *scope) {
+static int lease_for_later(struct client_lease *lease, struct scope_options *scope) {
     if (!scope->detach && scope->owner == 0 && find_calling_shell(&scope->owner) < 0)
         return EXIT_USAGE;
     if (scope->owner > 0)
@@ -143,7 +143,7 @@ static int join(const struct client_options *client, const char *id, char *const
 
 int verb_lease(int argc, char **argv) {
     _cleanup_job_options_ struct job_options options = JOB_OPTIONS_INIT;
-    _cleanup_lease_ struct lease lease = LEASE_INIT;
+    _cleanup_client_lease_ struct client_lease lease = CLIENT_LEASE_INIT;
     struct scope_options scope = {0};
     const struct command_line command = {
         .name = "berthctl lease",

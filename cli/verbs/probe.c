@@ -1,5 +1,5 @@
 /* berthctl probe: one look at the cards, with no broker. */
-#include "cli/verb.h"
+#include "cli/verbs/verbs.h"
 #include "cli/view/status.h"
 #include "probe/report.h"
 

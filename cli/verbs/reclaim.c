@@ -1,8 +1,8 @@
 /* berthctl reclaim: the ways out of a stuck lease. */
 #include <inttypes.h>
 
-#include "cli/broker.h"
-#include "cli/verb.h"
+#include "cli/blocking/broker.h"
+#include "cli/verbs/verbs.h"
 #include "cli/view/terminal.h"
 
 struct reclaim_options {

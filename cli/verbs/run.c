@@ -1,6 +1,6 @@
 /* berthctl run: an engine under a lease that it gives up when another request wants the card. */
 #include "cli/job/supervise.h"
-#include "cli/verb.h"
+#include "cli/verbs/verbs.h"
 
 static const char *find_conflict(const struct job_options *options, bool has_engine) {
     if (!has_engine)
@@ -17,7 +17,7 @@ static const char *find_conflict(const struct job_options *options, bool has_eng
 
 int verb_run(int argc, char **argv) {
     _cleanup_job_options_ struct job_options options = JOB_OPTIONS_INIT;
-    _cleanup_lease_ struct lease lease = LEASE_INIT;
+    _cleanup_client_lease_ struct client_lease lease = CLIENT_LEASE_INIT;
     const struct command_line command = {
         .name = "berthctl run",
         .operands = "-- ENGINE...",

@@ -4,7 +4,7 @@
 #include <sys/signalfd.h>
 
 #include "cli/serve/relay.h"
-#include "cli/verb.h"
+#include "cli/verbs/verbs.h"
 
 #define LISTEN_DEFAULT "127.0.0.1:8000"
 
@@ -40,7 +40,7 @@ static void announce(const struct front *front, bool as_json) {
 }
 
 static int serve(const struct serve_options *options, struct lease_options *lease_options,
-                 struct lease *lease, int signal_fd) {
+                 struct client_lease *lease, int signal_fd) {
     _cleanup_(front_done) struct front front = FRONT_INIT;
     _cleanup_http_client_ struct http_client *client = NULL;
     struct error error;
@@ -66,7 +66,7 @@ static int serve(const struct serve_options *options, struct lease_options *leas
 
 /* The first signal stops the server in good order. A second one cuts the wait for the release. */
 static int serve_until_signal(const struct serve_options *options,
-                              struct lease_options *lease_options, struct lease *lease) {
+                              struct lease_options *lease_options, struct client_lease *lease) {
     struct signalfd_siginfo received;
     sigset_t signals;
 
@@ -92,7 +92,7 @@ static int serve_until_signal(const struct serve_options *options,
 int verb_serve(int argc, char **argv) {
     struct serve_options options = {LISTEN_DEFAULT, USEC_INFINITY};
     struct lease_options lease_options = LEASE_OPTIONS_INIT;
-    _cleanup_lease_ struct lease lease = LEASE_INIT;
+    _cleanup_client_lease_ struct client_lease lease = CLIENT_LEASE_INIT;
     const struct command_line command = {
         .name = "berthctl serve",
         .description =

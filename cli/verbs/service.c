@@ -1,5 +1,5 @@
 #include "cli/service/units.h"
-#include "cli/verb.h"
+#include "cli/verbs/verbs.h"
 #include "common/array.h"
 #include "common/fileio.h"
 #include "common/process.h"

@@ -1,7 +1,7 @@
 /* berthctl status. */
 #include "cli/view/status.h"
-#include "cli/broker.h"
-#include "cli/verb.h"
+#include "cli/blocking/broker.h"
+#include "cli/verbs/verbs.h"
 
 int verb_status(int argc, char **argv) {
     struct client_options options = {0};

@@ -3,9 +3,9 @@
 #include <sys/signalfd.h>
 #include <termios.h>
 
-#include "cli/events.h"
+#include "cli/blocking/events.h"
 #include "cli/job/job.h"
-#include "cli/verb.h"
+#include "cli/verbs/verbs.h"
 #include "cli/view/status.h"
 #include "common/socket.h"
 #include "common/text.h"

@@ -1,6 +1,6 @@
 /* berthctl why: what a request is waiting for, followed back to whatever holds the card. */
-#include "cli/broker.h"
-#include "cli/verb.h"
+#include "cli/blocking/broker.h"
+#include "cli/verbs/verbs.h"
 #include "cli/view/status.h"
 #include "common/text.h"
 

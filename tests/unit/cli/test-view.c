@@ -1,5 +1,5 @@
-#include "cli/lease/report.h"
 #include "cli/view/status.h"
+#include "client/lease/report.h"
 #include "common/text.h"
 #include "tests/unit/test.h"
 

@@ -1,6 +1,6 @@
-#include "cli/lease/options.h"
+#include "client/lease/options.h"
 
-#include "cli/verb.h"
+#include "cli/verbs/verbs.h"
 
 #define MEMBER(name) offsetof(struct lease_options, name)
 

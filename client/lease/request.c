@@ -1,4 +1,4 @@
-#include "cli/lease/request.h"
+#include "client/lease/request.h"
 
 #include "common/text.h"
 

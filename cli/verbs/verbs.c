@@ -1,4 +1,4 @@
-#include "cli/verb.h"
+#include "cli/verbs/verbs.h"
 
 int option_nonempty(const struct option_spec *spec, const char *value, void *member,
                     struct error *error) {

@@ -1,7 +1,7 @@
 /* From options to the `acquire` message, and from `granted` to a job's environment. */
 #pragma once
 
-#include "cli/lease/options.h"
+#include "client/lease/options.h"
 
 /* `job` may be NULL. `worker_host_bytes` is what the worker adds to the need for host RAM. */
 cJSON *request_new(const struct lease_options *options, char *const *job,

@@ -1,6 +1,6 @@
-#include "cli/broker.h"
+#include "cli/blocking/broker.h"
 
-#include "cli/verb.h"
+#include "cli/verbs/verbs.h"
 #include "common/socket.h"
 #include "common/text.h"
 

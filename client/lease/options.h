@@ -1,7 +1,7 @@
 /* The options that every verb which asks for a lease shares. */
 #pragma once
 
-#include "cli/broker.h"
+#include "cli/blocking/broker.h"
 
 /* Start from LEASE_OPTIONS_INIT. A zero or NULL leaves the choice to the broker. */
 struct lease_options {

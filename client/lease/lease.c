@@ -1,12 +1,12 @@
-#include "cli/lease/lease.h"
+#include "client/lease/lease.h"
 
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "cli/lease/estimate.h"
-#include "cli/lease/internal.h"
-#include "cli/lease/request.h"
-#include "cli/verb.h"
+#include "cli/verbs/verbs.h"
+#include "client/lease/estimate.h"
+#include "client/lease/internal.h"
+#include "client/lease/request.h"
 #include "common/socket.h"
 #include "common/text.h"
 
@@ -21,7 +21,7 @@
 /* On the wire, a wait of 0 asks for the broker's default. */
 #define WAIT_MIN_USEC USEC_PER_MSEC
 
-void lease_done(struct lease *lease) {
+void client_lease_done(struct client_lease *lease) {
     progress_clear(&lease->progress);
     wire_done(&lease->wire);
     model_files_done(&lease->model);
@@ -30,7 +30,8 @@ void lease_done(struct lease *lease) {
     free(TAKE_PTR(lease->socket_path));
 }
 
-int lease_prepare(struct lease *lease, const struct lease_options *options, char *const *job) {
+int lease_prepare(struct client_lease *lease, const struct lease_options *options,
+                  char *const *job) {
     uint64_t worker_host_bytes = 0;
     struct error error;
 
@@ -58,18 +59,18 @@ int lease_prepare(struct lease *lease, const struct lease_options *options, char
     return 0;
 }
 
-static usec_t wait_deadline(const struct lease *lease) {
+static usec_t wait_deadline(const struct client_lease *lease) {
     if (json_get_bool(lease->request, "passive"))
         return USEC_INFINITY;
     return saturating_add(lease->submitted_usec, lease->options->wait_usec);
 }
 
-void lease_requeue(struct lease *lease) {
+void client_lease_requeue(struct client_lease *lease) {
     request_replace(lease->request, "passive", cJSON_CreateTrue());
 }
 
 /* A failed write shows as the end of the stream, after any refusal that the broker left there. */
-static void send_request(struct lease *lease, bool reattach, usec_t now) {
+static void send_request(struct client_lease *lease, bool reattach, usec_t now) {
     usec_t wait_usec = wait_deadline(lease);
     cJSON *request = lease->request;
 
@@ -88,10 +89,10 @@ static void send_request(struct lease *lease, bool reattach, usec_t now) {
         (void)shutdown(lease->wire.fd, SHUT_RDWR);
 }
 
-int lease_submit(struct lease *lease) {
+int client_lease_submit(struct client_lease *lease) {
     wire_done(&lease->wire);
     cJSON_Delete(lease->grant);
-    *lease = (struct lease){
+    *lease = (struct client_lease){
         .options = lease->options,
         .socket_path = lease->socket_path,
         .request = lease->request,
@@ -105,7 +106,7 @@ int lease_submit(struct lease *lease) {
     if (json_get_bool(lease->request, "passive")) {
         lease->lost_usec = lease->submitted_usec;
         lease->place_lost = true;
-        return 0; /* lease_process() dials, as often as it takes */
+        return 0; /* client_lease_process() dials, as often as it takes */
     }
 
     lease->exit_status = broker_connect(lease->socket_path, &lease->wire);
@@ -116,7 +117,8 @@ int lease_submit(struct lease *lease) {
     return lease->exit_status;
 }
 
-bool lease_tell(struct lease *lease, enum message_op op, const char *key, cJSON *item) {
+bool client_lease_tell(struct client_lease *lease, enum message_op op, const char *key,
+                       cJSON *item) {
     _cleanup_json_ cJSON *message = message_new(op);
 
     if (key)
@@ -124,49 +126,50 @@ bool lease_tell(struct lease *lease, enum message_op op, const char *key, cJSON 
     return lease->wire.fd >= 0 && !lease->reattaching && wire_send(&lease->wire, message) >= 0;
 }
 
-void lease_set_idle(struct lease *lease, bool idle) {
+void client_lease_set_idle(struct client_lease *lease, bool idle) {
     if (lease->idle != idle)
-        (void)lease_tell(lease, idle ? MESSAGE_IDLE : MESSAGE_BUSY, NULL, NULL);
+        (void)client_lease_tell(lease, idle ? MESSAGE_IDLE : MESSAGE_BUSY, NULL, NULL);
     lease->idle = idle;
 }
 
-void lease_signal_members(struct lease *lease, int signal_number) {
-    bool sent = lease_tell(lease, MESSAGE_SIGNAL, "signal", cJSON_CreateNumber(signal_number));
+void client_lease_signal_members(struct client_lease *lease, int signal_number) {
+    bool sent =
+        client_lease_tell(lease, MESSAGE_SIGNAL, "signal", cJSON_CreateNumber(signal_number));
     lease->unsent_signal = sent ? 0 : signal_number;
 }
 
-void lease_tell_ending(struct lease *lease) {
+void client_lease_tell_ending(struct client_lease *lease) {
     /* The broker sees for itself when a supervised job and the last of its kin are gone. */
     if (json_get_bool(lease->request, "supervised"))
         return;
-    (void)lease_tell(lease, MESSAGE_FINISHED, NULL, NULL);
-    (void)lease_tell(lease, MESSAGE_RELEASE, NULL, NULL);
+    (void)client_lease_tell(lease, MESSAGE_FINISHED, NULL, NULL);
+    (void)client_lease_tell(lease, MESSAGE_RELEASE, NULL, NULL);
 }
 
-void lease_conclude(struct lease *lease, int exit_status) {
+void client_lease_conclude(struct client_lease *lease, int exit_status) {
     lease->state = CLIENT_LEASE_OVER;
     lease->exit_status = exit_status;
     lease->lingering = false;
     wire_done(&lease->wire);
 }
 
-void lease_begin_ending(struct lease *lease) {
+void client_lease_begin_ending(struct client_lease *lease) {
     lease->state = CLIENT_LEASE_ENDING;
     lease->lingering = false;
     lease->overdue_usec = now_usec(CLOCK_MONOTONIC) + OVERDUE_USEC;
 }
 
-void lease_end(struct lease *lease) {
+void client_lease_end(struct client_lease *lease) {
     if (lease->state == CLIENT_LEASE_WAITING) {
-        lease_conclude(lease, EXIT_NO_LEASE);
+        client_lease_conclude(lease, EXIT_NO_LEASE);
     } else if ((lease->state == CLIENT_LEASE_HELD || lease->state == CLIENT_LEASE_PARKED) &&
                !lease->lingering) {
-        lease_begin_ending(lease);
-        lease_tell_ending(lease);
+        client_lease_begin_ending(lease);
+        client_lease_tell_ending(lease);
     }
 }
 
-static void on_connection_lost(struct lease *lease) {
+static void on_connection_lost(struct client_lease *lease) {
     usec_t now = now_usec(CLOCK_MONOTONIC);
 
     progress_clear(&lease->progress);
@@ -174,17 +177,17 @@ static void on_connection_lost(struct lease *lease) {
     if (!lease->reattaching)
         lease->lost_usec = now;
     lease->redial_usec = now + BROKER_REDIAL_USEC;
-    lease->parking = LEASE_PARKING_NONE;
+    lease->parking = CLIENT_LEASE_PARKING_NONE;
 }
 
-static void bear_absence(struct lease *lease, usec_t now) {
+static void bear_absence(struct client_lease *lease, usec_t now) {
     if (lease->state == CLIENT_LEASE_WAITING && now >= wait_deadline(lease)) {
         log_error("no lease: the broker went away, and was not back within --wait");
-        lease_conclude(lease, EXIT_NO_LEASE);
+        client_lease_conclude(lease, EXIT_NO_LEASE);
     } else if (lease->state == CLIENT_LEASE_ENDING &&
                now >= lease->lost_usec + ENDING_PATIENCE_USEC) {
         log_warning("the broker is away; it will check %s's memory when it is back", lease->id);
-        lease_conclude(lease, 0);
+        client_lease_conclude(lease, 0);
     } else if (!lease->absence_reported && now >= lease->lost_usec + ABSENCE_NOTICE_USEC) {
         lease_say(lease, "the broker is away; %s",
                   lease->state == CLIENT_LEASE_WAITING ? "still waiting"
@@ -193,7 +196,7 @@ static void bear_absence(struct lease *lease, usec_t now) {
     }
 }
 
-static void redial(struct lease *lease, usec_t now) {
+static void redial(struct client_lease *lease, usec_t now) {
     lease->redial_usec = now + BROKER_REDIAL_USEC;
 
     int fd = socket_connect(lease->socket_path);
@@ -210,7 +213,7 @@ static void redial(struct lease *lease, usec_t now) {
 }
 
 /* A live broker has its reasons: a worker is loading, or memory is slow to return. */
-static void check_overdue(struct lease *lease) {
+static void check_overdue(struct client_lease *lease) {
     bool ending = lease->state == CLIENT_LEASE_ENDING;
 
     if (broker_is_responsive(lease->socket_path, RESPONSE_USEC)) {
@@ -227,14 +230,14 @@ static void check_overdue(struct lease *lease) {
         log_warning("the broker does not answer; checking %s's memory is left to it", lease->id);
     else
         log_error("no lease: --wait is over, and the broker does not answer");
-    lease_conclude(lease, ending ? 0 : EXIT_NO_LEASE);
+    client_lease_conclude(lease, ending ? 0 : EXIT_NO_LEASE);
 }
 
-static bool is_open(const struct lease *lease) {
+static bool is_open(const struct client_lease *lease) {
     return lease->state != CLIENT_LEASE_UNSUBMITTED && lease->state != CLIENT_LEASE_OVER;
 }
 
-void lease_process(struct lease *lease) {
+void client_lease_process(struct client_lease *lease) {
     while (lease->wire.fd >= 0) {
         _cleanup_json_ cJSON *message = NULL;
 
@@ -244,52 +247,53 @@ void lease_process(struct lease *lease) {
         if (r < 0)
             on_connection_lost(lease);
         else
-            lease_dispatch(lease, &message);
+            client_lease_dispatch(lease, &message);
     }
 
     usec_t now = now_usec(CLOCK_MONOTONIC);
     if (is_open(lease) && lease->wire.fd < 0 && now >= lease->redial_usec)
         redial(lease, now);
-    else if (lease->wire.fd >= 0 && now >= lease_deadline(lease))
+    else if (lease->wire.fd >= 0 && now >= client_lease_deadline(lease))
         check_overdue(lease);
 }
 
-int lease_fd(const struct lease *lease) {
+int client_lease_fd(const struct client_lease *lease) {
     return lease->wire.fd;
 }
 
-usec_t lease_deadline(const struct lease *lease) {
+usec_t client_lease_deadline(const struct client_lease *lease) {
     if (is_open(lease) && lease->wire.fd < 0)
         return lease->redial_usec;
     bool expecting = lease->state == CLIENT_LEASE_WAITING || lease->state == CLIENT_LEASE_ENDING;
     return expecting ? lease->overdue_usec : USEC_INFINITY;
 }
 
-bool lease_wait(struct lease *lease, int other_fd, usec_t deadline_usec) {
-    struct pollfd fds[] = {{other_fd, POLLIN, 0}, {lease_fd(lease), POLLIN, 0}};
+bool lease_wait(struct client_lease *lease, int other_fd, usec_t deadline_usec) {
+    struct pollfd fds[] = {{other_fd, POLLIN, 0}, {client_lease_fd(lease), POLLIN, 0}};
 
-    (void)poll(fds, ELEMENTSOF(fds), poll_timeout_msec(MIN(deadline_usec, lease_deadline(lease))));
-    lease_process(lease);
+    (void)poll(fds, ELEMENTSOF(fds),
+               poll_timeout_msec(MIN(deadline_usec, client_lease_deadline(lease))));
+    client_lease_process(lease);
     return fds[0].revents;
 }
 
-int lease_acquire(struct lease *lease) {
-    (void)lease_submit(lease);
+int lease_acquire(struct client_lease *lease) {
+    (void)client_lease_submit(lease);
     while (lease->state == CLIENT_LEASE_WAITING)
         (void)lease_wait(lease, -EBADF, USEC_INFINITY);
     return lease->exit_status;
 }
 
-void lease_finish(struct lease *lease) {
-    lease_end(lease);
+void lease_finish(struct client_lease *lease) {
+    client_lease_end(lease);
     while (lease->state == CLIENT_LEASE_ENDING)
         (void)lease_wait(lease, -EBADF, USEC_INFINITY);
 }
 
-const char *lease_worker_url(const struct lease *lease) {
+const char *client_lease_worker_url(const struct client_lease *lease) {
     return json_get_string(json_get(lease->grant, "worker"), "url", NULL);
 }
 
-const char *lease_worker_key(const struct lease *lease) {
+const char *client_lease_worker_key(const struct client_lease *lease) {
     return json_get_string(json_get(lease->grant, "worker"), "key", NULL);
 }

@@ -1,4 +1,4 @@
-#include "cli/lease/worker.h"
+#include "cli/blocking/worker.h"
 
 #include <sys/timerfd.h>
 
@@ -9,7 +9,7 @@
 #define EVENT_END "\n\n"
 
 struct exchange {
-    struct lease *lease;
+    struct client_lease *lease;
     const struct worker_call *call;
     struct buffer *body;
     int timer_fd;
@@ -39,7 +39,7 @@ static int on_tick(void *userdata) {
 
     if (read(exchange->timer_fd, &n_ticks, sizeof(n_ticks)) < 0)
         return 0;
-    lease_process(exchange->lease);
+    client_lease_process(exchange->lease);
     return call->is_unwanted && call->is_unwanted(call->userdata) ? -ECANCELED : 0;
 }
 
@@ -53,10 +53,10 @@ static int check_fault(const struct buffer *body, struct error *error) {
     return 0;
 }
 
-int worker_call(struct lease *lease, struct http_client *client, const struct worker_call *call,
-                struct buffer *body, struct error *error) {
+int worker_call(struct client_lease *lease, struct http_client *client,
+                const struct worker_call *call, struct buffer *body, struct error *error) {
     const struct itimerspec ticks = {{0, TICK_NSEC}, {0, TICK_NSEC}};
-    const char *base = lease_worker_url(lease), *version = base ? strstr(base, "/v1") : NULL;
+    const char *base = client_lease_worker_url(lease), *version = base ? strstr(base, "/v1") : NULL;
 
     if (!version)
         return error_set(error, EPROTO, "the broker started no worker for %s", lease->id);
@@ -71,7 +71,7 @@ int worker_call(struct lease *lease, struct http_client *client, const struct wo
     const struct http_request request = {
         .url = url,
         .body = call->body,
-        .key = lease_worker_key(lease),
+        .key = client_lease_worker_key(lease),
         .on_data = on_data,
         .on_readable = on_tick,
         .watched_fd = timer_fd,
@@ -83,7 +83,7 @@ int worker_call(struct lease *lease, struct http_client *client, const struct wo
     return http_succeeded(r) ? r : check_fault(body, error) ?: r;
 }
 
-int worker_list_models(struct lease *lease, struct http_client *client, cJSON **ret,
+int worker_list_models(struct client_lease *lease, struct http_client *client, cJSON **ret,
                        struct error *error) {
     _cleanup_buffer_ struct buffer body = {0};
 

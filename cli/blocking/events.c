@@ -1,6 +1,6 @@
-#include "cli/events.h"
+#include "cli/blocking/events.h"
 
-#include "cli/verb.h"
+#include "cli/verbs/verbs.h"
 
 int events_read(struct wire *wire, uint64_t *since, bool watch, event_handler *handle,
                 void *userdata) {

@@ -1,7 +1,7 @@
 /* Reading the broker's numbered events. */
 #pragma once
 
-#include "cli/broker.h"
+#include "cli/blocking/broker.h"
 
 /* Returns 0 to go on, or an exit status. */
 typedef int event_handler(const cJSON *event, void *userdata);

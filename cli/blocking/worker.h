@@ -1,7 +1,7 @@
 /* Asking a lease's worker, while keeping in touch with the broker. */
 #pragma once
 
-#include "cli/lease/lease.h"
+#include "client/lease/lease.h"
 #include "common/http/client.h"
 
 struct worker_call {
@@ -17,8 +17,8 @@ struct worker_call {
 
 /* Returns the HTTP status, and appends a reply that is not streamed to `body`. -EIO if the worker
  * has died or its GPU has faulted: that of a new lease may do better. */
-int worker_call(struct lease *lease, struct http_client *client, const struct worker_call *call,
-                struct buffer *body, struct error *error);
+int worker_call(struct client_lease *lease, struct http_client *client,
+                const struct worker_call *call, struct buffer *body, struct error *error);
 /* The answer to GET /v1/models. */
-int worker_list_models(struct lease *lease, struct http_client *client, cJSON **ret,
+int worker_list_models(struct client_lease *lease, struct http_client *client, cJSON **ret,
                        struct error *error);

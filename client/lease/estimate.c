@@ -1,6 +1,6 @@
-#include "cli/lease/estimate.h"
+#include "client/lease/estimate.h"
 
-#include "cli/verb.h"
+#include "cli/verbs/verbs.h"
 #include "common/process.h"
 #include "common/subprocess.h"
 #include "common/text.h"
