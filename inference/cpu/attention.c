@@ -1,5 +1,5 @@
 /* Attention: first the batch joins the caches, then each token looks back through them. */
-#include "inference/cpu/internal.h"
+#include "inference/cpu/step.h"
 #include "kernels/cpu/half.h"
 
 static uint16_t *cache_row(const struct step *step, const struct tensor *cache, size_t head,

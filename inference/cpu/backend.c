@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 
 #include "common/units.h"
-#include "inference/cpu/internal.h"
+#include "inference/cpu/step.h"
 
 struct cpu_backend {
     struct backend backend;

@@ -1,7 +1,7 @@
 #include <math.h>
 
 #include "common/text.h"
-#include "inference/cpu/internal.h"
+#include "inference/cpu/step.h"
 #include "kernels/cpu/dequantize.h"
 
 void rms_norm(const float *values, const struct tensor *norm, float epsilon, float *out) {

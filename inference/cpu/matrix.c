@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "inference/cpu/internal.h"
+#include "inference/cpu/step.h"
 
 /* A product is a token times one of its experts, numbered token * n_used + j. A share is the run
  * of cpu.products that goes through one expert. A plain matrix is a single expert that every token

@@ -1,7 +1,7 @@
 /* A program on a device, run one operation at a time: with kernels, or else on the CPU. */
 #pragma once
 
-#include "inference/gpu/launch.h"
+#include "inference/gpu/launcher.h"
 
 #define TOP_KEYS_BYTES (TOP_TOKENS_MAX * sizeof(uint64_t))
 

@@ -2,7 +2,7 @@
  * not send them down different paths. */
 #include "common/random.h"
 #include "inference/gpu/gpu.h"
-#include "inference/gpu/launch.h"
+#include "inference/gpu/launcher.h"
 #include "inference/model/model.h"
 #include "inference/selftest/checks.h"
 #include "inference/selftest/reference.h"

@@ -4,7 +4,7 @@
 
 #include "common/text.h"
 #include "inference/gguf/gguf.h"
-#include "inference/gpu/launch.h"
+#include "inference/gpu/launcher.h"
 #include "inference/selftest/checks.h"
 
 static const enum tensor_type weight_types[] = {

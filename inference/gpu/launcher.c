@@ -1,4 +1,4 @@
-#include "inference/gpu/launch.h"
+#include "inference/gpu/launcher.h"
 
 #include <assert.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* Launches the operations that multiply by matrices, as vectors or as tiles. */
-#include "inference/gpu/launch.h"
+#include "inference/gpu/launcher.h"
 #include "inference/gpu/repack.h"
 #include "kernels/gpu/arguments.h"
 
