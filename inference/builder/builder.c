@@ -7,7 +7,7 @@
 #include "inference/builder/rope.h"
 
 #define TOKEN_TABLE "token_embd.weight"
-/* Far past any real model, and small enough that no size overflows. */
+/* This is far past any real model, and small enough that no size overflows. */
 #define VOCABULARY_MAX (1U << 22)
 
 static struct tensor *add_tensor(struct builder *builder, const char *name, enum tensor_role role,
@@ -31,7 +31,8 @@ static struct tensor *add_tensor(struct builder *builder, const char *name, enum
     return tensor;
 }
 
-/* NULL if it is missing or unfit. */
+/* Finds a tensor of the file, checks its type and shape, and marks it as used. Returns NULL if it
+ * is missing or wrong. */
 static const struct gguf_tensor *take(struct builder *builder, const char *name, struct shape shape,
                                       enum gguf_need need) {
     const struct gguf_tensor *found = gguf_find_tensor(builder->gguf, name);
@@ -159,7 +160,6 @@ const struct tensor *builder_rotations(struct builder *builder, const struct rop
 }
 
 void builder_add(struct builder *builder, struct op op) {
-    op.epsilon = builder->parameters->epsilon;
     if (builder->status >= 0 &&
         ARRAY_APPEND(builder->program->ops, builder->program->n_ops, op) < 0)
         builder->status = error_oom(builder->error);
@@ -179,35 +179,34 @@ void builder_start(struct builder *builder) {
         builder_fail(builder, EOPNOTSUPP, "a vocabulary of %u tokens is not supported", shape.rows);
 
     builder->residual = builder_activation(builder, "residual", TENSOR_F32, p->width);
-    builder_add(
-        builder,
-        (struct op){
-            .kind = OP_EMBED,
-            .matrices = {add_weight(builder, take(builder, TOKEN_TABLE, shape, GGUF_REQUIRED))},
-            .outputs = {builder->residual},
-        });
+    builder_add(builder, (struct op){
+                             .kind = OP_EMBED,
+                             .embed.table = add_weight(
+                                 builder, take(builder, TOKEN_TABLE, shape, GGUF_REQUIRED)),
+                             .embed.output = builder->residual,
+                         });
 }
 
 static void add_head(struct builder *builder) {
     struct program *program = builder->program;
-    const struct tensor *table = program->ops[0].matrices[0], *output;
+    const struct tensor *table = program->ops[0].embed.table;
     struct shape shape = {table->columns, table->rows, 1};
-
-    program->to_hidden = (struct op){
-        .kind = OP_NORM,
-        .input = builder->residual,
+    const struct op_input input = {
+        .rows = builder->residual,
         .norm = add_weight(
             builder, take_vector(builder, "output_norm.weight", shape.columns, GGUF_REQUIRED)),
         .epsilon = builder->parameters->epsilon,
-        .outputs = {builder_activation(builder, "hidden", TENSOR_F32, shape.columns)},
     };
+    const struct tensor *hidden = builder_activation(builder, "hidden", TENSOR_F32, shape.columns);
+    /* A model with no output matrix uses its token table for that too. */
+    const struct tensor *output =
+        add_weight(builder, take(builder, "output.weight", shape, GGUF_OPTIONAL)) ?: table;
+    const struct tensor *logits = add_tensor(builder, "logits", ROLE_ACTIVATION, TENSOR_F32,
+                                             (struct shape){shape.rows, 1, 1});
 
-    output = add_weight(builder, take(builder, "output.weight", shape, GGUF_OPTIONAL));
-    program->to_logits = program->to_hidden;
-    program->to_logits.kind = OP_PROJECT;
-    program->to_logits.matrices[0] = output ?: table; /* tied embeddings */
-    program->to_logits.outputs[0] = add_tensor(builder, "logits", ROLE_ACTIVATION, TENSOR_F32,
-                                               (struct shape){shape.rows, 1, 1});
+    program->to_hidden = (struct op){OP_NORM, .norm = {input, hidden}};
+    program->to_logits =
+        (struct op){OP_PROJECT, .project = {.product = {input, {output}}, .outputs = {logits}}};
 }
 
 int builder_finish(struct builder *builder) {

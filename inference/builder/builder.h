@@ -50,5 +50,5 @@ const struct tensor *builder_activation(struct builder *builder, const char *nam
 const struct tensor *builder_rotations(struct builder *builder, const struct rope *rope,
                                        const char *divisors_name);
 
-/* Gives the operation the model's epsilon. */
+/* Appends an operation to the program. */
 void builder_add(struct builder *builder, struct op op);

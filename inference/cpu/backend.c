@@ -1,7 +1,9 @@
-/* The back end that runs a whole program on the CPU. */
+#include "inference/cpu/backend.h"
+
 #include <sys/mman.h>
 
 #include "common/units.h"
+#include "inference/cpu/cpu.h"
 #include "inference/cpu/step.h"
 
 struct cpu_backend {
@@ -30,7 +32,7 @@ static int backend_wait(_unused_ struct backend *backend, _unused_ struct error 
     return 0;
 }
 
-static const float *compute_logits(struct cpu_backend *self, size_t row) {
+static const float *compute_logits(struct cpu_backend *self, uint32_t row) {
     return cpu_logits(self->cpu, self->program, row, self->addresses);
 }
 
@@ -44,8 +46,8 @@ static int backend_top(struct backend *backend, uint32_t row, struct scored_toke
                        size_t n_best, _unused_ struct error *error) {
     struct cpu_backend *self = cpu_backend_of(backend);
 
-    scored_tokens_select(compute_logits(self, row), self->program->to_logits.outputs[0]->columns,
-                         best, n_best);
+    scored_tokens_select(compute_logits(self, row), program_logits(self->program)->columns, best,
+                         n_best);
     return 0;
 }
 
@@ -55,7 +57,7 @@ static int backend_hidden(struct backend *backend, const float **ret_rows,
     const struct op *op = &self->program->to_hidden;
 
     cpu_run(self->cpu, op, &(struct batch){.n_tokens = self->n_tokens}, self->addresses);
-    *ret_rows = self->addresses[op->outputs[0]->index];
+    *ret_rows = self->addresses[op->norm.output->index];
     return 0;
 }
 
@@ -122,8 +124,8 @@ static const struct backend_ops cpu_backend_ops = {
     .free = backend_free,
 };
 
-/* Reads the weights in now, where progress can be shown, and not during the first request. A
- * kernel that cannot do that brings the pages in as they are used. */
+/* Reads the weights from disk now, while progress can be shown, so that the first request need not
+ * wait for them. Where Linux lacks MADV_POPULATE_READ, each page is read when it is first used. */
 static int page_in(const struct program *program, const struct backend_options *options,
                    struct error *error) {
     uint64_t done_bytes = 0, total_bytes = program_bytes(program, ROLE_WEIGHT);

@@ -1,22 +1,23 @@
-/* The operations that multiply matrices. Threads share out tiles of rows, so each result is summed
- * by one thread, in one order. */
+/* The operations that multiply by matrices. The threads divide the tiles of rows among themselves,
+ * so each result is summed by one thread in a fixed order, however many threads there are. */
 #include <math.h>
 #include <string.h>
 
 #include "inference/cpu/step.h"
 
-/* A product is a token times one of its experts, numbered token * n_used + j. A share is the run
- * of cpu.products that goes through one expert. A plain matrix is a single expert that every token
- * uses. */
+/* A slot is a token together with one of its experts, numbered token * n_used + j. cpu.slots holds
+ * the slots sorted by expert, and a share is the part of that array for one expert. A plain matrix
+ * counts as a single expert that every token uses. */
 struct expert_share {
     uint32_t expert, first, count;
 };
 
 struct job {
     struct step step;
-    size_t n_columns;          /* of the matrices */
-    size_t products_per_input; /* a token's experts all see one input, or each has its own */
-    bool rounds;
+    const struct op_product *product;
+    size_t n_columns;       /* of the matrices */
+    size_t slots_per_input; /* a token's experts all see one input, or each has its own */
+    bool rounds;            /* some matrix is quantised, so it needs the input in 8 bits */
     struct expert_share shares[EXPERTS_MAX];
     size_t n_shares;
 };
@@ -31,13 +32,16 @@ static size_t tile_height(const struct tensor *matrix, size_t row) {
     return MIN(matrix->rows - row, TILE_ROWS);
 }
 
-static float *given_input(const struct job *job, size_t index) {
-    return step_row(&job->step, job->step.op->input, 0) + index * job->n_columns;
+static const float *given_input(const struct job *job, size_t index) {
+    return step_input(&job->step, &job->product->input, 0) + index * job->n_columns;
 }
 
-static float *float_input(const struct job *job, size_t index) {
-    return job->step.op->norm ? job->step.cpu->normed + index * job->n_columns
-                              : given_input(job, index);
+static float *normed_input(const struct job *job, size_t index) {
+    return job->step.cpu->normed + index * job->n_columns;
+}
+
+static const float *float_input(const struct job *job, size_t index) {
+    return job->product->input.norm ? normed_input(job, index) : given_input(job, index);
 }
 
 static struct rounded *rounded_input(const struct job *job, size_t index) {
@@ -46,27 +50,27 @@ static struct rounded *rounded_input(const struct job *job, size_t index) {
 
 static void prepare_inputs(const void *userdata, size_t begin, size_t end) {
     const struct job *job = userdata;
-    const struct op *op = job->step.op;
+    const struct op_input *input = &job->product->input;
 
     for (size_t i = begin; i < end; i++) {
-        if (op->norm)
-            rms_norm(given_input(job, i), op->norm, op->epsilon, float_input(job, i));
+        if (input->norm)
+            rms_norm(given_input(job, i), input->norm, input->epsilon, normed_input(job, i));
         if (job->rounds)
             job->step.cpu->kernels->round(float_input(job, i), job->n_columns,
                                           rounded_input(job, i));
     }
 }
 
-/* A counting sort. */
-static void share_out(struct job *job, size_t n_products) {
-    const struct op *op = job->step.op;
-    const int32_t *experts = op->experts ? job->step.addresses[op->experts->index] : NULL;
+/* Sorts the slots by expert, with a counting sort, and makes a share for each expert in use. */
+static void share_out(struct job *job, size_t n_slots) {
+    const struct op_product *product = job->product;
+    const int32_t *experts = product->experts ? job->step.addresses[product->experts->index] : NULL;
     uint32_t next[EXPERTS_MAX] = {0}, first = 0;
 
-    for (size_t p = 0; p < n_products; p++)
+    for (size_t p = 0; p < n_slots; p++)
         next[experts ? experts[p] : 0]++;
     job->n_shares = 0;
-    for (uint32_t expert = 0; expert < op->matrices[0]->depth; expert++) {
+    for (uint32_t expert = 0; expert < product->matrices[0]->depth; expert++) {
         uint32_t count = next[expert];
 
         if (count > 0)
@@ -74,30 +78,28 @@ static void share_out(struct job *job, size_t n_products) {
         next[expert] = first;
         first += count;
     }
-    for (size_t p = 0; p < n_products; p++)
-        job->step.cpu->products[next[experts ? experts[p] : 0]++] = (uint32_t)p;
-}
-
-static size_t experts_used(const struct op *op) {
-    return op->experts ? op->experts->columns : 1;
+    for (size_t p = 0; p < n_slots; p++)
+        job->step.cpu->slots[next[experts ? experts[p] : 0]++] = (uint32_t)p;
 }
 
 static void job_start(struct job *job, const struct step *step) {
-    const struct op *op = step->op;
-    size_t inputs_per_token = op->input->columns / op->matrices[0]->columns;
+    const struct op_product *product = op_product(step->op);
+    size_t inputs_per_token = product->input.rows->columns / product->matrices[0]->columns;
 
     job->step = *step;
-    job->n_columns = op->matrices[0]->columns;
-    job->products_per_input = experts_used(op) / inputs_per_token;
+    job->product = product;
+    job->n_columns = product->matrices[0]->columns;
+    job->slots_per_input = product_slots_per_token(product) / inputs_per_token;
     job->rounds = false;
-    for (size_t i = 0; i < OP_MATRICES_MAX && op->matrices[i]; i++)
-        job->rounds |= tensor_type_is_quantized(op->matrices[i]->type);
+    for (size_t i = 0; i < product_n_matrices(product); i++)
+        job->rounds |= tensor_type_is_quantized(product->matrices[i]->type);
 
-    share_out(job, step->batch->n_tokens * experts_used(op));
+    share_out(job, step->batch->n_tokens * product_slots_per_token(product));
     pool_run(step->cpu->pool, prepare_inputs, job, step->batch->n_tokens * inputs_per_token);
 }
 
-/* Takes as much off the front of `rest` as one call of a kernel can do. */
+/* Moves as many slots as one kernel call can take from the front of `rest` to `ret`. Returns false
+ * if none were left. */
 static bool share_take(struct expert_share *rest, struct expert_share *ret) {
     *ret = *rest;
     ret->count = MIN(rest->count, TILE_INPUTS);
@@ -106,8 +108,8 @@ static bool share_take(struct expert_share *rest, struct expert_share *ret) {
     return ret->count > 0;
 }
 
-static size_t product_at(const struct job *job, struct expert_share share, size_t i) {
-    return job->step.cpu->products[share.first + i];
+static size_t slot_at(const struct job *job, struct expert_share share, size_t i) {
+    return job->step.cpu->slots[share.first + i];
 }
 
 static void multiply_tile(const struct job *job, const struct tensor *matrix, size_t row,
@@ -125,9 +127,9 @@ static void multiply_tile(const struct job *job, const struct tensor *matrix, si
     const void *inputs[TILE_INPUTS];
 
     for (size_t i = 0; i < share.count; i++) {
-        size_t index = product_at(job, share, i) / job->products_per_input;
+        size_t index = slot_at(job, share, i) / job->slots_per_input;
 
-        inputs[i] = quantized ? (void *)rounded_input(job, index) : float_input(job, index);
+        inputs[i] = quantized ? (const void *)rounded_input(job, index) : float_input(job, index);
     }
     job->step.cpu->kernels->multiply(&tile, inputs, share.count, results);
 }
@@ -143,30 +145,33 @@ static void add_scaled(float *restrict sums, const float *restrict values, float
 }
 
 static void project_tile(const struct job *job, size_t m, size_t row, struct expert_share share) {
-    const struct op *op = job->step.op;
-    const float *weights = op->experts ? step_row(&job->step, op->expert_weights, 0) : NULL;
-    size_t n_rows = tile_height(op->matrices[m], row);
+    const struct project_op *op = &job->step.op->project;
+    const struct tensor *matrix = op->product.matrices[m];
+    const float *weights = op->product.experts ? step_row(&job->step, op->expert_weights, 0) : NULL;
+    size_t n_rows = tile_height(matrix, row);
     _Alignas(64) tile_results results;
 
-    multiply_tile(job, op->matrices[m], row, share, results);
+    multiply_tile(job, matrix, row, share, results);
     for (size_t i = 0; i < share.count; i++) {
-        size_t product = product_at(job, share, i);
-        float *out = step_row(&job->step, op->outputs[m], product / experts_used(op)) + row;
+        size_t slot = slot_at(job, share, i);
+        float *out =
+            step_row(&job->step, op->outputs[m], slot / product_slots_per_token(&op->product)) +
+            row;
 
         if (op->biases[m])
             add_scaled(results[i], (const float *)op->biases[m]->data + row, 1, n_rows);
         if (weights || op->accumulate)
-            add_scaled(out, results[i], weights ? weights[product] : 1, n_rows);
+            add_scaled(out, results[i], weights ? weights[slot] : 1, n_rows);
         else
             memcpy(out, results[i], n_rows * sizeof(*out));
     }
 }
 
-/* Items are the tiles of each matrix in turn. All experts add to the same outputs, so a tile stays
- * with one thread for all of them. */
+/* The items are the tiles of each matrix in turn. All experts add to the same outputs, so a tile
+ * stays with one thread for all of them. */
 static void project_tiles(const void *userdata, size_t begin, size_t end) {
     const struct job *job = userdata;
-    const struct tensor *const *matrices = job->step.op->matrices;
+    const struct tensor *const *matrices = job->product->matrices;
 
     for (size_t s = 0; s < job->n_shares; s++)
         for (size_t item = begin; item < end; item++) {
@@ -180,26 +185,28 @@ static void project_tiles(const void *userdata, size_t begin, size_t end) {
         }
 }
 
-void cpu_project(const struct step *step) {
+static void run_project(const struct step *step) {
     size_t n_tiles = 0;
     struct job job;
 
     job_start(&job, step);
     for (size_t m = 0; m < OP_MATRICES_MAX; m++)
-        n_tiles += tile_count(step->op->matrices[m]);
+        n_tiles += tile_count(job.product->matrices[m]);
     pool_run(step->cpu->pool, project_tiles, &job, n_tiles);
 }
 
-/* The first matrix leaves the gates in the output, and the second finishes them. */
+/* The first matrix stores its results, the gates, in the output. The second reads them there, and
+ * replaces them with silu(gate) times its own results. */
 static void gated_tile(const struct job *job, size_t m, size_t row, struct expert_share share) {
-    const struct op *op = job->step.op;
-    size_t n_rows = tile_height(op->matrices[m], row);
+    const struct gated_op *op = &job->step.op->gated;
+    const struct tensor *matrix = op->product.matrices[m];
+    size_t n_rows = tile_height(matrix, row);
     _Alignas(64) tile_results results;
 
-    multiply_tile(job, op->matrices[m], row, share, results);
+    multiply_tile(job, matrix, row, share, results);
     for (size_t i = 0; i < share.count; i++) {
-        float *out = step_row(&job->step, op->outputs[0], 0) +
-                     product_at(job, share, i) * op->matrices[m]->rows + row;
+        float *out =
+            step_row(&job->step, op->output, 0) + slot_at(job, share, i) * matrix->rows + row;
         float gates[TILE_ROWS] = {0};
 
         if (m == 1) {
@@ -210,10 +217,11 @@ static void gated_tile(const struct job *job, size_t m, size_t row, struct exper
     }
 }
 
-/* Items are the tiles of each share in turn. Memory is much quicker read one matrix at a time. */
+/* The items are the tiles of each share in turn. All gate tiles come before all up tiles, because
+ * memory is read much faster from one matrix at a time. */
 static void gated_tiles(const void *userdata, size_t begin, size_t end) {
     const struct job *job = userdata;
-    size_t n_tiles = DIV_ROUND_UP(job->step.op->matrices[0]->rows, TILE_ROWS);
+    size_t n_tiles = DIV_ROUND_UP(job->product->matrices[0]->rows, TILE_ROWS);
 
     for (size_t m = 0; m < 2; m++)
         for (size_t item = begin; item < end; item++) {
@@ -224,21 +232,22 @@ static void gated_tiles(const void *userdata, size_t begin, size_t end) {
         }
 }
 
-void cpu_gated(const struct step *step) {
+static void run_gated(const struct step *step) {
     struct job job;
 
     job_start(&job, step);
-    pool_run(step->cpu->pool, gated_tiles, &job, job.n_shares * tile_count(step->op->matrices[0]));
+    pool_run(step->cpu->pool, gated_tiles, &job,
+             job.n_shares * tile_count(job.product->matrices[0]));
 }
 
 static void route_token(const struct step *step, size_t token, const float *scores) {
-    const struct op *op = step->op;
-    size_t n_used = op->outputs[0]->columns;
-    int32_t *experts = (int32_t *)step->addresses[op->outputs[0]->index] + token * n_used;
-    float *weights = step_row(step, op->outputs[1], token), total = 0;
+    const struct route_op *op = &step->op->route;
+    size_t n_used = op->experts->columns;
+    int32_t *experts = (int32_t *)step->addresses[op->experts->index] + token * n_used;
+    float *weights = step_row(step, op->weights, token), total = 0;
     struct scored_token best[EXPERTS_USED_MAX];
 
-    scored_tokens_select(scores, op->matrices[0]->rows, best, n_used);
+    scored_tokens_select(scores, op->product.matrices[0]->rows, best, n_used);
     for (size_t j = 0; j < n_used; j++) {
         experts[j] = best[j].token;
         weights[j] = expf(best[j].logit - best[0].logit);
@@ -250,7 +259,7 @@ static void route_token(const struct step *step, size_t token, const float *scor
 
 static void route_tokens(const void *userdata, size_t begin, size_t end) {
     const struct job *job = userdata;
-    const struct tensor *router = job->step.op->matrices[0];
+    const struct tensor *router = job->product->matrices[0];
     _Alignas(64) tile_results results;
     float scores[EXPERTS_MAX];
 
@@ -263,9 +272,26 @@ static void route_tokens(const void *userdata, size_t begin, size_t end) {
     }
 }
 
-void cpu_route(const struct step *step) {
+static void run_route(const struct step *step) {
     struct job job;
 
     job_start(&job, step);
     pool_run(step->cpu->pool, route_tokens, &job, step->batch->n_tokens);
 }
+
+static void plan_product(const struct op *op, uint32_t n_tokens,
+                         struct cpu_scratch_counts *counts) {
+    const struct op_product *product = op_product(op);
+    uint64_t n_values = (uint64_t)n_tokens * product->input.rows->columns;
+    uint64_t n_columns = product->matrices[0]->columns;
+
+    if (product->input.norm)
+        counts->normed = MAX(counts->normed, n_values);
+    counts->rounded =
+        MAX(counts->rounded, n_values / n_columns * DIV_ROUND_UP(n_columns, SUPERBLOCK_VALUES));
+    counts->slots = MAX(counts->slots, (uint64_t)n_tokens * EXPERTS_USED_MAX);
+}
+
+const struct cpu_op cpu_project = {plan_product, run_project};
+const struct cpu_op cpu_gated = {plan_product, run_gated};
+const struct cpu_op cpu_route = {plan_product, run_route};

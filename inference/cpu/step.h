@@ -1,30 +1,31 @@
-/* What the CPU's operations share. */
+/* What the CPU's operations work with: threads, kernels, scratch memory and addresses. */
 #pragma once
 
-#include "inference/cpu/cpu.h"
 #include "inference/cpu/pool.h"
+#include "inference/program/backend.h"
 #include "kernels/cpu/kernels.h"
 
 struct cpu {
     struct pool *pool;
     const struct cpu_kernels *kernels;
 
-    /* Scratch, with room for any of the program's operations on a full batch. */
+    /* Scratch memory, with room for any of the program's operations on a full batch. */
     float *normed;
     struct rounded *rounded;
-    uint32_t *products; /* see struct expert_share */
+    uint32_t *slots; /* see struct expert_share */
 };
 
-uint64_t cpu_scratch_bytes(const struct program *program);
-/* malloc(), aligned to a cache line. */
-void *cpu_allocate(size_t size_bytes);
+/* How many items each of those three arrays needs. */
+struct cpu_scratch_counts {
+    uint64_t normed, rounded, slots;
+};
 
 /* One operation on one batch. */
 struct step {
     const struct cpu *cpu;
     const struct op *op;
     const struct batch *batch;
-    void *const *addresses;
+    void *const *addresses; /* by tensor.index, for every tensor that is not a weight */
 };
 
 /* A token's row of an F32 activation. */
@@ -32,10 +33,22 @@ static inline float *step_row(const struct step *step, const struct tensor *tens
     return (float *)step->addresses[tensor->index] + token * tensor->columns;
 }
 
-/* `out` may be `values`. */
-void rms_norm(const float *values, const struct tensor *norm, float epsilon, float *out);
+/* A token's row of an operation's input, before the norm. */
+static inline const float *step_input(const struct step *step, const struct op_input *input,
+                                      size_t token) {
+    return step_row(step, input->rows, step->batch->first_input_row + token);
+}
 
-void cpu_project(const struct step *step);
-void cpu_gated(const struct step *step);
-void cpu_route(const struct step *step);
-void cpu_attention(const struct step *step);
+/* How the CPU runs one kind of operation: a row of the table in cpu.c. */
+struct cpu_op {
+    /* Optional. Raises the counts to what the operation needs for a batch of n_tokens. */
+    void (*plan)(const struct op *op, uint32_t n_tokens, struct cpu_scratch_counts *counts);
+    void (*run)(const struct step *step);
+};
+
+extern const struct cpu_op cpu_embed, cpu_norm;               /* rows.c */
+extern const struct cpu_op cpu_project, cpu_gated, cpu_route; /* matrix.c */
+extern const struct cpu_op cpu_attention;                     /* attention.c */
+
+/* Normalises norm->columns values, as struct op_input describes. `out` may be `values`. */
+void rms_norm(const float *values, const struct tensor *norm, float epsilon, float *out);

@@ -3,7 +3,7 @@
 #include <assert.h>
 #include <string.h>
 
-#include "inference/cpu/cpu.h"
+#include "inference/cpu/backend.h"
 #include "inference/device/memory.h"
 #include "inference/gpu/gpu.h"
 

@@ -1,6 +1,6 @@
 #include "inference/engine/estimate.h"
 
-#include "inference/cpu/cpu.h"
+#include "inference/cpu/backend.h"
 #include "inference/device/memory.h"
 #include "inference/gpu/gpu.h"
 #include "inference/model/model.h"

@@ -2,7 +2,8 @@
 
 #include "inference/gpu/runner.h"
 
-/* The best of these counts, since the first wakes the memory's clocks. */
+/* The fastest of this many reads counts, because the first is slow while the memory's clocks rise.
+ */
 #define READ_ATTEMPTS 4
 
 struct gpu {
@@ -11,7 +12,8 @@ struct gpu {
     struct device *device;
     uint32_t n_tokens; /* in the last batch */
 
-    /* All of program.ops for one token, by position_is_deep(). Each is recorded on first use. */
+    /* The launches of program.ops for one token, indexed by position_is_deep(). Each graph is
+     * recorded when it is first needed. */
     struct stream_graph *graphs[2];
     bool uses_graphs;
 };
@@ -25,11 +27,11 @@ static int run_ops(struct gpu *gpu, const struct batch *batch, struct error *err
     int r = 0;
 
     for (size_t i = 0; r >= 0 && i < program->n_ops; i++)
-        r = runner_run(&gpu->runner, &program->ops[i], batch, 0, error);
+        r = runner_run(&gpu->runner, &program->ops[i], batch, error);
     return r;
 }
 
-/* NULL if the batch must be launched kernel by kernel. */
+/* Returns NULL if the batch must be launched kernel by kernel. */
 static const struct stream_graph *graph_for(struct gpu *gpu, const struct batch *batch) {
     struct stream_graph **graph = &gpu->graphs[position_is_deep(batch->position)];
     struct error error;
@@ -40,7 +42,7 @@ static const struct stream_graph *graph_for(struct gpu *gpu, const struct batch 
         return *graph;
 
     stream_capture_begin(gpu->runner.stream);
-    (void)run_ops(gpu, batch, NULL); /* with nothing on the CPU, it only queues */
+    (void)run_ops(gpu, batch, NULL); /* cannot fail, since it only queues launches */
     if (stream_capture_end(gpu->runner.stream, graph, &error) < 0) {
         log_warning("decoding without graphs: %s", error.message);
         gpu->uses_graphs = false;
@@ -65,8 +67,8 @@ static int gpu_wait(struct backend *backend, struct error *error) {
 }
 
 static int run_to_logits(struct runner *runner, uint32_t row, struct error *error) {
-    return runner_run(runner, &runner->program->to_logits, &(struct batch){.n_tokens = 1}, row,
-                      error);
+    return runner_run(runner, &runner->program->to_logits,
+                      &(struct batch){.n_tokens = 1, .first_input_row = row}, error);
 }
 
 static int gpu_logits(struct backend *backend, uint32_t row, const float **ret_logits,
@@ -77,7 +79,7 @@ static int gpu_logits(struct backend *backend, uint32_t row, const float **ret_l
     r = run_to_logits(runner, row, error);
     if (r < 0)
         return r;
-    return runner_fetch(runner, runner->program->to_logits.outputs[0], 1, (const void **)ret_logits,
+    return runner_fetch(runner, program_logits(runner->program), 1, (const void **)ret_logits,
                         error);
 }
 
@@ -104,10 +106,10 @@ static int gpu_hidden(struct backend *backend, const float **ret_rows, struct er
     const struct op *op = &gpu->runner.program->to_hidden;
     int r;
 
-    r = runner_run(&gpu->runner, op, &(struct batch){.n_tokens = gpu->n_tokens}, 0, error);
+    r = runner_run(&gpu->runner, op, &(struct batch){.n_tokens = gpu->n_tokens}, error);
     if (r < 0)
         return r;
-    return gpu_activation(backend, op->outputs[0], (const void **)ret_rows, error);
+    return gpu_activation(backend, op->norm.output, (const void **)ret_rows, error);
 }
 
 static int gpu_measure_read(struct backend *backend, double *ret_bytes_per_second,
@@ -148,7 +150,7 @@ static void gpu_free(struct backend *backend) {
     free(gpu);
 }
 
-static const struct backend_ops gpu_ops = {
+static const struct backend_ops gpu_backend_ops = {
     .evaluate = gpu_evaluate,
     .wait = gpu_wait,
     .logits = gpu_logits,
@@ -172,7 +174,7 @@ int gpu_backend_new(const struct program *program, struct device *device,
     gpu = calloc(1, sizeof(*gpu));
     if (!gpu)
         return error_oom(error);
-    gpu->backend.ops = &gpu_ops;
+    gpu->backend.ops = &gpu_backend_ops;
     gpu->device = device;
 
     r = runner_init(&gpu->runner, program, &settings, device, options, error);
@@ -200,7 +202,7 @@ int gpu_backend_needs(const struct program *program, struct gpu_needs *ret, stru
     *ret =
         (struct gpu_needs){.resident_bytes = plan.resident_bytes, .shared_bytes = TOP_KEYS_BYTES};
     for (size_t i = 0; i < N_SCRATCH; i++)
-        ret->resident_bytes += plan.scratch_bytes[i];
+        ret->resident_bytes += plan.scratch.bytes[i];
     for (size_t i = 0; i < program->n_tensors; i++) {
         if (plan.tensors[i].home == HOME_PRIVATE)
             ret->resident_bytes += plan.tensors[i].bytes;

@@ -4,16 +4,16 @@
 #include "inference/device/device.h"
 #include "inference/program/backend.h"
 
-/* Loads the weights onto device. The program must outlive the back end. */
+/* Loads the weights onto the device. The program must outlive the back end. */
 int gpu_backend_new(const struct program *program, struct device *device,
                     const struct backend_options *options, struct backend **ret,
                     struct error *error);
 
-/* What it allocates, by enum memory_use, besides the ring that the weights go up through. The
- * staging buffers are needed only where the shared ones are not unified. */
+/* What the back end allocates for each enum memory_use, apart from the ring of buffers that uploads
+ * the weights. The staging buffers are needed only where the shared ones are not unified. */
 struct gpu_needs {
     uint64_t resident_bytes, shared_bytes, staging_bytes;
 };
 
-/* Needs no device. */
+/* Works that out without a device. */
 int gpu_backend_needs(const struct program *program, struct gpu_needs *ret, struct error *error);

@@ -1,7 +1,10 @@
-/* Turns operations into kernel launches. Everything here is queued, and reports as streams do. */
+/* Launches kernels on a stream. Every launch is only queued, and a failure is reported by the next
+ * wait for the stream. */
 #pragma once
 
-#include "inference/gpu/tensors.h"
+#include "inference/device/memory.h"
+#include "inference/device/stream.h"
+#include "inference/gpu/scratch.h"
 #include "inference/program/backend.h"
 
 enum kernel {
@@ -27,50 +30,64 @@ enum kernel {
 
 const char *kernel_name(enum kernel kernel);
 
+static inline uint64_t kernel_bit(enum kernel kernel) {
+    return UINT64_C(1) << kernel;
+}
+
 struct launcher {
     struct stream *stream;
-    const struct tensors *tensors;
     struct device_kernel kernels[N_KERNELS];
-    unsigned n_processors; /* each of which runs a large block at a time */
-    unsigned launched;     /* a bit for each kernel that has been */
+    unsigned n_processors; /* how many large blocks the device runs at once */
+    uint64_t launched;     /* the kernel_bit() of each kernel launched so far */
+
+    /* The caller sets these before the first launch, and keeps what they point to. */
+    void *const *addresses;              /* on the device, by tensor.index */
+    const struct device_buffer *scratch; /* by enum scratch */
 };
 
-/* The stream and the tensors stay the caller's. */
+/* Finds the kernels. The caller keeps the stream. */
 int launcher_init(struct launcher *launcher, struct device *device, struct stream *stream,
-                  const struct tensors *tensors, struct error *error);
+                  struct error *error);
 
-/* From about here, reading the cache with few blocks costs more than a second launch does. */
+/* Launches a grid of x by y by z blocks. */
+void launch_kernel(struct launcher *launcher, enum kernel kernel, unsigned x, unsigned y,
+                   unsigned z, const void *arguments);
+
+/* Returns NULL for an operand that is NULL. */
+static inline void *address_of(const struct launcher *launcher, const struct tensor *tensor) {
+    return tensor ? launcher->addresses[tensor->index] : NULL;
+}
+
+/* The row of an operation's input that belongs to the batch's first token. */
+static inline const float *input_address(const struct launcher *launcher,
+                                         const struct op_input *input, const struct batch *batch) {
+    const float *rows = launcher->addresses[input->rows->index];
+
+    return rows + (size_t)batch->first_input_row * input->rows->columns;
+}
+
+static inline void *scratch_of(const struct launcher *launcher, enum scratch which) {
+    return launcher->scratch[which].data;
+}
+
+/* From about this position on, attention for one token is faster if it splits the cache among many
+ * blocks, although merging their results takes a second launch. */
 #define DEEP_POSITION 384
 
-/* Whether one token at this position splits its attention over the GPU. The launches for one token
- * depend on its position in no other way, so two graphs serve for all of decoding. */
+/* The launches for one token depend on its position in no other way than this. So two recorded
+ * graphs serve for all of decoding. */
 static inline bool position_is_deep(uint32_t position) {
     return position >= DEEP_POSITION;
 }
 
-/* Must come before the batch's operations. */
+/* Stores the batch's tokens and position on the device. It must come before the operations. */
 void launch_batch_start(struct launcher *launcher, const struct batch *batch);
-/* The input is read from `input_row` onwards. */
-void launch_op(struct launcher *launcher, const struct op *op, const struct batch *batch,
-               uint32_t input_row);
-/* Writes the keys of the highest values to `out`, best first. */
+
+/* Writes the keys (see struct select_arguments) of the highest values to `out`, best first. */
 void launch_select(struct launcher *launcher, const struct tensor *values, uint32_t n_wanted,
                    uint64_t *out);
+/* Raises the sizes to what launch_select() needs. */
+void launch_select_plan(const struct tensor *values, struct scratch_sizes *sizes);
+
+/* Reads the memory once, to measure bandwidth. */
 void launch_read(struct launcher *launcher, const void *memory, uint64_t size_bytes);
-
-/* For the files that launch_op() calls. */
-
-void launch_kernel(struct launcher *launcher, enum kernel kernel, unsigned x, unsigned y,
-                   unsigned z, const void *arguments);
-
-static inline void *address_of(const struct launcher *launcher, const struct tensor *tensor) {
-    return tensor ? launcher->tensors->on_device[tensor->index] : NULL;
-}
-
-static inline void *scratch_of(const struct launcher *launcher, enum scratch which) {
-    return launcher->tensors->scratch[which].data;
-}
-
-/* OP_PROJECT, OP_GATED and OP_ROUTE. */
-void launch_product(struct launcher *launcher, const struct op *op, const float *input,
-                    uint32_t n_tokens);

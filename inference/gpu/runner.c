@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "inference/cpu/cpu.h"
+#include "inference/gpu/ops.h"
 
 static size_t activation_bytes(const struct tensor *activation, uint32_t n_rows) {
     return n_rows * tensor_row_bytes(activation->type, activation->columns);
@@ -28,7 +28,7 @@ int runner_init(struct runner *runner, const struct program *program,
 
     r = stream_new(device, &runner->stream, error);
     if (r >= 0)
-        r = launcher_init(&runner->launcher, device, runner->stream, &runner->tensors, error);
+        r = launcher_init(&runner->launcher, device, runner->stream, error);
     if (r >= 0)
         r = device_buffer_alloc(device, MEMORY_SHARED, TOP_KEYS_BYTES, &runner->top_keys.buffer,
                                 error);
@@ -36,7 +36,10 @@ int runner_init(struct runner *runner, const struct program *program,
         r = prepare_cpu(runner, options->n_threads, error);
     if (r < 0)
         return r;
-    return tensors_load(&runner->tensors, program, &runner->plan, device, options, error);
+    r = tensors_load(&runner->tensors, program, &runner->plan, device, options, error);
+    runner->launcher.addresses = runner->tensors.on_device;
+    runner->launcher.scratch = runner->tensors.scratch;
+    return r;
 }
 
 void runner_done(struct runner *runner) {
@@ -54,61 +57,67 @@ void runner_start_batch(struct runner *runner, const struct batch *batch) {
         launch_batch_start(&runner->launcher, batch);
 }
 
-/* Finds the host's address of an operand, and queues what brings its first rows there. */
+/* How much of an operand is copied: all of a state tensor, or n_rows rows of an activation. */
+static size_t copied_bytes(const struct tensor *tensor, uint32_t n_rows) {
+    return tensor->role == ROLE_STATE ? tensor->bytes
+                                      : activation_bytes(tensor, MIN(n_rows, tensor->rows));
+}
+
+/* Returns NULL for a tensor that the host does not share with the device. */
+static struct mirrored *shared_buffer(struct runner *runner, const struct tensor *tensor) {
+    bool shared = runner->plan.tensors[tensor->index].home == HOME_SHARED;
+
+    return shared ? &runner->tensors.buffers[tensor->index] : NULL;
+}
+
+/* Finds the host's address for an operand, and queues a download if the operation reads it. */
 static int bring_to_host(struct runner *runner, const struct operand *operand, uint32_t n_rows,
                          struct error *error) {
     const struct tensor *tensor = operand->tensor;
-    struct mirrored *mirrored = &runner->tensors.activations[tensor->index];
+    struct mirrored *shared = shared_buffer(runner, tensor);
     int r;
 
-    if (tensor->role != ROLE_ACTIVATION) {
+    if (!shared) {
         runner->cpu_addresses[tensor->index] = runner->tensors.host_state[tensor->index];
         return 0;
     }
-    r = mirrored_host_side(mirrored, &runner->cpu_addresses[tensor->index], error);
-    if (r >= 0 && operand->read)
-        mirrored_download(mirrored, runner->stream, activation_bytes(tensor, n_rows));
+    r = mirrored_host_side(shared, &runner->cpu_addresses[tensor->index], error);
+    if (r >= 0 && (operand->use & OPERAND_READ))
+        mirrored_download(shared, runner->stream, copied_bytes(tensor, n_rows));
     return r;
 }
 
 static int run_on_cpu(struct runner *runner, const struct op *op, const struct batch *batch,
-                      uint32_t input_row, struct error *error) {
-    struct operand operands[OP_OPERANDS_MAX];
-    size_t n_operands = op_operands(op, operands);
+                      struct error *error) {
+    struct operand_list operands = op_operands(op);
     int r = 0;
 
-    for (size_t i = 0; r >= 0 && i < n_operands; i++)
-        r = bring_to_host(runner, &operands[i],
-                          batch->n_tokens + (operands[i].tensor == op->input ? input_row : 0),
+    for (size_t i = 0; r >= 0 && i < operands.count; i++)
+        r = bring_to_host(runner, &operands.items[i], batch->first_input_row + batch->n_tokens,
                           error);
     if (r >= 0)
         r = stream_wait(runner->stream, error);
     if (r < 0)
         return r;
 
-    if (input_row > 0) {
-        void **input = &runner->cpu_addresses[op->input->index];
-
-        *input = (uint8_t *)*input + activation_bytes(op->input, input_row);
-    }
     cpu_run(runner->cpu, op, batch, runner->cpu_addresses);
 
-    for (size_t i = 0; i < n_operands; i++) {
-        const struct tensor *tensor = operands[i].tensor;
+    for (size_t i = 0; i < operands.count; i++) {
+        const struct operand *operand = &operands.items[i];
+        const struct mirrored *shared = shared_buffer(runner, operand->tensor);
 
-        if (tensor->role == ROLE_ACTIVATION && operands[i].written)
-            mirrored_upload(&runner->tensors.activations[tensor->index], runner->stream,
-                            activation_bytes(tensor, batch->n_tokens));
+        if (shared && (operand->use & OPERAND_WRITTEN))
+            mirrored_upload(shared, runner->stream, copied_bytes(operand->tensor, batch->n_tokens));
     }
     return 0;
 }
 
 int runner_run(struct runner *runner, const struct op *op, const struct batch *batch,
-               uint32_t input_row, struct error *error) {
+               struct error *error) {
     if (!op_runs_on_gpu(op, &runner->settings))
-        return run_on_cpu(runner, op, batch, input_row, error);
+        return run_on_cpu(runner, op, batch, error);
 
-    launch_op(&runner->launcher, op, batch, input_row);
+    gpu_op_find(op->kind)->launch(&runner->launcher, op, batch);
     return 0;
 }
 
@@ -127,7 +136,7 @@ static int fetch(struct runner *runner, struct mirrored *mirrored, size_t size_b
 
 int runner_fetch(struct runner *runner, const struct tensor *activation, uint32_t n_rows,
                  const void **ret_rows, struct error *error) {
-    return fetch(runner, &runner->tensors.activations[activation->index],
+    return fetch(runner, &runner->tensors.buffers[activation->index],
                  activation_bytes(activation, n_rows), ret_rows, error);
 }
 
@@ -143,7 +152,7 @@ static struct scored_token scored_token_of_key(uint64_t key) {
 int runner_top(struct runner *runner, struct scored_token *best, size_t n_best,
                struct error *error) {
     const struct op *to_logits = &runner->program->to_logits;
-    const struct tensor *logits = to_logits->outputs[0];
+    const struct tensor *logits = program_logits(runner->program);
     const void *fetched;
     int r;
 

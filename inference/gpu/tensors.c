@@ -33,7 +33,7 @@ void mirrored_upload(const struct mirrored *mirrored, struct stream *stream, siz
 
 static int allocate_tensor(struct tensors *tensors, size_t index, const struct tensor_plan *planned,
                            struct device *device, struct error *error) {
-    struct device_buffer *buffer = &tensors->activations[index].buffer;
+    struct device_buffer *buffer = &tensors->buffers[index].buffer;
     int r = 0;
 
     switch (planned->home) {
@@ -66,8 +66,8 @@ static int allocate(struct tensors *tensors, const struct plan *plan, struct dev
         r = device_buffer_alloc(device, MEMORY_RESIDENT, plan->resident_bytes, &tensors->resident,
                                 error);
     for (size_t i = 0; r >= 0 && i < N_SCRATCH; i++)
-        if (plan->scratch_bytes[i] > 0)
-            r = device_buffer_alloc(device, MEMORY_RESIDENT, plan->scratch_bytes[i],
+        if (plan->scratch.bytes[i] > 0)
+            r = device_buffer_alloc(device, MEMORY_RESIDENT, plan->scratch.bytes[i],
                                     &tensors->scratch[i], error);
     for (size_t i = 0; r >= 0 && i < tensors->n_tensors; i++)
         r = allocate_tensor(tensors, i, &plan->tensors[i], device, error);
@@ -96,7 +96,7 @@ static struct upload upload_of(const struct tensor *weight, const struct tensor_
     };
 }
 
-/* For a weight that is in no file. */
+/* Writes a weight that is in no file, such as a computed one. */
 static int write_weight(const struct tensors *tensors, const struct tensor *weight,
                         const struct tensor_plan *planned, struct error *error) {
     _cleanup_free_ void *packed = NULL;
@@ -147,10 +147,10 @@ int tensors_load(struct tensors *tensors, const struct program *program, const s
 
     *tensors = (struct tensors){
         .on_device = calloc(program->n_tensors, sizeof(*tensors->on_device)),
-        .activations = calloc(program->n_tensors, sizeof(*tensors->activations)),
+        .buffers = calloc(program->n_tensors, sizeof(*tensors->buffers)),
         .host_state = calloc(program->n_tensors, sizeof(*tensors->host_state)),
     };
-    if (!tensors->on_device || !tensors->activations || !tensors->host_state)
+    if (!tensors->on_device || !tensors->buffers || !tensors->host_state)
         return error_oom(error);
     tensors->n_tensors = program->n_tensors;
 
@@ -162,14 +162,14 @@ int tensors_load(struct tensors *tensors, const struct program *program, const s
 
 void tensors_done(struct tensors *tensors) {
     for (size_t i = 0; i < tensors->n_tensors; i++) {
-        mirrored_done(&tensors->activations[i]);
+        mirrored_done(&tensors->buffers[i]);
         free(tensors->host_state[i]);
     }
     for (size_t i = 0; i < N_SCRATCH; i++)
         device_buffer_done(&tensors->scratch[i]);
     device_buffer_done(&tensors->resident);
     free(tensors->on_device);
-    free(tensors->activations);
+    free(tensors->buffers);
     free(tensors->host_state);
     *tensors = (struct tensors){0};
 }

@@ -1,5 +1,4 @@
-/* A program's tensors in memory, where its plan puts them, and the host's way to the activations.
- */
+/* Allocates a program's tensors where its plan puts them, and loads the weights. */
 #pragma once
 
 #include "inference/device/memory.h"
@@ -14,23 +13,24 @@ struct mirrored {
 };
 
 void mirrored_done(struct mirrored *mirrored);
-/* The host's side of it. That is the host's to use only while nothing is queued. */
+/* Gives the buffer's address for the host, which may use it only while the stream is idle. */
 int mirrored_host_side(struct mirrored *mirrored, void **ret, struct error *error);
-/* After mirrored_host_side(), these queue a copy of the first bytes, if there is any to make. */
+/* These queue a copy of the first size_bytes, or do nothing for a unified buffer. Call
+ * mirrored_host_side() first. */
 void mirrored_download(const struct mirrored *mirrored, struct stream *stream, size_t size_bytes);
 void mirrored_upload(const struct mirrored *mirrored, struct stream *stream, size_t size_bytes);
 
 struct tensors {
     size_t n_tensors;
-    /* These three go by tensor.index. */
+    /* These three arrays are indexed by tensor.index. */
     void **on_device;
-    struct mirrored *activations;
-    void **host_state;
+    struct mirrored *buffers; /* for HOME_PRIVATE and HOME_SHARED */
+    void **host_state;        /* for HOME_HOST */
 
     struct device_buffer resident, scratch[N_SCRATCH];
 };
 
-/* Allocates everything and loads the weights. On failure, tensors_done() is still due. */
+/* Allocates everything and loads the weights. Call tensors_done() even after a failure. */
 int tensors_load(struct tensors *tensors, const struct program *program, const struct plan *plan,
                  struct device *device, const struct backend_options *options, struct error *error);
 void tensors_done(struct tensors *tensors);

@@ -55,18 +55,19 @@ static int find_architecture(struct model *model, struct error *error) {
 }
 
 static uint64_t matrix_bytes_per_token(const struct op *op) {
+    const struct op_product *product = op_product(op);
     uint64_t bytes = 0;
 
-    for (size_t i = 0; i < OP_MATRICES_MAX && op->matrices[i] && op->kind != OP_EMBED; i++)
-        bytes += op->matrices[i]->bytes / op->matrices[i]->depth *
-                 (op->experts ? op->experts->columns : 1);
+    for (size_t i = 0; product && i < product_n_matrices(product); i++)
+        bytes += product->matrices[i]->bytes / product->matrices[i]->depth *
+                 product_slots_per_token(product);
     return bytes;
 }
 
 static struct model_info summarize(const struct model *model, const struct program *program) {
     struct model_info info = {
         .architecture = model->architecture->name,
-        .n_vocabulary = program->to_logits.outputs[0]->columns,
+        .n_vocabulary = program_logits(program)->columns,
         .width = model->parameters.width,
         .n_layers = model->parameters.n_layers,
         .trained_context_length = model->parameters.context_length,

@@ -11,6 +11,9 @@ struct batch {
     const int32_t *tokens;
     uint32_t n_tokens;
     uint32_t position; /* of the first token; the caches are valid below it */
+    /* The first token's row in a struct op_input. It is 0 except when program.to_logits runs on one
+     * row of the last batch. */
+    uint32_t first_input_row;
 };
 
 /* A zeroed struct holds the defaults. */

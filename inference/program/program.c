@@ -62,43 +62,10 @@ uint64_t program_computed_bytes(const struct program *program) {
     return bytes;
 }
 
-size_t op_operands(const struct op *op, struct operand operands[static OP_OPERANDS_MAX]) {
-    const struct attention *attention = &op->attention;
-    bool adds = op->accumulate || (op->kind == OP_PROJECT && op->experts);
-    const struct operand all[] = {
-        {op->input, true, op->kind == OP_ATTENTION},
-        {op->norm, true, false},
-        {op->experts, true, false},
-        {op->expert_weights, true, false},
-        {attention->keys, true, true},
-        {attention->values, true, false},
-        {attention->query_norm, true, false},
-        {attention->key_norm, true, false},
-        {attention->key_cache, true, true},
-        {attention->value_cache, true, true},
-        {attention->rotations, true, false},
-    };
-    size_t n = 0;
-
-    for (size_t i = 0; i < ELEMENTSOF(all); i++)
-        if (all[i].tensor)
-            operands[n++] = all[i];
-    for (size_t i = 0; i < OP_MATRICES_MAX; i++) {
-        if (op->matrices[i])
-            operands[n++] = (struct operand){op->matrices[i], true, false};
-        if (op->biases[i])
-            operands[n++] = (struct operand){op->biases[i], true, false};
-        if (op->outputs[i])
-            operands[n++] = (struct operand){op->outputs[i], adds, true};
-    }
-    return n;
-}
-
-const char *op_kind_name(enum op_kind kind) {
-    static const char *const names[N_OP_KINDS] = {
-        [OP_EMBED] = "embed", [OP_NORM] = "norm",           [OP_PROJECT] = "project",
-        [OP_GATED] = "gated", [OP_ATTENTION] = "attention", [OP_ROUTE] = "route",
-    };
-
-    return names[kind];
+const struct op *program_op_at(const struct program *program, size_t index) {
+    if (index < program->n_ops)
+        return &program->ops[index];
+    if (index == program->n_ops)
+        return &program->to_logits;
+    return index == program->n_ops + 1 ? &program->to_hidden : NULL;
 }

@@ -2,21 +2,20 @@
  * carried out, and else leaves its findings in `check`. */
 #pragma once
 
+#include "inference/device/device.h"
+#include "inference/model/model.h"
 #include "inference/program/backend.h"
-#include "inference/selftest/selftest.h"
+#include "inference/selftest/check.h"
 #include "inference/selftest/synthetic.h"
 
-/* Raises the check's deviation to that of these values. A NaN deviates without bound. */
-void check_compare(struct check *check, const float *found, const float *expected, size_t n);
-
-/* One operation on random operands. What is zero or NULL is left out. */
+/* One operation on random operands. The operation does not use a member that is zero. */
 struct kernel_case {
     const char *name;
     enum op_kind kind;
     bool quick;
     uint32_t n_tokens, position;
 
-    bool each_type; /* stands for a case for each weight type, which replaces types[0] */
+    bool each_type; /* run the case once with each weight type as types[0] */
     enum tensor_type types[OP_MATRICES_MAX];
     uint32_t columns, rows[OP_MATRICES_MAX];
     bool norm, bias, accumulate;
@@ -28,19 +27,21 @@ struct kernel_case {
 
 extern const struct kernel_case kernel_cases[]; /* ended by a NULL name */
 
-/* Also sets a bit in *launched for each enum kernel that it used. */
-int check_kernel(struct device *device, const struct kernel_case *spec, unsigned *launched,
+/* Compares one operation's kernels with the CPU. This and the next two also set the kernel_bit() of
+ * each kernel that they launch in *launched. */
+int check_kernel(struct device *device, const struct kernel_case *spec, uint64_t *launched,
                  struct check *check);
-/* The highest logits, as the device picks them and as the host does. */
-int check_top(struct device *device, unsigned *launched, struct check *check);
-/* That the read which measures bandwidth finds a mark near the end of its memory. */
-int check_read(struct device *device, unsigned *launched, struct check *check);
+/* Checks that the device selects the same highest logits as the host. */
+int check_top(struct device *device, uint64_t *launched, struct check *check);
+/* Checks that the kernel which measures bandwidth reads to the end of its memory. */
+int check_read(struct device *device, uint64_t *launched, struct check *check);
 
-/* On unified memory the host writes a kernel's inputs and reads its output with no copy. */
+/* Checks that, on unified memory, the host can write a kernel's inputs and read its output in
+ * place. */
 int check_no_copy(struct device *device, struct check *check);
 
-/* A prompt and then greedy decoding, on both back ends: of a small synthetic model, or of one
- * from a file. */
+/* These run a prompt and then greedy decoding on both back ends, and compare the logits. The first
+ * uses a small synthetic model. */
 int check_greedy(struct device *device, struct check *check);
 int check_model(struct device *device, const struct model *model, struct check *check);
 

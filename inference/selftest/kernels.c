@@ -1,4 +1,4 @@
-/* Runs one operation with the kernels and with their CPU twin, and compares all that it writes. */
+/* Runs one operation both with kernels and on the CPU, and compares everything that it writes. */
 #include <string.h>
 
 #include "common/random.h"
@@ -8,24 +8,70 @@
 #include "kernels/cpu/half.h"
 #include "kernels/gpu/arguments.h"
 
-/* The twins sum in another order. */
+/* The kernels and the CPU add up in different orders. */
 #define TOLERANCE 1e-4
-/* Tiles and the caches also round to halves. */
+/* The tile kernels and the KV cache also round to halves. */
 #define TOLERANCE_HALVES 3e-3
 
-static void add_attention(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
-    struct attention *attention = &op->attention;
+static void make_embed(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
+    op->embed.table = synthetic_matrix(s, spec->types[0], spec->columns, spec->rows[0], 1);
+    op->embed.output = synthetic_activation(s, spec->columns);
+}
 
-    *attention = (struct attention){
+static struct op_input make_input(struct synthetic *s, const struct kernel_case *spec,
+                                  uint32_t columns) {
+    const struct tensor *rows = synthetic_activation(s, columns);
+
+    return synthetic_input(rows, spec->norm ? synthetic_vector(s, columns) : NULL);
+}
+
+static void make_norm(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
+    op->norm.input = make_input(s, spec, spec->columns);
+    op->norm.output = synthetic_activation(s, spec->columns);
+}
+
+static struct op_product make_product(struct synthetic *s, const struct kernel_case *spec,
+                                      uint32_t inputs_per_token) {
+    struct op_product product = {0};
+
+    if (spec->n_experts)
+        product.experts = synthetic_choices(s, spec->n_used, spec->n_experts);
+    product.input = make_input(s, spec, spec->columns * inputs_per_token);
+    for (size_t i = 0; i < OP_MATRICES_MAX && spec->rows[i]; i++)
+        product.matrices[i] = synthetic_matrix(s, spec->types[i], spec->columns, spec->rows[i],
+                                               MAX(spec->n_experts, 1));
+    return product;
+}
+
+static void make_project(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
+    struct project_op *project = &op->project;
+
+    project->product = make_product(s, spec, spec->n_experts ? spec->n_used : 1);
+    project->accumulate = spec->accumulate;
+    if (spec->n_experts)
+        project->expert_weights = synthetic_activation(s, spec->n_used);
+    for (size_t i = 0; i < product_n_matrices(&project->product); i++) {
+        if (spec->bias)
+            project->biases[i] = synthetic_vector(s, spec->rows[i]);
+        project->outputs[i] = synthetic_activation(s, spec->rows[i]);
+    }
+}
+
+static void make_gated(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
+    op->gated.product = make_product(s, spec, 1);
+    op->gated.output =
+        synthetic_activation(s, spec->rows[0] * product_slots_per_token(&op->gated.product));
+}
+
+static void make_attention(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
+    struct attention_op *attention = &op->attention;
+
+    *attention = (struct attention_op){
         .pairing = spec->pairing,
         .n_heads = spec->n_heads,
         .n_kv_heads = spec->n_kv_heads,
         .head_size = spec->head_size,
     };
-    op->input = synthetic_activation(s, spec->n_heads * spec->head_size);
-    op->outputs[0] = synthetic_activation(s, spec->n_heads * spec->head_size);
-    attention->keys = synthetic_activation(s, spec->n_kv_heads * spec->head_size);
-    attention->values = synthetic_activation(s, spec->n_kv_heads * spec->head_size);
     if (spec->norm) {
         attention->query_norm = synthetic_vector(s, spec->head_size);
         attention->key_norm = synthetic_vector(s, spec->head_size);
@@ -33,43 +79,22 @@ static void add_attention(struct synthetic *s, const struct kernel_case *spec, s
     synthetic_attention(s, attention, spec->n_rotated, spec->position);
 }
 
-static void add_outputs(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
-    if (spec->kind == OP_EMBED || spec->kind == OP_NORM) {
-        op->outputs[0] = synthetic_activation(s, spec->columns);
-    } else if (spec->kind == OP_GATED) {
-        op->outputs[0] = synthetic_activation(s, spec->rows[0] * op_slots_per_token(op));
-    } else if (spec->kind == OP_ROUTE) {
-        op->outputs[0] = synthetic_choices(s, spec->n_used, spec->rows[0]);
-        op->outputs[1] = synthetic_activation(s, spec->n_used);
-    } else {
-        for (size_t i = 0; i < OP_MATRICES_MAX && spec->rows[i]; i++)
-            op->outputs[i] = synthetic_activation(s, spec->rows[i]);
-    }
+static void make_route(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
+    op->route.product = make_product(s, spec, 1);
+    op->route.experts = synthetic_choices(s, spec->n_used, spec->rows[0]);
+    op->route.weights = synthetic_activation(s, spec->n_used);
 }
 
-static void add_operands(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
-    if (spec->n_experts)
-        op->experts = synthetic_choices(s, spec->n_used, spec->n_experts);
-    if (spec->n_experts && spec->kind == OP_PROJECT)
-        op->expert_weights = synthetic_activation(s, spec->n_used);
-    if (spec->kind != OP_EMBED)
-        op->input =
-            synthetic_activation(s, spec->columns * (op->expert_weights ? spec->n_used : 1));
-    if (spec->norm)
-        op->norm = synthetic_vector(s, spec->columns);
-
-    for (size_t i = 0; i < OP_MATRICES_MAX && spec->rows[i]; i++) {
-        op->matrices[i] = synthetic_matrix(s, spec->types[i], spec->columns, spec->rows[i],
-                                           MAX(spec->n_experts, 1));
-        if (spec->bias)
-            op->biases[i] = synthetic_vector(s, spec->rows[i]);
-    }
-    add_outputs(s, spec, op);
-}
+/* Each of these gives an operation of its kind random operands of the case's shapes. */
+static void (*const makers[N_OP_KINDS])(struct synthetic *, const struct kernel_case *,
+                                        struct op *) = {
+    [OP_EMBED] = make_embed, [OP_NORM] = make_norm,           [OP_PROJECT] = make_project,
+    [OP_GATED] = make_gated, [OP_ATTENTION] = make_attention, [OP_ROUTE] = make_route,
+};
 
 static const struct device_buffer *buffer_of(const struct runner *runner,
                                              const struct tensor *tensor) {
-    return tensor->role == ROLE_ACTIVATION ? &runner->tensors.activations[tensor->index].buffer
+    return tensor->role == ROLE_ACTIVATION ? &runner->tensors.buffers[tensor->index].buffer
                                            : &runner->tensors.resident;
 }
 
@@ -80,7 +105,8 @@ static int write_tensor(const struct runner *runner, const struct synthetic *s,
                                s->contents[tensor->index], tensor->bytes, error);
 }
 
-/* What must stay NaN, in a cache, is read as a number that no result could be. */
+/* The unused part of a cache holds NaN, which would fail any comparison. It is read as 100, which
+ * no real result comes near. */
 static float value_at(const struct tensor *tensor, const void *contents, size_t i) {
     if (tensor->type == TENSOR_F32)
         return ((const float *)contents)[i];
@@ -91,8 +117,8 @@ static float value_at(const struct tensor *tensor, const void *contents, size_t 
     return half == UINT16_MAX ? 100 : half_to_float(half);
 }
 
-/* Row by row, so that a few wrong values cannot hide among many right ones. That includes the rows
- * past the batch, which must be as they were. */
+/* Compares row by row, so that a few wrong values cannot hide among many right ones. It includes
+ * the rows past the batch, which must be unchanged. */
 static int compare_tensor(const struct runner *runner, const struct synthetic *s,
                           const struct tensor *tensor, struct check *check) {
     _cleanup_free_ void *contents = malloc(tensor->bytes);
@@ -116,33 +142,31 @@ static int compare_tensor(const struct runner *runner, const struct synthetic *s
     return r;
 }
 
-static int run_twins(struct runner *runner, struct synthetic *s, const struct batch *batch,
-                     struct check *check) {
+static int run_on_both(struct runner *runner, struct synthetic *s, const struct batch *batch,
+                       struct check *check) {
     const struct op *op = &s->ops[0];
     _cleanup_(cpu_freep) struct cpu *cpu = NULL;
-    struct operand operands[OP_OPERANDS_MAX];
-    size_t n_operands = op_operands(op, operands);
+    struct operand_list operands = op_operands(op);
     int r;
 
+    if (!op_runs_on_gpu(op, &runner->settings))
+        return error_set(&check->detail, EOPNOTSUPP, "no kernel takes this operation");
     r = cpu_new(&s->program, 1, &cpu, &check->detail);
-    for (size_t i = 0; r >= 0 && i < n_operands; i++)
-        if (operands[i].tensor->role != ROLE_WEIGHT)
-            r = write_tensor(runner, s, operands[i].tensor, &check->detail);
+    for (size_t i = 0; r >= 0 && i < operands.count; i++)
+        if (operands.items[i].tensor->role != ROLE_WEIGHT)
+            r = write_tensor(runner, s, operands.items[i].tensor, &check->detail);
     if (r < 0)
         return r;
 
     runner_start_batch(runner, batch);
-    launch_op(&runner->launcher, op, batch, 0);
+    r = runner_run(runner, op, batch, &check->detail);
     cpu_run(cpu, op, batch, s->contents);
-    r = stream_wait(runner->stream, &check->detail);
+    if (r >= 0)
+        r = stream_wait(runner->stream, &check->detail);
 
-    for (size_t i = 0; r >= 0 && i < n_operands; i++) {
-        const struct tensor *tensor = operands[i].tensor;
-        bool spoiled = tensor == op->input || tensor == op->attention.keys;
-
-        if (operands[i].written && !spoiled)
-            r = compare_tensor(runner, s, tensor, check);
-    }
+    for (size_t i = 0; r >= 0 && i < operands.count; i++)
+        if (operands.items[i].use & OPERAND_WRITTEN)
+            r = compare_tensor(runner, s, operands.items[i].tensor, check);
     return r;
 }
 
@@ -154,35 +178,34 @@ static int start_runner(struct runner *runner, struct synthetic *s, uint32_t n_v
                        &(struct backend_options){0}, error);
 }
 
-int check_kernel(struct device *device, const struct kernel_case *spec, unsigned *launched,
+int check_kernel(struct device *device, const struct kernel_case *spec, uint64_t *launched,
                  struct check *check) {
     _cleanup_(synthetic_done) struct synthetic s;
     _cleanup_(runner_done) struct runner runner = {0};
-    struct op op = {.kind = spec->kind, .accumulate = spec->accumulate};
+    struct op op = {.kind = spec->kind};
     int32_t tokens[BATCH_TOKENS_MAX] = {0};
     int r;
 
     synthetic_init(&s, spec->n_tokens + 1, spec->position + spec->n_tokens + 1);
-    if (spec->kind == OP_ATTENTION)
-        add_attention(&s, spec, &op);
-    else
-        add_operands(&s, spec, &op);
+    makers[spec->kind](&s, spec, &op);
     synthetic_op(&s, &op);
     for (size_t i = 0; spec->kind == OP_EMBED && i < spec->n_tokens; i++)
         tokens[i] = (int32_t)random_below(&s.seed, spec->rows[0]);
 
     r = start_runner(&runner, &s, 1, device, &check->detail);
     if (r >= 0)
-        r = run_twins(&runner, &s, &(struct batch){tokens, spec->n_tokens, spec->position}, check);
+        r = run_on_both(&runner, &s, &(struct batch){tokens, spec->n_tokens, spec->position},
+                        check);
 
     *launched |= runner.launcher.launched;
-    bool halves = spec->kind == OP_ATTENTION || runner.launcher.launched & 1U << KERNEL_MATMUL;
+    bool halves =
+        spec->kind == OP_ATTENTION || runner.launcher.launched & kernel_bit(KERNEL_MATMUL);
     check->tolerance = halves ? TOLERANCE_HALVES : TOLERANCE;
     return r;
 }
 
-int check_top(struct device *device, unsigned *launched, struct check *check) {
-    /* Two passes, with a last block that has fewer logits than are wanted. */
+int check_top(struct device *device, uint64_t *launched, struct check *check) {
+    /* This many logits take two passes, with a last block that has fewer logits than are wanted. */
     enum {
         N_LOGITS = 2 * SELECT_SPAN + 9
     };
@@ -196,8 +219,8 @@ int check_top(struct device *device, unsigned *launched, struct check *check) {
     if (r < 0)
         return r;
 
-    /* So few levels that there are ties among the best. */
-    const struct tensor *tensor = s.program.to_logits.outputs[0];
+    /* The logits take so few different values that there are ties among the best. */
+    const struct tensor *tensor = program_logits(&s.program);
     float *logits = s.contents[tensor->index];
     for (size_t i = 0; i < N_LOGITS; i++)
         logits[i] = (float)random_below(&s.seed, 1000) - 996;
@@ -218,7 +241,7 @@ int check_top(struct device *device, unsigned *launched, struct check *check) {
     return r;
 }
 
-int check_read(struct device *device, unsigned *launched, struct check *check) {
+int check_read(struct device *device, uint64_t *launched, struct check *check) {
     enum {
         N_WORDS = 100000
     };

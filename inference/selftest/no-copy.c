@@ -1,4 +1,4 @@
-/* The standing gate of unified memory. */
+/* Checks that the host and a kernel see each other's writes to unified memory, with no copy. */
 #include <math.h>
 
 #include "inference/device/memory.h"

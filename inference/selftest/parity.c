@@ -1,5 +1,5 @@
-/* Whole runs on the GPU against the CPU. Both are fed the CPU's choices, so that one near tie does
- * not send them down different paths. */
+/* Compares whole runs on the GPU and the CPU. Both are fed the CPU's choices, so that one near tie
+ * does not send them down different paths. */
 #include "common/random.h"
 #include "inference/gpu/gpu.h"
 #include "inference/gpu/launcher.h"
@@ -22,8 +22,9 @@ enum {
     MODEL_STEPS = 16,
 };
 
-/* Returns the CPU's choice. The GPU's must be the best of its own logits; it then differs from the
- * CPU's only where those two are closer than the tolerance lets logits be. */
+/* Compares the logits after one batch, and returns the token that the CPU chooses. The GPU must
+ * choose the best of its own logits, which may be another token where two are within the tolerance.
+ */
 static int compare_step(struct backend *gpu, struct reference *cpu, const struct batch *batch,
                         size_t n_logits, struct check *check) {
     const float *found, *expected;
@@ -57,40 +58,34 @@ static int build_layer(struct synthetic *s) {
         HEAD_SIZE = 16
     };
     const struct tensor *residual = synthetic_activation(s, WIDTH);
-    const struct tensor *queries = synthetic_activation(s, WIDTH);
-    const struct tensor *attended = synthetic_activation(s, WIDTH);
-    const struct tensor *hidden = synthetic_activation(s, HIDDEN);
     const struct tensor *norm = synthetic_vector(s, WIDTH);
-    struct attention attention = {
+    struct embed_op embed = {synthetic_matrix(s, TENSOR_F16, WIDTH, SYNTHETIC_VOCABULARY, 1),
+                             residual};
+    struct attention_op attention = {
         .n_heads = WIDTH / HEAD_SIZE, .n_kv_heads = 1, .head_size = HEAD_SIZE};
-    struct op op;
 
-    attention.keys = synthetic_activation(s, HEAD_SIZE);
-    attention.values = synthetic_activation(s, HEAD_SIZE);
     synthetic_attention(s, &attention, HEAD_SIZE, 0);
 
-    op = (struct op){OP_EMBED, .outputs = {residual}};
-    op.matrices[0] = synthetic_matrix(s, TENSOR_F16, WIDTH, SYNTHETIC_VOCABULARY, 1);
-    synthetic_op(s, &op);
+    struct project_op heads = {.product.input = synthetic_input(residual, norm),
+                               .outputs = {attention.queries, attention.keys, attention.values}};
+    for (size_t i = 0; i < 3; i++)
+        heads.product.matrices[i] =
+            synthetic_matrix(s, TENSOR_F16, WIDTH, heads.outputs[i]->columns, 1);
 
-    op = (struct op){OP_PROJECT, residual, norm,
-                     .outputs = {queries, attention.keys, attention.values}};
-    for (size_t i = 0; i < OP_MATRICES_MAX; i++)
-        op.matrices[i] = synthetic_matrix(s, TENSOR_F16, WIDTH, op.outputs[i]->columns, 1);
-    synthetic_op(s, &op);
-
-    synthetic_op(
-        s, &(struct op){OP_ATTENTION, queries, .outputs = {attended}, .attention = attention});
-
-    op = (struct op){OP_GATED, attended, norm, .outputs = {hidden}};
+    struct gated_op gated = {.product.input = synthetic_input(attention.output, norm),
+                             .output = synthetic_activation(s, HIDDEN)};
     for (size_t i = 0; i < 2; i++)
-        op.matrices[i] = synthetic_matrix(s, TENSOR_F16, WIDTH, HIDDEN, 1);
-    synthetic_op(s, &op);
+        gated.product.matrices[i] = synthetic_matrix(s, TENSOR_F16, WIDTH, HIDDEN, 1);
 
-    op = (struct op){OP_PROJECT, hidden, .outputs = {residual}, .accumulate = true};
-    op.matrices[0] = synthetic_matrix(s, TENSOR_F16, HIDDEN, WIDTH, 1);
-    synthetic_op(s, &op);
+    struct project_op down = {
+        .product.input.rows = gated.output, .outputs = {residual}, .accumulate = true};
+    down.product.matrices[0] = synthetic_matrix(s, TENSOR_F16, HIDDEN, WIDTH, 1);
 
+    synthetic_op(s, &(struct op){OP_EMBED, .embed = embed});
+    synthetic_op(s, &(struct op){OP_PROJECT, .project = heads});
+    synthetic_op(s, &(struct op){OP_ATTENTION, .attention = attention});
+    synthetic_op(s, &(struct op){OP_GATED, .gated = gated});
+    synthetic_op(s, &(struct op){OP_PROJECT, .project = down});
     return synthetic_finish(s, residual, SYNTHETIC_VOCABULARY);
 }
 
@@ -124,17 +119,20 @@ int check_greedy(struct device *device, struct check *check) {
     return r;
 }
 
-/* Layers share their activations, so each route would overwrite the last one's choices. */
+/* Gives each route its own tensor of experts. Layers share their activations, so each route would
+ * otherwise overwrite the last one's choices before they could be checked. */
 static int keep_routes(struct program *program) {
     const struct tensor *experts = NULL;
 
     for (struct op *op = program->ops; op < program->ops + program->n_ops; op++) {
         if (op->kind == OP_ROUTE) {
-            op->outputs[0] = experts = program_add_tensor(program, op->outputs[0]);
+            op->route.experts = experts = program_add_tensor(program, op->route.experts);
             if (!experts)
                 return -ENOMEM;
-        } else if (op->experts) {
-            op->experts = experts;
+        } else if (op->kind == OP_GATED && op->gated.product.experts) {
+            op->gated.product.experts = experts;
+        } else if (op->kind == OP_PROJECT && op->project.product.experts) {
+            op->project.product.experts = experts;
         }
     }
     return 0;
@@ -151,7 +149,7 @@ int check_build_program(const struct model *model, struct program *program, stru
 
 int check_backend(struct backend *backend, const struct program *program, struct check *check) {
     _cleanup_(reference_freep) struct reference *cpu = NULL;
-    uint32_t n_vocabulary = program->to_logits.outputs[0]->columns;
+    uint32_t n_vocabulary = program_logits(program)->columns;
     int32_t tokens[MODEL_PROMPT + MODEL_STEPS];
     uint64_t seed = 0;
     int r;

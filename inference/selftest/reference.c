@@ -9,8 +9,8 @@ struct reference {
     double tie_share;
     struct cpu *cpu;
     void **addresses; /* by tensor.index, and then that of the scores */
-    /* For each route among program.ops, the widest range of any token's scores so far. One token's
-     * own is no measure, since all of them may nearly tie. */
+    /* For each route among program.ops, the widest range of any token's scores so far. A single
+     * token's range would not do, because all its scores may nearly tie. */
     float *ranges;
 };
 
@@ -56,17 +56,16 @@ void reference_free(struct reference *reference) {
     free(reference);
 }
 
-/* A row for each token, with a score for each expert. */
-static const float *score_experts(struct reference *self, const struct op *route,
+/* Returns a row for each token, with a score for each expert. */
+static const float *score_experts(struct reference *self, const struct route_op *route,
                                   const struct batch *batch) {
     const struct tensor scores = {
         .index = self->program->n_tensors,
         .role = ROLE_ACTIVATION,
         .type = TENSOR_F32,
-        .columns = route->matrices[0]->rows,
+        .columns = route->product.matrices[0]->rows,
     };
-    const struct op project = {OP_PROJECT,     route->input,         route->norm,
-                               route->epsilon, {route->matrices[0]}, .outputs = {&scores}};
+    const struct op project = {OP_PROJECT, .project = {route->product, .outputs = {&scores}}};
 
     cpu_run(self->cpu, &project, batch, self->addresses);
     return self->addresses[scores.index];
@@ -82,13 +81,14 @@ static float range_of(const float *values, size_t n) {
     return high - low;
 }
 
-/* Takes one token's experts as chosen, and weighs them by our own scores. */
-static int follow_token(struct reference *self, const struct op *route, size_t token,
+/* Checks the experts that the other back end chose for one token, adopts them, and computes their
+ * weights from the reference's own scores. */
+static int follow_token(struct reference *self, const struct route_op *route, size_t token,
                         const float *scores, const int32_t *chosen, double tie,
                         struct error *error) {
-    size_t n_experts = route->matrices[0]->rows, n_used = route->outputs[0]->columns;
-    int32_t *experts = (int32_t *)self->addresses[route->outputs[0]->index] + token * n_used;
-    float *weights = (float *)self->addresses[route->outputs[1]->index] + token * n_used;
+    size_t n_experts = route->product.matrices[0]->rows, n_used = route->experts->columns;
+    int32_t *experts = (int32_t *)self->addresses[route->experts->index] + token * n_used;
+    float *weights = (float *)self->addresses[route->weights->index] + token * n_used;
     struct scored_token best[EXPERTS_USED_MAX];
     bool taken[EXPERTS_MAX] = {0};
     float total = 0;
@@ -101,7 +101,7 @@ static int follow_token(struct reference *self, const struct op *route, size_t t
             return error_set(
                 error, EIO,
                 "it chose expert %d where %s clearly chooses %d, so it went wrong there or before",
-                chosen[j], route->matrices[0]->name, best[j].token);
+                chosen[j], route->product.matrices[0]->name, best[j].token);
         taken[expert] = true;
         experts[j] = chosen[j];
         weights[j] = expf(scores[expert] - best[0].logit);
@@ -114,8 +114,8 @@ static int follow_token(struct reference *self, const struct op *route, size_t t
 
 static int follow_route(struct reference *self, size_t index, struct backend *other,
                         const struct batch *batch, struct error *error) {
-    const struct op *route = &self->program->ops[index];
-    size_t n_experts = route->matrices[0]->rows, n_used = route->outputs[0]->columns;
+    const struct route_op *route = &self->program->ops[index].route;
+    size_t n_experts = route->product.matrices[0]->rows, n_used = route->experts->columns;
     const float *scores = score_experts(self, route, batch);
     float *range = &self->ranges[index];
     const void *chosen;
@@ -123,7 +123,7 @@ static int follow_route(struct reference *self, size_t index, struct backend *ot
     for (size_t t = 0; t < batch->n_tokens; t++)
         *range = fmaxf(*range, range_of(scores + t * n_experts, n_experts));
 
-    int r = other->ops->activation(other, route->outputs[0], &chosen, error);
+    int r = other->ops->activation(other, route->experts, &chosen, error);
     for (size_t t = 0; r >= 0 && t < batch->n_tokens; t++)
         r = follow_token(self, route, t, scores + t * n_experts,
                          (const int32_t *)chosen + t * n_used, self->tie_share * *range, error);

@@ -1,7 +1,5 @@
 #include "inference/selftest/selftest.h"
 
-#include <math.h>
-
 #include "common/text.h"
 #include "inference/gguf/gguf.h"
 #include "inference/gpu/launcher.h"
@@ -15,24 +13,11 @@ static const enum tensor_type weight_types[] = {
 struct selftest {
     struct device *device;
     const struct selftest_options *options;
-    struct check check; /* the one in hand */
+    struct check check; /* the one being run */
     struct error *first_failure;
     unsigned n_passed, n_failed;
-    unsigned launched; /* a bit for each enum kernel */
+    uint64_t launched; /* the kernel_bit() of each kernel that a check has launched */
 };
-
-void check_compare(struct check *check, const float *found, const float *expected, size_t n) {
-    double distance = 0, size = 0;
-
-    for (size_t i = 0; i < n; i++) {
-        double difference = (double)found[i] - expected[i];
-
-        distance += difference * difference;
-        size += (double)expected[i] * expected[i];
-    }
-    double deviation = distance == 0 ? 0 : sqrt(distance / size);
-    check->deviation = isnan(deviation) ? INFINITY : MAX(check->deviation, deviation);
-}
 
 /* Returns whether the check is to be run. */
 static bool begin(struct selftest *test, const char *name, bool quick) {
@@ -74,10 +59,11 @@ static void run_kernel_case(struct selftest *test, struct kernel_case spec) {
     }
 }
 
-/* The cases reach kernels through the launch rules, so a change of those could leave one out. */
-static int check_coverage(unsigned launched, struct check *check) {
+/* A case names an operation, and the launch code chooses its kernels. So a change there could leave
+ * a kernel unchecked, which this check would report. */
+static int check_coverage(uint64_t launched, struct check *check) {
     for (enum kernel kernel = 0; kernel < N_KERNELS; kernel++)
-        if (!(launched & 1U << kernel))
+        if (!(launched & kernel_bit(kernel)))
             return error_set(&check->detail, EIO, "no check ran %s", kernel_name(kernel));
     return 0;
 }

@@ -1,22 +1,10 @@
-/* Proves a GPU: its kernels against their CPU twins, unified memory, and whole runs of a model. */
+/* Checks a GPU: each kernel against the CPU's version of its operation, unified memory, and whole
+ * runs of a model. */
 #pragma once
 
 #include "inference/device/device.h"
 #include "inference/model/model.h"
-
-enum verdict {
-    VERDICT_PASSED,
-    VERDICT_FAILED,
-    VERDICT_SKIPPED,
-};
-
-struct check {
-    char name[64];
-    enum verdict verdict;
-    /* The distance from the CPU's result over that result's size, and the most that passes. */
-    double deviation, tolerance;
-    struct error detail; /* why it failed or was skipped */
-};
+#include "inference/selftest/check.h"
 
 struct selftest_options {
     bool quick;                /* only what takes a few milliseconds */

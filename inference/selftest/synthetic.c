@@ -7,6 +7,9 @@
 #include "common/random.h"
 #include "kernels/cpu/half.h"
 
+/* This is large enough that a kernel which left it out would fail its check. */
+#define EPSILON 1e-2F
+
 void synthetic_init(struct synthetic *s, uint32_t batch_size, uint32_t context_length) {
     *s = (struct synthetic){
         .program = {.tensors = s->tensor_list,
@@ -73,7 +76,8 @@ static void put_half(struct synthetic *s, uint8_t *to, float about) {
     memcpy(to, &half, sizeof(half));
 }
 
-/* Any bytes make a valid block, but for the scales. These make its weights reach about `peak`. */
+/* Random bytes make a valid block, except for its scales. This sets the scales so that the block's
+ * weights reach about `peak`. */
 static void set_scales(struct synthetic *s, enum tensor_type type, uint8_t *block, float peak) {
     switch (type) {
     case TENSOR_Q4_K:
@@ -120,8 +124,8 @@ const struct tensor *synthetic_matrix(struct synthetic *s, enum tensor_type type
     return matrix;
 }
 
-/* Whole multiples of a step that each block of 32 draws anew, the first of which is `peak` steps.
- */
+/* Fills each block of 32 values with whole multiples of a random step. The first value of a block
+ * is its largest, at `peak` steps. */
 static const struct tensor *fill_levels(struct synthetic *s, const struct tensor *tensor,
                                         int peak) {
     float *contents = s->contents[tensor->index], step = 0;
@@ -161,7 +165,7 @@ const struct tensor *synthetic_choices(struct synthetic *s, uint32_t n_used, uin
     return choices;
 }
 
-static const struct tensor *add_cache(struct synthetic *s, const struct attention *attention,
+static const struct tensor *add_cache(struct synthetic *s, const struct attention_op *attention,
                                       uint32_t position) {
     uint32_t length = s->program.context_length;
     const struct tensor *cache =
@@ -176,7 +180,7 @@ static const struct tensor *add_cache(struct synthetic *s, const struct attentio
     return cache;
 }
 
-void synthetic_attention(struct synthetic *s, struct attention *attention, uint32_t n_rotated,
+void synthetic_attention(struct synthetic *s, struct attention_op *attention, uint32_t n_rotated,
                          uint32_t position) {
     const struct tensor *rotations =
         add_tensor(s, ROLE_WEIGHT, TENSOR_F32, n_rotated, s->program.context_length, 1);
@@ -185,31 +189,35 @@ void synthetic_attention(struct synthetic *s, struct attention *attention, uint3
     for (size_t i = 0; turns && i < rotations->bytes / sizeof(float); i += 2)
         sincosf(between(s, -3, 3), &turns[i + 1], &turns[i]);
 
+    attention->queries = synthetic_activation(s, attention->n_heads * attention->head_size);
+    attention->output = synthetic_activation(s, attention->n_heads * attention->head_size);
+    attention->keys = synthetic_activation(s, attention->n_kv_heads * attention->head_size);
+    attention->values = synthetic_activation(s, attention->n_kv_heads * attention->head_size);
     attention->rotations = rotations;
+    attention->epsilon = EPSILON;
     attention->key_cache = add_cache(s, attention, position);
     attention->value_cache = add_cache(s, attention, position);
     attention->scale = 1 / sqrtf((float)attention->head_size);
 }
 
-const struct op *synthetic_op(struct synthetic *s, const struct op *op) {
-    struct op *added = &s->ops[s->program.n_ops++];
+struct op_input synthetic_input(const struct tensor *rows, const struct tensor *norm) {
+    return (struct op_input){rows, norm, EPSILON};
+}
 
-    assert(s->program.n_ops <= SYNTHETIC_OPS_MAX);
-    *added = *op;
-    added->epsilon = 1e-2F; /* large enough that leaving it out would show */
-    return added;
+void synthetic_op(struct synthetic *s, const struct op *op) {
+    assert(s->program.n_ops < SYNTHETIC_OPS_MAX);
+    s->ops[s->program.n_ops++] = *op;
 }
 
 int synthetic_finish(struct synthetic *s, const struct tensor *residual, uint32_t n_vocabulary) {
-    const struct tensor *norm = synthetic_vector(s, residual->columns);
+    struct op_input input = synthetic_input(residual, synthetic_vector(s, residual->columns));
+    struct project_op project = {.product.input = input};
 
-    s->program.to_logits = (struct op){.kind = OP_PROJECT, .input = residual, .norm = norm};
-    s->program.to_logits.matrices[0] =
+    project.product.matrices[0] =
         synthetic_matrix(s, TENSOR_F32, residual->columns, n_vocabulary, 1);
-    s->program.to_logits.outputs[0] =
-        add_tensor(s, ROLE_ACTIVATION, TENSOR_F32, n_vocabulary, 1, 1);
-
-    s->program.to_hidden = (struct op){.kind = OP_NORM, .input = residual, .norm = norm};
-    s->program.to_hidden.outputs[0] = synthetic_activation(s, residual->columns);
+    project.outputs[0] = add_tensor(s, ROLE_ACTIVATION, TENSOR_F32, n_vocabulary, 1, 1);
+    s->program.to_logits = (struct op){OP_PROJECT, .project = project};
+    s->program.to_hidden =
+        (struct op){OP_NORM, .norm = {input, synthetic_activation(s, residual->columns)}};
     return s->failed ? -ENOMEM : 0;
 }

@@ -19,25 +19,27 @@ struct synthetic {
     struct op ops[SYNTHETIC_OPS_MAX];
 };
 
-/* It must not move afterwards. */
+/* The struct must not move afterwards. */
 void synthetic_init(struct synthetic *s, uint32_t batch_size, uint32_t context_length);
 void synthetic_done(struct synthetic *s);
 
 /* Weights are scaled so that a product is about as large as its input. */
 const struct tensor *synthetic_matrix(struct synthetic *s, enum tensor_type type, uint32_t columns,
                                       uint32_t rows, uint32_t depth);
-/* Rounding an activation to 8 bits loses nothing, even after it is multiplied by a vector. So the
- * kernels that round it, and those that do not, can be held to one close tolerance. */
+/* These two choose values so that an activation rounds to 8 bits without loss, even after it is
+ * multiplied by a vector. So kernels that round their input, and those that do not, can be held to
+ * one close tolerance. */
 const struct tensor *synthetic_vector(struct synthetic *s, uint32_t columns);
 const struct tensor *synthetic_activation(struct synthetic *s, uint32_t columns);
 /* Each token's choice of n_used different experts. */
 const struct tensor *synthetic_choices(struct synthetic *s, uint32_t n_used, uint32_t n_experts);
 
-/* Adds the rotations and the caches to an attention whose sizes are set. The caches hold NaN from
- * `position` on, which gives away any kernel that reads too far. */
-void synthetic_attention(struct synthetic *s, struct attention *attention, uint32_t n_rotated,
+/* Adds the activations, the rotations and the caches to an attention whose sizes are set. The
+ * caches hold NaN from `position` on, which gives away any kernel that reads too far. */
+void synthetic_attention(struct synthetic *s, struct attention_op *attention, uint32_t n_rotated,
                          uint32_t position);
 
-const struct op *synthetic_op(struct synthetic *s, const struct op *op);
+struct op_input synthetic_input(const struct tensor *rows, const struct tensor *norm);
+void synthetic_op(struct synthetic *s, const struct op *op);
 /* Ends the program with logits of `residual`. Returns 0 or -ENOMEM. */
 int synthetic_finish(struct synthetic *s, const struct tensor *residual, uint32_t n_vocabulary);

@@ -1,7 +1,7 @@
 /* The check of a whole model, given a CPU back end with a planted fault in place of a GPU. */
 #include <string.h>
 
-#include "inference/cpu/cpu.h"
+#include "inference/cpu/backend.h"
 #include "inference/selftest/checks.h"
 #include "tests/unit/engine/sample.h"
 #include "tests/unit/test.h"
@@ -45,7 +45,7 @@ static void use_the_first_router_last(struct program *program) {
 
     while (first->kind != OP_ROUTE)
         first++;
-    last_route(program)->matrices[0] = first->matrices[0];
+    last_route(program)->route.product.matrices[0] = first->route.product.matrices[0];
 }
 
 TEST(a_wrong_route_is_not_followed) {
@@ -56,11 +56,11 @@ TEST(a_wrong_route_is_not_followed) {
 }
 
 static void swap_gate_and_up_in_the_last_experts(struct program *program) {
-    struct op *gated = last_route(program) + 1;
-    __auto_type first = gated->matrices[0];
+    struct op_product *product = &last_route(program)[1].gated.product;
+    const struct tensor *gate = product->matrices[0];
 
-    gated->matrices[0] = gated->matrices[1];
-    gated->matrices[1] = first;
+    product->matrices[0] = product->matrices[1];
+    product->matrices[1] = gate;
 }
 
 TEST(wrong_experts_in_one_layer_are_past_the_tolerance) {

@@ -1,0 +1,53 @@
+/* The operations that work on each token's row alone: the embedding and the norm. */
+#include <math.h>
+
+#include "inference/cpu/step.h"
+#include "kernels/cpu/dequantize.h"
+
+void rms_norm(const float *values, const struct tensor *norm, float epsilon, float *out) {
+    const float *weights = norm->data;
+    size_t n = norm->columns, i = 0;
+    float sums[8] = {0}, total = 0, scale;
+
+    for (; i + 8 <= n; i += 8)
+        for (size_t j = 0; j < 8; j++)
+            sums[j] += values[i + j] * values[i + j];
+    for (; i < n; i++)
+        total += values[i] * values[i];
+    for (size_t j = 0; j < 8; j++)
+        total += sums[j];
+
+    scale = 1 / sqrtf(total / (float)n + epsilon);
+    for (i = 0; i < n; i++)
+        out[i] = values[i] * scale * weights[i];
+}
+
+static void embed_tokens(const void *job, size_t begin, size_t end) {
+    const struct step *step = job;
+    const struct tensor *table = step->op->embed.table;
+    size_t row_bytes = tensor_row_bytes(table->type, table->columns);
+
+    for (size_t t = begin; t < end; t++)
+        dequantize(table->type, (const char *)table->data + step->batch->tokens[t] * row_bytes,
+                   table->columns, step_row(step, step->op->embed.output, t));
+}
+
+static void norm_tokens(const void *job, size_t begin, size_t end) {
+    const struct step *step = job;
+    const struct norm_op *op = &step->op->norm;
+
+    for (size_t t = begin; t < end; t++)
+        rms_norm(step_input(step, &op->input, t), op->input.norm, op->input.epsilon,
+                 step_row(step, op->output, t));
+}
+
+static void run_embed(const struct step *step) {
+    pool_run(step->cpu->pool, embed_tokens, step, step->batch->n_tokens);
+}
+
+static void run_norm(const struct step *step) {
+    pool_run(step->cpu->pool, norm_tokens, step, step->batch->n_tokens);
+}
+
+const struct cpu_op cpu_embed = {.run = run_embed};
+const struct cpu_op cpu_norm = {.run = run_norm};

@@ -1,0 +1,10 @@
+#include "inference/gpu/ops.h"
+
+static const struct gpu_op *const gpu_ops[N_OP_KINDS] = {
+    [OP_EMBED] = &gpu_embed, [OP_NORM] = &gpu_norm,           [OP_PROJECT] = &gpu_project,
+    [OP_GATED] = &gpu_gated, [OP_ATTENTION] = &gpu_attention, [OP_ROUTE] = &gpu_route,
+};
+
+const struct gpu_op *gpu_op_find(enum op_kind kind) {
+    return gpu_ops[kind];
+}

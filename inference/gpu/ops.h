@@ -1,0 +1,26 @@
+/* The table of the operations that have GPU kernels. Any other operation runs on the CPU. */
+#pragma once
+
+#include "inference/gpu/launcher.h"
+
+/* How the GPU runs one kind of operation. */
+struct gpu_op {
+    /* Optional. Returns false if the kernels cannot take this operation's shapes, and then writes
+     * the warning for the user to `why_not`, which may be NULL. */
+    bool (*supports)(const struct op *op, struct error *why_not);
+    /* Optional. Raises the sizes to what the operation needs for a batch of n_tokens. */
+    void (*plan)(const struct op *op, uint32_t n_tokens, struct scratch_sizes *sizes);
+    /* Queues the kernels. The launches for one token are recorded and replayed, so they must not
+     * depend on its position, other than through position_is_deep(). */
+    void (*launch)(struct launcher *launcher, const struct op *op, const struct batch *batch);
+};
+
+/* Returns NULL if the table has no row for this kind. */
+const struct gpu_op *gpu_op_find(enum op_kind kind);
+
+extern const struct gpu_op gpu_embed, gpu_norm;               /* rows.c */
+extern const struct gpu_op gpu_project, gpu_gated, gpu_route; /* matrix.c */
+extern const struct gpu_op gpu_attention;                     /* attention.c */
+
+/* A supports() function for one matrix. */
+bool gpu_supports_matrix(const struct tensor *matrix, struct error *why_not);

@@ -1,0 +1,39 @@
+/* Launches the operations that work on each token's row alone: the embedding and the norm. */
+#include "inference/gpu/ops.h"
+#include "inference/gpu/repack.h"
+#include "kernels/gpu/arguments.h"
+
+static bool supports_embed(const struct op *op, struct error *why_not) {
+    return gpu_supports_matrix(op->embed.table, why_not);
+}
+
+static void launch_embed(struct launcher *launcher, const struct op *op,
+                         const struct batch *batch) {
+    const struct tensor *table = op->embed.table;
+    struct embed_arguments arguments = {
+        .state = scratch_of(launcher, SCRATCH_BATCH),
+        .table = address_of(launcher, table),
+        .out = address_of(launcher, op->embed.output),
+        .type = table->type,
+        .columns = table->columns,
+        .row_bytes = packed_row_bytes(table->type, table->columns),
+    };
+
+    launch_kernel(launcher, KERNEL_EMBED, batch->n_tokens, 1, 1, &arguments);
+}
+
+static void launch_norm(struct launcher *launcher, const struct op *op, const struct batch *batch) {
+    const struct op_input *input = &op->norm.input;
+    struct norm_arguments arguments = {
+        .in = input_address(launcher, input, batch),
+        .weight = address_of(launcher, input->norm),
+        .out = address_of(launcher, op->norm.output),
+        .width = input->rows->columns,
+        .epsilon = input->epsilon,
+    };
+
+    launch_kernel(launcher, KERNEL_RMS_NORM, batch->n_tokens, 1, 1, &arguments);
+}
+
+const struct gpu_op gpu_embed = {.supports = supports_embed, .launch = launch_embed};
+const struct gpu_op gpu_norm = {.launch = launch_norm};

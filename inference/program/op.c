@@ -1,0 +1,126 @@
+#include "inference/program/op.h"
+
+#include <assert.h>
+
+static void add(struct operand_list *list, const struct tensor *tensor, unsigned use) {
+    if (!tensor)
+        return;
+    assert(list->count < OP_OPERANDS_MAX);
+    list->items[list->count++] = (struct operand){tensor, use};
+}
+
+static void add_input(struct operand_list *list, const struct op_input *input) {
+    add(list, input->rows, OPERAND_READ);
+    add(list, input->norm, OPERAND_READ);
+}
+
+static void add_product(struct operand_list *list, const struct op_product *product) {
+    add_input(list, &product->input);
+    add(list, product->experts, OPERAND_READ);
+    for (size_t i = 0; i < OP_MATRICES_MAX; i++)
+        add(list, product->matrices[i], OPERAND_READ | OPERAND_MATRIX);
+}
+
+static void list_embed(const struct op *op, struct operand_list *list) {
+    add(list, op->embed.table, OPERAND_READ | OPERAND_MATRIX);
+    add(list, op->embed.output, OPERAND_WRITTEN);
+}
+
+static void list_norm(const struct op *op, struct operand_list *list) {
+    add_input(list, &op->norm.input);
+    add(list, op->norm.output, OPERAND_WRITTEN);
+}
+
+static void list_project(const struct op *op, struct operand_list *list) {
+    const struct project_op *project = &op->project;
+    bool adds = project->accumulate || project->product.experts;
+
+    add_product(list, &project->product);
+    add(list, project->expert_weights, OPERAND_READ);
+    for (size_t i = 0; i < OP_MATRICES_MAX; i++) {
+        add(list, project->biases[i], OPERAND_READ);
+        add(list, project->outputs[i], OPERAND_WRITTEN | (adds ? OPERAND_READ : 0));
+    }
+}
+
+static void list_gated(const struct op *op, struct operand_list *list) {
+    add_product(list, &op->gated.product);
+    add(list, op->gated.output, OPERAND_WRITTEN);
+}
+
+static void list_attention(const struct op *op, struct operand_list *list) {
+    const struct attention_op *attention = &op->attention;
+
+    add(list, attention->queries, OPERAND_READ | OPERAND_SPOILED);
+    add(list, attention->keys, OPERAND_READ | OPERAND_SPOILED);
+    add(list, attention->values, OPERAND_READ);
+    add(list, attention->query_norm, OPERAND_READ);
+    add(list, attention->key_norm, OPERAND_READ);
+    add(list, attention->rotations, OPERAND_READ);
+    add(list, attention->key_cache, OPERAND_READ | OPERAND_WRITTEN);
+    add(list, attention->value_cache, OPERAND_READ | OPERAND_WRITTEN);
+    add(list, attention->output, OPERAND_WRITTEN);
+}
+
+static void list_route(const struct op *op, struct operand_list *list) {
+    add_product(list, &op->route.product);
+    add(list, op->route.experts, OPERAND_WRITTEN);
+    add(list, op->route.weights, OPERAND_WRITTEN);
+}
+
+static const struct {
+    const char *name;
+    void (*list_operands)(const struct op *op, struct operand_list *list);
+} kinds[] = {
+    [OP_EMBED] = {"embed", list_embed},
+    [OP_NORM] = {"norm", list_norm},
+    [OP_PROJECT] = {"project", list_project},
+    [OP_GATED] = {"gated", list_gated},
+    [OP_ATTENTION] = {"attention", list_attention},
+    [OP_ROUTE] = {"route", list_route},
+};
+static_assert(ELEMENTSOF(kinds) == N_OP_KINDS, "every kind of operation needs a row");
+
+const char *op_kind_name(enum op_kind kind) {
+    return kinds[kind].name;
+}
+
+struct operand_list op_operands(const struct op *op) {
+    struct operand_list list = {0};
+
+    kinds[op->kind].list_operands(op, &list);
+    return list;
+}
+
+const struct op_product *op_product(const struct op *op) {
+    switch (op->kind) {
+    case OP_PROJECT:
+        return &op->project.product;
+    case OP_GATED:
+        return &op->gated.product;
+    case OP_ROUTE:
+        return &op->route.product;
+    default:
+        return NULL;
+    }
+}
+
+size_t product_n_matrices(const struct op_product *product) {
+    size_t n = 0;
+
+    while (n < OP_MATRICES_MAX && product->matrices[n])
+        n++;
+    return n;
+}
+
+int project_add_matrix(struct project_op *project, const struct tensor *matrix,
+                       const struct tensor *bias, const struct tensor *output) {
+    size_t i = product_n_matrices(&project->product);
+
+    if (i == OP_MATRICES_MAX)
+        return -E2BIG;
+    project->product.matrices[i] = matrix;
+    project->biases[i] = bias;
+    project->outputs[i] = output;
+    return 0;
+}

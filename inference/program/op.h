@@ -1,0 +1,158 @@
+/* The operations that a program is made of. The comment on each struct defines its arithmetic.
+ *
+ * An optional operand is NULL when it is not used. Norms and biases are F32 vectors. No output is
+ * also an input. */
+#pragma once
+
+#include "inference/program/tensor.h"
+
+enum {
+    OP_MATRICES_MAX = 3,
+    HEAD_SIZE_MAX = 256,
+    EXPERTS_MAX = 512,
+    EXPERTS_USED_MAX = 16,
+};
+
+/* What an operation reads for each token, called x below. It is the token's row r of `rows`. If
+ * `norm` is set, it is r * norm / sqrt(mean(r²) + epsilon). */
+struct op_input {
+    const struct tensor *rows;
+    const struct tensor *norm;
+    float epsilon;
+};
+
+/* What the operations that multiply by matrices have in common. Each matrix has its own type, and
+ * a row for each output value. A quantised matrix multiplies x rounded to 8 bits, in blocks of 32
+ * values with the scale max|x| / 127. */
+struct op_product {
+    struct op_input input;
+    const struct tensor *matrices[OP_MATRICES_MAX]; /* the unused ones come last */
+    /* Optional: a route's choice of n_used experts for each token. Each matrix then holds one
+     * layer of depth for each expert. */
+    const struct tensor *experts;
+};
+
+/* output = the table's row for the token */
+struct embed_op {
+    const struct tensor *table, *output;
+};
+
+/* output = x */
+struct norm_op {
+    struct op_input input;
+    const struct tensor *output;
+};
+
+/* outputs[i] = matrices[i] x + biases[i], for each matrix. With `accumulate`, += replaces =.
+ *
+ * With experts there is one matrix and no norm, and the input is [n_used][columns] for each token.
+ * Then outputs[0] += the sum over j of expert_weights[j] * matrices[0][experts[j]] input[j]. */
+struct project_op {
+    struct op_product product;
+    const struct tensor *biases[OP_MATRICES_MAX];
+    const struct tensor *outputs[OP_MATRICES_MAX];
+    const struct tensor *expert_weights;
+    bool accumulate;
+};
+
+/* output = silu(matrices[0] x) * (matrices[1] x)
+ *
+ * With experts, the output is [n_used][rows] for each token, and part j comes from experts[j]. */
+struct gated_op {
+    struct op_product product;
+    const struct tensor *output;
+};
+
+enum rope_pairing {
+    ROPE_ADJACENT, /* value 2i turns with value 2i + 1 */
+    ROPE_HALVES,   /* of the n values that turn, value i turns with value i + n / 2 */
+};
+
+/* Normalises and rotates each head of the queries and keys, stores the keys and values in the
+ * caches, and attends causally. It may overwrite the queries and keys. */
+struct attention_op {
+    const struct tensor *queries, *output;        /* [head][head_size] for each token */
+    const struct tensor *keys, *values;           /* [KV head][head_size] for each token */
+    const struct tensor *query_norm, *key_norm;   /* [head_size]; both or neither */
+    const struct tensor *key_cache, *value_cache; /* F16 [KV head][context][head_size] */
+    /* F32 [context][n / 2]{cos, sin}. The first n values of each head turn. */
+    const struct tensor *rotations;
+    enum rope_pairing pairing;
+    uint32_t n_heads, n_kv_heads; /* head h uses KV head h / (n_heads / n_kv_heads) */
+    uint32_t head_size;           /* a multiple of 8, at most HEAD_SIZE_MAX */
+    float scale;                  /* multiplies the scores */
+    float epsilon;                /* of the two norms */
+};
+
+/* Chooses each token's experts. Both outputs have n_used columns.
+ *
+ * experts = the indices of the highest scores in matrices[0] x: best first, the lower on a tie
+ * weights = the softmax of those scores */
+struct route_op {
+    struct op_product product;
+    const struct tensor *experts, *weights;
+};
+
+enum op_kind {
+    OP_EMBED,
+    OP_NORM,
+    OP_PROJECT,
+    OP_GATED,
+    OP_ATTENTION,
+    OP_ROUTE,
+    N_OP_KINDS,
+};
+
+struct op {
+    enum op_kind kind;
+    union {
+        struct embed_op embed;
+        struct norm_op norm;
+        struct project_op project;
+        struct gated_op gated;
+        struct attention_op attention;
+        struct route_op route;
+    };
+};
+
+/* The name that BERTH_CPU_OPS and BERTH_TRACE_OPS use. */
+const char *op_kind_name(enum op_kind kind);
+
+/* Returns NULL if the operation multiplies by no matrix. */
+const struct op_product *op_product(const struct op *op);
+size_t product_n_matrices(const struct op_product *product);
+
+/* A slot is one row of a product's result. A token has one, or one for each expert that it uses. */
+static inline uint32_t product_slots_per_token(const struct op_product *product) {
+    return product->experts ? product->experts->columns : 1;
+}
+
+/* Gives a projection one more matrix. Returns -E2BIG if it already has OP_MATRICES_MAX. */
+int project_add_matrix(struct project_op *project, const struct tensor *matrix,
+                       const struct tensor *bias, const struct tensor *output);
+
+/* How an operation uses a tensor. These are bits. */
+enum operand_use {
+    /* An operation that writes only a part of a tensor's rows must also say that it reads them. */
+    OPERAND_READ = 1 << 0,
+    OPERAND_WRITTEN = 1 << 1,
+    OPERAND_SPOILED = 1 << 2, /* left with undefined contents */
+    OPERAND_MATRIX = 1 << 3,  /* a weight that a GPU holds in its own layout */
+};
+
+struct operand {
+    const struct tensor *tensor;
+    unsigned use;
+};
+
+/* Each operand is a pointer in struct op, so no operation can have more than this. */
+#define OP_OPERANDS_MAX (sizeof(struct op) / sizeof(void *))
+
+struct operand_list {
+    struct operand items[OP_OPERANDS_MAX];
+    size_t count;
+};
+
+/* Lists every tensor that the operation touches. A GPU back end plans its memory from this list,
+ * and copies by it when the operation runs on the CPU. */
+struct operand_list op_operands(const struct op *op);

@@ -1,0 +1,38 @@
+/* A tensor is the description of an array. Its memory belongs to a back end, or to the file. */
+#pragma once
+
+#include "common/macro.h"
+#include "kernels/blocks.h"
+
+enum tensor_role {
+    /* Read only, in the file's layout. A back end may repack its own copy. */
+    ROLE_WEIGHT,
+    /* Lasts from batch to batch, as the KV cache does. It starts with arbitrary contents. */
+    ROLE_STATE,
+    /* F32 or I32, with a row for each token of a batch. The logits have only one row. */
+    ROLE_ACTIVATION,
+};
+
+/* The layout is [depth][rows][columns], with no padding. */
+struct tensor {
+    char name[64];
+    size_t index; /* in program.tensors; back ends index their own tables with it */
+    enum tensor_role role;
+    enum tensor_type type;
+    uint32_t columns;
+    uint32_t rows;
+    uint32_t depth; /* the number of experts or of KV heads; else 1 */
+    uint64_t bytes;
+
+    /* Weights only. `data` stays valid for as long as the program lives. For a weight from the
+     * model's file, it points into the file's mapping. */
+    const void *data;
+    int fd; /* negative if the weight is in no file */
+    uint64_t file_offset;
+
+    /* Set for a weight that is computed, such as a table of rotations. Such a weight may be large,
+     * so it has no `data` until program_compute_weights(). The program frees `source` and `data`.
+     */
+    void (*compute)(const struct tensor *tensor, void *out);
+    void *source;
+};
