@@ -1,7 +1,7 @@
 #include <ctype.h>
 
 #include "common/text.h"
-#include "inference/chat/jinja/builtins.h"
+#include "inference/chat/jinja/builtins-text.h"
 #include "inference/chat/jinja/operators.h"
 #include "inference/chat/jinja/print.h"
 

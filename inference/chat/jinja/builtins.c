@@ -1,19 +1,12 @@
 #include "inference/chat/jinja/builtins.h"
 
 #include "common/text.h"
+#include "inference/chat/jinja/builtins-text.h"
 #include "inference/chat/jinja/operators.h"
 #include "inference/chat/jinja/print.h"
 
 #define NAME_MAX_BYTES 128
 #define TERMINATED(run, value) terminated(run, value, (char[NAME_MAX_BYTES]){0})
-
-struct value call_argument(const struct call *call, size_t position, const char *name) {
-    if (position < call->positional.count)
-        return call->positional.items[position];
-
-    const struct value *found = dict_find(call->run, &call->keywords, value_text(name));
-    return found ? *found : UNDEFINED;
-}
 
 /* The value as a C string, cut to fit. */
 static const char *terminated(struct run *run, struct value value,

@@ -4,6 +4,7 @@
 #include "common/text.h"
 #include "inference/chat/jinja/builtins.h"
 #include "inference/chat/jinja/operators.h"
+#include "inference/chat/jinja/parse-statement.h"
 #include "inference/chat/jinja/print.h"
 
 /* Real templates use a small part of these. Rendering may take more for a longer conversation. */

@@ -3,7 +3,7 @@
 #include <ctype.h>
 
 #include "common/text.h"
-#include "inference/chat/jinja/parser.h"
+#include "inference/chat/jinja/parse-expression.h"
 
 static struct node *constant(struct parser *parser, struct value value) {
     struct node *node = NODE(parser, NODE_CONSTANT, NULL, NULL);

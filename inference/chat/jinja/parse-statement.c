@@ -3,7 +3,8 @@
 #include <ctype.h>
 
 #include "common/text.h"
-#include "inference/chat/jinja/parser.h"
+#include "inference/chat/jinja/parse-expression.h"
+#include "inference/chat/jinja/parse-statement.h"
 
 #define SPACE " \t\n\v\f"
 

@@ -3,7 +3,7 @@
 #include <ctype.h>
 
 #include "common/text.h"
-#include "inference/chat/jinja/parser.h"
+#include "inference/chat/jinja/scan.h"
 
 #define CODEPOINT_MAX 0x10ffff
 

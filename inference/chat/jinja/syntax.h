@@ -38,6 +38,3 @@ struct node {
     struct node *operands[4];
     struct node *next;
 };
-
-/* The statements of a source, which they borrow from. */
-struct node *parse_template(struct run *run, const char *source);

@@ -35,7 +35,7 @@ struct value {
             size_t count;
         };
         struct dict *dict;
-        const struct node *macro;
+        const void *macro; /* only the interpreter looks inside; NULL for a built-in */
     };
 };
 

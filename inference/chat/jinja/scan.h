@@ -1,4 +1,4 @@
-/* What the parsers of statements and of expressions share. */
+/* Reads a template's tokens, for the parsers of expressions and of statements. */
 #pragma once
 
 #include "inference/chat/jinja/syntax.h"
@@ -22,9 +22,3 @@ void parser_expect(struct parser *parser, const char *token);
 const char *parse_name(struct parser *parser);
 /* A string or a number, or NULL if neither is next. */
 struct node *parse_literal(struct parser *parser);
-
-struct node *parse_expression(struct parser *parser);
-/* An expression that stops before `if`. */
-struct node *parse_disjunction(struct parser *parser);
-/* "(a, name=b)", or nothing. */
-struct node *parse_arguments(struct parser *parser);
