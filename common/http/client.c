@@ -2,12 +2,13 @@
 
 #define CURL_DISABLE_TYPECHECK /* its macros would rewrite calls through the table below */
 #include <curl/curl.h>
+#include <poll.h>
+#include <sys/epoll.h>
 
 #include "common/library.h"
 #include "common/text.h"
 
 #define BODY_MAX_BYTES (64 * MIB) /* ComfyUI's queue holds whole workflows */
-#define POLL_MAX_MSEC 60000       /* libcurl shortens it to its own next deadline */
 
 #define CURL_FUNCTIONS(X)       \
     X(curl_easy_init)           \
@@ -21,24 +22,53 @@
     X(curl_multi_cleanup)       \
     X(curl_multi_add_handle)    \
     X(curl_multi_remove_handle) \
-    X(curl_multi_perform)       \
-    X(curl_multi_poll)          \
+    X(curl_multi_setopt)        \
+    X(curl_multi_socket_action) \
     X(curl_multi_info_read)
 
 struct http_client {
 #define MEMBER(name) __typeof__(name) *(name);
     CURL_FUNCTIONS(MEMBER)
     CURLM *multi;
+    int epoll_fd; /* the sockets that libcurl waits for */
+    usec_t deadline_usec;
 };
 
-struct transfer {
+struct http_transfer {
     const struct http_client *client;
-    const struct http_request *request;
+    struct http_request request;
+    char *url;
     struct buffer *body;
     CURL *easy;
     struct curl_slist *headers;
-    int failure; /* our own reason for ending it */
+
+    bool over;
+    CURLcode code;
+    int failure; /* the errno with which a callback ended it */
 };
+
+/* The client */
+
+static int on_socket(_unused_ CURL *easy, curl_socket_t fd, int what, void *userdata,
+                     _unused_ void *socket_data) {
+    const struct http_client *client = userdata;
+    struct epoll_event event = {
+        .events = (what & CURL_POLL_IN ? EPOLLIN : 0U) | (what & CURL_POLL_OUT ? EPOLLOUT : 0U),
+        .data.fd = fd,
+    };
+
+    (void)epoll_ctl(client->epoll_fd, EPOLL_CTL_DEL, fd, NULL);
+    return what == CURL_POLL_REMOVE ? 0 : epoll_ctl(client->epoll_fd, EPOLL_CTL_ADD, fd, &event);
+}
+
+static int on_timer(_unused_ CURLM *multi, long timeout_msec, void *userdata) {
+    struct http_client *client = userdata;
+
+    client->deadline_usec = timeout_msec < 0
+                                ? USEC_INFINITY
+                                : now_usec(CLOCK_MONOTONIC) + (usec_t)timeout_msec * USEC_PER_MSEC;
+    return 0;
+}
 
 int http_client_new(struct http_client **ret, struct error *error) {
     static const char *const names[] = {"libcurl.so.4", "libcurl-gnutls.so.4", NULL};
@@ -46,9 +76,16 @@ int http_client_new(struct http_client **ret, struct error *error) {
     static const struct library_symbol symbols[] = {CURL_FUNCTIONS(SYMBOL){0}};
     void *library; /* never closed: its TLS libraries leave exit handlers behind */
 
-    _cleanup_free_ struct http_client *client = calloc(1, sizeof(*client));
+    _cleanup_http_client_ struct http_client *client = malloc(sizeof(*client));
     if (!client)
         return error_oom(error);
+
+    *client = (struct http_client){
+        .epoll_fd = epoll_create1(EPOLL_CLOEXEC),
+        .deadline_usec = USEC_INFINITY,
+    };
+    if (client->epoll_fd < 0)
+        return error_set(error, errno, "cannot start the HTTP client: %m");
 
     int r = library_open(names, symbols, client, &library, error);
     if (r < 0)
@@ -57,6 +94,10 @@ int http_client_new(struct http_client **ret, struct error *error) {
     if (!client->multi)
         return error_oom(error);
 
+    (void)client->curl_multi_setopt(client->multi, CURLMOPT_SOCKETFUNCTION, on_socket);
+    (void)client->curl_multi_setopt(client->multi, CURLMOPT_SOCKETDATA, client);
+    (void)client->curl_multi_setopt(client->multi, CURLMOPT_TIMERFUNCTION, on_timer);
+    (void)client->curl_multi_setopt(client->multi, CURLMOPT_TIMERDATA, client);
     *ret = TAKE_PTR(client);
     return 0;
 }
@@ -64,21 +105,60 @@ int http_client_new(struct http_client **ret, struct error *error) {
 void http_client_free(struct http_client *client) {
     if (!client)
         return;
-    (void)client->curl_multi_cleanup(client->multi);
+    if (client->multi)
+        (void)client->curl_multi_cleanup(client->multi);
+    safe_close(client->epoll_fd);
     free(client);
 }
 
-static void transfer_done(struct transfer *transfer) {
-    const struct http_client *client = transfer->client;
+int http_client_fd(const struct http_client *client) {
+    return client->epoll_fd;
+}
 
+usec_t http_client_deadline(const struct http_client *client) {
+    return client->deadline_usec;
+}
+
+void http_client_process(struct http_client *client) {
+    struct epoll_event events[64];
+    int count;
+
+    /* With no flags, libcurl looks for itself at what a socket is ready for. */
+    int n_events = epoll_wait(client->epoll_fd, events, ELEMENTSOF(events), 0);
+    for (int i = 0; i < n_events; i++)
+        (void)client->curl_multi_socket_action(client->multi, events[i].data.fd, 0, &count);
+
+    if (now_usec(CLOCK_MONOTONIC) >= client->deadline_usec) {
+        client->deadline_usec = USEC_INFINITY;
+        (void)client->curl_multi_socket_action(client->multi, CURL_SOCKET_TIMEOUT, 0, &count);
+    }
+
+    for (const CURLMsg *done; (done = client->curl_multi_info_read(client->multi, &count));) {
+        struct http_transfer *transfer;
+
+        (void)client->curl_easy_getinfo(done->easy_handle, CURLINFO_PRIVATE, &transfer);
+        transfer->over = true;
+        transfer->code = done->data.result;
+    }
+}
+
+/* Transfers */
+
+void http_transfer_free(struct http_transfer *transfer) {
+    if (!transfer)
+        return;
+
+    const struct http_client *client = transfer->client;
     if (transfer->easy) {
         (void)client->curl_multi_remove_handle(client->multi, transfer->easy);
         client->curl_easy_cleanup(transfer->easy);
     }
     client->curl_slist_free_all(transfer->headers);
+    free(transfer->url);
+    free(transfer);
 }
 
-static int transfer_status(const struct transfer *transfer) {
+static int transfer_status(const struct http_transfer *transfer) {
     long status = 0;
 
     (void)transfer->client->curl_easy_getinfo(transfer->easy, CURLINFO_RESPONSE_CODE, &status);
@@ -86,8 +166,8 @@ static int transfer_status(const struct transfer *transfer) {
 }
 
 static size_t on_write(char *data, _unused_ size_t one, size_t size, void *userdata) {
-    struct transfer *transfer = userdata;
-    const struct http_request *request = transfer->request;
+    struct http_transfer *transfer = userdata;
+    const struct http_request *request = &transfer->request;
 
     if (request->on_data && http_succeeded(transfer_status(transfer))) {
         transfer->failure = request->on_data(data, size, request->userdata);
@@ -99,7 +179,7 @@ static size_t on_write(char *data, _unused_ size_t one, size_t size, void *userd
     return transfer->failure < 0 ? 0 : size;
 }
 
-static bool add_header(struct transfer *transfer, const char *header) {
+static bool add_header(struct http_transfer *transfer, const char *header) {
     struct curl_slist *headers =
         header ? transfer->client->curl_slist_append(transfer->headers, header) : NULL;
 
@@ -107,9 +187,9 @@ static bool add_header(struct transfer *transfer, const char *header) {
     return headers;
 }
 
-static bool transfer_start(struct transfer *transfer) {
+static bool transfer_set_up(struct http_transfer *transfer) {
     const struct http_client *client = transfer->client;
-    const struct http_request *request = transfer->request;
+    const struct http_request *request = &transfer->request;
     _cleanup_free_ char *bearer = text_format("Authorization: Bearer %s", request->key ?: "");
     long timeout_msec = (long)DIV_ROUND_UP(request->timeout_usec, USEC_PER_MSEC);
 
@@ -122,55 +202,74 @@ static bool transfer_start(struct transfer *transfer) {
           add_header(transfer, "Expect:") && SET(CURLOPT_POSTFIELDS, request->body)))
         return false;
 
-    /* An idle connection would keep one of the engine's few threads. */
+    /* Connections are not reused, because an idle one would occupy one of an engine's threads. */
     return SET(CURLOPT_FORBID_REUSE, 1L) && SET(CURLOPT_URL, request->url) &&
            SET(CURLOPT_PROXY, "") && SET(CURLOPT_NOSIGNAL, 1L) &&
            SET(CURLOPT_TIMEOUT_MS, timeout_msec) && SET(CURLOPT_HTTPHEADER, transfer->headers) &&
            SET(CURLOPT_WRITEFUNCTION, on_write) && SET(CURLOPT_WRITEDATA, transfer) &&
+           SET(CURLOPT_PRIVATE, transfer) &&
            client->curl_multi_add_handle(client->multi, transfer->easy) == CURLM_OK;
 }
 
-static CURLcode transfer_run(struct transfer *transfer) {
-    const struct http_client *client = transfer->client;
-    const struct http_request *request = transfer->request;
+int http_transfer_start(struct http_client *client, const struct http_request *request,
+                        struct buffer *body, struct http_transfer **ret, struct error *error) {
+    if (request->key && strpbrk(request->key, "\r\n"))
+        return error_set(error, EINVAL, "the key for %s holds a line break", request->url);
 
-    while (transfer->failure >= 0) {
-        struct curl_waitfd watched = {.fd = request->watched_fd, .events = CURL_WAIT_POLLIN};
-        int count;
+    _cleanup_(http_transfer_freep) struct http_transfer *transfer = malloc(sizeof(*transfer));
+    if (!transfer)
+        return error_oom(error);
+    *transfer = (struct http_transfer){
+        .client = client,
+        .request = *request,
+        .url = strdup(request->url),
+        .body = body,
+    };
+    if (!transfer->url || !transfer_set_up(transfer))
+        return error_oom(error);
 
-        if (client->curl_multi_perform(client->multi, &count) != CURLM_OK)
-            return CURLE_OUT_OF_MEMORY;
-        const CURLMsg *done = client->curl_multi_info_read(client->multi, &count);
-        if (done)
-            return done->data.result;
+    *ret = TAKE_PTR(transfer);
+    return 0;
+}
 
-        if (client->curl_multi_poll(client->multi, &watched, request->on_readable ? 1 : 0,
-                                    POLL_MAX_MSEC, NULL) != CURLM_OK)
-            return CURLE_OUT_OF_MEMORY;
-        if (request->on_readable && watched.revents)
-            transfer->failure = request->on_readable(request->userdata);
-    }
-    return CURLE_ABORTED_BY_CALLBACK;
+int http_transfer_result(const struct http_transfer *transfer, struct error *error) {
+    if (transfer->failure < 0)
+        return error_set(error, transfer->failure, "%s: %m", transfer->url);
+    if (!transfer->over)
+        return -EINPROGRESS;
+    if (transfer->code != CURLE_OK)
+        return error_set(error, transfer->code == CURLE_OPERATION_TIMEDOUT ? ETIMEDOUT : EIO,
+                         "%s: %s", transfer->url,
+                         transfer->client->curl_easy_strerror(transfer->code));
+    return transfer_status(transfer);
+}
+
+const char *http_transfer_content_type(const struct http_transfer *transfer) {
+    const char *type = NULL;
+
+    (void)transfer->client->curl_easy_getinfo(transfer->easy, CURLINFO_CONTENT_TYPE, &type);
+    return type;
 }
 
 int http_perform(struct http_client *client, const struct http_request *request,
                  struct buffer *body, struct error *error) {
-    _cleanup_(transfer_done) struct transfer transfer = {
-        .client = client,
-        .request = request,
-        .body = body,
-    };
+    _cleanup_(http_transfer_freep) struct http_transfer *transfer = NULL;
 
-    if (request->key && strpbrk(request->key, "\r\n"))
-        return error_set(error, EINVAL, "the key for %s holds a line break", request->url);
-    if (!transfer_start(&transfer))
-        return error_oom(error);
+    int r = http_transfer_start(client, request, body, &transfer, error);
+    if (r < 0)
+        return r;
 
-    CURLcode result = transfer_run(&transfer);
-    if (transfer.failure < 0)
-        return error_set(error, transfer.failure, "%s: %m", request->url);
-    if (result != CURLE_OK)
-        return error_set(error, result == CURLE_OPERATION_TIMEDOUT ? ETIMEDOUT : EIO, "%s: %s",
-                         request->url, client->curl_easy_strerror(result));
-    return transfer_status(&transfer);
+    while ((r = http_transfer_result(transfer, error)) == -EINPROGRESS) {
+        struct pollfd fds[] = {
+            {client->epoll_fd, POLLIN, 0},
+            {request->on_readable ? request->watched_fd : -1, POLLIN, 0},
+        };
+
+        (void)poll(fds, ELEMENTSOF(fds), poll_timeout_msec(client->deadline_usec));
+        if (request->on_readable && fds[1].revents)
+            transfer->failure = request->on_readable(request->userdata);
+        if (transfer->failure >= 0)
+            http_client_process(client);
+    }
+    return r;
 }

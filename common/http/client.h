@@ -1,5 +1,5 @@
-/* A small blocking HTTP client. libcurl is opened on first use, since loading it takes three times
- * as long as starting berthctl. */
+/* An HTTP client for engines on this machine. It follows no redirect and uses no proxy. libcurl is
+ * opened on first use, because loading it takes three times as long as starting berthctl. */
 #pragma once
 
 #include "common/buffer.h"
@@ -13,6 +13,12 @@ void http_client_free(struct http_client *client);
 DEFINE_CLEANUP(struct http_client *, http_client_free);
 #define _cleanup_http_client_ _cleanup_(http_client_freep)
 
+/* Transfers never block. Call http_client_process() whenever http_client_fd() is readable or
+ * http_client_deadline() has passed, and then look at each transfer's result. */
+int http_client_fd(const struct http_client *client);
+usec_t http_client_deadline(const struct http_client *client); /* CLOCK_MONOTONIC */
+void http_client_process(struct http_client *client);
+
 /* A callback that returns a negative errno ends the request with it. */
 struct http_request {
     const char *url;
@@ -22,14 +28,28 @@ struct http_request {
 
     /* If set, takes the body of a 2xx reply as it arrives. */
     int (*on_data)(const char *data, size_t size, void *userdata);
-    /* If set, is called whenever `watched_fd` is readable meanwhile. */
+    /* For http_perform(): if set, is called whenever `watched_fd` is readable meanwhile. */
     int (*on_readable)(void *userdata);
     int watched_fd;
     void *userdata;
 };
 
-/* Returns the HTTP status, and appends to `body` what on_data() did not take. It follows no
- * redirect and uses no proxy: the other end is an engine on this machine. */
+struct http_transfer;
+
+/* Starts a request. What on_data() does not take is appended to `body`. Both `body` and the
+ * request's own body are borrowed until the transfer is freed. */
+int http_transfer_start(struct http_client *client, const struct http_request *request,
+                        struct buffer *body, struct http_transfer **ret, struct error *error);
+/* Hangs up if the transfer is not over. Not for use inside a callback. */
+void http_transfer_free(struct http_transfer *transfer);
+DEFINE_CLEANUP(struct http_transfer *, http_transfer_free);
+
+/* The HTTP status once the whole reply has come, -EINPROGRESS before, or another negative errno. */
+int http_transfer_result(const struct http_transfer *transfer, struct error *error);
+/* The reply's Content-Type, once its headers have come, or NULL. */
+const char *http_transfer_content_type(const struct http_transfer *transfer);
+
+/* Starts a transfer and blocks until it has a result. */
 int http_perform(struct http_client *client, const struct http_request *request,
                  struct buffer *body, struct error *error);
 
