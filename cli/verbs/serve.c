@@ -3,8 +3,8 @@
 #include <signal.h>
 #include <sys/signalfd.h>
 
-#include "cli/serve/relay.h"
 #include "cli/verbs/verbs.h"
+#include "gateway/proxy/proxy.h"
 
 #define LISTEN_DEFAULT "127.0.0.1:8000"
 

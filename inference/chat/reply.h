@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/buffer.h"
-#include "inference/chat/tool-call.h"
+#include "inference/chat/calls/qwen.h"
 
 enum reply_part {
     REPLY_REASONING,

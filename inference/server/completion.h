@@ -4,7 +4,7 @@
 
 #include "common/random.h"
 #include "inference/scheduler/generation.h"
-#include "inference/server/settings.h"
+#include "inference/server/openai/options.h"
 
 struct completion {
     struct service *service;

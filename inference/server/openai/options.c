@@ -1,4 +1,4 @@
-#include "inference/server/settings.h"
+#include "inference/server/openai/options.h"
 
 #include <limits.h>
 #include <math.h>

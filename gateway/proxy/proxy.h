@@ -5,7 +5,7 @@
 #pragma once
 
 #include "cli/blocking/worker.h"
-#include "cli/serve/front.h"
+#include "gateway/routes/port.h"
 
 struct relay {
     /* The caller's. */

@@ -1,4 +1,4 @@
-#include "cli/serve/front.h"
+#include "gateway/routes/port.h"
 
 #include "common/api/models.h"
 #include "common/text.h"

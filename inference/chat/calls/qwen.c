@@ -1,4 +1,4 @@
-#include "inference/chat/tool-call.h"
+#include "inference/chat/calls/qwen.h"
 
 #include "common/text.h"
 #include "inference/chat/messages.h"

@@ -1,4 +1,4 @@
-#include "cli/serve/relay.h"
+#include "gateway/proxy/proxy.h"
 
 #include <poll.h>
 
