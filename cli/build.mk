@@ -1,5 +1,5 @@
 # berthctl stands before every job, so it links cJSON alone and opens heavier libraries on demand.
-$(call archives,cli): $(call objects,$(call sources,cli gateway))
+$(call archives,cli): $(call objects,$(call sources,cli))
 
 $(BUILD)/bin/berthctl: $(call objects,cli/main.c)
 	$(link)

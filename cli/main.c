@@ -1,7 +1,7 @@
 /* berthctl: picks the verb. */
-#include <fcntl.h>
 
 #include "cli/verbs/verbs.h"
+#include "common/process.h"
 #include "common/text.h"
 #include "common/version.h"
 
@@ -42,14 +42,6 @@ static void print_help(FILE *file) {
           "  berthctl status\n\n"
           "See berthctl VERB --help, and berthctl(1).\n",
           file);
-}
-
-/* A caller may have closed a standard stream. A placeholder keeps our own descriptors off its
- * number, and closes again in the job. */
-static void reserve_standard_streams(void) {
-    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        if (fcntl(fd, F_GETFD) < 0)
-            (void)open("/dev/null", O_RDWR | O_CLOEXEC);
 }
 
 static int run_verb(int argc, char **argv) {
@@ -104,7 +96,7 @@ static int run(int argc, char **argv) {
 }
 
 int main(int argc, char **argv) {
-    reserve_standard_streams();
+    process_reserve_standard_streams();
 
     int status = run(argc, argv);
     if (status == EXIT_SUCCESS && (fflush(stdout) != 0 || ferror(stdout))) {

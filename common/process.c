@@ -108,3 +108,9 @@ void process_raise_descriptor_limit(void) {
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
         (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
 }
+
+void process_reserve_standard_streams(void) {
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            (void)open("/dev/null", O_RDWR | O_CLOEXEC);
+}

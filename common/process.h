@@ -42,3 +42,7 @@ int process_sibling_program(const char *name, char **ret_path);
 
 /* Up to the hard limit. The usual soft one, 1,024, is only there for select(). */
 void process_raise_descriptor_limit(void);
+
+/* Opens a placeholder for each standard stream that the caller closed, so that no other descriptor
+ * gets its number. The placeholders close again on exec. */
+void process_reserve_standard_streams(void);

@@ -5,6 +5,7 @@ MANDIR ?= $(DATADIR)/man
 SYSTEMDDIR ?= $(PREFIX)/lib/systemd
 SYSUSERSDIR ?= $(PREFIX)/lib/sysusers.d
 
+# These have completions. berth-gateway needs none, because berthctl runs it.
 PROGRAMS := berthd berthctl berth-worker
 UNITS := $(patsubst contrib/systemd/%.in,%,$(wildcard contrib/systemd/*/*.in))
 EXAMPLES := berth.conf $(patsubst contrib/%,%,$(wildcard \
@@ -12,6 +13,7 @@ EXAMPLES := berth.conf $(patsubst contrib/%,%,$(wildcard \
 
 # SOURCE:DESTINATION, so that `install` and `uninstall` cannot disagree.
 INSTALLED := \
+	$(BUILD)/bin/berth-gateway:$(BINDIR)/berth-gateway \
 	$(foreach p,$(PROGRAMS),$(BUILD)/bin/$p:$(BINDIR)/$p \
 		contrib/completions/berth.bash:$(DATADIR)/bash-completion/completions/$p \
 		contrib/completions/berth.fish:$(DATADIR)/fish/vendor_completions.d/$p.fish) \

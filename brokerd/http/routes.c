@@ -3,6 +3,7 @@
 
 #include "brokerd/http/server.h"
 #include "common/embed.h"
+#include "common/http/bearer.h"
 #include "common/text.h"
 
 #define TYPE_TEXT "text/plain; charset=utf-8"
@@ -185,7 +186,9 @@ enum MHD_Result routes_answer(struct web *web, struct MHD_Connection *connection
     for (const struct route *route = routes; route < routes + ELEMENTSOF(routes); route++) {
         if (!streq(route->path, path))
             continue;
-        if (web->token && !route->public && !httpd_has_bearer(&web->httpd, connection, web->token))
+        const char *authorization = web->httpd.MHD_lookup_connection_value(
+            connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_AUTHORIZATION);
+        if (web->token && !route->public && !http_bearer_matches(authorization, web->token))
             return send_line(&request, MHD_HTTP_UNAUTHORIZED,
                              "send the header Authorization: Bearer TOKEN");
         return route->get(&request);

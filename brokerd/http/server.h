@@ -5,6 +5,7 @@
 #include "brokerd/http/timeline.h"
 #include "brokerd/http/web.h"
 #include "common/http/httpd.h"
+#include "common/http/listener.h"
 #include "common/list.h"
 
 struct web {

@@ -7,6 +7,7 @@
 
 #include "cli/blocking/worker.h"
 #include "cli/verbs/verbs.h"
+#include "common/api/body.h"
 #include "common/api/models.h"
 #include "common/fileio.h"
 #include "common/text.h"

@@ -1,174 +1,225 @@
-/* The life of a server, of its exchanges, and of their queue. */
+#include "common/api/server.h"
 
-#include <string.h>
-#include <sys/eventfd.h>
+#include "common/api/body.h"
+#include "common/lock.h"
+#include "common/text.h"
 
-#include "common/api/internal.h"
+struct api_server {
+    struct http_server *http;
+    const char *key;
+    const struct api_route *routes;
 
-#define FAREWELL_SECONDS 1
+    pthread_mutex_t lock; /* guards the members below */
+    pthread_cond_t job_queued;
+    struct list queue; /* struct api_job, oldest first */
+    size_t n_jobs;     /* queued or taken */
+    cJSON *model_list;
+    bool stopping;
+};
 
-struct exchange *exchange_new(struct api_server *server, struct MHD_Connection *connection) {
-    _cleanup_close_ int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    struct exchange *exchange = fd < 0 ? NULL : calloc(1, sizeof(*exchange));
-    if (!exchange)
-        return NULL;
-
-    exchange->request.server = server;
-    exchange->connection = connection;
-    exchange->output_fd = TAKE_FD(fd);
-    exchange->authorized = httpd_has_bearer(&server->httpd, connection, server->key);
-    list_init(&exchange->link);
-
-    LOCKED(server);
-    server->n_exchanges++;
-    return exchange;
-}
-
-/* With the lock held. */
-static void exchange_free(struct exchange *exchange) {
-    exchange->request.server->n_exchanges--;
-    pthread_cond_signal(&exchange->request.server->exchange_freed);
-
-    free(exchange->request.path);
-    buffer_done(&exchange->request.body);
-    cJSON_Delete(exchange->request.json);
-    buffer_done(&exchange->output);
-    safe_close(exchange->output_fd);
-    free(exchange);
-}
-
-void exchange_abandon(struct exchange *exchange) {
-    struct api_server *server = exchange->request.server;
-
-    LOCKED(server);
-    if (list_is_empty(&exchange->link)) {
-        exchange_free(exchange);
-        return;
-    }
-    exchange->abandoned = true;
-    (void)eventfd_write(server->queue_fd, 1);
-}
-
-bool api_request_abandoned(const struct api_request *request) {
-    return exchange_of(request)->abandoned;
-}
-
-void api_request_finish(struct api_request *request, int result) {
-    struct exchange *exchange = exchange_of(request);
-
-    if (result < 0 && !exchange->failed)
-        (void)api_reply_error(request, MHD_HTTP_INTERNAL_SERVER_ERROR, NULL, NULL, "%s",
-                              strerror(-result));
-
-    LOCKED(exchange->request.server);
-    exchange->finished = true;
-    exchange->request.server->queue_length -= !list_is_empty(&exchange->link);
-    list_remove(&exchange->link);
-    if (exchange->abandoned)
-        exchange_free(exchange);
-    else
-        (void)eventfd_write(exchange->output_fd, 1);
-}
-
-static int refuse_closing(struct api_request *request) {
-    return api_reply_error(request, MHD_HTTP_SERVICE_UNAVAILABLE, "stopping", NULL,
-                           "the server is stopping");
-}
+/* Allowing every origin is safe, because browsers never send the API key automatically. */
+static const struct http_header reply_headers[] = {
+    {"Cache-Control", "no-store"},
+    {"X-Content-Type-Options", "nosniff"},
+    {"Access-Control-Allow-Origin", "*"},
+    {"Access-Control-Allow-Headers", "Authorization, *"},
+    {0},
+};
 
 /* The queue */
 
-int api_server_fd(const struct api_server *server) {
-    return server->queue_fd;
+static int reply_stopping(struct api_request *request) {
+    return api_reply_error(request, HTTP_UNAVAILABLE, "stopping", NULL, "the server is stopping");
 }
 
-void api_server_acknowledge(struct api_server *server) {
-    (void)eventfd_read(server->queue_fd, &(eventfd_t){0});
+/* With the lock held. */
+static void job_free(struct api_job *job, int result) {
+    job->server->n_jobs--;
+    list_remove(&job->link);
+    api_request_end(&job->request, result);
+    free(job);
 }
 
-static bool queue_join(struct api_server *server, struct exchange *exchange) {
-    LOCKED(server);
-    if (server->closing)
-        return false;
-
-    list_insert_before(&server->queue, &exchange->link);
-    server->queue_length++;
-    (void)eventfd_write(server->queue_fd, 1);
-    return true;
+void api_job_finish(struct api_job *job, int result) {
+    LOCKED(&job->server->lock);
+    job_free(job, result);
 }
 
-int exchange_enqueue(struct exchange *exchange) {
-    return queue_join(exchange->request.server, exchange) ? 1 : refuse_closing(&exchange->request);
+void api_job_refuse_stopping(struct api_job *job) {
+    api_job_finish(job, reply_stopping(&job->request));
 }
 
-static struct exchange *queue_first(struct api_server *server) {
-    LOCKED(server);
-    return server->queue_length > 0 ? CONTAINER_OF(server->queue.next, struct exchange, link)
-                                    : NULL;
+void api_job_put_back(struct api_job *job) {
+    struct api_server *server = job->server;
+
+    LOCKED(&server->lock);
+    if (api_request_is_abandoned(&job->request)) {
+        job_free(job, 0);
+        return;
+    }
+
+    struct list *position = server->queue.next;
+    while (position != &server->queue &&
+           CONTAINER_OF(position, struct api_job, link)->arrived_usec < job->arrived_usec)
+        position = position->next;
+    list_insert_before(position, &job->link);
+    pthread_cond_signal(&server->job_queued);
 }
 
-struct api_request *api_server_next(struct api_server *server) {
-    struct exchange *first;
-
-    while ((first = queue_first(server)) && first->abandoned)
-        api_request_finish(&first->request, 0);
-    return first ? &first->request : NULL;
+/* With the lock held. */
+static struct api_job *first_job(const struct api_server *server) {
+    return list_is_empty(&server->queue) ? NULL
+                                         : CONTAINER_OF(server->queue.next, struct api_job, link);
 }
 
-size_t api_server_queue_length(struct api_server *server) {
-    LOCKED(server);
-    return server->queue_length;
+const struct api_job *api_server_peek(struct api_server *server) {
+    LOCKED(&server->lock);
+    return first_job(server);
+}
+
+struct api_job *api_server_take(struct api_server *server) {
+    LOCKED(&server->lock);
+    struct api_job *job = first_job(server);
+    if (job) {
+        list_remove(&job->link);
+        job->n_tries++;
+    }
+    return job;
+}
+
+void api_server_wait(struct api_server *server) {
+    LOCKED(&server->lock);
+    while (!first_job(server))
+        pthread_cond_wait(&server->job_queued, &server->lock);
+}
+
+/* Takes the request's exchange if it succeeds. */
+static int enqueue(struct api_server *server, const struct api_route *route,
+                   struct api_request *request) {
+    cJSON_Delete(TAKE_PTR(request->json));
+
+    LOCKED(&server->lock);
+    if (server->stopping)
+        return reply_stopping(request);
+
+    struct api_job *job = malloc(sizeof(*job));
+    if (!job)
+        return -ENOMEM;
+    *job = (struct api_job){
+        .request = {.exchange = TAKE_PTR(request->exchange), .dialect = request->dialect},
+        .route = route,
+        .arrived_usec = now_usec(CLOCK_MONOTONIC),
+        .server = server,
+    };
+    list_insert_before(&server->queue, &job->link);
+    server->n_jobs++;
+    pthread_cond_signal(&server->job_queued);
+    return 0;
+}
+
+static void on_abandoned(void *userdata) {
+    struct api_server *server = userdata;
+
+    LOCKED(&server->lock);
+    LIST_FOREACH(struct api_job, job, &server->queue, link)
+        if (api_request_is_abandoned(&job->request))
+            job_free(job, 0);
+}
+
+/* Routing */
+
+/* A path that has no route is answered in OpenAI's dialect. */
+static const struct api_dialect *dialect_of(const struct api_route *route) {
+    return route ? route->dialect : &api_dialect_openai;
+}
+
+static bool is_allowed(const struct api_server *server, const struct api_route *route,
+                       const struct http_exchange *exchange) {
+    return (route && route->is_public) || dialect_of(route)->authorize(exchange, server->key);
+}
+
+static size_t on_headers(const struct http_exchange *exchange, void *userdata) {
+    const struct api_server *server = userdata;
+    const struct api_route *route =
+        api_route_find(server->routes, exchange->method, exchange->path);
+
+    return route && dialect_of(route)->authorize(exchange, server->key) ? API_BODY_MAX_BYTES : 0;
+}
+
+static int dispatch(struct api_server *server, const struct api_route *route,
+                    struct api_request *request) {
+    const char *method = request->exchange->method, *path = request->exchange->path;
+
+    /* A browser asks this before it lets a page send the key. */
+    if (streq(method, "OPTIONS"))
+        return api_reply(request, HTTP_NO_CONTENT, "");
+
+    if (!is_allowed(server, route, request->exchange))
+        return api_reply_error(request, HTTP_UNAUTHORIZED, "invalid_api_key", NULL,
+                               "the key is missing or wrong: %s", request->dialect->key_hint);
+    if (!route)
+        return api_reply_error(request, HTTP_NOT_FOUND, "unknown_url", NULL,
+                               "%s is not served here%s", path,
+                               startswith(path, "/v1/") ? "" : "; the API is under /v1");
+    if (!api_route_takes(route, method))
+        return api_reply_error(request, HTTP_METHOD_NOT_ALLOWED, NULL, NULL, "%s takes %s", path,
+                               route->method);
+
+    int r = streq(method, "POST") ? api_request_parse(request) : 0;
+    if (r < 0)
+        return r;
+    if (!route->answer)
+        return enqueue(server, route, request);
+
+    LOCKED(&server->lock);
+    return route->answer(request, &(struct api_status){server->model_list, server->n_jobs});
+}
+
+static void on_request(struct http_exchange *exchange, void *userdata) {
+    struct api_server *server = userdata;
+    const struct api_route *route =
+        api_route_find(server->routes, exchange->method, exchange->path);
+    struct api_request request = {http_exchange_ref(exchange), dialect_of(route)};
+
+    int r = dispatch(server, route, &request);
+    if (request.exchange)
+        api_request_end(&request, r);
 }
 
 /* The server */
 
-int api_server_new(struct http_listener *listener, const char *key, const struct api_route *routes,
-                   void *userdata, struct api_server **ret, struct error *error) {
-    _cleanup_close_ int listen_fd = TAKE_FD(listener->fd);
+int api_server_new(struct http_listener *listener, struct api_server_options options,
+                   struct api_server **ret, struct error *error) {
     _cleanup_(api_server_freep) struct api_server *server = malloc(sizeof(*server));
-    if (!server)
+    if (!server) {
+        listener->fd = safe_close(listener->fd);
+        cJSON_Delete(options.model_list);
         return error_oom(error);
+    }
 
     *server = (struct api_server){
-        .key = key,
-        .routes = routes,
-        .userdata = userdata,
-        .queue_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+        .key = options.key,
+        .routes = options.routes,
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .exchange_freed = PTHREAD_COND_INITIALIZER,
+        .job_queued = PTHREAD_COND_INITIALIZER,
+        .model_list = options.model_list,
     };
     list_init(&server->queue);
-    if (server->queue_fd < 0)
-        return error_set(error, errno, "cannot start the HTTP server: %m");
 
-    int r = httpd_load(&server->httpd, error);
+    const struct http_server_hooks hooks = {on_headers, on_request, on_abandoned, server};
+    int r = http_server_new(listener, reply_headers, hooks, &server->http, error);
     if (r < 0)
         return r;
 
-    server->daemon = api_connections_start(server, listen_fd);
-    if (!server->daemon)
-        return error_set(error, EIO, "cannot start the HTTP server on %s", listener->authority);
-
-    TAKE_FD(listen_fd);
     *ret = TAKE_PTR(server);
     return 0;
 }
 
 static void close_queue(struct api_server *server) {
-    LOCKED(server);
-    server->closing = true;
-}
-
-static void await_last_replies(struct api_server *server) {
-    struct timespec deadline;
-
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
-    deadline.tv_sec += FAREWELL_SECONDS;
-
-    LOCKED(server);
-    while (server->n_exchanges > 0)
-        if (pthread_cond_clockwait(&server->exchange_freed, &server->lock, CLOCK_MONOTONIC,
-                                   &deadline) != 0)
-            break;
+    LOCKED(&server->lock);
+    server->stopping = true;
+    LIST_FOREACH(struct api_job, job, &server->queue, link)
+        job_free(job, reply_stopping(&job->request));
 }
 
 void api_server_free(struct api_server *server) {
@@ -176,12 +227,17 @@ void api_server_free(struct api_server *server) {
         return;
 
     close_queue(server);
-    for (struct api_request *request; (request = api_server_next(server));)
-        api_request_finish(request, refuse_closing(request));
-    await_last_replies(server);
-
-    if (server->daemon)
-        server->httpd.MHD_stop_daemon(server->daemon);
-    safe_close(server->queue_fd);
+    http_server_free(server->http);
+    cJSON_Delete(server->model_list);
     free(server);
+}
+
+struct http_server *api_server_http(const struct api_server *server) {
+    return server->http;
+}
+
+void api_server_set_models(struct api_server *server, cJSON *model_list) {
+    LOCKED(&server->lock);
+    cJSON_Delete(server->model_list);
+    server->model_list = model_list;
 }

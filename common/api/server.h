@@ -1,67 +1,58 @@
-/* The HTTP side of an OpenAI-style server, for the worker and for `berthctl serve`: the key, the
- * limits, JSON bodies, the shape of errors, and a queue of requests that need the model.
+/* The API on one port. The server checks each request's key, route and body, answers what needs no
+ * model, and queues the rest. Its owner takes requests from the queue, as many at a time as it
+ * likes, and finishes each one.
  *
- * Each connection has a thread, which does all of its reading and writing. The server's owner takes
- * queued requests in order and answers into memory, so a slow client never holds the model up. */
+ * The owner also runs the HTTP server underneath, in its own loop or on a thread. The functions
+ * here are safe either way. */
 #pragma once
 
-#include "common/buffer.h"
-#include "common/http/httpd.h"
-#include "common/json.h"
+#include "common/api/routes.h"
+#include "common/http/server.h"
+#include "common/list.h"
 
-#define API_BODY_MAX_BYTES (16 * MIB) /* several times the text of the longest context */
+struct api_server;
 
-struct api_request {
-    struct api_server *server;
+/* A request that needs the model. Its body has been checked, but it waits as text, which is far
+ * smaller than the parsed form: call api_request_parse() to get that. */
+struct api_job {
+    struct api_request request;
     const struct api_route *route;
-    char *path;
-    struct buffer body;
-    cJSON *json; /* the body of a POST, which is an object */
     usec_t arrived_usec;
+    unsigned n_tries; /* how often it has been taken */
+
+    /* For server.c alone. */
+    struct api_server *server;
+    struct list link; /* in the queue, until it is taken */
 };
 
-struct api_route {
-    const char *method; /* NULL ends the table */
-    const char *path;   /* one that ends in a slash takes everything below it */
-    enum {
-        API_PUBLIC,  /* needs no key, and is handled on the connection's thread */
-        API_AT_ONCE, /* handled on the connection's thread */
-        API_QUEUED,  /* waits for api_server_next() */
-    } kind;
-    /* Its result goes to api_request_finish(). That of a queued route is the owner's to call. */
-    int (*handle)(struct api_request *request, void *userdata);
+struct api_server_options {
+    const char *key;                /* borrowed */
+    const struct api_route *routes; /* borrowed */
+    cJSON *model_list;              /* taken */
 };
 
-/* Takes the listener's socket and starts answering. The key and the routes are borrowed. */
-int api_server_new(struct http_listener *listener, const char *key, const struct api_route *routes,
-                   void *userdata, struct api_server **ret, struct error *error);
-/* Refuses what is still queued, and gives the last replies a moment to leave. */
+/* Takes the listener's socket. */
+int api_server_new(struct http_listener *listener, struct api_server_options options,
+                   struct api_server **ret, struct error *error);
+/* Refuses what is still queued. Finish or put back every job that was taken first. */
 void api_server_free(struct api_server *server);
 DEFINE_CLEANUP(struct api_server *, api_server_free);
 
-/* Becomes readable when a request joins the queue or is abandoned. */
-int api_server_fd(const struct api_server *server);
-/* Clears that descriptor. */
-void api_server_acknowledge(struct api_server *server);
-/* The oldest request that is still wanted, or NULL. It stays queued until it is finished. */
-struct api_request *api_server_next(struct api_server *server);
-size_t api_server_queue_length(struct api_server *server);
+struct http_server *api_server_http(const struct api_server *server);
+/* Takes the list, and answers with it from now on. */
+void api_server_set_models(struct api_server *server, cJSON *model_list);
 
-/* Whether the client has hung up. */
-bool api_request_abandoned(const struct api_request *request);
-/* Ends the reply, and with it the request's life. A negative `result` with no error reply yet
- * becomes a 500. */
-void api_request_finish(struct api_request *request, int result);
+/* Blocks until a job is queued. For an owner that runs the HTTP server on a thread. */
+void api_server_wait(struct api_server *server);
+/* The oldest queued job, or NULL. For an owner that runs the HTTP server in its own loop: a job
+ * whose client hangs up leaves the queue, and is freed, in the next http_server_process(). */
+const struct api_job *api_server_peek(struct api_server *server);
+/* Removes the oldest job from the queue and returns it, or NULL. */
+struct api_job *api_server_take(struct api_server *server);
 
-/* A reply is either one JSON document or a stream of events. These return 0 or -ENOMEM. */
-int api_reply(struct api_request *request, unsigned status, const char *json_text);
-int api_reply_json(struct api_request *request, const cJSON *json);
-int api_stream(struct api_request *request, const char *data); /* one line */
-int api_stream_json(struct api_request *request, const cJSON *json);
-
-/* An error in OpenAI's shape, or the last event of a stream that has begun. `code` and `parameter`
- * may be NULL. Returns -ECANCELED. */
-int api_reply_error(struct api_request *request, unsigned status, const char *code,
-                    const char *parameter, const char *format, ...) _printf_(5, 6);
-#define api_reject(request, parameter, ...) \
-    api_reply_error(request, MHD_HTTP_BAD_REQUEST, NULL, parameter, __VA_ARGS__)
+/* Returns a job to its place in the queue. Nothing of its reply may have been sent. */
+void api_job_put_back(struct api_job *job);
+/* Ends the reply as api_request_end() does, and frees the job. */
+void api_job_finish(struct api_job *job, int result);
+/* Finishes the job with the error that says that the server is stopping. */
+void api_job_refuse_stopping(struct api_job *job);

@@ -1,215 +1,203 @@
+/* Each step_ function returns what proxy_step() does. */
+
 #include "gateway/proxy/proxy.h"
 
-#include <poll.h>
-
 #include "cli/verbs/verbs.h"
-#include "common/text.h"
 
-/* What a step leaves to do, if it is not to exit with a status. */
-#define STEP_AGAIN (-1)
-#define STEP_WAIT (-2)
+#define STEP_AGAIN ((usec_t)0)
+#define STEP_WAIT USEC_INFINITY
 
-struct delivery {
-    struct relay *relay;
-    struct api_request *request;
-    bool begun; /* the client has had part of the reply */
-};
+/* Describing a new worker */
 
-static usec_t now(void) {
-    return now_usec(CLOCK_MONOTONIC);
+static void end_query(struct proxy *proxy) {
+    forward_done(&proxy->forward);
+    upstream_set_ready(proxy->upstream);
+    proxy->starting = false;
 }
 
-static bool must_stop(const struct relay *relay) {
-    return poll(&(struct pollfd){relay->stop_fd, POLLIN, 0}, 1, 0) > 0;
+static int read_model_list(const struct forward *forward, int status, cJSON **ret,
+                           struct error *error) {
+    if (http_succeeded(status) &&
+        json_parse_object(buffer_string(&forward->reply), forward->reply.size, ret) >= 0)
+        return 0;
+    return error_set(error, EPROTO, "the worker did not list its model (HTTP status %d)", status);
 }
 
-static int on_event(const char *data, void *userdata) {
-    struct delivery *delivery = userdata;
-
-    delivery->begun = true;
-    return api_stream(delivery->request, data);
-}
-
-static bool is_unwanted(void *userdata) {
-    const struct delivery *delivery = userdata;
-    return api_request_abandoned(delivery->request) || must_stop(delivery->relay);
-}
-
-static void give_up_lease(struct relay *relay) {
-    client_lease_end(relay->lease);
-    relay->last_used_usec = now();
-}
-
-/* A request whose worker is lost before any of the reply stays queued for the next one, once. */
-static void deliver(struct relay *relay, struct api_request *request) {
-    struct delivery delivery = {.relay = relay, .request = request};
-    const struct worker_call call = {request->path, request->body.data, on_event, is_unwanted,
-                                     &delivery};
-    _cleanup_buffer_ struct buffer body = {0};
-    struct error error;
-
-    client_lease_set_idle(relay->lease, false);
-    int r = worker_call(relay->lease, relay->client, &call, &body, &error);
-    relay->served = true;
-    relay->last_used_usec = now();
-
-    if (r >= 0) {
-        api_request_finish(
-            request, delivery.begun ? 0 : api_reply(request, (unsigned)r, buffer_string(&body)));
-    } else if (r != -ECANCELED) {
-        log_warning("%s", error.message);
-        give_up_lease(relay);
-        if (delivery.begun || relay->retried_usec == request->arrived_usec)
-            api_request_finish(request,
-                               api_reply_error(request, MHD_HTTP_BAD_GATEWAY, "worker_failed", NULL,
-                                               "%s", error.message));
-        else
-            relay->retried_usec = request->arrived_usec;
-    }
-}
-
-static void greet_worker(struct relay *relay) {
-    struct error error;
-    cJSON *list;
-
-    if (worker_list_models(relay->lease, relay->client, &list, &error) < 0)
-        log_warning("%s", error.message);
-    else
-        front_set_model_list(relay->front, list);
-
-    lease_say(relay->lease, "serving %s under %s", relay->front->model_id, relay->lease->id);
-    relay->starting = false;
-    relay->greeted = true;
-    relay->last_used_usec = now();
-}
-
-static int step_held(struct relay *relay, struct api_request *request, usec_t *deadline_usec) {
-    struct client_lease *lease = relay->lease;
-    usec_t idle_end_usec = saturating_add(relay->last_used_usec, relay->idle_usec);
-
-    if (!relay->greeted) {
-        greet_worker(relay);
-    } else if (lease->worker_failed) {
-        give_up_lease(relay);
-    } else if (request && (lease->drain == DRAIN_NONE || !relay->served)) {
-        /* Each lease answers something, however many others want the card. */
-        deliver(relay, request);
-    } else if (lease->drain != DRAIN_NONE) {
-        lease_say(lease, "yielding: %s", lease->reason.message);
-        give_up_lease(relay);
-    } else if (now() >= idle_end_usec) {
-        lease_say(lease, "idle for %s: giving the card back", FORMAT_DURATION(relay->idle_usec));
-        give_up_lease(relay);
-    } else {
-        client_lease_set_idle(lease, true);
-        *deadline_usec = idle_end_usec;
-        return STEP_WAIT;
-    }
-    return STEP_AGAIN;
-}
-
-/* Time spent behind other requests, while the card was ours, does not count. */
-static usec_t patience_end(const struct relay *relay, const struct api_request *request) {
-    return saturating_add(MAX(request->arrived_usec, relay->last_used_usec), relay->wait_usec);
-}
-
-static void refuse(const struct relay *relay, struct api_request *request) {
-    const char *reason = relay->lease->reason.message;
-
-    api_request_finish(request, api_reply_error(request, MHD_HTTP_SERVICE_UNAVAILABLE, "no_lease",
-                                                NULL, "no lease on the GPU: %s",
-                                                *reason ? reason : "the broker cannot be reached"));
-}
-
-static int step_ending(struct relay *relay, struct api_request *request, usec_t *deadline_usec) {
-    *deadline_usec = request ? patience_end(relay, request) : USEC_INFINITY;
-    if (now() < *deadline_usec)
-        return STEP_WAIT;
-
-    refuse(relay, request);
-    return STEP_AGAIN;
-}
-
-/* The broker keeps the time, since it knows when waiting ends and loading begins. */
-static void submit(struct relay *relay, usec_t wait_usec) {
-    relay->greeted = relay->served = false;
-    relay->lease_options->wait_usec = wait_usec;
-    (void)client_lease_submit(relay->lease);
-}
-
-/* A load that has begun goes on, or a client that gives up and tries again might never be served.
+/* The worker's list has facts about the model and the device, which the gateway's then gives too.
  */
-static int step_waiting(struct relay *relay, const struct api_request *request) {
-    if (request || relay->starting || relay->lease->loading)
+static usec_t step_query(struct proxy *proxy) {
+    struct forward *forward = &proxy->forward;
+    struct error error;
+    cJSON *list = NULL;
+    int r = 0;
+
+    if (!forward->transfer)
+        r = forward_start_query(forward, proxy->client, proxy->upstream, "/v1/models", &error);
+    if (r >= 0)
+        r = forward_result(forward, &error);
+    if (r == -EINPROGRESS)
         return STEP_WAIT;
 
-    lease_say(relay->lease, "no request is waiting any more: leaving the queue");
-    client_lease_end(relay->lease);
+    if (r >= 0 && read_model_list(forward, r, &list, &error) >= 0)
+        api_server_set_models(proxy->server, list);
+    else
+        log_warning("%s", error.message);
+    end_query(proxy);
     return STEP_AGAIN;
 }
 
-static int step_without_lease(struct relay *relay, struct api_request *request) {
-    const struct client_lease *lease = relay->lease;
-    bool timed_out = lease->exit_status == EXIT_NO_LEASE &&
-                     now() >= saturating_add(lease->submitted_usec, relay->wait_usec);
+/* Forwarding */
 
-    if (relay->starting && !timed_out)
-        return lease->exit_status;
-    relay->starting = false;
-    if (!request)
+static struct api_job *end_forward(struct proxy *proxy) {
+    forward_done(&proxy->forward);
+    upstream_end_request(proxy->upstream);
+    return TAKE_PTR(proxy->job);
+}
+
+/* A request that has had no part of its reply goes to the next worker, but only once. */
+static void on_worker_lost(struct proxy *proxy, const struct error *error) {
+    struct api_job *job = end_forward(proxy);
+
+    log_warning("%s", error->message);
+    upstream_give_up(proxy->upstream);
+    if (!job->request.streaming && job->n_tries == 1)
+        api_job_put_back(job);
+    else
+        api_job_finish(job, api_reply_error(&job->request, HTTP_BAD_GATEWAY, "worker_failed", NULL,
+                                            "%s", error->message));
+}
+
+static void begin_forward(struct proxy *proxy) {
+    struct error error;
+
+    proxy->job = api_server_take(proxy->server);
+    upstream_begin_request(proxy->upstream);
+    if (forward_start(&proxy->forward, proxy->client, proxy->upstream, &proxy->job->request,
+                      &error) < 0)
+        on_worker_lost(proxy, &error);
+}
+
+static usec_t step_forward(struct proxy *proxy) {
+    struct error error;
+
+    int r = forward_result(&proxy->forward, &error);
+    if (r == -EINPROGRESS && !api_request_is_abandoned(&proxy->job->request))
         return STEP_WAIT;
 
-    if (lease->exit_status != 0 && relay->asked_for_usec == request->arrived_usec) {
-        refuse(relay, request);
+    if (r < 0 && r != -EINPROGRESS) {
+        on_worker_lost(proxy, &error);
     } else {
-        usec_t end_usec = patience_end(relay, request);
-        relay->asked_for_usec = request->arrived_usec;
-        submit(relay, end_usec == USEC_INFINITY ? end_usec : saturating_sub(end_usec, now()));
+        r = r < 0 ? 0 : forward_reply(&proxy->forward, r);
+        api_job_finish(end_forward(proxy), r);
     }
     return STEP_AGAIN;
 }
 
-static int step(struct relay *relay, usec_t *deadline_usec) {
-    api_server_acknowledge(relay->front->server);
-    client_lease_process(relay->lease);
-    if (relay->lease->drain == DRAIN_STOP)
-        lease_say(relay->lease, "stopping: %s", relay->lease->reason.message);
-    if (relay->lease->drain == DRAIN_STOP || must_stop(relay))
-        return EXIT_SUCCESS;
+static usec_t step_held(struct proxy *proxy, const struct api_job *first) {
+    if (!proxy->upstream->ready)
+        return step_query(proxy);
+    if (!first || !upstream_takes_request(proxy->upstream))
+        return upstream_rest(proxy->upstream);
 
-    struct api_request *request = api_server_next(relay->front->server);
-    switch (relay->lease->state) {
+    begin_forward(proxy);
+    return STEP_AGAIN;
+}
+
+/* Waiting for the card */
+
+/* When the request has waited too long. Time behind other requests, while the gateway had the card,
+ * does not count. */
+static usec_t wait_end_usec(const struct proxy *proxy, const struct api_job *job) {
+    return saturating_add(MAX(job->arrived_usec, proxy->upstream->last_used_usec),
+                          proxy->wait_usec);
+}
+
+static void refuse_first(struct proxy *proxy) {
+    const char *reason = proxy->upstream->lease->reason.message;
+    struct api_job *job = api_server_take(proxy->server);
+
+    api_job_finish(job, api_reply_error(&job->request, HTTP_UNAVAILABLE, "no_lease", NULL,
+                                        "no lease on the GPU: %s",
+                                        *reason ? reason : "the broker cannot be reached"));
+}
+
+static usec_t step_waiting(struct proxy *proxy, const struct api_job *first) {
+    if (first || proxy->starting)
+        return STEP_WAIT;
+    return upstream_withdraw(proxy->upstream) ? STEP_AGAIN : STEP_WAIT;
+}
+
+/* No new lease can be asked for until the last one's memory is back, so the gateway keeps the time
+ * here. While a lease is waiting, the broker keeps it. */
+static usec_t step_ending(struct proxy *proxy, const struct api_job *first) {
+    usec_t end_usec = first ? wait_end_usec(proxy, first) : STEP_WAIT;
+
+    if (now_usec(CLOCK_MONOTONIC) < end_usec)
+        return end_usec;
+    refuse_first(proxy);
+    return STEP_AGAIN;
+}
+
+static usec_t stop(struct proxy *proxy, int exit_status) {
+    proxy->stopped = true;
+    proxy->exit_status = exit_status;
+    return STEP_AGAIN;
+}
+
+static usec_t step_without_lease(struct proxy *proxy, const struct api_job *first) {
+    const struct client_lease *lease = proxy->upstream->lease;
+    usec_t now = now_usec(CLOCK_MONOTONIC);
+    bool timed_out = lease->exit_status == EXIT_NO_LEASE &&
+                     now >= saturating_add(lease->submitted_usec, proxy->wait_usec);
+
+    /* A busy card is no reason to exit. Any other refusal of the first lease would only recur. */
+    if (proxy->starting && !timed_out)
+        return stop(proxy, lease->exit_status);
+    proxy->starting = false;
+    if (!first)
+        return STEP_WAIT;
+
+    if (lease->exit_status != 0 && proxy->asked_for_usec == first->arrived_usec) {
+        refuse_first(proxy);
+    } else {
+        usec_t end_usec = wait_end_usec(proxy, first);
+
+        proxy->asked_for_usec = first->arrived_usec;
+        upstream_ask(proxy->upstream,
+                     end_usec == USEC_INFINITY ? end_usec : saturating_sub(end_usec, now));
+    }
+    return STEP_AGAIN;
+}
+
+usec_t proxy_step(struct proxy *proxy) {
+    /* A transfer that has begun is finished, whatever happens to the lease meanwhile. */
+    if (proxy->forward.transfer)
+        return proxy->job ? step_forward(proxy) : step_query(proxy);
+    if (upstream_is_stopped(proxy->upstream))
+        return stop(proxy, EXIT_SUCCESS);
+
+    const struct api_job *first = api_server_peek(proxy->server);
+    switch (proxy->upstream->lease->state) {
     case CLIENT_LEASE_WAITING:
-        return step_waiting(relay, request);
+        return step_waiting(proxy, first);
     case CLIENT_LEASE_HELD:
-        return step_held(relay, request, deadline_usec);
+        return step_held(proxy, first);
     case CLIENT_LEASE_ENDING:
-        return step_ending(relay, request, deadline_usec);
+        return step_ending(proxy, first);
     case CLIENT_LEASE_OVER:
-        return step_without_lease(relay, request);
+        return step_without_lease(proxy, first);
     default:
         return STEP_WAIT;
     }
 }
 
-int relay_run(struct relay *relay) {
-    relay->starting = true;
-    submit(relay, relay->wait_usec);
+void proxy_start(struct proxy *proxy) {
+    proxy->starting = true;
+    upstream_ask(proxy->upstream, proxy->wait_usec);
+}
 
-    for (;;) {
-        usec_t deadline_usec = USEC_INFINITY;
-
-        int next = step(relay, &deadline_usec);
-        if (next >= 0)
-            return next;
-
-        struct pollfd fds[] = {
-            {api_server_fd(relay->front->server), POLLIN, 0},
-            {client_lease_fd(relay->lease), POLLIN, 0},
-            {relay->stop_fd, POLLIN, 0},
-        };
-        if (next == STEP_WAIT)
-            (void)poll(fds, ELEMENTSOF(fds),
-                       poll_timeout_msec(MIN(deadline_usec, client_lease_deadline(relay->lease))));
-    }
+void proxy_done(struct proxy *proxy) {
+    forward_done(&proxy->forward);
+    if (proxy->job)
+        api_job_refuse_stopping(TAKE_PTR(proxy->job));
 }

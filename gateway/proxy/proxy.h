@@ -1,30 +1,35 @@
-/* Takes the front's requests to a worker, one at a time, and holds a lease while that is useful.
+/* The proxy takes requests from the server's queue to the upstream, and has the upstream ask for a
+ * lease when a request needs one.
  *
- * Since only the request in hand has reached the worker, giving the card up between two requests
- * loses nothing: the others wait in the front's queue for the next lease. */
+ * It gives the worker one request at a time. So the card can be given up between any two requests
+ * and nothing is lost: the others wait in the queue for the next lease. */
 #pragma once
 
-#include "cli/blocking/worker.h"
-#include "gateway/routes/port.h"
+#include "common/api/server.h"
+#include "gateway/proxy/forward.h"
 
-struct relay {
-    /* The caller's. */
-    struct front *front;
-    struct client_lease *lease;          /* prepared */
-    struct lease_options *lease_options; /* its own */
+struct proxy {
+    /* Set by the caller. */
+    struct api_server *server;
     struct http_client *client;
-    int stop_fd;      /* readable when it is time to stop */
+    struct upstream *upstream;
     usec_t wait_usec; /* how long a request waits for the card */
-    usec_t idle_usec; /* how long an unused lease is kept */
 
-    bool starting;         /* the first lease, which shows that the model loads, is undecided */
-    bool greeted;          /* this lease's worker has described itself */
-    bool served;           /* it has been given a request */
-    usec_t last_used_usec; /* when a lease was last granted, used or given up */
-    /* Requests are known by their time of arrival. */
-    usec_t asked_for_usec; /* the one that the lease was asked for */
-    usec_t retried_usec;   /* the last one that lost its worker */
+    struct forward forward;
+    struct api_job *job; /* the one that is being forwarded, or NULL */
+    bool starting;       /* the first lease, which shows whether the model loads, is undecided */
+    /* The request that the lease was asked for, which is known by its time of arrival. */
+    usec_t asked_for_usec;
+
+    bool stopped;
+    int exit_status; /* once stopped */
 };
 
-/* Returns the exit status, with the lease perhaps still held. */
-int relay_run(struct relay *relay);
+/* Asks for the first lease, so that a model that cannot load is reported at once. */
+void proxy_start(struct proxy *proxy);
+/* Ends the reply that is being forwarded with an error. */
+void proxy_done(struct proxy *proxy);
+
+/* Acts on whatever has changed in the queue, the lease or the transfer. Returns the time by which
+ * to call it again, which is 0 if there is more to do. */
+usec_t proxy_step(struct proxy *proxy);

@@ -1,29 +1,17 @@
-/* The part of `berthctl serve` that stays while leases come and go: the port, the key, the open
- * connections, and the answers that need no model. */
+/* The gateway's port. It stays open, with its key and its connections, while leases come and go. */
 #pragma once
-
-#include <pthread.h>
 
 #include "common/api/server.h"
 #include "common/random.h"
 
-struct front {
+struct gateway_port {
     struct api_server *server;
     char url[96];
-    char *model_id;
-    const char *key;
     char made_key[KEY_SIZE]; /* empty if the key was given */
-
-    pthread_mutex_t lock;
-    cJSON *model_list; /* under the lock */
 };
 
-#define FRONT_INIT ((struct front){.lock = PTHREAD_MUTEX_INITIALIZER})
-
-/* `key` is borrowed; if it is empty, one is made. */
-int front_open(struct front *front, const char *address, const char *key, const char *model_path,
-               struct error *error);
-void front_done(struct front *front);
-
-/* Takes what a worker has said about the model and its device, to answer with from now on. */
-void front_set_model_list(struct front *front, cJSON *list);
+/* Fills a zeroed struct. `key` is borrowed; if it is empty, one is made. */
+int gateway_port_open(struct gateway_port *port, const char *address, const char *key,
+                      const char *model_id, struct error *error);
+/* Refuses the requests that still wait, and closes the port. */
+void gateway_port_done(struct gateway_port *port);

@@ -1,6 +1,7 @@
 #include "inference/chat/chat.h"
 
 #include "common/text.h"
+#include "inference/chat/calls/formats.h"
 #include "inference/chat/jinja/jinja.h"
 #include "inference/chat/messages.h"
 
@@ -12,11 +13,11 @@ struct chat {
     char *bos_token, *eos_token;
     const char *thought_open, *thought_close;
     const char *const *spelled_markers;
-    bool calls_with_tags;
+    const struct call_format *call_format;
 };
 
-/* Role markers that were put to vocabularies with no tokens for them. A template uses a set if it
- * holds the first. */
+/* Role markers that some templates write although the vocabulary has no token for them. A template
+ * uses a set if it holds the set's first marker. */
 static const char *const marker_sets[][5] = {
     {"[INST]", "[/INST]", "<<SYS>>", "<</SYS>>"}, /* Llama 2, early Mistral */
     {"<|assistant|>", "<|user|>", "<|system|>"},  /* Zephyr, TinyLlama */
@@ -58,8 +59,7 @@ int chat_new(const struct gguf *gguf, const struct tokenizer *tokenizer, struct 
     chat->info.has_template = !isempty(source);
 
     source = isempty(source) ? PLAIN_TEMPLATE : source;
-    chat->info.calls_tools = strstr(source, TOOL_CALL_OPEN);
-    chat->calls_with_tags = strstr(source, TOOL_CALL_FUNCTION);
+    chat->info.calls_tools = call_format_detect(source, &chat->call_format);
     chat->spelled_markers = find_spelled_markers(source, tokenizer);
 
     r = jinja_new(source, &chat->jinja, &cause);
@@ -87,7 +87,8 @@ const struct chat_info *chat_info(const struct chat *chat) {
     return &chat->info;
 }
 
-/* The first of two with the same name counts, so a client cannot replace ours. */
+/* The template uses the first of two variables with one name, so the client's cannot replace the
+ * ones that are set here. */
 static cJSON *make_variables(const struct chat *chat, const struct conversation *conversation,
                              cJSON *messages) {
     cJSON *variables = cJSON_CreateObject();
@@ -113,21 +114,18 @@ static bool ends_with_markup(const struct prompt *prompt, const char *markup) {
            !memchr(prompt->is_markup.data + end - size, false, size);
 }
 
-/* Leaves the model no choice, by starting the call for it. */
+/* Forces a call by writing its start into the prompt. */
 static void open_call(const struct chat *chat, const char *name, struct chat_turn *turn) {
     struct buffer *opening = &turn->opening;
 
     if (turn->format.in_thought)
         buffer_printf(opening, "\n%s\n\n", chat->thought_close);
-    buffer_puts(opening, TOOL_CALL_OPEN "\n");
+    buffer_puts(opening, chat->call_format->forced_open);
     prompt_add_markup(&turn->prompt, buffer_string(opening));
 
     size_t start = opening->size;
     if (name)
-        buffer_printf(opening,
-                      chat->calls_with_tags ? TOOL_CALL_FUNCTION "%s>\n"
-                                            : "{\"name\": \"%s\", \"arguments\":",
-                      name);
+        chat->call_format->write_name(name, opening);
     prompt_add_text(&turn->prompt, buffer_string(opening) + start, opening->size - start);
 }
 
@@ -158,7 +156,8 @@ int chat_render(const struct chat *chat, const struct conversation *conversation
         .thought_close = chat->thought_close,
         .in_thought = ends_with_markup(&turn->prompt, chat->thought_open),
         .tools = conversation->tools,
-        .single_call = conversation->tool_name,
+        .single_call = conversation->single_call || conversation->tool_name,
+        .calls = chat->call_format,
     };
     if (conversation->must_call)
         open_call(chat, conversation->tool_name, turn);

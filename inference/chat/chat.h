@@ -7,7 +7,7 @@
 
 struct chat;
 
-/* A template that is not understood is no failure here, since the model can still complete text. */
+/* Succeeds even if the template is not understood, because the model can still complete text. */
 int chat_new(const struct gguf *gguf, const struct tokenizer *tokenizer, struct chat **ret,
              struct error *error);
 void chat_free(struct chat *chat);
@@ -25,6 +25,7 @@ struct conversation {
     const cJSON *variables; /* more for the template; may be NULL */
     const cJSON *tools;     /* checked, or NULL */
     bool must_call;
+    bool single_call;      /* the reply ends with its first call */
     const char *tool_name; /* the one that it must call, or NULL for any */
 };
 

@@ -39,7 +39,7 @@ static int copy_content(const cJSON *message, cJSON *out, struct error *error) {
     return text.failed ? error_oom(error) : 0;
 }
 
-/* The next number outside the strings of valid JSON. */
+/* Finds the next number in valid JSON text, skipping what is inside strings. */
 static const char *find_number(const char *text) {
     for (bool quoted = false; *text && (quoted || !strchr("-0123456789", *text)); text++)
         if (*text == '"')
@@ -49,8 +49,9 @@ static const char *find_number(const char *text) {
     return text;
 }
 
-/* A double would round a long id, and forget the point in 1.0. The model must see its call as it
- * made it. Returns the text after the last number. */
+/* Stores each number's spelling beside its value, so that the model sees its earlier call as it
+ * wrote it. A double would round a long id and turn 1.0 into 1. Returns the text after the last
+ * number. */
 static const char *keep_spellings(cJSON *item, const char *text) {
     if (cJSON_IsNumber(item)) {
         text = find_number(text);
@@ -130,23 +131,4 @@ int messages_normalize(const cJSON *messages, cJSON **ret, struct error *error) 
     }
     *ret = TAKE_PTR(copies);
     return 0;
-}
-
-int tools_check(const cJSON *tools, struct error *error) {
-    const cJSON *tool;
-
-    cJSON_ArrayForEach(tool, tools)
-        if (!streq(json_get_string(tool, "type", "function"), "function") ||
-            isempty(json_get_string(json_get(tool, "function"), "name", NULL)))
-            return error_set(error, EINVAL, "each of the tools must be a function with a name");
-    return 0;
-}
-
-const cJSON *tools_find(const cJSON *tools, const char *name) {
-    const cJSON *tool;
-
-    cJSON_ArrayForEach(tool, tools)
-        if (streq(json_get_string(json_get(tool, "function"), "name", ""), name))
-            return json_get(tool, "function");
-    return NULL;
 }

@@ -1,4 +1,4 @@
-/* OpenAI's messages and tools, checked and put in the form that chat templates expect. */
+/* OpenAI's messages, checked and put in the form that chat templates expect. */
 #pragma once
 
 #include "common/json.h"
@@ -6,8 +6,3 @@
 /* Roles become markup, since templates build markers from them; content becomes one string; a tool
  * call's arguments become an object. -EINVAL names the message that is wrong. */
 int messages_normalize(const cJSON *messages, cJSON **ret, struct error *error);
-
-/* -EINVAL unless each is a named function. */
-int tools_check(const cJSON *tools, struct error *error);
-/* The tool's `function` object, or NULL. */
-const cJSON *tools_find(const cJSON *tools, const char *name);

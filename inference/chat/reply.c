@@ -5,8 +5,8 @@
 
 #define SPACE " \t\r\n"
 
-/* Each read_ function returns 1 after a change of state, 0 for more text, or a negative errno.
- * `last` says that there will be no more. */
+/* Each read_ function returns 1 after a change of state, 0 if it needs more text, or a negative
+ * errno. `last` says that no more text will come. */
 
 static int enter(struct reply_parser *parser, int state) {
     parser->state = state;
@@ -54,8 +54,8 @@ static int send_text(struct reply_parser *parser, enum reply_part part, size_t s
     return text ? parser->on_text(part, text, parser->userdata) : -ENOMEM;
 }
 
-/* Sends the text before the first of `enders`, less the white space that sets that off. Returns 1
- * if one came, and is now the start of what is held. */
+/* Sends the text up to the first of `enders`, without the white space just before that. Returns 1
+ * if an ender was found; the held text then starts with it. */
 static int read_text(struct reply_parser *parser, enum reply_part part, const char *const *enders,
                      bool last) {
     struct buffer *held = &parser->held;
@@ -88,40 +88,41 @@ static int read_thought(struct reply_parser *parser, bool last) {
 }
 
 static int read_answer(struct reply_parser *parser, bool last) {
-    /* Qwen3-Coder sometimes leaves the outer tag out. */
-    static const char *const openers[] = {TOOL_CALL_OPEN, TOOL_CALL_FUNCTION, NULL};
+    const struct reply_format *format = &parser->format;
 
-    int r = read_text(parser, REPLY_CONTENT, parser->format.tools ? openers : NULL, last);
+    int r = read_text(parser, REPLY_CONTENT, format->tools ? format->calls->openers : NULL, last);
     return r <= 0 ? r : enter(parser, REPLY_IN_CALL);
 }
 
 /* Sends the call that ends at `end`. */
 static int send_call(struct reply_parser *parser, const char *end) {
-    const char *start = startswith(parser->held.data, TOOL_CALL_OPEN) ?: parser->held.data;
+    const struct call_format *calls = parser->format.calls;
+    const char *start = startswith(parser->held.data, calls->open) ?: parser->held.data;
     _cleanup_free_ char *text = strndup(start, (size_t)(end - start));
     _cleanup_(tool_call_done) struct tool_call call = {0};
 
-    int r = text ? tool_call_parse(text, parser->format.tools, &call) : -ENOMEM;
+    int r = text ? calls->parse(text, parser->format.tools, &call) : -ENOMEM;
     if (r < 0)
         return r;
 
     buffer_consume(&parser->held,
-                   (size_t)((startswith(end, TOOL_CALL_CLOSE) ?: end) - parser->held.data));
+                   (size_t)((startswith(end, calls->close) ?: end) - parser->held.data));
     return parser->on_call(&call, parser->userdata)
                ?: enter(parser, parser->format.single_call ? REPLY_COMPLETE : REPLY_IN_ANSWER);
 }
 
 static int read_call(struct reply_parser *parser, bool last) {
+    const struct call_format *calls = parser->format.calls;
     struct buffer *held = &parser->held;
 
-    /* An argument may hold the closing tag too. */
-    for (const char *end = held->data + parser->searched; (end = strstr(end, TOOL_CALL_CLOSE));
+    /* An argument may hold the closing marker too, so try each one until the call parses. */
+    for (const char *end = held->data + parser->searched; (end = strstr(end, calls->close));
          end++) {
         int r = send_call(parser, end);
         if (r != -EBADMSG)
             return r;
     }
-    parser->searched = held->size - MIN(held->size, strlen(TOOL_CALL_CLOSE) - 1);
+    parser->searched = held->size - MIN(held->size, strlen(calls->close) - 1);
     if (!last)
         return 0;
 
@@ -155,4 +156,12 @@ int reply_parser_finish(struct reply_parser *parser) {
 
 void reply_parser_done(struct reply_parser *parser) {
     buffer_done(&parser->held);
+}
+
+void reply_format_markers(const struct reply_format *format,
+                          const char *ret[static REPLY_MARKERS_MAX + 1]) {
+    const char *const markers[REPLY_MARKERS_MAX + 1] = {format->thought_open, format->thought_close,
+                                                        format->calls->open, format->calls->close};
+
+    memcpy((void *)ret, (const void *)markers, sizeof(markers));
 }

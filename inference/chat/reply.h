@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/buffer.h"
-#include "inference/chat/calls/qwen.h"
+#include "inference/chat/calls/call.h"
 
 enum reply_part {
     REPLY_REASONING,
@@ -12,10 +12,16 @@ enum reply_part {
 
 struct reply_format {
     const char *thought_open, *thought_close;
-    bool in_thought;    /* the prompt has opened one */
+    bool in_thought;    /* the prompt ends inside the thinking */
     const cJSON *tools; /* NULL if no call is expected */
-    bool single_call;
+    bool single_call;   /* the reply ends with its first call */
+    const struct call_format *calls;
 };
+
+#define REPLY_MARKERS_MAX 4
+/* The markers that the parser must see even if they are control tokens. NULL ends the list. */
+void reply_format_markers(const struct reply_format *format,
+                          const char *ret[static REPLY_MARKERS_MAX + 1]);
 
 /* Fill in the first four members and zero the rest. A callback returns 0 or a negative errno. */
 struct reply_parser {
@@ -32,9 +38,9 @@ struct reply_parser {
         REPLY_IN_CALL,
         REPLY_COMPLETE,
     } state;
-    struct buffer held;
-    bool has_text;   /* in this part, other than white space */
-    size_t searched; /* so much of a call is known not to end it */
+    struct buffer held; /* text that has come and is not passed on yet */
+    bool has_text;      /* this part has had more than white space */
+    size_t searched;    /* the call does not end within this many bytes */
 };
 
 void reply_parser_done(struct reply_parser *parser);

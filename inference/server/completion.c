@@ -1,129 +1,131 @@
 #include "inference/server/completion.h"
 
-#include "inference/server/endpoints.h"
+struct completion {
+    struct answer answer;
+    struct chat_request chat;
+    const struct completion_events *events;
+    void *userdata;
+    struct generation generation;
+    bool begun;
 
-int completion_make_id(const char *prefix, char id[static KEY_SIZE]) {
-    char digits[KEY_SIZE];
+    /* For a conversation. */
+    struct reply_parser parser;
+    const char *markers[REPLY_MARKERS_MAX + 1];
+    size_t n_calls;
+};
 
-    int r = key_generate(digits);
+static void completion_free(struct completion *completion) {
+    completion->events->free(completion->userdata);
+    generation_done(&completion->generation);
+    reply_parser_done(&completion->parser);
+    chat_request_done(&completion->chat);
+    free(completion);
+}
+
+DEFINE_CLEANUP(struct completion *, completion_free);
+
+static void free_answer(struct answer *answer) {
+    completion_free(CONTAINER_OF(answer, struct completion, answer));
+}
+
+static int begin(struct completion *completion) {
+    if (completion->begun || !completion->events->on_begin)
+        return 0;
+    completion->begun = true;
+    return completion->events->on_begin(completion->userdata);
+}
+
+static int on_part(enum reply_part part, const char *text, void *userdata) {
+    const struct completion *completion = userdata;
+    return completion->events->on_text(part, text, completion->userdata);
+}
+
+static int on_call(const struct tool_call *call, void *userdata) {
+    struct completion *completion = userdata;
+    return completion->events->on_call(call, completion->n_calls++, completion->userdata);
+}
+
+static int on_generated_text(const char *text, void *userdata) {
+    struct completion *completion = userdata;
+
+    int r = begin(completion);
     if (r < 0)
         return r;
-    (void)snprintf(id, KEY_SIZE, "%s%.24s", prefix, digits);
-    return 0;
+    return completion->chat.is_conversation ? reply_parser_feed(&completion->parser, text)
+                                            : on_part(REPLY_CONTENT, text, completion);
 }
 
-int completion_begin(struct completion *completion, const char *id_prefix) {
-    completion->created = time(NULL);
-    return settings_read(completion->service, completion->request, &completion->settings)
-               ?: completion_make_id(id_prefix, completion->id);
-}
-
-void completion_done(struct completion *completion) {
-    settings_done(&completion->settings);
-    tokens_done(&completion->prompt);
-}
-
-int completion_generate(struct completion *completion, const char *const *markers,
-                        int (*on_text)(const char *text, void *userdata), void *userdata) {
-    struct service *service = completion->service;
-    _cleanup_(generation_done) struct generation generation;
-    const struct generation_options options = {
-        .tokenizer = service->tokenizer,
-        .prompt = &completion->prompt,
-        .sampling = completion->settings.sampling,
-        .max_tokens = completion->settings.max_tokens,
-        .ignore_eos = completion->settings.ignore_eos,
-        .stops = completion->settings.stops,
-        .markers = markers,
-        .on_text = on_text,
-        .userdata = userdata,
+static int on_task_done(struct answer *answer) {
+    struct completion *completion = CONTAINER_OF(answer, struct completion, answer);
+    struct completion_result result = {
+        .n_prompt_tokens = completion->chat.prompt.count,
+        .generation = completion->generation.result,
     };
 
-    generation_init(&generation, &options);
-    int r = request_run_task(service, completion->request, &generation.task);
-    completion->result = generation.result;
-    return r;
+    int r = begin(completion);
+    if (r == 0 && completion->chat.is_conversation)
+        r = reply_parser_finish(&completion->parser);
+    if (r < 0)
+        return r;
+
+    if (result.generation.cut_short)
+        result.end = COMPLETION_CUT_SHORT;
+    else
+        result.end = completion->n_calls > 0 ? COMPLETION_CALLED_TOOLS : COMPLETION_STOPPED;
+    return completion->events->on_end(&result, completion->userdata);
 }
 
-/* With no key it has no choice. */
-static cJSON *envelope(const struct completion *completion, const char *key, cJSON *item,
-                       const char *finish_reason) {
-    cJSON *json = cJSON_CreateObject();
+/* Makes the prompt's tokens, and prepares the parser for the reply. */
+static int prepare_conversation(struct completion *completion, const struct service *service,
+                                struct api_request *request) {
+    _cleanup_(chat_turn_done) struct chat_turn turn = {0};
 
-    json_set_string(json, "id", completion->id);
-    json_set_string(json, "object", completion->object);
-    json_set_int(json, "created", completion->created);
-    json_set_string(json, "model", completion->service->model_id);
-    cJSON *choices = json_set_array(json, "choices");
-    if (key) {
-        cJSON *choice = json_set_object(choices, NULL);
-        json_set_int(choice, "index", 0);
-        json_set(choice, key, item);
-        json_set(choice, "logprobs", cJSON_CreateNull());
-        json_set(choice, "finish_reason",
-                 finish_reason ? cJSON_CreateString(finish_reason) : cJSON_CreateNull());
-    }
-    return json;
+    int r = chat_request_render(&completion->chat, service, request, &turn)
+                ?: service_encode(service, &turn.prompt, &completion->chat.prompt);
+    if (r < 0)
+        return r;
+
+    completion->parser = (struct reply_parser){
+        .format = turn.format, .on_text = on_part, .on_call = on_call, .userdata = completion};
+    reply_format_markers(&turn.format, completion->markers);
+    return reply_parser_feed(&completion->parser, buffer_string(&turn.opening));
 }
 
-int completion_stream(struct completion *completion, const char *key, cJSON *item) {
-    _cleanup_json_ cJSON *chunk = envelope(completion, key, item, NULL);
-    return api_stream_json(completion->request, chunk);
-}
-
-static void add_usage(const struct completion *completion, cJSON *json) {
-    const struct generation_result *result = &completion->result;
-    cJSON *usage = json_set_object(json, "usage");
-
-    json_set_u64(usage, "prompt_tokens", completion->prompt.count);
-    json_set_u64(usage, "completion_tokens", result->n_generated);
-    json_set_u64(usage, "total_tokens", completion->prompt.count + result->n_generated);
-    json_set_u64(json_set_object(usage, "prompt_tokens_details"), "cached_tokens",
-                 result->n_cached);
-}
-
-static double per_second(uint64_t count, usec_t usec) {
-    return usec > 0 ? (double)count / usec_to_seconds(usec) : 0;
-}
-
-/* llama-server's extension, which llama-swap and Open WebUI show. */
-static void add_timings(const struct completion *completion, cJSON *json) {
-    const struct generation_result *result = &completion->result;
-    size_t n_evaluated = completion->prompt.count - result->n_cached;
-    cJSON *timings = json_set_object(json, "timings");
-
-    json_set_u64(timings, "cache_n", result->n_cached);
-    json_set_u64(timings, "prompt_n", n_evaluated);
-    json_set_double(timings, "prompt_ms", (double)result->prompt_usec / USEC_PER_MSEC);
-    json_set_double(timings, "prompt_per_second", per_second(n_evaluated, result->prompt_usec));
-    json_set_u64(timings, "predicted_n", result->n_generated);
-    json_set_double(timings, "predicted_ms", (double)result->generation_usec / USEC_PER_MSEC);
-    /* The first token came with the prompt. */
-    json_set_double(timings, "predicted_per_second",
-                    per_second(saturating_sub(result->n_generated, 1), result->generation_usec));
-}
-
-static int stream_usage(struct completion *completion) {
-    _cleanup_json_ cJSON *chunk = envelope(completion, NULL, NULL, NULL);
-
-    add_usage(completion, chunk);
-    add_timings(completion, chunk);
-    return api_stream_json(completion->request, chunk);
-}
-
-int completion_finish(struct completion *completion, const char *key, cJSON *item,
-                      const char *reason) {
-    _cleanup_json_ cJSON *json =
-        envelope(completion, key, item, completion->result.cut_short ? "length" : reason);
-
-    add_timings(completion, json);
-    if (!completion->settings.stream) {
-        add_usage(completion, json);
-        return api_reply_json(completion->request, json);
+int completion_new(const struct service *service, struct api_request *request,
+                   struct chat_request *chat, const struct completion_events *events,
+                   void *userdata, struct answer **ret) {
+    _cleanup_(completion_freep) struct completion *completion = malloc(sizeof(*completion));
+    if (!completion) {
+        events->free(userdata);
+        return -ENOMEM;
     }
 
-    int r = api_stream_json(completion->request, json);
-    if (r == 0 && completion->settings.include_usage)
-        r = stream_usage(completion);
-    return r ?: api_stream(completion->request, "[DONE]");
+    *completion = (struct completion){
+        .answer = {&completion->generation.task, on_task_done, free_answer},
+        .chat = *chat,
+        .events = events,
+        .userdata = userdata,
+    };
+    *chat = (struct chat_request){0};
+    chat = &completion->chat;
+
+    int r = chat->is_conversation ? prepare_conversation(completion, service, request) : 0;
+    r = r ?: service_check_length(service, request, chat->parameter, &chat->prompt, 1);
+    if (r < 0)
+        return r;
+
+    const struct generation_options options = {
+        .tokenizer = service->tokenizer,
+        .prompt = &chat->prompt,
+        .sampling = chat->sampling,
+        .max_tokens = chat->max_tokens,
+        .ignore_eos = chat->ignore_eos,
+        .stops = chat->stops,
+        .markers = completion->markers,
+        .on_text = on_generated_text,
+        .userdata = completion,
+    };
+    generation_init(&completion->generation, &options);
+    *ret = &TAKE_PTR(completion)->answer;
+    return 0;
 }

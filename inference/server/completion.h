@@ -1,36 +1,35 @@
-/* What a chat completion and a text completion have in common: generating, and the envelope of the
- * reply or of each streamed chunk. */
+/* A completion answers a chat request. It makes the prompt, has the model continue it, and reports
+ * what the model writes as events, which a dialect turns into its own JSON. */
 #pragma once
 
-#include "common/random.h"
 #include "inference/scheduler/generation.h"
-#include "inference/server/openai/options.h"
+#include "inference/server/answer.h"
+#include "inference/server/chat-request.h"
 
-struct completion {
-    struct service *service;
-    struct api_request *request;
-    const char *object; /* the reply's or the chunks' type */
-    struct settings settings;
-    struct tokens prompt;
-
-    char id[KEY_SIZE];
-    time_t created;
-    struct generation_result result;
+struct completion_result {
+    enum {
+        COMPLETION_STOPPED, /* by the model, or by a stop string */
+        COMPLETION_CALLED_TOOLS,
+        COMPLETION_CUT_SHORT, /* by max_tokens or the context */
+    } end;
+    size_t n_prompt_tokens;
+    struct generation_result generation;
 };
 
-/* Reads the settings, once `service` and `request` are set. */
-int completion_begin(struct completion *completion, const char *id_prefix);
-void completion_done(struct completion *completion);
+/* Each returns 0 or a negative errno. */
+struct completion_events {
+    /* Comes first, and only once the prompt has been evaluated. So a failure until then can still
+     * have a status of its own. May be NULL. */
+    int (*on_begin)(void *userdata);
+    /* A plain prompt gives only REPLY_CONTENT, and no call. */
+    int (*on_text)(enum reply_part part, const char *text, void *userdata);
+    int (*on_call)(const struct tool_call *call, size_t index, void *userdata);
+    int (*on_end)(const struct completion_result *result, void *userdata);
+    void (*free)(void *userdata);
+};
 
-/* Continues the prompt. The arguments are those of a struct generation_options. */
-int completion_generate(struct completion *completion, const char *const *markers,
-                        int (*on_text)(const char *text, void *userdata), void *userdata);
-
-/* Streams a chunk whose one choice has this member. Takes the item. */
-int completion_stream(struct completion *completion, const char *key, cJSON *item);
-/* Sends the reply, or ends the stream. `reason` is why the model stopped, if it did by itself. */
-int completion_finish(struct completion *completion, const char *key, cJSON *item,
-                      const char *reason);
-
-/* The prefix and some random digits. */
-int completion_make_id(const char *prefix, char id[static KEY_SIZE]);
+/* Moves what `chat` owns out of it, and takes `userdata` even if it fails. A failure other than
+ * -ENOMEM has been replied to. */
+int completion_new(const struct service *service, struct api_request *request,
+                   struct chat_request *chat, const struct completion_events *events,
+                   void *userdata, struct answer **ret);

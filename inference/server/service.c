@@ -1,32 +1,11 @@
 #include "inference/server/service.h"
 
-#include <poll.h>
-
+#include "common/api/body.h"
 #include "common/api/models.h"
+#include "common/array.h"
 #include "inference/device/describe.h"
-#include "inference/server/endpoints.h"
 
-static int endpoint_models(struct api_request *request, void *userdata) {
-    return api_reply_models(request, ((const struct service *)userdata)->model_list);
-}
-
-static int endpoint_slots(struct api_request *request, void *userdata) {
-    return api_reply_slots(request, ((const struct service *)userdata)->model_list);
-}
-
-static const struct api_route routes[] = {
-    {"GET", "/health", API_PUBLIC, api_reply_health},
-    {"GET", "/slots", API_AT_ONCE, endpoint_slots},
-    {"GET", "/v1/models", API_AT_ONCE, endpoint_models},
-    {"GET", "/v1/models/", API_AT_ONCE, endpoint_models},
-    {"POST", "/v1/chat/completions", API_QUEUED, endpoint_chat},
-    {"POST", "/v1/completions", API_QUEUED, endpoint_completions},
-    {"POST", "/v1/embeddings", API_QUEUED, endpoint_embeddings},
-    {"POST", "/apply-template", API_QUEUED, endpoint_apply_template},
-    {0},
-};
-
-/* The names that llama-server has for the same facts are used here too. */
+/* Where llama-server reports the same fact, this uses its name. */
 static void describe_model(const struct service *service, cJSON *meta) {
     const struct model_info *info = model_info(service->model);
 
@@ -41,39 +20,59 @@ static void describe_model(const struct service *service, cJSON *meta) {
     json_set_bool(meta, "tools", chat_info(service->chat)->calls_tools);
 }
 
-int service_start(struct service *service, struct http_listener *listener, const char *key,
-                  struct error *error) {
-    cJSON *list = service->model_list = api_model_list(service->model_id);
+cJSON *service_describe(const struct service *service) {
+    cJSON *list = api_model_list(service->model_id);
 
     json_set(list, "device", device_describe(service->device));
     if (service->engine)
         describe_model(service,
                        json_set_object(cJSON_GetArrayItem(json_get(list, "data"), 0), "meta"));
-    return api_server_new(listener, key, routes, service, &service->server, error);
+    return list;
 }
 
-static int answer(struct service *service, struct api_request *request) {
-    if (!service->engine)
-        return api_reply_error(request, MHD_HTTP_NOT_FOUND, "model_not_found", "model",
-                               "this lease has no model; ask for one with --model");
-    return request->route->handle(request, service);
+int service_encode(const struct service *service, const struct prompt *prompt, struct tokens *out) {
+    const struct tokenizer_info *info = tokenizer_info(service->tokenizer);
+
+    int r = info->add_bos ? tokens_append(out, info->bos) : 0;
+    r = r ?: tokenizer_encode_prompt(service->tokenizer, prompt, out);
+    if (r == 0 && info->add_bos && out->count > 1 && out->ids[1] == info->bos)
+        ARRAY_REMOVE(out->ids, out->count, 0);
+    return r;
 }
 
-int service_run(struct service *service, struct error *error) {
-    while (!service->device || !device_has_faulted(service->device)) {
-        struct api_request *request = api_server_next(service->server);
+struct token_reader {
+    uint32_t n_vocabulary;
+    struct tokens *out;
+};
 
-        if (request) {
-            api_request_finish(request, answer(service, request));
-        } else {
-            (void)poll(&(struct pollfd){api_server_fd(service->server), POLLIN, 0}, 1, -1);
-            api_server_acknowledge(service->server);
-        }
-    }
-    return error_set(error, EIO, "%s", service->failure.message);
+static int on_token_id(int32_t id, void *userdata) {
+    const struct token_reader *reader = userdata;
+    return (uint32_t)id < reader->n_vocabulary ? tokens_append(reader->out, id) : -ERANGE;
 }
 
-void service_stop(struct service *service) {
-    api_server_free(TAKE_PTR(service->server));
-    cJSON_Delete(TAKE_PTR(service->model_list));
+int service_read_tokens(const struct service *service, struct api_request *request,
+                        const char *parameter, const cJSON *ids, struct tokens *out) {
+    struct token_reader reader = {model_info(service->model)->n_vocabulary, out};
+
+    int r = api_token_list_visit(ids, on_token_id, &reader);
+    if (r == -ERANGE)
+        return api_reject(request, parameter, "%s must hold token ids from 0 to %u", parameter,
+                          reader.n_vocabulary - 1);
+    return r;
+}
+
+int service_check_length(const struct service *service, struct api_request *request,
+                         const char *parameter, const struct tokens *tokens, size_t n_spare) {
+    uint32_t context_length = engine_context_length(service->engine);
+
+    if (tokens->count == 0)
+        return api_reject(request, parameter, "%s is empty", parameter);
+    /* Coding agents recognise this error by its code or its first words, and then shorten the
+     * conversation. */
+    if (tokens->count + n_spare > context_length)
+        return api_reply_error(request, HTTP_BAD_REQUEST, "context_length_exceeded", parameter,
+                               "This model's maximum context length is %u tokens, and the prompt "
+                               "takes %zu; shorten it, or start the model with a larger --context",
+                               context_length, tokens->count);
+    return 0;
 }

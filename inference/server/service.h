@@ -1,9 +1,8 @@
-/* A loaded model behind the OpenAI API. */
+/* The loaded model, as the server's routes use it. */
 #pragma once
 
-#include "common/api/server.h"
+#include "common/api/request.h"
 #include "inference/chat/chat.h"
-#include "inference/sample/sampler.h"
 #include "inference/scheduler/scheduler.h"
 
 /* The caller owns all of it. With no model, only `device` is set. */
@@ -16,16 +15,19 @@ struct service {
     struct chat *chat;
     struct engine *engine;
     struct scheduler *scheduler;
-
-    /* Set by service_start(). */
-    struct api_server *server;
-    cJSON *model_list;
-    struct error failure; /* the last task's */
 };
 
-/* Starts taking requests. The key is borrowed. */
-int service_start(struct service *service, struct http_listener *listener, const char *key,
-                  struct error *error);
-/* Answers them on this thread, one at a time. Returns only once the device has faulted. */
-int service_run(struct service *service, struct error *error);
-void service_stop(struct service *service);
+/* The answer to GET /v1/models, with the facts about the model and the device. */
+cJSON *service_describe(const struct service *service);
+
+/* Tokenises into an empty list, with `bos` in front if the model wants it and it is not there. */
+int service_encode(const struct service *service, const struct prompt *prompt, struct tokens *out);
+
+/* The next two reply with an error that names `parameter` if they fail, unless with -ENOMEM. */
+
+/* Appends a list of token ids from the request's body. */
+int service_read_tokens(const struct service *service, struct api_request *request,
+                        const char *parameter, const cJSON *ids, struct tokens *out);
+/* Refuses no tokens, or so many that `n_spare` more would not fit the context. */
+int service_check_length(const struct service *service, struct api_request *request,
+                         const char *parameter, const struct tokens *tokens, size_t n_spare);

@@ -6,11 +6,12 @@
 #include <signal.h>
 
 #include "common/api/models.h"
+#include "common/http/httpd.h"
 #include "common/text.h"
 #include "inference/device/describe.h"
 #include "inference/selftest/selftest.h"
 #include "inference/server/channel.h"
-#include "inference/server/service.h"
+#include "inference/server/server.h"
 #include "inference/verbs/verbs.h"
 
 struct worker {
@@ -18,6 +19,7 @@ struct worker {
     struct assignment assignment;
     struct device *device;
     struct service service;
+    struct api_server *server;
     bool model_is_bad;
 };
 
@@ -184,7 +186,8 @@ static int serve(struct worker *worker, struct error *error) {
 
     (void)snprintf(text, sizeof(text), "127.0.0.1:%d", worker->assignment.port);
     int r = http_listen(text, &listener, error)
-                ?: service_start(&worker->service, &listener, worker->assignment.key, error);
+                ?: server_start(&worker->service, &listener, worker->assignment.key,
+                                &worker->server, error);
     if (r < 0)
         return r;
 
@@ -194,7 +197,7 @@ static int serve(struct worker *worker, struct error *error) {
         device_kind_to_string(worker->device ? device_info(worker->device)->kind : DEVICE_CPU));
     if (r < 0)
         return error_set(error, r, "the broker left before the worker was ready");
-    return service_run(&worker->service, error);
+    return server_run(&worker->service, worker->server, error);
 }
 
 static enum worker_failure failure_code(const struct worker *worker) {
@@ -225,7 +228,7 @@ int verb_lease(int argc, char **argv) {
     if (r == 0)
         (void)serve(&worker, &error);
 
-    service_stop(&worker.service);
+    api_server_free(worker.server);
     if (channel_send_failure(&worker.channel, failure_code(&worker), error.message) < 0)
         log_error("%s", error.message);
     return EXIT_FAILURE;

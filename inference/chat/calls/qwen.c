@@ -1,9 +1,12 @@
 #include "inference/chat/calls/qwen.h"
 
 #include "common/text.h"
-#include "inference/chat/messages.h"
+#include "inference/chat/calls/tools.h"
 
 #define SPACE " \t\r\n"
+#define CALL_OPEN "<tool_call>"
+#define CALL_CLOSE "</tool_call>"
+#define FUNCTION_OPEN "<function="
 
 static const char *skip(const char *text, const char *characters) {
     return text + strspn(text, characters);
@@ -16,8 +19,9 @@ static const char *skip_json_value(const char *text) {
     return end;
 }
 
-/* The member as the model spelled it in `text`, since printing it again would round long numbers.
- * cJSON lets control characters into strings, and a client would not: then it is printed again. */
+/* Copies a member's value as the model spelled it in `text`, because printing it again would round
+ * long numbers. A value that holds a control character is printed again all the same: cJSON accepts
+ * one inside a string, and a client's parser would not. */
 static char *member_text(const char *text, const cJSON *object, const cJSON *member) {
     const char *start = text, *end = text;
 
@@ -72,7 +76,7 @@ static bool may_be_string(const cJSON *schema) {
     return false;
 }
 
-/* A value stands on lines of its own, and the model's template spells it as Python does. */
+/* The model writes a value on lines of its own, and spells true, false and null as Python does. */
 static void set_parameter(cJSON *arguments, const char *name, char *value, const cJSON *schema) {
     static const char *const python[] = {"True", "False", "None"};
     static const char *const json[] = {"true", "false", "null"};
@@ -120,21 +124,50 @@ static int parse_tags(const char *cursor, const cJSON *tools, struct tool_call *
     return 0;
 }
 
-int tool_call_parse(const char *text, const cJSON *tools, struct tool_call *ret) {
-    _cleanup_(tool_call_done) struct tool_call call = {0};
-    const char *tagged = startswith(skip(text, SPACE), TOOL_CALL_FUNCTION);
+static int parse_either(const char *text, const cJSON *tools, struct tool_call *call) {
+    const char *tagged = startswith(skip(text, SPACE), FUNCTION_OPEN);
 
-    int r = tagged ? parse_tags(tagged, tools, &call) : parse_json(text, &call);
+    int r = tagged ? parse_tags(tagged, tools, call) : parse_json(text, call);
     if (r < 0)
         return r;
-    if (!call.name || !call.arguments)
-        return -ENOMEM;
-
-    *ret = TAKE_VALUE(call, (struct tool_call){0});
-    return 0;
+    return call->name && call->arguments ? 0 : -ENOMEM;
 }
 
-void tool_call_done(struct tool_call *call) {
-    free(call->name);
-    free(call->arguments);
+static bool detect_json(const char *template_source) {
+    return strstr(template_source, CALL_OPEN);
 }
+
+static bool detect_tags(const char *template_source) {
+    return strstr(template_source, CALL_OPEN) && strstr(template_source, FUNCTION_OPEN);
+}
+
+static void write_json_name(const char *name, struct buffer *out) {
+    buffer_printf(out, "{\"name\": \"%s\", \"arguments\":", name);
+}
+
+static void write_tagged_name(const char *name, struct buffer *out) {
+    buffer_printf(out, FUNCTION_OPEN "%s>\n", name);
+}
+
+/* Qwen3-Coder sometimes leaves the outer tag out. */
+static const char *const openers[] = {CALL_OPEN, FUNCTION_OPEN, NULL};
+
+const struct call_format call_format_qwen_json = {
+    .detect = detect_json,
+    .open = CALL_OPEN,
+    .close = CALL_CLOSE,
+    .openers = openers,
+    .parse = parse_either,
+    .forced_open = CALL_OPEN "\n",
+    .write_name = write_json_name,
+};
+
+const struct call_format call_format_qwen_tags = {
+    .detect = detect_tags,
+    .open = CALL_OPEN,
+    .close = CALL_CLOSE,
+    .openers = openers,
+    .parse = parse_either,
+    .forced_open = CALL_OPEN "\n",
+    .write_name = write_tagged_name,
+};

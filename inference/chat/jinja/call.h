@@ -13,7 +13,8 @@ struct call {
 typedef struct value builtin(const struct call *call);
 
 /* Finds an argument by position or by name. Undefined if it was not given. */
-static inline struct value call_argument(const struct call *call, size_t position, const char *name) {
+static inline struct value call_argument(const struct call *call, size_t position,
+                                         const char *name) {
     if (position < call->positional.count)
         return call->positional.items[position];
 

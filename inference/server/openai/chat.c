@@ -1,9 +1,12 @@
 /* POST /v1/chat/completions, and POST /apply-template, which shows the prompt for the same body. */
 
 #include "common/text.h"
-#include "inference/chat/messages.h"
-#include "inference/server/completion.h"
-#include "inference/server/endpoints.h"
+#include "inference/chat/calls/tools.h"
+#include "inference/server/openai/openai.h"
+#include "inference/server/openai/options.h"
+#include "inference/server/openai/reply.h"
+
+/* From JSON to a chat request */
 
 struct chat_options {
     const cJSON *tools, *template_arguments;
@@ -38,8 +41,8 @@ static int choose_tools(const struct service *service, struct api_request *reque
         return api_reject(request, "tool_choice",
                           "tool_choice must be none, auto, required or one of the tools");
     if (!chat_info(service->chat)->calls_tools)
-        return api_reply_error(
-            request, MHD_HTTP_BAD_REQUEST, "unsupported_parameter", "tools",
+        return api_reject_unsupported(
+            request, "tools",
             "tools are not supported for %s: only Qwen's forms of a call are read",
             service->model_id);
 
@@ -49,8 +52,8 @@ static int choose_tools(const struct service *service, struct api_request *reque
     return 0;
 }
 
-/* Clients have several ways to switch thinking. Of two variables with one name, the first counts.
- */
+/* Clients have several ways to switch thinking on and off. These variables are added after those of
+ * `chat_template_kwargs`, which win, because the template uses the first of two with one name. */
 static int add_thinking(struct api_request *request, const char *effort, cJSON *variables) {
     const cJSON *enable = json_get(request->json, "enable_thinking");
     const cJSON *think = json_get(request->json, "think");
@@ -69,67 +72,29 @@ static int add_thinking(struct api_request *request, const char *effort, cJSON *
     return 0;
 }
 
-static int read_turn(const struct service *service, struct api_request *request,
-                     struct chat_turn *turn) {
+static int read_conversation(const struct service *service, struct api_request *request,
+                             struct chat_request *chat) {
     struct chat_options options = {.parallel_tool_calls = true};
-    struct conversation conversation = {.messages = json_get(request->json, "messages")};
-    struct error error;
+    struct conversation *conversation = &chat->conversation;
 
-    int r = request_read_fields(request, chat_fields, &options)
-                ?: choose_tools(service, request, options.tools, &conversation);
+    int r = api_request_read_fields(request, chat_fields, &options)
+                ?: choose_tools(service, request, options.tools, conversation);
     if (r < 0)
         return r;
 
-    _cleanup_json_ cJSON *variables = options.template_arguments
-                                          ? cJSON_Duplicate(options.template_arguments, true)
-                                          : cJSON_CreateObject();
-    r = add_thinking(request, options.reasoning_effort, variables);
-    if (r < 0)
-        return r;
+    chat->is_conversation = true;
+    chat->parameter = "messages";
+    chat->variables = options.template_arguments ? cJSON_Duplicate(options.template_arguments, true)
+                                                 : cJSON_CreateObject();
+    conversation->messages = json_get(request->json, "messages");
+    conversation->variables = chat->variables;
+    conversation->single_call = !options.parallel_tool_calls;
 
-    conversation.variables = variables;
-    r = cJSON_IsObject(variables) ? chat_render(service->chat, &conversation, turn, &error)
-                                  : -ENOMEM;
-    if (r == -EINVAL || r == -EOPNOTSUPP)
-        return api_reply_error(request, MHD_HTTP_BAD_REQUEST,
-                               r == -EINVAL ? NULL : "unsupported_template", "messages", "%s",
-                               error.message);
-
-    turn->format.single_call |= !options.parallel_tool_calls;
-    return r;
+    r = add_thinking(request, options.reasoning_effort, chat->variables);
+    return r ?: cJSON_IsObject(chat->variables) ? 0 : -ENOMEM;
 }
 
-int endpoint_apply_template(struct api_request *request, void *userdata) {
-    _cleanup_(chat_turn_done) struct chat_turn turn = {0};
-    _cleanup_json_ cJSON *json = cJSON_CreateObject();
-
-    int r = read_turn(userdata, request, &turn);
-    if (r < 0)
-        return r;
-    json_set_string(json, "prompt", buffer_string(&turn.prompt.text));
-    return api_reply_json(request, json);
-}
-
-struct chat_completion {
-    struct completion completion;
-    struct chat_turn turn;
-    struct reply_parser parser;
-    size_t n_calls;
-    bool role_sent;
-
-    /* Unless they are streamed. */
-    struct buffer parts[REPLY_CONTENT + 1];
-    cJSON *calls;
-};
-
-static void chat_completion_done(struct chat_completion *self) {
-    completion_done(&self->completion);
-    chat_turn_done(&self->turn);
-    reply_parser_done(&self->parser);
-    for (size_t i = 0; i < ELEMENTSOF(self->parts); i++)
-        buffer_done(&self->parts[i]);
-    cJSON_Delete(self->calls);
-}
+/* From events to JSON */
 
 static cJSON *object_with(const char *key, cJSON *item) {
     cJSON *object = cJSON_CreateObject();
@@ -138,102 +103,96 @@ static cJSON *object_with(const char *key, cJSON *item) {
     return object;
 }
 
-/* A stream begins only when there is something to say, so that a failure in the prompt can still
- * have a status of its own. */
-static int send_role(struct chat_completion *self) {
-    if (!self->completion.settings.stream || self->role_sent)
+static int on_begin(void *userdata) {
+    const struct openai_reply *reply = userdata;
+
+    if (!reply->stream)
         return 0;
-    self->role_sent = true;
 
     cJSON *delta = object_with("role", cJSON_CreateString("assistant"));
     json_set_string(delta, "content", "");
-    return completion_stream(&self->completion, "delta", delta);
+    return openai_reply_stream(reply, "delta", delta);
 }
 
-static int on_part(enum reply_part part, const char *text, void *userdata) {
-    struct chat_completion *self = userdata;
+static int on_text(enum reply_part part, const char *text, void *userdata) {
+    struct openai_reply *reply = userdata;
     const char *key = part == REPLY_CONTENT ? "content" : "reasoning_content";
 
-    if (self->completion.settings.stream)
-        return completion_stream(&self->completion, "delta",
-                                 object_with(key, cJSON_CreateString(text)));
-    buffer_puts(&self->parts[part], text);
-    return buffer_status(&self->parts[part]);
+    if (reply->stream)
+        return openai_reply_stream(reply, "delta", object_with(key, cJSON_CreateString(text)));
+    buffer_puts(&reply->parts[part], text);
+    return buffer_status(&reply->parts[part]);
 }
 
-static int on_call(const struct tool_call *call, void *userdata) {
-    struct chat_completion *self = userdata;
-    size_t index = self->n_calls++;
+static int on_call(const struct tool_call *call, size_t index, void *userdata) {
+    struct openai_reply *reply = userdata;
     char id[KEY_SIZE];
 
-    int r = completion_make_id("call_", id);
+    int r = openai_make_id("call_", id);
     if (r < 0)
         return r;
 
-    self->calls = self->calls ?: cJSON_CreateArray();
-    cJSON *json = json_set_object(self->calls, NULL);
+    reply->calls = reply->calls ?: cJSON_CreateArray();
+    cJSON *json = json_set_object(reply->calls, NULL);
     json_set_string(json, "id", id);
     json_set_string(json, "type", "function");
     cJSON *function = json_set_object(json, "function");
     json_set_string(function, "name", call->name);
     json_set_string(function, "arguments", call->arguments);
-    if (!self->completion.settings.stream)
+    if (!reply->stream)
         return json ? 0 : -ENOMEM;
 
     json_set_u64(json, "index", index);
-    return completion_stream(&self->completion, "delta",
-                             object_with("tool_calls", TAKE_PTR(self->calls)));
+    return openai_reply_stream(reply, "delta", object_with("tool_calls", TAKE_PTR(reply->calls)));
 }
 
-static int on_text(const char *text, void *userdata) {
-    struct chat_completion *self = userdata;
-    return send_role(self) ?: reply_parser_feed(&self->parser, text);
-}
-
-static cJSON *take_message(struct chat_completion *self) {
+static cJSON *take_message(struct openai_reply *reply) {
     cJSON *message = object_with("role", cJSON_CreateString("assistant"));
 
-    if (self->calls && self->parts[REPLY_CONTENT].size == 0)
+    if (reply->calls && reply->parts[REPLY_CONTENT].size == 0)
         json_set(message, "content", cJSON_CreateNull());
     else
-        json_set_string(message, "content", buffer_string(&self->parts[REPLY_CONTENT]));
-    json_set_string(message, "reasoning_content", self->parts[REPLY_REASONING].data);
-    if (self->calls)
-        json_set(message, "tool_calls", TAKE_PTR(self->calls));
+        json_set_string(message, "content", buffer_string(&reply->parts[REPLY_CONTENT]));
+    json_set_string(message, "reasoning_content", reply->parts[REPLY_REASONING].data);
+    if (reply->calls)
+        json_set(message, "tool_calls", TAKE_PTR(reply->calls));
     return message;
 }
 
-static int reply(struct chat_completion *self) {
-    struct completion *completion = &self->completion;
-    const struct reply_format *format = &self->turn.format;
-    const char *const markers[] = {format->thought_open, format->thought_close, TOOL_CALL_OPEN,
-                                   TOOL_CALL_CLOSE, NULL};
-    bool stream = completion->settings.stream;
+static int on_end(const struct completion_result *result, void *userdata) {
+    struct openai_reply *reply = userdata;
 
-    completion->object = stream ? "chat.completion.chunk" : "chat.completion";
-    self->parser = (struct reply_parser){
-        .format = *format, .on_text = on_part, .on_call = on_call, .userdata = self};
-
-    int r = reply_parser_feed(&self->parser, buffer_string(&self->turn.opening));
-    r = r ?: completion_generate(completion, markers, on_text, self);
-    r = r ?: send_role(self);
-    r = r ?: reply_parser_finish(&self->parser);
-    if (r < 0)
-        return r;
-
-    return completion_finish(completion, stream ? "delta" : "message",
-                             stream ? cJSON_CreateObject() : take_message(self),
-                             self->n_calls > 0 ? "tool_calls" : "stop");
+    if (reply->stream)
+        return openai_reply_finish(reply, "delta", cJSON_CreateObject(), result);
+    return openai_reply_finish(reply, "message", take_message(reply), result);
 }
 
-int endpoint_chat(struct api_request *request, void *userdata) {
-    _cleanup_(chat_completion_done) struct chat_completion self = {
-        .completion = {.service = userdata, .request = request},
-    };
-    struct completion *completion = &self.completion;
+/* The handlers */
 
-    int r = completion_begin(completion, "chatcmpl-") ?: read_turn(userdata, request, &self.turn);
-    r = r ?: service_encode(userdata, &self.turn.prompt, &completion->prompt);
-    r = r ?: request_check_length(userdata, request, "messages", &completion->prompt, 1);
-    return r ?: reply(&self);
+int openai_chat(const struct service *service, struct api_request *request, struct answer **ret) {
+    static const struct openai_reply_kind kind = {"chatcmpl-", "chat.completion",
+                                                  "chat.completion.chunk"};
+    static const struct completion_events events = {on_begin, on_text, on_call, on_end,
+                                                    openai_reply_free};
+    _cleanup_(chat_request_done) struct chat_request chat = {0};
+    struct openai_reply *reply;
+
+    int r = openai_read_options(service, request, &chat);
+    r = r ?: read_conversation(service, request, &chat);
+    r = r ?: openai_reply_new(service, request, &kind, &reply);
+    return r ?: completion_new(service, request, &chat, &events, reply, ret);
+}
+
+int openai_show_prompt(const struct service *service, struct api_request *request,
+                       _unused_ struct answer **ret) {
+    _cleanup_(chat_request_done) struct chat_request chat = {0};
+    _cleanup_(chat_turn_done) struct chat_turn turn = {0};
+    _cleanup_json_ cJSON *json = cJSON_CreateObject();
+
+    int r = read_conversation(service, request, &chat)
+                ?: chat_request_render(&chat, service, request, &turn);
+    if (r < 0)
+        return r;
+    json_set_string(json, "prompt", buffer_string(&turn.prompt.text));
+    return api_reply_json(request, json);
 }

@@ -1,59 +1,58 @@
 /* POST /v1/completions */
 
-#include "inference/server/completion.h"
-#include "inference/server/endpoints.h"
+#include "common/api/body.h"
+#include "inference/server/openai/openai.h"
+#include "inference/server/openai/options.h"
+#include "inference/server/openai/reply.h"
 
-struct text_completion {
-    struct completion completion;
-    struct buffer text; /* unless it is streamed */
-};
-
-static void text_completion_done(struct text_completion *self) {
-    completion_done(&self->completion);
-    buffer_done(&self->text);
-}
-
-/* Whoever sends a raw prompt writes the markers too, so all of it is markup. */
-static int read_prompt(struct completion *completion) {
-    struct api_request *request = completion->request;
+/* A client that sends a raw prompt writes the markers itself, so all of the text is markup. */
+static int read_prompt(const struct service *service, struct api_request *request,
+                       struct tokens *out) {
     const cJSON *given = json_get(request->json, "prompt");
     _cleanup_prompt_ struct prompt prompt = {0};
 
-    if (cJSON_IsArray(given) && given->child && !cJSON_IsNumber(given->child)) {
+    if (!api_is_token_list(given) && cJSON_IsArray(given) && given->child) {
         if (given->child->next)
-            return api_reply_error(request, MHD_HTTP_BAD_REQUEST, "unsupported_parameter", "prompt",
-                                   "more than one prompt is not supported");
+            return api_reject_unsupported(request, "prompt",
+                                          "more than one prompt is not supported");
         given = given->child;
     }
-    if (cJSON_IsArray(given))
-        return request_read_tokens(completion->service, request, "prompt", given,
-                                   &completion->prompt);
+    if (api_is_token_list(given) || cJSON_IsArray(given))
+        return service_read_tokens(service, request, "prompt", given, out);
     if (!cJSON_IsString(given))
         return api_reject(request, "prompt", "prompt must be a string or an array of token ids");
 
     prompt_add_markup(&prompt, given->valuestring);
-    return service_encode(completion->service, &prompt, &completion->prompt);
+    return service_encode(service, &prompt, out);
 }
 
-static int on_text(const char *text, void *userdata) {
-    struct text_completion *self = userdata;
+static int on_text(enum reply_part part, const char *text, void *userdata) {
+    struct openai_reply *reply = userdata;
 
-    if (self->completion.settings.stream)
-        return completion_stream(&self->completion, "text", cJSON_CreateString(text));
-    buffer_puts(&self->text, text);
-    return buffer_status(&self->text);
+    if (reply->stream)
+        return openai_reply_stream(reply, "text", cJSON_CreateString(text));
+    buffer_puts(&reply->parts[part], text);
+    return buffer_status(&reply->parts[part]);
 }
 
-int endpoint_completions(struct api_request *request, void *userdata) {
-    _cleanup_(text_completion_done) struct text_completion self = {
-        .completion = {.service = userdata, .request = request, .object = "text_completion"},
-    };
-    struct completion *completion = &self.completion;
+static int on_end(const struct completion_result *result, void *userdata) {
+    const struct openai_reply *reply = userdata;
+    const char *text = buffer_string(&reply->parts[REPLY_CONTENT]);
 
-    int r = completion_begin(completion, "cmpl-") ?: read_prompt(completion);
-    r = r ?: request_check_length(userdata, request, "prompt", &completion->prompt, 1);
-    r = r ?: completion_generate(completion, NULL, on_text, &self);
-    return r
-               ?: completion_finish(completion, "text",
-                                    cJSON_CreateString(buffer_string(&self.text)), "stop");
+    return openai_reply_finish(reply, "text", cJSON_CreateString(text), result);
+}
+
+int openai_complete_text(const struct service *service, struct api_request *request,
+                         struct answer **ret) {
+    static const struct openai_reply_kind kind = {"cmpl-", "text_completion", "text_completion"};
+    static const struct completion_events events = {
+        .on_text = on_text, .on_end = on_end, .free = openai_reply_free};
+    _cleanup_(chat_request_done) struct chat_request chat = {0};
+    struct openai_reply *reply;
+
+    int r = openai_read_options(service, request, &chat);
+    chat.parameter = "prompt";
+    r = r ?: read_prompt(service, request, &chat.prompt);
+    r = r ?: openai_reply_new(service, request, &kind, &reply);
+    return r ?: completion_new(service, request, &chat, &events, reply, ret);
 }

@@ -1,25 +1,42 @@
 /* POST /v1/embeddings */
 
+#include "common/api/body.h"
 #include "common/array.h"
 #include "common/text.h"
 #include "inference/scheduler/embedding.h"
-#include "inference/server/endpoints.h"
+#include "inference/server/openai/openai.h"
 
 #define INPUTS_MAX 2048 /* as OpenAI has it */
 
+/* The inputs are embedded one after another, each as a task. */
 struct embedding_job {
-    struct service *service;
+    struct answer answer;
+    const struct service *service;
     struct api_request *request;
     const char *encoding;
     int n_dimensions;
     struct tokens *inputs;
     size_t n_inputs;
+
+    struct embedding embedding;
+    float *vector;
+    cJSON *reply;
+    size_t n_done, n_tokens;
 };
 
-static void embedding_job_done(struct embedding_job *job) {
+static void embedding_job_free(struct embedding_job *job) {
     for (size_t i = 0; i < job->n_inputs; i++)
         tokens_done(&job->inputs[i]);
     free(job->inputs);
+    free(job->vector);
+    cJSON_Delete(job->reply);
+    free(job);
+}
+
+DEFINE_CLEANUP(struct embedding_job *, embedding_job_free);
+
+static void free_answer(struct answer *answer) {
+    embedding_job_free(CONTAINER_OF(answer, struct embedding_job, answer));
 }
 
 static int read_options(struct embedding_job *job) {
@@ -32,7 +49,7 @@ static int read_options(struct embedding_job *job) {
 
     job->encoding = "float";
     job->n_dimensions = width;
-    int r = request_read_fields(job->request, fields, job);
+    int r = api_request_read_fields(job->request, fields, job);
     if (r < 0)
         return r;
 
@@ -40,8 +57,8 @@ static int read_options(struct embedding_job *job) {
         return api_reject(job->request, "encoding_format",
                           "encoding_format must be float or base64");
     if (job->n_dimensions != width)
-        return api_reply_error(job->request, MHD_HTTP_BAD_REQUEST, "unsupported_parameter",
-                               "dimensions", "dimensions is not supported, other than %d", width);
+        return api_reject_unsupported(job->request, "dimensions",
+                                      "dimensions is not supported, other than %d", width);
     return 0;
 }
 
@@ -56,9 +73,11 @@ static int encode(const struct service *service, const char *text, struct tokens
 }
 
 static int read_input(struct embedding_job *job, const cJSON *input) {
+    bool is_list = api_is_token_list(input) || cJSON_IsArray(input);
+
     if (job->n_inputs == INPUTS_MAX)
         return api_reject(job->request, "input", "input holds more than %d items", INPUTS_MAX);
-    if (!cJSON_IsArray(input) && isempty(cJSON_GetStringValue(input)))
+    if (!is_list && isempty(cJSON_GetStringValue(input)))
         return api_reject(
             job->request, "input",
             "input must be a non-empty string or array of token ids, or a list of such");
@@ -66,17 +85,16 @@ static int read_input(struct embedding_job *job, const cJSON *input) {
         return -ENOMEM;
 
     struct tokens *tokens = &job->inputs[job->n_inputs - 1];
-    int r = cJSON_IsArray(input)
-                ? request_read_tokens(job->service, job->request, "input", input, tokens)
-                : encode(job->service, input->valuestring, tokens);
-    return r ?: request_check_length(job->service, job->request, "input", tokens, 0);
+    int r = is_list ? service_read_tokens(job->service, job->request, "input", input, tokens)
+                    : encode(job->service, input->valuestring, tokens);
+    return r ?: service_check_length(job->service, job->request, "input", tokens, 0);
 }
 
 static int read_inputs(struct embedding_job *job) {
     const cJSON *given = json_get(job->request->json, "input");
     int r = 0;
 
-    if (!cJSON_IsArray(given) || !given->child || cJSON_IsNumber(given->child))
+    if (!cJSON_IsArray(given) || !given->child || api_is_token_list(given))
         return read_input(job, given);
     for (const cJSON *input = given->child; input && r == 0; input = input->next)
         r = read_input(job, input);
@@ -99,7 +117,7 @@ static void append_base64(struct buffer *out, const uint8_t *bytes, size_t size)
     }
 }
 
-/* As text, since a cJSON node for each number would take sixteen times the memory. */
+/* The numbers are written as text, because a cJSON node for each would take far more memory. */
 static cJSON *format_vector(const struct embedding_job *job, const float *vector) {
     _cleanup_buffer_ struct buffer text = {0};
 
@@ -113,42 +131,48 @@ static cJSON *format_vector(const struct embedding_job *job, const float *vector
     return text.failed ? NULL : cJSON_CreateRaw(text.data);
 }
 
-static int reply(const struct embedding_job *job) {
-    struct service *service = job->service;
-    _cleanup_free_ float *vector = calloc((size_t)job->n_dimensions, sizeof(float));
-    _cleanup_json_ cJSON *json = cJSON_CreateObject();
-    size_t n_tokens = 0;
+static int on_task_done(struct answer *answer) {
+    struct embedding_job *job = CONTAINER_OF(answer, struct embedding_job, answer);
+    cJSON *item = json_set_object(json_get(job->reply, "data"), NULL);
 
-    if (!vector)
-        return -ENOMEM;
-    json_set_string(json, "object", "list");
-    json_set_string(json, "model", service->model_id);
-    cJSON *data = json_set_array(json, "data");
-
-    for (size_t i = 0; i < job->n_inputs && !api_request_abandoned(job->request); i++) {
-        struct embedding embedding;
-
-        embedding_init(&embedding, &job->inputs[i], vector);
-        int r = request_run_task(service, job->request, &embedding.task);
-        if (r < 0)
-            return r;
-
-        cJSON *item = json_set_object(data, NULL);
-        json_set_string(item, "object", "embedding");
-        json_set_u64(item, "index", i);
-        json_set(item, "embedding", format_vector(job, vector));
-        n_tokens += job->inputs[i].count;
+    json_set_string(item, "object", "embedding");
+    json_set_u64(item, "index", job->n_done);
+    json_set(item, "embedding", format_vector(job, job->vector));
+    job->n_tokens += job->inputs[job->n_done++].count;
+    if (job->n_done < job->n_inputs) {
+        embedding_init(&job->embedding, &job->inputs[job->n_done], job->vector);
+        return 1;
     }
 
-    cJSON *usage = json_set_object(json, "usage");
-    json_set_u64(usage, "prompt_tokens", n_tokens);
-    json_set_u64(usage, "total_tokens", n_tokens);
-    return api_reply_json(job->request, json);
+    cJSON *usage = json_set_object(job->reply, "usage");
+    json_set_u64(usage, "prompt_tokens", job->n_tokens);
+    json_set_u64(usage, "total_tokens", job->n_tokens);
+    return api_reply_json(job->request, job->reply);
 }
 
-int endpoint_embeddings(struct api_request *request, void *userdata) {
-    _cleanup_(embedding_job_done) struct embedding_job job = {.service = userdata,
-                                                              .request = request};
+int openai_embed(const struct service *service, struct api_request *request, struct answer **ret) {
+    _cleanup_(embedding_job_freep) struct embedding_job *job = malloc(sizeof(*job));
+    if (!job)
+        return -ENOMEM;
 
-    return read_options(&job) ?: read_inputs(&job) ?: reply(&job);
+    *job = (struct embedding_job){
+        .answer = {&job->embedding.task, on_task_done, free_answer},
+        .service = service,
+        .request = request,
+    };
+    int r = read_options(job) ?: read_inputs(job);
+    if (r < 0)
+        return r;
+    job->vector = calloc((size_t)job->n_dimensions, sizeof(float));
+    if (!job->vector)
+        return -ENOMEM;
+
+    job->reply = cJSON_CreateObject();
+    json_set_string(job->reply, "object", "list");
+    json_set_string(job->reply, "model", service->model_id);
+    (void)json_set_array(job->reply, "data");
+
+    embedding_init(&job->embedding, &job->inputs[0], job->vector);
+    *ret = &TAKE_PTR(job)->answer;
+    return 0;
 }

@@ -2,18 +2,16 @@
 
 #include <limits.h>
 #include <math.h>
-#include <sys/random.h>
 
 #include "common/array.h"
 #include "common/text.h"
-#include "inference/server/endpoints.h"
 
 #define STOP_MAX_BYTES 1024
 #define BIAS_MAX 100
 
-/* What OpenAI, llama-server, vLLM or Ollama would act on and this server cannot. Each is accepted
- * if it is empty or has its neutral value, which by default is false or zero. Keys that are in no
- * table are ignored. */
+/* Options that OpenAI, llama-server, vLLM or Ollama would act on and this server cannot. Each is
+ * refused unless it is empty or has its neutral value, which by default is false or zero. Keys that
+ * are in no table are ignored. */
 static const struct {
     const char *key;
     const char *neutral; /* JSON */
@@ -72,7 +70,8 @@ static const struct {
     {"format", NULL},
 };
 
-/* Typed clients write the members that were not set as null, or leave all of them out. */
+/* Whether each member of `object` is null or is the same in `allowed`. Clients in typed languages
+ * write null for the members that were not set. */
 static bool sets_only(const cJSON *object, const cJSON *allowed) {
     const cJSON *member;
 
@@ -102,48 +101,39 @@ static int refuse_unsupported(struct api_request *request) {
         const cJSON *value = json_get(request->json, key);
 
         if (value && !is_neutral(value, neutral))
-            return api_reply_error(request, MHD_HTTP_BAD_REQUEST, "unsupported_parameter", key,
-                                   "%s is not supported%s%s", key, neutral ? ", other than " : "",
-                                   neutral ?: "");
+            return api_reject_unsupported(request, key, "%s is not supported%s%s", key,
+                                          neutral ? ", other than " : "", neutral ?: "");
     }
     return 0;
 }
 
-#define MEMBER(name) offsetof(struct settings, name)
+#define MEMBER(name) offsetof(struct chat_request, name)
 
-/* A default is the model's own recommendation, if its file has one. */
 static const struct ranged {
     const char *key;
     size_t offset;
     double min, max;
-    const char *model_key;
 } ranged[] = {
-    {"temperature", MEMBER(sampling.temperature), 0, 100, "general.sampling.temp"},
-    {"top_p", MEMBER(sampling.top_p), 0, 1, "general.sampling.top_p"},
-    {"min_p", MEMBER(sampling.min_p), 0, 1, "general.sampling.min_p"},
-    {"repetition_penalty", MEMBER(sampling.repeat_penalty), 0.01, 100, NULL},
-    {"repeat_penalty", MEMBER(sampling.repeat_penalty), 0.01, 100, NULL},
-    {"presence_penalty", MEMBER(sampling.presence_penalty), -2, 2, NULL},
-    {"frequency_penalty", MEMBER(sampling.frequency_penalty), -2, 2, NULL},
+    {"temperature", MEMBER(sampling.temperature), 0, 100},
+    {"top_p", MEMBER(sampling.top_p), 0, 1},
+    {"min_p", MEMBER(sampling.min_p), 0, 1},
+    {"repetition_penalty", MEMBER(sampling.repeat_penalty), 0.01, 100},
+    {"repeat_penalty", MEMBER(sampling.repeat_penalty), 0.01, 100},
+    {"presence_penalty", MEMBER(sampling.presence_penalty), -2, 2},
+    {"frequency_penalty", MEMBER(sampling.frequency_penalty), -2, 2},
 };
 
 static const struct json_field fields[] = {
     {"top_k", JSON_FIELD_INT, MEMBER(sampling.top_k), false},
     {"repeat_last_n", JSON_FIELD_INT, MEMBER(sampling.repeat_last_n), false},
     {"ignore_eos", JSON_FIELD_BOOL, MEMBER(ignore_eos), false},
-    {"stream", JSON_FIELD_BOOL, MEMBER(stream), false},
     {0},
 };
 
-static int read_ranged(const struct service *service, struct api_request *request,
-                       const struct ranged *row, struct settings *settings) {
-    double *member = (double *)((char *)settings + row->offset);
-    float recommended;
+static int read_ranged(struct api_request *request, const struct ranged *row,
+                       struct chat_request *chat) {
+    double *member = (double *)((char *)chat + row->offset);
 
-    if (row->model_key &&
-        gguf_get_float(service->gguf, row->model_key, GGUF_OPTIONAL, &recommended, NULL) > 0 &&
-        recommended >= row->min && recommended <= row->max)
-        *member = recommended;
     if (!json_get(request->json, row->key))
         return 0;
 
@@ -154,7 +144,7 @@ static int read_ranged(const struct service *service, struct api_request *reques
                       row->max);
 }
 
-static int read_max_tokens(struct api_request *request, struct settings *settings) {
+static int read_max_tokens(struct api_request *request, struct chat_request *chat) {
     static const char *const keys[] = {"n_predict", "max_tokens", "max_completion_tokens"};
 
     for (size_t i = 0; i < ELEMENTSOF(keys); i++) {
@@ -164,41 +154,40 @@ static int read_max_tokens(struct api_request *request, struct settings *setting
         uint64_t count = json_get_u64(request->json, keys[i], UINT64_MAX);
         if (count == UINT64_MAX)
             return api_reject(request, keys[i], "%s must be a whole number, or -1", keys[i]);
-        settings->max_tokens = (int)MIN(count, INT_MAX);
+        chat->max_tokens = (int)MIN(count, INT_MAX);
     }
     return 0;
 }
 
-static int read_seed(struct api_request *request, struct settings *settings) {
+static int read_seed(struct api_request *request, struct chat_request *chat) {
     double seed =
         json_get(request->json, "seed") ? json_get_double(request->json, "seed", NAN) : -1;
 
     if (seed != trunc(seed))
         return api_reject(request, "seed", "seed must be an integer");
-    if (seed == -1)
-        return getrandom(&settings->sampling.seed, sizeof(uint64_t), 0) < 0 ? negative_errno() : 0;
-    memcpy(&settings->sampling.seed, &seed, sizeof(seed));
+    if (seed != -1)
+        memcpy(&chat->sampling.seed, &seed, sizeof(seed));
     return 0;
 }
 
-static int read_stops(struct api_request *request, struct settings *settings) {
+static int read_stops(struct api_request *request, struct chat_request *chat) {
     const cJSON *stop = json_get(request->json, "stop");
     bool several = cJSON_IsArray(stop);
     size_t count = 0;
 
     for (stop = several ? stop->child : stop; stop; stop = several ? stop->next : NULL) {
         if (!cJSON_IsString(stop) || strlen(stop->valuestring) > STOP_MAX_BYTES ||
-            count == STOPS_MAX)
+            count == CHAT_STOPS_MAX)
             return api_reject(request, "stop", "stop must be up to %d strings of up to %d bytes",
-                              STOPS_MAX, STOP_MAX_BYTES);
+                              CHAT_STOPS_MAX, STOP_MAX_BYTES);
         if (!isempty(stop->valuestring))
-            settings->stops[count++] = stop->valuestring;
+            chat->stops[count++] = stop->valuestring;
     }
     return 0;
 }
 
 static int read_biases(const struct service *service, struct api_request *request,
-                       struct settings *settings) {
+                       struct chat_request *chat) {
     const cJSON *biases = json_get(request->json, "logit_bias"), *bias;
     uint32_t n_vocabulary = model_info(service->model)->n_vocabulary;
     uint64_t token;
@@ -212,40 +201,23 @@ static int read_biases(const struct service *service, struct api_request *reques
             return api_reject(request, "logit_bias",
                               "logit_bias must map token ids below %u to numbers from %d to %d",
                               n_vocabulary, -BIAS_MAX, BIAS_MAX);
-        if (ARRAY_APPEND(settings->biases, settings->sampling.n_biases,
+        if (ARRAY_APPEND(chat->biases, chat->sampling.n_biases,
                          (struct scored_token){(int32_t)token, (float)bias->valuedouble}) < 0)
             return -ENOMEM;
     }
-    settings->sampling.biases = settings->biases;
+    chat->sampling.biases = chat->biases;
     return 0;
 }
 
-int settings_read(const struct service *service, struct api_request *request,
-                  struct settings *settings) {
-    /* llama.cpp's defaults, under which people have come to know their models. */
-    uint32_t top_k = 40;
-    (void)gguf_get_u32(service->gguf, "general.sampling.top_k", GGUF_OPTIONAL, &top_k, NULL);
-    settings->sampling = (struct sampling){
-        .temperature = 0.8,
-        .top_k = (int)MIN(top_k, INT_MAX),
-        .top_p = 0.95,
-        .min_p = 0.05,
-        .repeat_penalty = 1,
-        .repeat_last_n = 64,
-    };
-    settings->max_tokens = -1;
-    settings->include_usage =
-        json_get_bool(json_get(request->json, "stream_options"), "include_usage");
+int openai_read_options(const struct service *service, struct api_request *request,
+                        struct chat_request *chat) {
+    int r = chat_request_init(chat, service) ?: refuse_unsupported(request);
 
-    int r = refuse_unsupported(request) ?: request_read_fields(request, fields, settings);
+    r = r ?: api_request_read_fields(request, fields, chat);
     for (size_t i = 0; r == 0 && i < ELEMENTSOF(ranged); i++)
-        r = read_ranged(service, request, &ranged[i], settings);
-    r = r ?: read_max_tokens(request, settings);
-    r = r ?: read_seed(request, settings);
-    r = r ?: read_stops(request, settings);
-    return r ?: read_biases(service, request, settings);
-}
-
-void settings_done(struct settings *settings) {
-    free(settings->biases);
+        r = read_ranged(request, &ranged[i], chat);
+    r = r ?: read_max_tokens(request, chat);
+    r = r ?: read_seed(request, chat);
+    r = r ?: read_stops(request, chat);
+    return r ?: read_biases(service, request, chat);
 }

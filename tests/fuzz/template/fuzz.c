@@ -4,6 +4,7 @@
 #include <assert.h>
 
 #include "common/text.h"
+#include "inference/chat/calls/qwen.h"
 #include "inference/chat/jinja/jinja.h"
 #include "inference/chat/reply.h"
 
@@ -34,7 +35,10 @@ static int on_call(const struct tool_call *call, _unused_ void *userdata) {
 
 static void read_reply(const char *text, const cJSON *tools) {
     _cleanup_(reply_parser_done) struct reply_parser parser = {
-        .format = {.thought_open = "<think>", .thought_close = "</think>", .tools = tools},
+        .format = {.thought_open = "<think>",
+                   .thought_close = "</think>",
+                   .tools = tools,
+                   .calls = &call_format_qwen_json},
         .on_text = on_text,
         .on_call = on_call,
     };

@@ -1,4 +1,5 @@
 #include "common/text.h"
+#include "inference/chat/calls/qwen.h"
 #include "inference/chat/reply.h"
 #include "tests/unit/test.h"
 
@@ -38,7 +39,8 @@ static void check(unsigned flags, const char *reply, const char *reasoning, cons
     for (size_t step = 1; step <= strlen(reply); step++) {
         struct parts parts = {0};
         _cleanup_(reply_parser_done) struct reply_parser parser = {
-            .format = {"<think>", "</think>", flags & IN_THOUGHT, tools, flags & SINGLE_CALL},
+            .format = {"<think>", "</think>", flags & IN_THOUGHT, tools, flags & SINGLE_CALL,
+                       &call_format_qwen_json},
             .on_text = on_text,
             .on_call = on_call,
             .userdata = &parts,

@@ -1,0 +1,27 @@
+/* A dialect is one vendor's way to send a key, to word an error and to frame a stream. Each route
+ * names its dialect, so the rest of the server needs to know none of them. */
+#pragma once
+
+#include "common/http/exchange.h"
+#include "common/json.h"
+
+struct api_error {
+    unsigned status;
+    const char *code;      /* for programs; may be NULL */
+    const char *parameter; /* the member of the request that is wrong; may be NULL */
+    const char *message;
+};
+
+struct api_dialect {
+    bool (*authorize)(const struct http_exchange *exchange, const char *key);
+    const char *key_hint; /* how to send the key, for the error when it is missing */
+
+    /* Fills an empty object. It becomes the reply, or the last event of a stream that has begun. */
+    void (*write_error)(const struct api_error *error, cJSON *out);
+
+    const char *stream_type; /* the Content-Type of a stream */
+    /* Frames one line of data. `name` may be NULL. */
+    void (*write_event)(const char *name, const char *data, struct buffer *out);
+};
+
+extern const struct api_dialect api_dialect_openai;

@@ -1,0 +1,39 @@
+/* The one list of the API's routes. The worker and the gateway both serve it. */
+#pragma once
+
+#include "common/api/request.h"
+
+/* What a route needs the model for. */
+enum api_task {
+    API_TASK_NONE,
+    API_TASK_CHAT,
+    API_TASK_SHOW_PROMPT,
+    API_TASK_COMPLETE_TEXT,
+    API_TASK_EMBED,
+};
+
+/* What a server can say about itself without the model. */
+struct api_status {
+    const cJSON *model_list; /* from api_model_list() */
+    size_t n_requests;       /* those that need the model, waiting or being answered */
+};
+
+struct api_route {
+    const char *method; /* NULL ends a table */
+    const char *path;   /* one that ends in a slash also takes everything below it */
+    const struct api_dialect *dialect;
+
+    /* Either a task, for which the request joins the queue, or a function that answers at once. */
+    enum api_task task;
+    int (*answer)(struct api_request *request, const struct api_status *status);
+    bool is_public; /* needs no key */
+};
+
+extern const struct api_route api_routes[];
+
+/* The route for the method and path. Failing that, a route for the path with another method, which
+ * api_route_takes() tells apart; else NULL. */
+const struct api_route *api_route_find(const struct api_route *routes, const char *method,
+                                       const char *path);
+/* A route for GET takes HEAD too. */
+bool api_route_takes(const struct api_route *route, const char *method);

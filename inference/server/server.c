@@ -1,0 +1,130 @@
+#include "inference/server/server.h"
+
+#include <signal.h>
+
+#include "inference/server/openai/openai.h"
+
+/* As many as the scheduler runs at once. The others wait in the queue, where they are only text. */
+#define OPEN_REQUESTS_MAX 1
+
+static route_handler *const handlers[] = {
+    [API_TASK_CHAT] = openai_chat,
+    [API_TASK_SHOW_PROMPT] = openai_show_prompt,
+    [API_TASK_COMPLETE_TEXT] = openai_complete_text,
+    [API_TASK_EMBED] = openai_embed,
+};
+
+struct open_request {
+    struct api_job *job; /* NULL if the slot is free */
+    struct answer *answer;
+};
+
+int server_start(const struct service *service, struct http_listener *listener, const char *key,
+                 struct api_server **ret, struct error *error) {
+    const struct api_server_options options = {key, api_routes, service_describe(service)};
+    _cleanup_(api_server_freep) struct api_server *server = NULL;
+
+    int r = api_server_new(listener, options, &server, error);
+    if (r < 0)
+        return r;
+    r = http_server_start_thread(api_server_http(server));
+    if (r < 0)
+        return error_set(error, r, "cannot start a thread: %m");
+
+    *ret = TAKE_PTR(server);
+    return 0;
+}
+
+static bool has_faulted(const struct service *service) {
+    return service->device && device_has_faulted(service->device);
+}
+
+static int call_handler(const struct service *service, struct api_job *job, struct answer **ret) {
+    if (!service->engine)
+        return api_reply_error(&job->request, HTTP_NOT_FOUND, "model_not_found", "model",
+                               "this lease has no model; ask for one with --model");
+    return api_request_parse(&job->request)
+               ?: handlers[job->route->task](service, &job->request, ret);
+}
+
+/* Takes jobs from the queue until one needs the model. */
+static void fill_slot(const struct service *service, struct api_server *server,
+                      struct open_request *slot) {
+    for (struct api_job *job; !slot->job && (job = api_server_take(server));) {
+        struct answer *answer = NULL;
+
+        int r = call_handler(service, job, &answer);
+        if (answer) {
+            *slot = (struct open_request){job, answer};
+            scheduler_submit(service->scheduler, answer->task);
+        } else {
+            api_job_finish(job, r);
+        }
+    }
+}
+
+static int reply_task_failure(const struct service *service, struct api_request *request,
+                              const struct task *task) {
+    /* The client may react by ending the lease, and the broker would then send SIGTERM before this
+     * process has told it of the fault. */
+    if (has_faulted(service))
+        (void)signal(SIGTERM, SIG_IGN);
+    if (task->status != -ECANCELED)
+        log_error("%s: %s", request->exchange->path, task->error.message);
+    return api_reply_error(request, HTTP_INTERNAL_ERROR, has_faulted(service) ? "gpu_fault" : NULL,
+                           NULL, "%s", task->error.message);
+}
+
+/* Acts on a request whose task has ended or whose client has gone. A task's failure is copied to
+ * `error`. */
+static void review_slot(const struct service *service, struct open_request *slot,
+                        struct error *error) {
+    struct answer *answer = slot->answer;
+    struct task *task = answer->task;
+    int r;
+
+    if (api_request_is_abandoned(&slot->job->request))
+        scheduler_cancel(service->scheduler, task);
+    if (!task->ended)
+        return;
+
+    if (task->status < 0) {
+        *error = task->error;
+        r = reply_task_failure(service, &slot->job->request, task);
+    } else {
+        r = answer->on_task_done(answer);
+    }
+    if (r > 0) {
+        scheduler_submit(service->scheduler, answer->task);
+        return;
+    }
+    answer->free(answer);
+    api_job_finish(TAKE_PTR(slot->job), r);
+}
+
+int server_run(const struct service *service, struct api_server *server, struct error *error) {
+    struct open_request slots[OPEN_REQUESTS_MAX] = {0};
+    struct open_request *const end = slots + ELEMENTSOF(slots);
+
+    error_format(error, EIO, "the GPU has faulted");
+    while (!has_faulted(service)) {
+        if (!service->scheduler || scheduler_is_idle(service->scheduler))
+            api_server_wait(server);
+        for (struct open_request *slot = slots; slot < end; slot++)
+            fill_slot(service, server, slot);
+
+        if (service->scheduler)
+            scheduler_step(service->scheduler);
+        for (struct open_request *slot = slots; slot < end; slot++)
+            if (slot->job)
+                review_slot(service, slot, error);
+    }
+
+    for (struct open_request *slot = slots; slot < end; slot++)
+        if (slot->job) {
+            scheduler_cancel(service->scheduler, slot->answer->task);
+            slot->answer->free(slot->answer);
+            api_job_refuse_stopping(slot->job);
+        }
+    return -EIO;
+}
