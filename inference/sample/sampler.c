@@ -1,6 +1,7 @@
 #include "inference/sample/sampler.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "common/array.h"
 #include "common/random.h"

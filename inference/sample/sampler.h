@@ -3,7 +3,7 @@
 #pragma once
 
 #include "inference/program/scored-token.h"
-#include "inference/tokenizer/tokenizer.h"
+#include "inference/tokenizer/tokens.h"
 
 struct sampling {
     double temperature; /* 0 is greedy */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "inference/scheduler/task.h"
-#include "inference/tokenizer/tokenizer.h"
+#include "inference/tokenizer/tokens.h"
 
 struct embedding {
     struct task task;

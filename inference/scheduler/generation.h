@@ -5,6 +5,7 @@
 #include "inference/sample/sampler.h"
 #include "inference/sample/stop.h"
 #include "inference/scheduler/task.h"
+#include "inference/tokenizer/tokenizer.h"
 
 /* Everything that these point to must outlive the generation. */
 struct generation_options {

@@ -1,5 +1,4 @@
 /* Text is cut at added tokens, what lies between into words, and each word is merged. */
-#include "common/array.h"
 #include "common/text.h"
 #include "common/units.h"
 #include "inference/tokenizer/merge.h"
@@ -186,13 +185,4 @@ void prompt_add_text(struct prompt *prompt, const char *text, size_t size) {
 void prompt_done(struct prompt *prompt) {
     buffer_done(&prompt->text);
     buffer_done(&prompt->is_markup);
-}
-
-int tokens_append(struct tokens *tokens, int32_t id) {
-    return ARRAY_APPEND(tokens->ids, tokens->count, id);
-}
-
-void tokens_done(struct tokens *tokens) {
-    free(tokens->ids);
-    *tokens = (struct tokens){0};
 }

@@ -4,6 +4,7 @@
 
 #include "common/buffer.h"
 #include "inference/gguf/gguf.h"
+#include "inference/tokenizer/tokens.h"
 
 #define TOKEN_NONE (-1)
 
@@ -28,16 +29,6 @@ struct tokenizer_info {
 };
 
 const struct tokenizer_info *tokenizer_info(const struct tokenizer *tokenizer);
-
-/* A growable list of ids. A zeroed struct is empty. */
-struct tokens {
-    int32_t *ids;
-    size_t count;
-};
-
-int tokens_append(struct tokens *tokens, int32_t id);
-void tokens_done(struct tokens *tokens);
-#define _cleanup_tokens_ _cleanup_(tokens_done)
 
 /* Text that remembers who wrote each part. A zeroed struct is empty, and a failed allocation
  * surfaces in tokenizer_encode_prompt().
