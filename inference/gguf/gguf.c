@@ -311,15 +311,3 @@ const struct gguf_tensor *gguf_tensors(const struct gguf *gguf, size_t *ret_coun
     *ret_count = gguf->n_tensors;
     return gguf->tensors;
 }
-
-int gguf_read_tensor(const struct gguf *gguf, const struct gguf_tensor *tensor,
-                     uint64_t offset_bytes, void *out, size_t size, struct error *error) {
-    assert(offset_bytes <= tensor->size_bytes && size <= tensor->size_bytes - offset_bytes);
-
-    int r = gguf_read_at(tensor->fd, tensor->offset_bytes + offset_bytes, out, size);
-    if (r == -ENODATA)
-        return gguf_error(gguf, error, EBADMSG, "truncated while it was being read");
-    if (r < 0)
-        return gguf_error(gguf, error, r, "cannot read tensor %s: %m", tensor->name);
-    return 0;
-}

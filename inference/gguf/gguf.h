@@ -111,8 +111,3 @@ const char *tensor_type_name(uint32_t type);
 const struct gguf_tensor *gguf_find_tensor(const struct gguf *gguf, const char *name);
 /* All of them, in order of name. */
 const struct gguf_tensor *gguf_tensors(const struct gguf *gguf, size_t *ret_count);
-
-/* Copies part of a tensor without touching the mapping, so that weights on their way to a GPU
- * never count as the process's memory. */
-int gguf_read_tensor(const struct gguf *gguf, const struct gguf_tensor *tensor,
-                     uint64_t offset_bytes, void *out, size_t size, struct error *error);

@@ -51,7 +51,8 @@ const char *tensor_type_name(uint32_t type) {
     return type < ELEMENTSOF(ggml_type_names) ? ggml_type_names[type] : NULL;
 }
 
-int gguf_read_at(int fd, uint64_t offset_bytes, void *out, size_t size) {
+/* Reads all `size` bytes. Returns -ENODATA if the file ends first. */
+static int read_at(int fd, uint64_t offset_bytes, void *out, size_t size) {
     for (size_t done = 0; done < size;) {
         ssize_t n = TEMP_FAILURE_RETRY(
             pread(fd, (char *)out + done, size - done, (off_t)(offset_bytes + done)));
@@ -77,8 +78,8 @@ static int reader_load(struct reader *reader, uint64_t size) {
         return reader->status;
 
     size_t end = MIN(reader->position + size + READ_AHEAD_BYTES, reader->capacity);
-    int r = gguf_read_at(reader->fd, reader->loaded, reader->bytes + reader->loaded,
-                         end - reader->loaded);
+    int r =
+        read_at(reader->fd, reader->loaded, reader->bytes + reader->loaded, end - reader->loaded);
     if (r < 0)
         return reader_fail(reader, r, "cannot read its header: %m");
     reader->loaded = end;

@@ -33,6 +33,3 @@ int gguf_entry_to_u32(const struct gguf_entry *entry, uint32_t *ret);
 
 /* The same for an item, which must exist, of an entry that is an array. */
 int gguf_item_to_u32(const struct gguf_entry *entry, size_t index, uint32_t *ret);
-
-/* pread() to the end. -ENODATA if the file ends first. */
-int gguf_read_at(int fd, uint64_t offset_bytes, void *out, size_t size);

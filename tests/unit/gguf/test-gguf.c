@@ -82,8 +82,6 @@ TEST(values_come_back_and_are_checked) {
 
 TEST(a_tensor_is_both_mapped_and_readable) {
     _cleanup_header_ struct header header = {0};
-    struct error error;
-    char bytes[4];
 
     add_matrix(&header, "b", TENSOR_Q8_0, 64, 2, 32);
     add_matrix(&header, "a", TENSOR_F32, 8, 1, 0);
@@ -95,13 +93,7 @@ TEST(a_tensor_is_both_mapped_and_readable) {
     assert_int_equal(tensor->size_bytes, 136);
     assert_memory_equal(tensor->shape, ((uint32_t[]){64, 2, 1, 1}), sizeof(tensor->shape));
     assert_memory_equal((const char *)tensor->data + 132, "tide", 4);
-    assert_int_equal(gguf_read_tensor(gguf, tensor, 132, bytes, 4, &error), 0);
-    assert_memory_equal(bytes, "tide", 4);
     assert_null(gguf_find_tensor(gguf, "c"));
-
-    assert_int_equal(ftruncate(fd, 0), 0);
-    assert_int_equal(gguf_read_tensor(gguf, tensor, 0, bytes, 4, &error), -EBADMSG);
-    assert_message(error.message, "truncated");
 }
 
 TEST(a_type_without_kernels_can_be_named) {
