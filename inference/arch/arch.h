@@ -1,10 +1,11 @@
-/* Architectures. Each is one file, which lists the parts of a layer in order. */
+/* The architectures that the worker runs. Each is one file, which lists the parts of a layer. */
 #pragma once
 
 #include "inference/builder/builder.h"
 
 struct architecture {
     const char *name; /* as in general.architecture */
+    /* Adds the operations of builder.layer. It is called for each layer in turn. */
     void (*describe_layer)(struct builder *builder);
 };
 
@@ -13,16 +14,3 @@ extern const struct architecture architecture_llama, architecture_qwen2, archite
 
 /* Returns NULL for an architecture that the worker cannot run. */
 const struct architecture *architecture_find(const char *name);
-
-/* The parts. Each normalises the residual, works on it, and adds its result back. Each takes its
- * weights from the layer in hand, and a failure is remembered in the builder. */
-
-struct attention_style {
-    enum rope_pairing pairing;
-    bool head_norms; /* of the queries and keys */
-};
-
-void layer_attention(struct builder *builder, struct attention_style style);
-void layer_feed_forward(struct builder *builder);
-/* Feed-forward networks, of which a router picks a few for each token. */
-void layer_experts(struct builder *builder);

@@ -1,7 +1,6 @@
-/* The parts that layers are made of, as operations. */
-#include <math.h>
+#include "inference/arch/layers.h"
 
-#include "inference/arch/arch.h"
+#include <math.h>
 
 static const struct tensor *activation(struct builder *builder, const char *name,
                                        uint32_t columns) {
@@ -43,7 +42,7 @@ static void add_to_residual(struct builder *builder, const char *name, const str
 }
 
 void layer_attention(struct builder *builder, struct attention_style style) {
-    const struct parameters *p = builder->parameters;
+    const struct layer_parameters *p = builder_layer(builder);
     struct shape cache = {p->head_size, builder->program->context_length, p->n_kv_heads};
     struct project_op project = {0};
     struct attention_op attention = {
@@ -78,7 +77,7 @@ void layer_attention(struct builder *builder, struct attention_style style) {
 }
 
 void layer_feed_forward(struct builder *builder) {
-    const struct parameters *p = builder->parameters;
+    const struct layer_parameters *p = builder_layer(builder);
     struct shape shape = {builder->parameters->width, p->feed_forward_width, 1};
     struct gated_op gated = {.product.input = normed_residual(builder, "ffn_norm.weight")};
 
@@ -90,7 +89,7 @@ void layer_feed_forward(struct builder *builder) {
 }
 
 void layer_experts(struct builder *builder) {
-    const struct parameters *p = builder->parameters;
+    const struct layer_parameters *p = builder_layer(builder);
     struct shape up = {builder->parameters->width, p->expert_width, p->n_experts};
     struct route_op route = {.product.input = normed_residual(builder, "ffn_norm.weight")};
     struct gated_op gated = {.product.input = route.product.input};

@@ -1,5 +1,6 @@
 /* Qwen3's mixtures of experts. */
 #include "inference/arch/arch.h"
+#include "inference/arch/layers.h"
 
 static void describe_layer(struct builder *builder) {
     layer_attention(builder, (struct attention_style){.pairing = ROPE_HALVES, .head_norms = true});

@@ -1,7 +1,7 @@
-/* Making a program from a model's file, checking each weight's shape as it is taken.
+/* A builder makes a program from a model's file, and checks each weight's shape as it takes it.
  *
- * A builder keeps its first failure, after which its functions do nothing and return NULL. So a
- * layer is described without checks, and builder_finish() reports. */
+ * It keeps its first failure, and from then on its functions do nothing or return NULL. So the code
+ * that describes a layer needs no checks, and builder_finish() reports the failure. */
 #pragma once
 
 #include "inference/builder/parameters.h"
@@ -16,28 +16,33 @@ struct builder {
 
     uint32_t layer; /* the one being described */
     const struct tensor *residual;
-    bool *taken; /* for each of the file's tensors */
+    bool *taken; /* whether the program uses each of the file's tensors */
 };
 
-/* These two add what comes before the layers and what comes after. The second also refuses a file
- * with a tensor that nothing took, frees what the builder holds, and returns its status. */
+/* Adds the embedding, which comes before the layers. */
 void builder_start(struct builder *builder);
+/* Adds the final norm and the logits, and frees what the builder holds. Refuses a file with a
+ * tensor that the program does not use. Returns the builder's status. */
 int builder_finish(struct builder *builder);
 
 #define builder_fail(builder, code, ...)                              \
     ((void)((builder)->status < 0 || ((builder)->status = gguf_error( \
                                           (builder)->gguf, (builder)->error, code, __VA_ARGS__))))
 
+static inline const struct layer_parameters *builder_layer(const struct builder *builder) {
+    return &builder->parameters->layers[builder->layer];
+}
+
 struct shape {
     uint32_t columns, rows, depth;
 };
 
-/* Weights of the layer in hand: "attn_q.weight" is "blk.N.attn_q.weight". */
+/* These take a weight of the current layer: "attn_q.weight" stands for "blk.N.attn_q.weight". */
 const struct tensor *builder_matrix(struct builder *builder, const char *name, struct shape shape);
 const struct tensor *builder_vector(struct builder *builder, const char *name, uint32_t size,
                                     enum gguf_need need);
 
-/* What the layer in hand keeps from one batch to the next. */
+/* Adds a tensor that the current layer keeps from one batch to the next. */
 const struct tensor *builder_state(struct builder *builder, const char *name, enum tensor_type type,
                                    struct shape shape);
 /* Layers that ask for the same name and width get the same tensor. */

@@ -3,7 +3,8 @@
 
 #include "inference/gguf/gguf.h"
 
-/* As numbered in the file. */
+/* How the tokens' outputs become one embedding. The numbers are those of the file's pooling_type.
+ */
 enum pooling {
     POOLING_NONE,
     POOLING_MEAN,
@@ -18,30 +19,38 @@ enum rope_scaling {
 };
 
 struct rope {
-    uint32_t n_values; /* of each head that rotate */
+    uint32_t n_values; /* how many of each head's values turn */
     float base;
     enum rope_scaling scaling;
-    float factor; /* by which the context was stretched */
-    float magnitude;
+    float factor;    /* by which the context was stretched after training */
+    float magnitude; /* multiplies every cosine and sine */
     uint32_t original_context_length;
-    float beta_fast, beta_slow;
+    float beta_fast, beta_slow; /* where YaRN's ramp starts and ends, in turns */
+};
+
+/* What may differ from one layer to the next. */
+struct layer_parameters {
+    uint32_t n_heads, n_kv_heads, head_size;
+    uint32_t window; /* how many positions attention sees; 0 for no limit */
+    struct rope rope;
+    uint32_t feed_forward_width;
+    uint32_t n_experts, n_experts_used, expert_width; /* all 0 in a layer with no experts */
 };
 
 struct parameters {
-    uint32_t n_layers, width, feed_forward_width;
-    uint32_t n_heads, n_kv_heads, head_size;
-    uint32_t n_experts, n_experts_used, expert_width; /* no experts is 0 */
-    uint32_t context_length;
-    uint32_t window; /* how far back attention looks; 0 for no limit */
-    uint32_t pooling;
+    uint32_t width;          /* of an embedding */
+    uint32_t context_length; /* that the model was trained on */
+    enum pooling pooling;
     float epsilon;
-    struct rope rope;
+    struct layer_parameters *layers;
+    uint32_t n_layers;
 };
 
-/* Far past any real model, and small enough that no size overflows. */
+/* This is far past any real model, and small enough that no size overflows. */
 #define CONTEXT_LENGTH_MAX (1U << 24)
 
-/* -EOPNOTSUPP if the file asks for something that would change the answer and is not implemented.
- */
+/* Returns -EOPNOTSUPP if the file has a setting that would change its answers and that the worker
+ * does not implement. */
 int parameters_read(const struct gguf *gguf, const char *architecture, struct parameters *ret,
                     struct error *error);
+void parameters_done(struct parameters *parameters);

@@ -193,25 +193,13 @@ int gguf_get_u32(const struct gguf *gguf, const char *key, enum gguf_need need, 
     return gguf_entry_to_u32(entry, ret) < 0 ? key_is_no_u32(gguf, key, error) : 1;
 }
 
-int gguf_get_layers_u32(const struct gguf *gguf, const char *key, enum gguf_need need,
-                        uint32_t n_layers, uint32_t *ret, struct error *error) {
+int gguf_get_layer_u32(const struct gguf *gguf, const char *key, enum gguf_need need,
+                       uint32_t layer, uint32_t n_layers, uint32_t *ret, struct error *error) {
     const struct gguf_entry *entry = gguf_header_find(&gguf->header, key);
-    uint32_t first = 0, value;
 
-    if (!entry || entry->type != GGUF_ARRAY || n_layers == 0 || entry->array.count != n_layers)
+    if (!entry || entry->type != GGUF_ARRAY || layer >= n_layers || entry->array.count != n_layers)
         return gguf_get_u32(gguf, key, need, ret, error);
-
-    for (size_t i = 0; i < n_layers; i++) {
-        if (gguf_item_to_u32(entry, i, &value) < 0)
-            return key_is_no_u32(gguf, key, error);
-        if (i == 0)
-            first = value;
-        if (value != first)
-            return gguf_error(gguf, error, EOPNOTSUPP,
-                              "%s differs between layers, which is not supported", key);
-    }
-    *ret = first;
-    return 1;
+    return gguf_item_to_u32(entry, layer, ret) < 0 ? key_is_no_u32(gguf, key, error) : 1;
 }
 
 int gguf_get_float(const struct gguf *gguf, const char *key, enum gguf_need need, float *ret,

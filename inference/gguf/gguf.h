@@ -54,9 +54,9 @@ enum gguf_type {
 /* Takes an integer of any width. */
 int gguf_get_u32(const struct gguf *gguf, const char *key, enum gguf_need need, uint32_t *ret,
                  struct error *error);
-/* Also takes an array with one for each layer. -EOPNOTSUPP unless those are all equal. */
-int gguf_get_layers_u32(const struct gguf *gguf, const char *key, enum gguf_need need,
-                        uint32_t n_layers, uint32_t *ret, struct error *error);
+/* Also takes an array of n_layers integers, and then gives the one for `layer`. */
+int gguf_get_layer_u32(const struct gguf *gguf, const char *key, enum gguf_need need,
+                       uint32_t layer, uint32_t n_layers, uint32_t *ret, struct error *error);
 /* Takes finite values only. */
 int gguf_get_float(const struct gguf *gguf, const char *key, enum gguf_need need, float *ret,
                    struct error *error);

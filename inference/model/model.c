@@ -17,13 +17,23 @@ struct model {
     struct model_info info;
 };
 
+/* The attention operation has no sliding window. It gives the same result as one for as long as the
+ * whole context fits in the window, so the shortest window limits the context. */
+static uint32_t longest_context(const struct parameters *p) {
+    uint32_t longest = CONTEXT_LENGTH_MAX;
+
+    for (size_t i = 0; i < p->n_layers; i++)
+        if (p->layers[i].window > 0)
+            longest = MIN(longest, p->layers[i].window);
+    return longest;
+}
+
 int model_build_program(const struct model *model, struct program_options options,
                         struct program *program, struct error *error) {
     const struct parameters *p = &model->parameters;
     struct builder builder = {
         .gguf = model->gguf, .parameters = p, .program = program, .error = error};
-    /* Up to the length of its window, a sliding window sees all that full attention does. */
-    uint32_t longest = p->window > 0 ? MIN(p->window, CONTEXT_LENGTH_MAX) : CONTEXT_LENGTH_MAX;
+    uint32_t longest = longest_context(p);
     uint32_t usual = MIN(p->context_length, CONTEXT_LENGTH_DEFAULT);
     uint32_t batch_size = options.for_gpu ? GPU_BATCH_SIZE : CPU_BATCH_SIZE;
 
@@ -114,8 +124,8 @@ int model_error_add_way_out(const struct gguf *gguf, int code, struct error *err
 
     if (code != -EOPNOTSUPP || !error)
         return code;
-    /* The line is there to be pasted, so a name that would be cut short, or that quotes cannot make
-     * safe, is left out. */
+    /* Users paste this command into a shell. So FILE replaces a name that would be cut short, or
+     * that single quotes cannot make safe. */
     size_t size = strlen(error->message) + strlen(WAY_OUT) + strlen(name) + 2 * strlen(quote);
     if (size >= sizeof(error->message) || strchr(name, '\''))
         name = "FILE";
@@ -137,6 +147,9 @@ int model_new(const struct gguf *gguf, struct model **ret, struct error *error) 
 }
 
 void model_free(struct model *model) {
+    if (!model)
+        return;
+    parameters_done(&model->parameters);
     free(model);
 }
 

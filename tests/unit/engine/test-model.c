@@ -60,6 +60,8 @@ TEST(hyperparameters_must_match_the_tensors) {
     assert_key_refused(count("llama.feed_forward_length", 97), EBADMSG, "ffn_gate.weight is 64x96");
     assert_key_refused(count("llama.attention.head_count_kv", 4), EBADMSG,
                        "attn_k.weight is 64x32");
+    assert_key_refused(LAYERS("llama.attention.head_count_kv", 2, 4), EBADMSG,
+                       "blk.1.attn_k.weight is 64x32");
     assert_key_refused(text("general.architecture", "qwen3"), EBADMSG, "qwen3.block_count");
 }
 
@@ -88,8 +90,6 @@ TEST(what_would_change_the_answer_is_refused) {
     assert_key_refused(count("llama.block_count", 1), EOPNOTSUPP, "tensor blk.1.");
     assert_key_refused((struct key_edit){.key = "llama.attention.causal", .type = VALUE_BOOL},
                        EOPNOTSUPP, "causal = false");
-    assert_key_refused(LAYERS("llama.attention.head_count_kv", 2, 4), EOPNOTSUPP,
-                       "head_count_kv differs between layers");
 }
 
 TEST(settings_that_change_nothing_are_accepted) {
@@ -178,6 +178,52 @@ TEST(a_token_reads_only_the_experts_it_uses) {
                      sizeof(float) * 64 * (2 * (attention + router + experts) + output));
 }
 
+static void double_the_last_kv_heads(struct planned_tensor *tensor) {
+    if (streq(tensor->name, "blk.1.attn_k.weight") || streq(tensor->name, "blk.1.attn_v.weight")) {
+        tensor->shape[1] *= 2;
+        tensor->size_bytes *= 2;
+    }
+}
+
+/* Builds a model of two layers, and gives the attention of each. */
+static void build_layers(struct sample_edits edits, struct program *program,
+                         const struct attention_op *ret[static 2]) {
+    _cleanup_sample_ struct sample sample = sample_make(sample_recipe("F32"), edits);
+
+    assert_int_equal(sample.status, 0);
+    assert_int_equal(model_build_program(sample.model, (struct program_options){0}, program, NULL),
+                     0);
+    /* The embedding comes first, and attention is the second of a layer's five operations. */
+    for (size_t i = 0; i < 2; i++) {
+        assert_int_equal(program->ops[2 + 5 * i].kind, OP_ATTENTION);
+        ret[i] = &program->ops[2 + 5 * i].attention;
+    }
+}
+
+TEST(each_layer_has_its_own_head_count) {
+    _cleanup_(program_done) struct program program = {0};
+    const struct attention_op *layers[2];
+
+    build_layers((struct sample_edits){.key = LAYERS("llama.attention.head_count_kv", 2, 4),
+                                       .edit_tensor = double_the_last_kv_heads},
+                 &program, layers);
+    assert_int_equal(layers[0]->key_cache->depth, 2);
+    assert_int_equal(layers[1]->key_cache->depth, 4);
+    assert_int_equal(layers[1]->keys->columns, 4 * 16);
+    assert_ptr_equal(layers[0]->rotations, layers[1]->rotations);
+}
+
+TEST(layers_with_different_rope_settings_get_different_tables) {
+    _cleanup_(program_done) struct program program = {0};
+    const struct attention_op *layers[2];
+
+    build_layers((struct sample_edits){.key = LAYERS("llama.rope.dimension_count", 16, 8)},
+                 &program, layers);
+    assert_int_equal(layers[0]->rotations->columns, 16);
+    assert_int_equal(layers[1]->rotations->columns, 8);
+    assert_int_equal(program_computed_bytes(&program), sizeof(float) * 1024 * (16 + 8));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(senseless_hyperparameters_are_named),
@@ -188,6 +234,8 @@ int main(void) {
         cmocka_unit_test(unfit_tensors_are_named),
         cmocka_unit_test(the_way_out_is_safe_to_paste),
         cmocka_unit_test(a_token_reads_only_the_experts_it_uses),
+        cmocka_unit_test(each_layer_has_its_own_head_count),
+        cmocka_unit_test(layers_with_different_rope_settings_get_different_tables),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
