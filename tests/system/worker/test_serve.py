@@ -1,6 +1,7 @@
 """`berthctl serve`, sharing a simulated card with jobs."""
 
 import os
+import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -229,3 +230,19 @@ def test_it_does_not_stay_up_for_nothing(broker, serve):
     assert taken.returncode == 1 and "--listen" in taken.stderr
     assert run("--listen", "0", "--gpu", "gpu9").returncode == 75
     assert run("--listen", "0", "--socket", broker.directory / "none").returncode == 2
+
+
+def test_berthctl_becomes_the_gateway_and_keeps_its_name(serve):
+    server, _ = serve()
+    assert os.readlink(f"/proc/{server.process.pid}/exe").endswith("/berth-gateway")
+
+    refused = subprocess.run([BERTHCTL, "serve"], capture_output=True, text=True)
+    assert refused.returncode == 2
+    assert refused.stderr == "berthctl: --model is required; see berthctl serve --help\n"
+
+
+def test_a_missing_gateway_is_named(tmp_path):
+    alone = shutil.copy(BERTHCTL, tmp_path)
+    result = subprocess.run([alone, "serve", "--help"], capture_output=True, text=True)
+    assert result.returncode == 127
+    assert f"serve needs {tmp_path}/berth-gateway" in result.stderr

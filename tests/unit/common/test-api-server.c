@@ -1,0 +1,192 @@
+/* The API server and the HTTP client, talking to each other in one thread. */
+
+#include <poll.h>
+
+#include "common/api/server.h"
+#include "common/http/client.h"
+#include "common/text.h"
+#include "tests/unit/test.h"
+
+#define KEY "key"
+#define PATIENCE_USEC (60 * USEC_PER_SEC)
+
+static bool authorize_anybody(_unused_ const struct http_exchange *exchange,
+                              _unused_ const char *key) {
+    return true;
+}
+
+static void write_bare_error(const struct api_error *error, cJSON *out) {
+    json_set_string(out, "bare", error->message);
+}
+
+static void write_line(_unused_ const char *name, const char *data, struct buffer *out) {
+    buffer_printf(out, "%s\n", data);
+}
+
+static const struct api_dialect lines = {authorize_anybody, "", write_bare_error,
+                                         "application/x-ndjson", write_line};
+
+static int answer_count(struct api_request *request, const struct api_status *status) {
+    _cleanup_free_ char *text = text_format("%zu", status->n_requests);
+    return api_reply(request, HTTP_OK, text);
+}
+
+static const struct api_route routes[] = {
+    {"POST", "/jobs", &api_dialect_openai, .task = API_TASK_CHAT},
+    {"GET", "/jobs", &api_dialect_openai, .answer = answer_count},
+    {"POST", "/lines", &lines, .task = API_TASK_CHAT},
+    {0},
+};
+
+struct rig {
+    struct http_listener listener;
+    struct api_server *server;
+    struct http_client *client;
+    usec_t end_usec;
+};
+
+struct query {
+    struct http_transfer *transfer;
+    struct buffer reply;
+};
+
+static int set_up(void **state) {
+    struct rig *rig = *state = calloc(1, sizeof(*rig));
+
+    rig->end_usec = now_usec(CLOCK_MONOTONIC) + PATIENCE_USEC;
+    return http_listen("0", &rig->listener, NULL)
+               ?: api_server_new(&rig->listener, (struct api_server_options){KEY, routes},
+                                 &rig->server, NULL)
+               ?: http_client_new(&rig->client, NULL);
+}
+
+static int tear_down(void **state) {
+    struct rig *rig = *state;
+
+    http_client_free(rig->client);
+    api_server_free(rig->server);
+    free(rig);
+    return 0;
+}
+
+static void turn(const struct rig *rig) {
+    struct http_server *http = api_server_http(rig->server);
+    struct pollfd fds[] = {{http_server_fd(http), POLLIN, 0},
+                           {http_client_fd(rig->client), POLLIN, 0}};
+    usec_t deadline_usec = MIN(http_server_deadline(http), http_client_deadline(rig->client));
+
+    (void)poll(fds, ELEMENTSOF(fds), poll_timeout_msec(MIN(deadline_usec, rig->end_usec)));
+    assert_true(now_usec(CLOCK_MONOTONIC) < rig->end_usec);
+    http_client_process(rig->client);
+    http_server_process(http);
+}
+
+static void query_start(const struct rig *rig, struct query *query, const char *path,
+                        const char *key, const char *body) {
+    _cleanup_free_ char *url = text_format("http://%s%s", rig->listener.authority, path);
+
+    *query = (struct query){0};
+    assert_int_equal(http_transfer_start(rig->client, &(struct http_request){url, body, key},
+                                         &query->reply, &query->transfer, NULL),
+                     0);
+}
+
+static void query_done(struct query *query) {
+    http_transfer_free(query->transfer);
+    buffer_done(&query->reply);
+}
+
+static void query_expect(const struct rig *rig, struct query *query, int status, const char *text) {
+    while (http_transfer_result(query->transfer, NULL) == -EINPROGRESS)
+        turn(rig);
+    assert_int_equal(http_transfer_result(query->transfer, NULL), status);
+    if (text)
+        assert_string_equal(buffer_string(&query->reply), text);
+    query_done(query);
+}
+
+static void expect(const struct rig *rig, const char *path, const char *key, const char *body,
+                   int status, const char *text) {
+    struct query query;
+
+    query_start(rig, &query, path, key, body);
+    query_expect(rig, &query, status, text);
+}
+
+static struct api_job *submit(const struct rig *rig, struct query *query, const char *path) {
+    query_start(rig, query, path, KEY, "{}");
+    while (!api_server_peek(rig->server))
+        turn(rig);
+    return api_server_take(rig->server);
+}
+
+TEST(several_requests_are_open_at_once) {
+    const struct rig *rig = *state;
+    struct query first, second;
+    struct api_job *slow = submit(rig, &first, "/jobs"), *quick = submit(rig, &second, "/jobs");
+
+    expect(rig, "/jobs", KEY, NULL, HTTP_OK, "2");
+    assert_int_equal(api_stream(&slow->request, "start", "1"), 0);
+    while (first.reply.size == 0)
+        turn(rig);
+
+    api_job_finish(quick, api_reply(&quick->request, HTTP_OK, "{}"));
+    query_expect(rig, &second, HTTP_OK, "{}");
+    api_job_finish(slow, api_stream(&slow->request, NULL, "2"));
+    query_expect(rig, &first, HTTP_OK, "event: start\ndata: 1\n\ndata: 2\n\n");
+    expect(rig, "/jobs", KEY, NULL, HTTP_OK, "0");
+}
+
+TEST(each_route_speaks_its_own_dialect) {
+    const struct rig *rig = *state;
+    struct query query;
+
+    expect(rig, "/jobs", NULL, "{}", HTTP_UNAUTHORIZED, NULL);
+    expect(rig, "/lines", NULL, "[", HTTP_BAD_REQUEST,
+           "{\"bare\":\"the request is not a valid JSON object\"}");
+    expect(rig, "/lines", NULL, NULL, HTTP_METHOD_NOT_ALLOWED, "{\"bare\":\"/lines takes POST\"}");
+
+    struct api_job *job = submit(rig, &query, "/lines");
+    assert_int_equal(api_stream(&job->request, NULL, "1"), 0);
+    api_job_finish(job, api_reject(&job->request, NULL, "no"));
+    while (query.reply.size == 0)
+        turn(rig);
+    assert_string_equal(http_transfer_content_type(query.transfer), "application/x-ndjson");
+    query_expect(rig, &query, HTTP_OK, "1\n{\"bare\":\"no\"}\n");
+}
+
+TEST(jobs_that_are_put_back_keep_their_order_and_leave_with_their_clients) {
+    const struct rig *rig = *state;
+    struct query queries[3];
+    struct api_job *jobs[3];
+
+    for (size_t i = 0; i < ELEMENTSOF(jobs); i++)
+        jobs[i] = submit(rig, &queries[i], "/jobs");
+    api_job_put_back(jobs[1]);
+    api_job_put_back(jobs[0]);
+    assert_ptr_equal(api_server_peek(rig->server), jobs[0]);
+
+    /* One that is queued leaves by itself. One that was taken stays its owner's to finish. */
+    query_done(&queries[1]);
+    query_done(&queries[2]);
+    while (!api_request_is_abandoned(&jobs[2]->request))
+        turn(rig);
+    expect(rig, "/jobs", KEY, NULL, HTTP_OK, "2");
+    api_job_finish(jobs[2], 0);
+
+    assert_ptr_equal(api_server_take(rig->server), jobs[0]);
+    assert_null(api_server_peek(rig->server));
+    api_job_refuse_stopping(jobs[0]);
+    query_expect(rig, &queries[0], HTTP_UNAVAILABLE, NULL);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(several_requests_are_open_at_once, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(each_route_speaks_its_own_dialect, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(
+            jobs_that_are_put_back_keep_their_order_and_leave_with_their_clients, set_up,
+            tear_down),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
