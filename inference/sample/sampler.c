@@ -6,7 +6,7 @@
 #include "common/array.h"
 #include "common/random.h"
 
-/* scored_tokens_select() is quadratic in how many it picks. Past this, sorting them all is quicker.
+/* The time of scored_tokens_select() is quadratic in how many tokens it picks. For more than this, sorting the whole vocabulary is quicker.
  */
 #define SELECT_MAX 2048
 
