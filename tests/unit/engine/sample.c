@@ -93,3 +93,10 @@ void sample_done(struct sample *sample) {
     model_free(sample->model);
     gguf_free(sample->gguf);
 }
+
+void double_the_last_kv_heads(struct planned_tensor *tensor) {
+    if (streq(tensor->name, "blk.1.attn_k.weight") || streq(tensor->name, "blk.1.attn_v.weight")) {
+        tensor->shape[1] *= 2;
+        tensor->size_bytes *= 2;
+    }
+}

@@ -33,3 +33,6 @@ struct recipe sample_recipe(const char *mix);
 struct sample sample_make(struct recipe recipe, struct sample_edits edits);
 void sample_done(struct sample *sample);
 #define _cleanup_sample_ _cleanup_(sample_done)
+
+/* An edit_tensor() that gives the second layer twice as many KV heads. */
+void double_the_last_kv_heads(struct planned_tensor *tensor);

@@ -178,13 +178,6 @@ TEST(a_token_reads_only_the_experts_it_uses) {
                      sizeof(float) * 64 * (2 * (attention + router + experts) + output));
 }
 
-static void double_the_last_kv_heads(struct planned_tensor *tensor) {
-    if (streq(tensor->name, "blk.1.attn_k.weight") || streq(tensor->name, "blk.1.attn_v.weight")) {
-        tensor->shape[1] *= 2;
-        tensor->size_bytes *= 2;
-    }
-}
-
 /* Builds a model of two layers, and gives the attention of each. */
 static void build_layers(struct sample_edits edits, struct program *program,
                          const struct attention_op *ret[static 2]) {

@@ -113,6 +113,19 @@ TEST(state_passes_between_the_cpu_and_the_gpu) {
     assert_runs_as_on_the_cpu(&program, ALLOC_DEVICE);
 }
 
+TEST(layers_that_differ_run_on_both_back_ends) {
+    require_waves();
+    const struct key_edit key = {"llama.attention.head_count_kv", VALUE_ARRAY, .items = {2, 4}};
+    _cleanup_sample_ struct sample sample =
+        sample_make(sample_recipe("F16"),
+                    (struct sample_edits){.key = key, .edit_tensor = double_the_last_kv_heads});
+    _cleanup_(program_done) struct program program = {0};
+
+    assert_int_equal(check_build_program(sample.model, &program, NULL), 0);
+    memcpy((void *)rows, (const void *)all_rows, sizeof(rows));
+    assert_runs_as_on_the_cpu(&program, ALLOC_AUTO);
+}
+
 TEST(a_projection_takes_no_more_matrices_than_it_has_room_for) {
     const struct tensor tensor = {0}, extra = {0};
     struct op op = {OP_PROJECT, .project = {.product = {{&tensor, &tensor}, .experts = &tensor},
@@ -132,6 +145,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_operation_with_no_row_runs_on_the_cpu),
         cmocka_unit_test(state_passes_between_the_cpu_and_the_gpu),
+        cmocka_unit_test(layers_that_differ_run_on_both_back_ends),
         cmocka_unit_test(a_projection_takes_no_more_matrices_than_it_has_room_for),
     };
 

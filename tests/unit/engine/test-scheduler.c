@@ -161,6 +161,7 @@ TEST(a_task_that_fails_or_is_cancelled_in_the_queue_stops_no_other) {
     scheduler_step(rig.scheduler);
     scheduler_step(rig.scheduler);
     assert_ended(&running, 0);
+    assert_int_equal(running.generation.result.n_cached, 0); /* it never started again */
     scheduler_free(TAKE_PTR(rig.scheduler));
     assert_ended(&last, -ECANCELED);
 }
