@@ -5,7 +5,7 @@
 #include "inference/gpu/gpu.h"
 #include "inference/model/model.h"
 
-/* Returns whether such a buffer is unified. */
+/* Adds the buffers to the pool that they would come from. Returns whether they would be unified. */
 static bool add_buffers(struct estimate *estimate, const struct device_info *device,
                         enum memory_use use, uint64_t size_bytes) {
     struct memory_placement placement =

@@ -1,4 +1,4 @@
-/* What an engine would allocate, worked out without a GPU. */
+/* Works out what an engine would allocate, without opening a GPU. */
 #pragma once
 
 #include "inference/device/device.h"
@@ -14,6 +14,6 @@ struct estimate {
     uint64_t process_bytes;
 };
 
-/* Of `device`, which is NULL for the CPU, only the attributes and the allocation mode matter. */
+/* `device` is NULL for the CPU. Only its attributes and its allocation mode are read. */
 int model_estimate(const struct model *model, uint32_t context_length,
                    const struct device_info *device, struct estimate *ret, struct error *error);

@@ -37,7 +37,7 @@ static uint32_t header_get_u32(const struct gguf_header *header, const char *key
 
 static int part_check_place(const struct gguf_header *header, size_t index, size_t n_parts,
                             struct error *error) {
-    /* Joining the parts of a model leaves a count of 0. */
+    /* A file that was made by joining the parts of a split model has a count of 0. */
     uint32_t count = header_get_u32(header, "split.count", 1) ?: 1;
     uint64_t number = header_get_u32(header, "split.no", 0) + UINT64_C(1);
 

@@ -14,7 +14,7 @@ struct gguf;
 /* `fds` are the model's files in split order, and stay the caller's. `name` is for messages. */
 int gguf_open_fds(const int *fds, size_t n_fds, const char *name, struct gguf **ret,
                   struct error *error);
-/* Any part of a split model stands for all of it. */
+/* For a split model, the path may name any of its parts. */
 int gguf_open(const char *path, struct gguf **ret, struct error *error);
 void gguf_free(struct gguf *gguf);
 DEFINE_CLEANUP(struct gguf *, gguf_free);
@@ -33,7 +33,7 @@ enum gguf_need {
     GGUF_REQUIRED,
 };
 
-/* As numbered in the file. */
+/* The types of metadata values, numbered as in the file. */
 enum gguf_type {
     GGUF_U8,
     GGUF_I8,
@@ -72,7 +72,7 @@ struct gguf_array {
     size_t count;
 };
 
-/* Not terminated. */
+/* A string with no NUL at its end. */
 struct gguf_string {
     const char *data;
     size_t size;
@@ -104,10 +104,11 @@ struct gguf_tensor {
     uint64_t offset_bytes; /* from the start of that file */
 };
 
-/* "Q4_K". NULL for a number that was never a type, which no open model has. */
+/* Returns a name such as "Q4_K", or NULL for a number that ggml never used. No tensor of an open
+ * model has such a number. */
 const char *tensor_type_name(uint32_t type);
 
-/* NULL if there is none. */
+/* Returns NULL if there is no such tensor. */
 const struct gguf_tensor *gguf_find_tensor(const struct gguf *gguf, const char *name);
-/* All of them, in order of name. */
+/* Returns all the tensors, in order of name. */
 const struct gguf_tensor *gguf_tensors(const struct gguf *gguf, size_t *ret_count);

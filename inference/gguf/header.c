@@ -8,7 +8,8 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "GGUF values are read as they lie");
 
-/* What a bad file may cost. Real headers reach some 16 MiB, 100 keys and 2,000 tensors. */
+/* These limit what a bad file can cost. Real headers reach about 16 MiB, 100 keys and 2,000
+ * tensors. */
 #define HEADER_BYTES_MAX (64 * MIB)
 #define ENTRIES_MAX 4096
 #define TENSORS_MAX 32768
@@ -17,7 +18,8 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "GGUF values are read 
 #define READ_AHEAD_BYTES (256 * KIB)
 #define ALIGNMENT_DEFAULT 32
 
-/* The first failure sticks and later reads yield nothing, so a parser checks once for a record. */
+/* The reader keeps its first failure, and later reads give nothing. So a parser needs only one
+ * check for each record. */
 struct reader {
     int fd;
     uint64_t file_bytes;
@@ -40,7 +42,7 @@ static const char *const ggml_type_names[] = {
     "TQ2_0", "IQ4_NL_4_4", "IQ4_NL_4_8", "IQ4_NL_8_8", "MXFP4",    "NVFP4",    "Q1_0",
 };
 
-/* For strings and arrays, the least that one takes. */
+/* The size of a value of each type. For strings and arrays, this is the smallest possible size. */
 static const uint8_t value_bytes[GGUF_TYPE_COUNT] = {
     [GGUF_U8] = 1,  [GGUF_I8] = 1,     [GGUF_BOOL] = 1,   [GGUF_U16] = 2, [GGUF_I16] = 2,
     [GGUF_U32] = 4, [GGUF_I32] = 4,    [GGUF_F32] = 4,    [GGUF_U64] = 8, [GGUF_I64] = 8,
@@ -63,7 +65,7 @@ static int read_at(int fd, uint64_t offset_bytes, void *out, size_t size) {
     return 0;
 }
 
-/* Fails unless there is room left for so many items. */
+/* Fails unless the rest of the header has room for `count` items. */
 static int reader_expect(struct reader *reader, uint64_t count, size_t item_bytes) {
     if (count > (reader->file_bytes - reader->position) / item_bytes)
         return reader_fail(reader, EBADMSG, "truncated or damaged: it ends inside its header");
@@ -86,7 +88,7 @@ static int reader_load(struct reader *reader, uint64_t size) {
     return 0;
 }
 
-/* NULL after a failure. */
+/* Returns NULL after a failure. */
 static inline const char *read_bytes(struct reader *reader, uint64_t size) {
     if (reader->status < 0 ||
         (size > reader->loaded - reader->position && reader_load(reader, size) < 0))

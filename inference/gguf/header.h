@@ -25,11 +25,11 @@ struct gguf_header {
 int gguf_header_read(struct gguf_header *header, int fd, uint64_t file_bytes, struct error *error);
 void gguf_header_done(struct gguf_header *header);
 
-/* NULL if there is none. */
+/* Returns NULL if there is no such key. */
 const struct gguf_entry *gguf_header_find(const struct gguf_header *header, const char *key);
 
-/* -EBADMSG unless the entry is an integer from 0 to UINT32_MAX. */
+/* Returns -EBADMSG unless the entry is an integer from 0 to UINT32_MAX. */
 int gguf_entry_to_u32(const struct gguf_entry *entry, uint32_t *ret);
 
-/* The same for an item, which must exist, of an entry that is an array. */
+/* Does the same for one item of an array. The item must exist. */
 int gguf_item_to_u32(const struct gguf_entry *entry, size_t index, uint32_t *ret);

@@ -6,11 +6,11 @@
 #include "common/array.h"
 #include "common/random.h"
 
-/* The time of scored_tokens_select() is quadratic in how many tokens it picks. For more than this, sorting the whole vocabulary is quicker.
- */
+/* scored_tokens_select() takes time quadratic in how many tokens it picks. For more than this many,
+ * sorting the whole vocabulary is quicker. */
 #define SELECT_MAX 2048
 
-/* What moves one token's logit. */
+/* The bias and the past uses of one token, which change its logit. */
 struct usage {
     float bias;
     unsigned n_in_reply;
@@ -29,7 +29,7 @@ struct sampler {
     unsigned length;      /* of the prompt and the reply so far */
     bool raises;          /* some logit may go up */
 
-    /* For all the vocabulary, made when first needed. */
+    /* These have an item for every token, and are allocated when they are first needed. */
     float *logits;
     struct scored_token *scored;
 };
@@ -130,8 +130,9 @@ static double weigh(const struct sampling *sampling, struct scored_token *scored
     return total;
 }
 
-/* Draws among weighed tokens, which are best first unless top_p is 1 and min_p removes none.
- * `total` may count others that top_p would cut anyway. */
+/* Draws one of the tokens, whose logits weigh() has turned into weights. They must be sorted best
+ * first, unless top_p is 1 and min_p removes none. `total` may include the weights of other tokens
+ * that top_p would cut anyway. */
 static int32_t draw(struct sampler *sampler, const struct scored_token *scored, size_t n,
                     double total) {
     const struct sampling *sampling = &sampler->sampling;
@@ -157,7 +158,7 @@ static int compare_best_first(const void *a_pointer, const void *b_pointer) {
     return a->token - b->token;
 }
 
-/* From the first k tokens, which are the best and in order. */
+/* Draws one of the first k tokens, which must be the best, in order. */
 static int32_t draw_from_top(struct sampler *sampler, struct scored_token *best) {
     if (!isfinite(best[0].logit))
         return -EDOM;
@@ -168,14 +169,16 @@ static int32_t draw_from_top(struct sampler *sampler, struct scored_token *best)
     return isfinite(total) ? draw(sampler, best, sampler->k, total) : -EDOM;
 }
 
-/* Passes a token, or a failure, on. */
+/* Records the chosen token for the penalties, and returns it. A negative errno is returned as it
+ * is. */
 static int32_t remember(struct sampler *sampler, int32_t token) {
     return token >= 0 && sampler->usages && note_use(sampler, token, true) < 0 ? -ENOMEM : token;
 }
 
 int32_t sampler_pick_from_best(struct sampler *sampler, struct scored_token *best, size_t n_best) {
     if (sampler->usages) {
-        /* Nothing goes up, so no token outside these can end above the last of them. */
+        /* No adjustment raises a logit, so no token outside this list can score above the lowest
+         * logit in it. */
         float ceiling = best[n_best - 1].logit;
 
         for (size_t i = 0; i < n_best; i++)
@@ -214,8 +217,8 @@ static int32_t pick_from_all(struct sampler *sampler) {
     if (!isfinite(total))
         return -EDOM;
 
-    /* Sorting the vocabulary would take longer than decoding a token. Those under the floor weigh
-     * less together than what top_p cuts, so they can go first. */
+    /* Sorting the whole vocabulary would take longer than decoding a token. The tokens under the
+     * floor together weigh less than what top_p cuts, so they are dropped before the sort. */
     double floor = MAX(sampling->min_p, (1 - sampling->top_p) * total / (double)n_all);
     for (size_t i = 0; i < n_all; i++)
         if (scored[i].logit >= (float)MIN(floor, 1))

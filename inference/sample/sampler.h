@@ -1,5 +1,5 @@
-/* Choosing the next token. Biases and penalties come first, then the temperature, then top_k, top_p
- * and min_p, each on what the one before left. */
+/* A sampler chooses each next token of one reply. It applies biases and penalties first, then the
+ * temperature, and then top_k, top_p and min_p, each to the tokens that the last one kept. */
 #pragma once
 
 #include "inference/program/scored-token.h"
@@ -25,10 +25,11 @@ int sampler_new(const struct sampling *sampling, const struct tokens *prompt, si
 void sampler_free(struct sampler *sampler);
 DEFINE_CLEANUP(struct sampler *, sampler_free);
 
-/* How many of the best tokens should decide the choice, or 0 if that takes all the logits. */
+/* Returns how many of the best tokens sampler_pick_from_best() needs, or 0 if the sampler needs all
+ * the logits. */
 size_t sampler_n_best(const struct sampler *sampler);
 
-/* These return the token; or -EDOM if the logits are not numbers, or -ENOMEM. The first returns
- * -EAGAIN if penalties leave it undecided: then call the second. */
+/* These return the chosen token, -EDOM if the logits are not finite, or -ENOMEM. The first returns
+ * -EAGAIN if penalties may have put a token outside `best` in the lead. Call the second then. */
 int32_t sampler_pick_from_best(struct sampler *sampler, struct scored_token *best, size_t n_best);
 int32_t sampler_pick_from_logits(struct sampler *sampler, const float *logits);

@@ -1,16 +1,17 @@
-/* A program run on the CPU, as the measure for another back end.
+/* A reference runs a program on the CPU, so that another back end can be compared with it.
  *
- * Rounding noise settles near ties between experts, and two runs that chose differently cannot be
- * compared. So the reference checks each choice that the other made, and then follows it. */
+ * When two experts nearly tie, rounding decides between them, and two runs that chose differently
+ * cannot be compared. So the reference checks that each choice of the other back end is right or a
+ * near tie, and then makes the same choice. */
 #pragma once
 
 #include "inference/program/backend.h"
 
 struct reference;
 
-/* The program must outlive it, and each of its routes must have an output of its own for the
- * experts. A choice is a near tie if it scores within `tie_share` of the range of its router's
- * scores from the right one. */
+/* The program must outlive the reference, and each route must have its own tensor of experts. A
+ * choice counts as a near tie if its score is within `tie_share` times the range of the router's
+ * scores from the right expert's. */
 int reference_new(const struct program *program, unsigned n_threads, double tie_share,
                   struct reference **ret, struct error *error);
 void reference_free(struct reference *reference);

@@ -1,4 +1,5 @@
-/* Text is cut at added tokens, what lies between into words, and each word is merged. */
+/* Encoding cuts the text at added tokens, splits the text between them into words, and merges each
+ * word into tokens. */
 #include "common/text.h"
 #include "common/units.h"
 #include "inference/tokenizer/merge.h"
@@ -9,7 +10,7 @@ struct encoder {
     struct tokens *out;
     struct buffer word; /* in the vocabulary's spelling */
     struct merger merger;
-    bool after_text; /* and not after an added token, or at the start */
+    bool after_text; /* false at the start, and right after an added token */
 };
 
 static void encoder_done(struct encoder *encoder) {
@@ -77,7 +78,8 @@ static int encode_fragment(struct encoder *encoder, const char *text, size_t siz
     return encode_sentencepiece(encoder, text, size);
 }
 
-/* Plain text has no flags. Like the references, it may spell anything but a control token. */
+/* Plain text has no markup flags. As in the reference tokenizers, it may spell any added token
+ * except a control token. */
 static bool token_is_allowed(uint8_t flags, const char *is_markup, size_t size) {
     if (!is_markup)
         return !(flags & TOKEN_CONTROL);
@@ -112,7 +114,7 @@ static size_t match_forged(const char *const *markers, const char *text, const c
     return 0;
 }
 
-/* A marker is one token if there is an `id`, else one for each character. */
+/* Encodes a marker as the token `id` if there is one, and else as a token for each character. */
 static int encode_marker(struct encoder *encoder, const char *text, size_t size, int32_t id) {
     int r = 0;
 
@@ -130,7 +132,8 @@ static int encode(const struct tokenizer *tokenizer, const char *text, const cha
     _cleanup_(encoder_done) struct encoder encoder = {.tokenizer = tokenizer, .out = out};
     size_t start = 0;
 
-    /* Spelling can triple a word, and offsets into one have 32 bits. */
+    /* The vocabulary's spelling can make a word three times as long, and offsets into a word have
+     * 32 bits. */
     if (size >= GIB)
         return -E2BIG;
 

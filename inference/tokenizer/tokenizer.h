@@ -17,8 +17,8 @@ int tokenizer_new(const struct gguf *gguf, struct tokenizer **ret, struct error 
 void tokenizer_free(struct tokenizer *tokenizer);
 DEFINE_CLEANUP(struct tokenizer *, tokenizer_free);
 
-/* Gives those two refusals without loading anything, and -EBADMSG if the model has weights for
- * fewer tokens than the vocabulary holds. */
+/* Makes the same two refusals as tokenizer_new(), without loading the vocabulary. Also returns
+ * -EBADMSG if the model has weights for fewer tokens than the vocabulary holds. */
 int tokenizer_check(const struct gguf *gguf, uint32_t n_model_tokens, struct error *error);
 
 struct tokenizer_info {

@@ -115,7 +115,8 @@ static void *load_text_side(void *userdata) {
     return NULL;
 }
 
-/* A runtime takes a quarter of a second to start, which is time enough for the rest. */
+/* A GPU runtime takes a quarter of a second to start, so another thread loads the tokenizer and the
+ * chat template meanwhile. */
 static int open_device_and_tokenizer(struct worker *worker, struct error *error) {
     struct text_loader loader = {.service = &worker->service};
     pthread_t thread;
@@ -133,8 +134,8 @@ static int open_device_and_tokenizer(struct worker *worker, struct error *error)
     return loader.result;
 }
 
-/* A GPU that faults on this model mostly does so at once. If that is before `ready`, the broker
- * tries again without any client seeing it. */
+/* A GPU that faults on a model usually does so on the first token. If that happens before the
+ * worker sends `ready`, the broker can try again without any client seeing the fault. */
 static int try_one_token(const struct service *service, struct error *error) {
     int32_t token = MAX(tokenizer_info(service->tokenizer)->bos, 0);
     _cleanup_(sequence_freep) struct sequence *sequence = NULL;
