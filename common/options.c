@@ -67,6 +67,12 @@ int option_string(_unused_ const struct option_spec *spec, const char *value, vo
     return 0;
 }
 
+int option_nonempty(const struct option_spec *spec, const char *value, void *member,
+                    struct error *error) {
+    return *value ? option_string(spec, value, member, error)
+                  : error_set(error, EINVAL, "the value is empty");
+}
+
 int option_strings(_unused_ const struct option_spec *spec, const char *value, void *member,
                    struct error *error) {
     struct option_strings *strings = member;

@@ -20,11 +20,13 @@ struct option_spec {
 };
 
 /* Each with the type of its member. Strings are borrowed from argv. */
-option_parser option_bool;     /* bool */
-option_parser option_string;   /* const char * */
-option_parser option_strings;  /* struct option_strings; the option may be repeated */
-option_parser option_choice;   /* int or an enum: the index in `choices` */
-option_parser option_keyword;  /* const char *: the entry of `choices` */
+option_parser option_bool;   /* bool */
+option_parser option_string; /* const char * */
+option_parser
+    option_nonempty;          /* const char *; refuses the "" that an unset shell variable leaves */
+option_parser option_strings; /* struct option_strings; the option may be repeated */
+option_parser option_choice;  /* int or an enum: the index in `choices` */
+option_parser option_keyword; /* const char *: the entry of `choices` */
 option_parser option_unsigned; /* unsigned, at most INT_MAX */
 option_parser option_u64;      /* uint64_t */
 option_parser option_double;   /* double */

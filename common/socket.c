@@ -37,17 +37,25 @@ int socket_address(const char *path, struct sockaddr_un *ret) {
     return 0;
 }
 
-int socket_connect(const char *path) {
+static int connect_with_flags(const char *path, int flags) {
     struct sockaddr_un address;
 
     int r = socket_address(path, &address);
     if (r < 0)
         return r;
 
-    _cleanup_close_ int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    _cleanup_close_ int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | flags, 0);
     if (fd < 0)
         return negative_errno();
     if (TEMP_FAILURE_RETRY(connect(fd, (const struct sockaddr *)&address, sizeof(address))) < 0)
         return negative_errno();
     return TAKE_FD(fd);
+}
+
+int socket_connect(const char *path) {
+    return connect_with_flags(path, 0);
+}
+
+int socket_connect_nonblocking(const char *path) {
+    return connect_with_flags(path, SOCK_NONBLOCK);
 }

@@ -17,3 +17,5 @@ int socket_address(const char *path, struct sockaddr_un *ret);
 
 /* Returns a blocking, close-on-exec descriptor. */
 int socket_connect(const char *path);
+/* Returns a non-blocking one, or -EAGAIN while the listener's backlog is full. */
+int socket_connect_nonblocking(const char *path);

@@ -98,7 +98,7 @@ int wire_queue(struct wire *wire, const cJSON *message) {
 }
 
 /* Sends what the socket will take. The descriptors travel with the first byte. */
-static int send_some(struct wire *wire, const int *fds, size_t n_fds, int flags) {
+static int send_some(struct wire *wire, const int *fds, size_t n_fds) {
     union control control = {0};
     struct iovec iov = {wire->output.data, wire->output.size};
     struct msghdr header = {.msg_iov = &iov, .msg_iovlen = 1};
@@ -112,20 +112,28 @@ static int send_some(struct wire *wire, const int *fds, size_t n_fds, int flags)
         memcpy(control.space + CMSG_LEN(0), fds, n_fds * sizeof(int));
     }
 
-    ssize_t n = TEMP_FAILURE_RETRY(sendmsg(wire->fd, &header, flags | MSG_NOSIGNAL));
+    ssize_t n = TEMP_FAILURE_RETRY(sendmsg(wire->fd, &header, MSG_DONTWAIT | MSG_NOSIGNAL));
     if (n < 0)
         return negative_errno();
     buffer_consume(&wire->output, (size_t)n);
     return 0;
 }
 
-int wire_flush(struct wire *wire) {
+int wire_flush_with_fds(struct wire *wire, const int *fds, size_t *n_fds) {
+    if (*n_fds > WIRE_FDS_MAX)
+        return -ETOOMANYREFS;
+
     while (wire->output.size > 0) {
-        int r = send_some(wire, NULL, 0, MSG_DONTWAIT);
+        int r = send_some(wire, fds, *n_fds);
         if (r < 0)
             return r == -EAGAIN ? 0 : r;
+        *n_fds = 0;
     }
     return 1;
+}
+
+int wire_flush(struct wire *wire) {
+    return wire_flush_with_fds(wire, NULL, &(size_t){0});
 }
 
 static int wait_for(const struct wire *wire, short events, usec_t deadline_usec) {
@@ -142,14 +150,9 @@ int wire_send_with_fds(struct wire *wire, const cJSON *message, const int *fds, 
         return -ETOOMANYREFS;
 
     int r = wire_queue(wire, message);
-    while (r >= 0 && wire->output.size > 0) {
-        r = send_some(wire, fds, n_fds, 0);
-        if (r == -EAGAIN)
-            r = wait_for(wire, POLLOUT, USEC_INFINITY);
-        else
-            n_fds = 0;
-    }
-    return r;
+    while (r == 0 && (r = wire_flush_with_fds(wire, fds, &n_fds)) == 0)
+        r = wait_for(wire, POLLOUT, USEC_INFINITY);
+    return MIN(r, 0);
 }
 
 int wire_send(struct wire *wire, const cJSON *message) {

@@ -30,6 +30,8 @@ int wire_read(struct wire *wire, cJSON **ret);
 int wire_queue(struct wire *wire, const cJSON *message);
 /* Returns 1 once the output is empty, 0 if the socket is full. */
 int wire_flush(struct wire *wire);
+/* The same, with descriptors that go with the next byte. *n_fds becomes 0 once they have gone. */
+int wire_flush_with_fds(struct wire *wire, const int *fds, size_t *n_fds);
 
 /* For simple clients: these block. */
 

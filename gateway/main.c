@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <sys/signalfd.h>
 
+#include "cli/blocking/lease.h"
 #include "common/api/models.h"
 #include "common/process.h"
 #include "common/text.h"

@@ -1,85 +1,49 @@
 #include "cli/blocking/broker.h"
 
-#include "cli/verbs/verbs.h"
+#include "cli/blocking/wait.h"
 #include "common/socket.h"
-#include "common/text.h"
 
-const struct option_spec client_option_specs[] = {
-    {"json", NULL, option_bool, offsetof(struct client_options, json), "report as JSON", NULL},
-    {"socket", "PATH", option_string, offsetof(struct client_options, socket),
-     "the broker's socket; else $BERTH_SOCKET, the system broker's, then your own", NULL},
-    {0},
-};
+int broker_await(struct broker_query *query, cJSON **ret, struct error *error) {
+    int r;
 
-char *broker_socket_path(const char *option) {
-    _cleanup_free_ char *path = socket_path_client(option), *folder = NULL, *absolute = NULL;
-    struct sockaddr_un address;
-
-    if (path && path[0] != '/' && (folder = get_current_dir_name()))
-        absolute = text_format("%s/%s", folder, path);
-    return absolute && socket_address(absolute, &address) == 0 ? TAKE_PTR(absolute)
-                                                               : TAKE_PTR(path);
+    while ((r = broker_query_process(query, ret, error)) == 0)
+        (void)WAIT_FOR(broker_query_deadline(query), broker_query_fd(query));
+    return MIN(r, 0);
 }
 
-int broker_connect(const char *socket_option, struct wire *ret) {
+int broker_failure(int r, const struct error *error) {
+    log_error("%s", error->message);
+    return r == -EREMOTEIO || r == -ENOMEM ? EXIT_FAILURE : EXIT_NO_BROKER;
+}
+
+/* `ret_fds` may be NULL. */
+static int ask(const char *socket_option, const cJSON *request, usec_t timeout_usec, cJSON **ret,
+               int *ret_fds, size_t *ret_n_fds) {
     _cleanup_free_ char *path = socket_path_client(socket_option);
-    if (!path) {
-        (void)log_oom();
-        return EXIT_FAILURE;
-    }
+    _cleanup_broker_query_ struct broker_query query = BROKER_QUERY_INIT;
+    struct error error;
 
-    int fd = socket_connect(path);
-    if (fd >= 0) {
-        *ret = WIRE_INIT(fd);
-        return 0;
-    }
-
-    if (fd == -ENOENT || fd == -ECONNREFUSED)
-        log_error("no broker is listening at %s; start one with \"berthd\", or as a service with "
-                  "\"berthctl service install\"",
-                  path);
-    else if (fd == -EACCES)
-        log_error("you may not use the broker at %s; join the group that owns that socket, then "
-                  "log in again",
-                  path);
-    else
-        (void)log_error_errno(fd, "cannot reach the broker at %s: %m", path);
-    return EXIT_NO_BROKER;
-}
-
-int broker_receive(struct wire *wire, usec_t timeout_usec, cJSON **ret) {
-    _cleanup_json_ cJSON *message = NULL;
-
-    int r = wire_receive(wire, saturating_add(now_usec(CLOCK_MONOTONIC), timeout_usec), &message);
-    if (r == -ECONNRESET)
-        log_error("the broker closed the connection without an answer");
-    else if (r < 0)
-        (void)log_error_errno(r, "no answer from the broker: %m");
+    int r = path ? broker_query_start(&query, path, request, timeout_usec, -EBADF, &error)
+                 : error_oom(&error);
+    if (r >= 0)
+        r = broker_await(&query, ret, &error);
     if (r < 0)
-        return EXIT_NO_BROKER;
+        return broker_failure(r, &error);
 
-    if (message_op(message) == MESSAGE_REFUSED) {
-        log_error("%s", json_get_string(message, "reason", "refused"));
-        return EXIT_FAILURE;
-    }
-    *ret = TAKE_PTR(message);
+    if (ret_fds)
+        *ret_n_fds = wire_take_fds(&query.connection.wire, ret_fds);
     return 0;
 }
 
 int broker_ask(const char *socket_option, const cJSON *request, usec_t timeout_usec, cJSON **ret) {
-    _cleanup_(wire_done) struct wire wire = WIRE_INIT(-EBADF);
+    return ask(socket_option, request, timeout_usec, ret, NULL, NULL);
+}
 
-    int status = broker_connect(socket_option, &wire);
-    if (status != 0)
-        return status;
+int broker_ask_for_fds(const char *socket_option, const cJSON *request,
+                       int ret_fds[static WIRE_FDS_MAX], size_t *ret_n_fds) {
+    _cleanup_json_ cJSON *reply = NULL;
 
-    /* A broker that is over a limit says so and hangs up, maybe before we have written. */
-    int r = wire_send(&wire, request);
-    if (r < 0 && r != -EPIPE) {
-        (void)log_error_errno(r, "cannot write to the broker: %m");
-        return EXIT_NO_BROKER;
-    }
-    return broker_receive(&wire, timeout_usec, ret);
+    return ask(socket_option, request, BROKER_TIMEOUT_USEC, &reply, ret_fds, ret_n_fds);
 }
 
 int broker_status(const char *socket_option, cJSON **ret) {
@@ -95,14 +59,4 @@ int broker_status(const char *socket_option, cJSON **ret) {
         return EXIT_NO_BROKER;
     }
     return 0;
-}
-
-bool broker_is_responsive(const char *socket_path, usec_t timeout_usec) {
-    _cleanup_(wire_done) struct wire wire = WIRE_INIT(socket_connect(socket_path));
-    _cleanup_json_ cJSON *request = message_new(MESSAGE_EVENTS), *reply = NULL;
-
-    /* The cheapest question there is: its whole answer is a hang-up. */
-    json_set_u64(request, "since", UINT64_C(1) << 52);
-    return wire.fd < 0 || wire_send(&wire, request) < 0 ||
-           wire_receive(&wire, now_usec(CLOCK_MONOTONIC) + timeout_usec, &reply) != -ETIMEDOUT;
 }

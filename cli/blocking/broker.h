@@ -1,37 +1,23 @@
-/* Reaching the broker, and asking it one thing. Failures are logged here. */
+/* Asks the broker one thing, and waits for the answer. `socket_option` is --socket's value, or NULL
+ * for the usual search. */
 #pragma once
 
-#include "common/options.h"
-#include "common/protocol.h"
-#include "common/wire.h"
+#include "client/broker/exit-status.h"
+#include "client/broker/options.h"
+#include "client/broker/query.h"
 
-/* A broker answers at once unless it is stopped or hung. */
-#define BROKER_TIMEOUT_USEC (30 * USEC_PER_SEC)
-/* Well within the time that a restarted broker keeps a place in the queue. */
-#define BROKER_REDIAL_USEC (100 * USEC_PER_MSEC)
+/* Waits for the query's next answer. Returns 0, or a failure of broker_query_process(). */
+int broker_await(struct broker_query *query, cJSON **ret, struct error *error);
 
-struct client_options {
-    const char *socket; /* NULL for the usual search */
-    bool json;
-};
+/* Logs why a query failed, and returns the exit status that goes with that. */
+int broker_failure(int r, const struct error *error);
 
-extern const struct option_spec client_option_specs[]; /* --json and --socket */
+/* The rest return 0, or the exit status that goes with a failure, which they log. A refusal is a
+ * failure. A timeout may be USEC_INFINITY. */
 
-/* The socket that would be used now, as a path that holds in any folder. NULL if out of memory. */
-char *broker_socket_path(const char *option);
-
-/* These return 0, or the exit status that goes with the failure. */
-
-int broker_connect(const char *socket_option, struct wire *ret);
-
-/* The next message. `refused` is a failure. The timeout may be USEC_INFINITY. */
-int broker_receive(struct wire *wire, usec_t timeout_usec, cJSON **ret);
-
-/* Connects, sends the request and takes the first answer. */
 int broker_ask(const char *socket_option, const cJSON *request, usec_t timeout_usec, cJSON **ret);
-
-/* The bare status object. */
+/* Also hands over the descriptors that came with the answer. */
+int broker_ask_for_fds(const char *socket_option, const cJSON *request,
+                       int ret_fds[static WIRE_FDS_MAX], size_t *ret_n_fds);
+/* Gives the status object itself, without the message around it. */
 int broker_status(const char *socket_option, cJSON **ret);
-
-/* False if the broker takes a connection and then stays silent: it is stopped, or hung. */
-bool broker_is_responsive(const char *socket_path, usec_t timeout_usec);

@@ -1,32 +1,28 @@
 #include "cli/blocking/events.h"
 
-#include "cli/verbs/verbs.h"
-
-int events_read(struct wire *wire, uint64_t *since, bool watch, event_handler *handle,
-                void *userdata) {
+int events_ask(struct broker_query *query, const char *socket_path, uint64_t since, bool watch,
+               struct error *error) {
     _cleanup_json_ cJSON *request = message_new(MESSAGE_EVENTS);
-    usec_t deadline_usec = watch ? USEC_INFINITY : now_usec(CLOCK_MONOTONIC) + BROKER_TIMEOUT_USEC;
-    int status = 0;
 
-    json_set_u64(request, "since", *since);
+    json_set_u64(request, "since", since);
     json_set_bool(request, "watch", watch);
-    (void)wire_send(wire, request); /* a failure shows in what is read */
+    return broker_query_start(query, socket_path, request,
+                              watch ? USEC_INFINITY : BROKER_TIMEOUT_USEC, -EBADF, error);
+}
+
+int events_read(struct broker_query *query, uint64_t *since, event_handler *handle,
+                void *userdata) {
+    int status = 0;
 
     while (status == 0) {
         _cleanup_json_ cJSON *message = NULL;
+        struct error error;
 
-        int r = wire_receive(wire, deadline_usec, &message);
-        if (r == -ECONNRESET)
-            return 0;
-        if (r < 0) {
-            (void)log_error_errno(r, "no answer from the broker: %m");
-            return EXIT_NO_BROKER;
-        }
+        int r = broker_await(query, &message, &error);
+        if (r < 0)
+            return r == -ECONNRESET ? 0 : broker_failure(r, &error);
 
-        if (message_op(message) == MESSAGE_REFUSED) {
-            log_error("%s", json_get_string(message, "reason", "refused"));
-            status = EXIT_FAILURE;
-        } else if (message_op(message) == MESSAGE_EVENT) {
+        if (message_op(message) == MESSAGE_EVENT) {
             const cJSON *event = json_get(message, "event");
             *since = json_get_u64(event, "seq", *since);
             status = handle(event, userdata);

@@ -1,7 +1,7 @@
 /* Asking a lease's worker, while keeping in touch with the broker. */
 #pragma once
 
-#include "client/lease/lease.h"
+#include "cli/blocking/lease.h"
 #include "common/http/client.h"
 
 struct worker_call {

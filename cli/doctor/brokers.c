@@ -1,7 +1,7 @@
 /* The broker's two main promises, tried on a berthd of the doctor's own. */
 #include "cli/blocking/broker.h"
 #include "cli/doctor/doctor.h"
-#include "cli/verbs/verbs.h"
+#include "client/broker/exit-status.h"
 #include "common/socket.h"
 #include "common/text.h"
 

@@ -2,7 +2,7 @@
  * their ids, which only podman or docker can tell from a name. */
 #pragma once
 
-#include "client/lease/lease.h"
+#include "cli/blocking/lease.h"
 
 struct container {
     const char *name;

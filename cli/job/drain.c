@@ -54,9 +54,7 @@ static bool park(struct session *session) {
     struct client_lease *lease = session->lease;
     struct error error;
 
-    if (!client_lease_tell(lease, MESSAGE_PARK, NULL, NULL))
-        return false;
-    lease->parking = CLIENT_LEASE_PARKING_ASKED;
+    client_lease_ask_to_park(lease);
     await_parking_step(session, CLIENT_LEASE_PARKING_ASKED);
     if (lease->parking != CLIENT_LEASE_PARKING_ALLOWED)
         return false;

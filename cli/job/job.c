@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 
 #include "cli/job/cgroup.h"
-#include "cli/verbs/verbs.h"
+#include "client/broker/exit-status.h"
 #include "common/fileio.h"
 #include "common/subprocess.h"
 #include "common/text.h"

@@ -1,6 +1,7 @@
 #include "cli/job/session.h"
 
-#include "cli/verbs/verbs.h"
+#include "cli/blocking/wait.h"
+#include "client/broker/exit-status.h"
 
 #define ACTIVITY_TIMEOUT_USEC (5 * USEC_PER_SEC)
 /* Parking or resuming moves a whole model across the bus. */
@@ -48,7 +49,10 @@ void session_wait(struct session *session, usec_t deadline_usec) {
 
     if (attaching)
         deadline_usec = MIN(deadline_usec, session->containers.due_usec);
-    if (lease_wait(session->lease, session->job.signal_fd, deadline_usec))
+    bool signalled = WAIT_FOR(MIN(deadline_usec, client_lease_deadline(session->lease)),
+                              session->job.signal_fd, client_lease_fd(session->lease));
+    client_lease_process(session->lease);
+    if (signalled)
         handle_signals(session);
     if (attaching && session->lease->state == CLIENT_LEASE_HELD)
         containers_attach(&session->containers, session->lease);

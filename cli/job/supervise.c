@@ -3,7 +3,7 @@
 #include <fcntl.h>
 
 #include "cli/job/drain.h"
-#include "cli/verbs/verbs.h"
+#include "client/broker/exit-status.h"
 #include "client/lease/request.h"
 #include "common/process.h"
 
@@ -70,7 +70,7 @@ static int start(struct session *session) {
         let_go_of_streams();
     name_job(session);
 
-    (void)client_lease_submit(lease);
+    client_lease_submit(lease);
     while (lease->state == CLIENT_LEASE_WAITING && job->state == JOB_HELD && !session->told_to_end)
         session_wait(session, USEC_INFINITY);
 
@@ -81,7 +81,7 @@ static int start(struct session *session) {
         return EXIT_NO_LEASE;
     }
     if (lease->state != CLIENT_LEASE_HELD)
-        return lease->exit_status ?: EXIT_NO_LEASE;
+        return client_lease_exit_status(lease) ?: EXIT_NO_LEASE;
     return job_start(job, lease->grant) < 0 ? EXIT_CANNOT_START : 0;
 }
 

@@ -3,8 +3,9 @@
 
 #include <signal.h>
 
+#include "cli/blocking/broker.h"
+#include "cli/blocking/lease.h"
 #include "cli/verbs/verbs.h"
-#include "client/lease/lease.h"
 #include "common/socket.h"
 #include "common/text.h"
 

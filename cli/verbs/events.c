@@ -2,7 +2,6 @@
 #include "cli/blocking/events.h"
 #include "cli/verbs/verbs.h"
 #include "cli/view/status.h"
-#include "common/socket.h"
 
 struct events_options {
     struct client_options client;
@@ -28,16 +27,28 @@ static int print_event(const cJSON *event, void *userdata) {
     return print_line("%4ju %s", (uintmax_t)json_get_u64(event, "seq", 0), buffer_string(&line));
 }
 
-static void redial(const char *socket_path, struct wire *wire) {
-    wire_done(wire);
-    do {
-        (void)usleep(BROKER_REDIAL_USEC);
-        *wire = WIRE_INIT(socket_connect(socket_path));
-    } while (wire->fd < 0);
+static int print_events(const char *socket_path, struct events_options *options) {
+    _cleanup_broker_query_ struct broker_query query = BROKER_QUERY_INIT;
+    struct error error;
+
+    int r = socket_path ? events_ask(&query, socket_path, options->since, options->watch, &error)
+                        : error_oom(&error);
+    if (r < 0)
+        return broker_failure(r, &error);
+
+    for (;;) {
+        int status = events_read(&query, &options->since, print_event, &options->client);
+        if (status != 0 || !options->watch)
+            return status;
+
+        log_warning("the broker went away; waiting for it to come back");
+        do
+            (void)usleep(BROKER_REDIAL_USEC);
+        while (events_ask(&query, socket_path, options->since, true, NULL) < 0);
+    }
 }
 
 int verb_events(int argc, char **argv) {
-    _cleanup_(wire_done) struct wire wire = WIRE_INIT(-EBADF);
     struct events_options options = {0};
     const struct command_line command = {
         .name = "berthctl events",
@@ -57,13 +68,5 @@ int verb_events(int argc, char **argv) {
         return options_exit_status(r);
 
     _cleanup_free_ char *socket_path = broker_socket_path(options.client.socket);
-    int status = broker_connect(socket_path, &wire);
-    while (status == 0) {
-        status = events_read(&wire, &options.since, options.watch, print_event, &options.client);
-        if (status != 0 || !options.watch)
-            break;
-        log_warning("the broker went away; waiting for it to come back");
-        redial(socket_path, &wire);
-    }
-    return status;
+    return print_events(socket_path, &options);
 }

@@ -65,20 +65,16 @@ static int read_records(int fd, cJSON *records, unsigned *n_damaged) {
 
 /* Returns 0 or an exit status. */
 static int fetch_records(const char *socket_option, cJSON *records) {
-    _cleanup_(wire_done) struct wire wire = WIRE_INIT(-EBADF);
-    _cleanup_json_ cJSON *request = message_new(MESSAGE_HISTORY), *reply = NULL;
+    _cleanup_json_ cJSON *request = message_new(MESSAGE_HISTORY);
     int fds[WIRE_FDS_MAX];
     unsigned n_damaged = 0;
+    size_t n_fds = 0;
 
-    int r = broker_connect(socket_option, &wire);
-    if (r != 0)
-        return r;
-    (void)wire_send(&wire, request); /* a failure shows as a missing answer */
-    r = broker_receive(&wire, BROKER_TIMEOUT_USEC, &reply);
+    int r = broker_ask_for_fds(socket_option, request, fds, &n_fds);
     if (r != 0)
         return r;
 
-    for (size_t i = 0, n = wire_take_fds(&wire, fds); i < n; i++) {
+    for (size_t i = 0; i < n_fds; i++) {
         int k = read_records(fds[i], records, &n_damaged);
         r = r < 0 ? r : k;
     }

@@ -29,7 +29,7 @@ static int hold_until_told(struct client_lease *lease) {
               json_get_string(lease->grant, "card", "the card"),
               json_get_string(lease->grant, "addr", ""), lease->id);
     while (lease->state == CLIENT_LEASE_HELD && lease->drain == DRAIN_NONE)
-        if (lease_wait(lease, signal_fd, USEC_INFINITY)) {
+        if (lease_wait(lease, signal_fd)) {
             (void)sigwaitinfo(&signals, NULL);
             break;
         }

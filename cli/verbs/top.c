@@ -7,7 +7,6 @@
 #include "cli/job/job.h"
 #include "cli/verbs/verbs.h"
 #include "cli/view/status.h"
-#include "common/socket.h"
 #include "common/text.h"
 
 #define ENTER_SCREEN "\033[?1049h\033[?25l" /* the alternate screen, with no cursor */
@@ -55,24 +54,21 @@ static int add_event(const cJSON *event, void *userdata) {
 static void add_events(struct frame *frame, const char *socket_path, uint64_t last) {
     uint64_t room = saturating_sub(frame->terminal.rows, count_lines(&frame->text) + 3);
     uint64_t since = saturating_sub(last, room);
+    _cleanup_broker_query_ struct broker_query query = BROKER_QUERY_INIT;
 
-    if (since == last)
-        return;
-    _cleanup_(wire_done) struct wire wire = WIRE_INIT(socket_connect(socket_path));
-    if (wire.fd < 0)
+    if (since == last || events_ask(&query, socket_path, since, false, NULL) < 0)
         return;
     buffer_putc(&frame->text, '\n');
     terminal_paragraph(&frame->terminal, &frame->text, STYLE_BOLD, "Events", 0);
-    (void)events_read(&wire, &since, false, add_event, frame);
+    (void)events_read(&query, &since, add_event, frame);
 }
 
 static void compose(struct frame *frame, const char *socket_path) {
-    _cleanup_(wire_done) struct wire wire = WIRE_INIT(socket_connect(socket_path));
+    _cleanup_broker_query_ struct broker_query query = BROKER_QUERY_INIT;
     _cleanup_json_ cJSON *request = message_new(MESSAGE_STATUS), *reply = NULL;
 
-    if (wire.fd < 0 || wire_send(&wire, request) < 0 ||
-        wire_receive(&wire, now_usec(CLOCK_MONOTONIC) + USEC_PER_SEC, &reply) < 0 ||
-        !json_get(reply, "status")) {
+    if (broker_query_start(&query, socket_path, request, USEC_PER_SEC, -EBADF, NULL) < 0 ||
+        broker_await(&query, &reply, NULL) < 0 || !json_get(reply, "status")) {
         terminal_paragraph(&frame->terminal, &frame->text, STYLE_BAD,
                            "The broker does not answer; still trying.", 0);
         return;

@@ -1,11 +1,5 @@
 #include "cli/verbs/verbs.h"
 
-int option_nonempty(const struct option_spec *spec, const char *value, void *member,
-                    struct error *error) {
-    return *value ? option_string(spec, value, member, error)
-                  : error_set(error, EINVAL, "the value is empty");
-}
-
 int options_parse_at_most_one(const struct command_line *command, int argc, char **argv) {
     int n_operands = options_parse(command, argc, argv);
     if (n_operands > 1)

@@ -1,15 +1,8 @@
-/* The verbs of verbs/. Each takes its own name as argv[0], and returns the exit status. */
+/* berthctl's verbs. Each takes its own name as argv[0], and returns the exit status. */
 #pragma once
 
+#include "client/broker/exit-status.h"
 #include "common/options.h"
-
-/* Beside EXIT_FAILURE (a refusal, or bad input) and EXIT_USAGE. */
-#define EXIT_NO_BROKER 2
-#define EXIT_NO_LEASE 75 /* EX_TEMPFAIL: the job never ran */
-#define EXIT_CANNOT_START 127
-
-/* As option_string, but refuses the empty string that an unset shell variable leaves. */
-option_parser option_nonempty;
 
 /* As options_parse(), for a verb whose one operand, or NULL, is then argv[0]. */
 int options_parse_at_most_one(const struct command_line *command, int argc, char **argv);

@@ -7,12 +7,15 @@
 #define CLEAR_LINE "\r\033[K"
 #define FIGURES_COLUMNS 20 /* " 100% of 1023.9 MiB", and a spare so that the line never wraps */
 
-void progress_show(struct progress *progress, const char *label, uint64_t done_bytes,
-                   uint64_t total_bytes) {
+static bool may_draw(const struct terminal *terminal) {
+    return terminal->interactive && tcgetpgrp(STDERR_FILENO) == getpgrp();
+}
+
+void progress_show(const char *label, uint64_t done_bytes, uint64_t total_bytes) {
     struct terminal terminal = terminal_detect(STDERR_FILENO);
     _cleanup_buffer_ struct buffer line = {0};
 
-    if (!terminal.interactive || total_bytes == 0 || tcgetpgrp(STDERR_FILENO) != getpgrp())
+    if (total_bytes == 0 || !may_draw(&terminal))
         return;
 
     double fraction = (double)MIN(done_bytes, total_bytes) / (double)total_bytes;
@@ -24,11 +27,11 @@ void progress_show(struct progress *progress, const char *label, uint64_t done_b
     terminal_bar(&terminal, &line, STYLE_GOOD, fraction, -1, room);
     buffer_printf(&line, " %3d%% of %s", (int)(fraction * 100), FORMAT_BYTES(total_bytes));
     (void)write_all(STDERR_FILENO, line.data, line.size);
-    progress->shown = true;
 }
 
-void progress_clear(struct progress *progress) {
-    if (progress->shown)
+void progress_clear(void) {
+    struct terminal terminal = terminal_detect(STDERR_FILENO);
+
+    if (may_draw(&terminal))
         (void)write_all(STDERR_FILENO, CLEAR_LINE, sizeof(CLEAR_LINE) - 1);
-    progress->shown = false;
 }

@@ -1,8 +1,8 @@
 #include "client/lease/estimate.h"
 
-#include "cli/verbs/verbs.h"
+#include <sys/epoll.h>
+
 #include "common/process.h"
-#include "common/subprocess.h"
 #include "common/text.h"
 #include "probe/card.h"
 
@@ -24,7 +24,7 @@ static bool could_get(const struct lease_options *options, const cJSON *row) {
 }
 
 /* Of the cards that the request could get, an APU asks the most of host RAM. */
-static const cJSON *hungriest_card(const struct lease_options *options, const cJSON *status) {
+static const cJSON *most_demanding_card(const struct lease_options *options, const cJSON *status) {
     const cJSON *row, *found = NULL;
 
     cJSON_ArrayForEach(row, json_get(status, "gpus"))
@@ -33,9 +33,10 @@ static const cJSON *hungriest_card(const struct lease_options *options, const cJ
     return found;
 }
 
-static int run_estimate(const struct lease_options *options, const cJSON *status,
+static int start_worker(const struct lease_options *options, const cJSON *status,
                         struct subprocess *run) {
-    const cJSON *card = hungriest_card(options, status), *defaults = json_get(status, "worker");
+    const cJSON *card = most_demanding_card(options, status),
+                *defaults = json_get(status, "worker");
     _cleanup_free_ char *worker = NULL;
     char context[16];
 
@@ -62,34 +63,77 @@ static int run_estimate(const struct lease_options *options, const cJSON *status
         }
     if (cJSON_IsFalse(json_get(card, "apu")))
         argv[n] = "--discrete";
-    return subprocess_run(run, argv, SUBPROCESS_CAPTURE, ESTIMATE_TIMEOUT_USEC);
+    return subprocess_start(run, argv, SUBPROCESS_CAPTURE, ESTIMATE_TIMEOUT_USEC);
 }
 
-int estimate_host_need(const struct lease_options *options, uint64_t *ret_bytes) {
-    _cleanup_subprocess_ struct subprocess run = SUBPROCESS_INIT;
-    _cleanup_json_ cJSON *status = NULL, *estimate = NULL;
+void host_estimate_done(struct host_estimate *estimate) {
+    broker_query_done(&estimate->status);
+    subprocess_done(&estimate->worker);
+}
 
-    int r = broker_status(options->client.socket, &status);
-    if (r != 0)
-        return r;
+enum estimate_result host_estimate_start(struct host_estimate *estimate,
+                                         const struct lease_options *options,
+                                         const char *socket_path, int epoll_fd,
+                                         struct error *error) {
+    _cleanup_json_ cJSON *request = message_new(MESSAGE_STATUS);
 
-    r = run_estimate(options, status, &run);
-    if (r == -ENOENT) {
-        /* Inside a container, berthctl may be alone while the broker has its worker. */
-        log_warning("berth-worker is not beside berthctl, so only --host-mib counts as host RAM");
-        return 0;
+    estimate->options = options;
+    estimate->epoll_fd = epoll_fd;
+    int r = broker_query_start(&estimate->status, socket_path, request, BROKER_TIMEOUT_USEC,
+                               epoll_fd, error);
+    return r < 0 ? ESTIMATE_NO_BROKER : ESTIMATE_PENDING;
+}
+
+/* `status` is the worker's exit status, or why it could not be run. */
+static enum estimate_result read_result(struct host_estimate *estimate, int status,
+                                        struct error *error) {
+    const struct buffer *output = &estimate->worker.output;
+    const char *model = estimate->options->model;
+    _cleanup_json_ cJSON *figures = NULL;
+
+    if (status == -ENOENT)
+        return ESTIMATE_NO_WORKER;
+    if (status == 0 && json_parse_object(buffer_string(output), output->size, &figures) >= 0) {
+        estimate->bytes = json_get_u64(figures, "host_bytes", 0);
+        return ESTIMATE_DONE;
     }
-    if (r == 0 && json_parse_object(buffer_string(&run.output), run.output.size, &estimate) >= 0) {
-        *ret_bytes = json_get_u64(estimate, "host_bytes", 0);
-        return 0;
-    }
 
-    const char *cause = r > 0 ? startswith(buffer_string(&run.errors), "berth-worker: ") : NULL;
-    if (cause)
-        log_error("%.*s", (int)strcspn(cause, "\n"), cause);
-    else if (r < 0)
-        (void)log_error_errno(r, "%s: cannot run berth-worker estimate: %m", options->model);
+    const char *cause = startswith(buffer_string(&estimate->worker.errors), "berth-worker: ");
+    if (status > 0 && cause)
+        error_format(error, 0, "%.*s", (int)strcspn(cause, "\n"), cause);
+    else if (status < 0)
+        error_format(error, status, "%s: cannot run berth-worker estimate: %m", model);
     else
-        log_error("%s: berth-worker estimate ended with status %d", options->model, r);
-    return EXIT_FAILURE;
+        error_format(error, 0, "%s: berth-worker estimate ended with status %d", model, status);
+    return ESTIMATE_FAILED;
+}
+
+static enum estimate_result process_status(struct host_estimate *estimate, struct error *error) {
+    struct epoll_event readable = {.events = EPOLLIN};
+    _cleanup_json_ cJSON *reply = NULL;
+
+    int r = broker_query_process(&estimate->status, &reply, error);
+    if (r == 0)
+        return ESTIMATE_PENDING;
+    broker_query_done(&estimate->status);
+    if (r < 0)
+        return r == -EREMOTEIO ? ESTIMATE_FAILED : ESTIMATE_NO_BROKER;
+
+    r = start_worker(estimate->options, json_get(reply, "status"), &estimate->worker);
+    if (r >= 0 &&
+        epoll_ctl(estimate->epoll_fd, EPOLL_CTL_ADD, estimate->worker.pidfd, &readable) < 0)
+        r = negative_errno();
+    return r < 0 ? read_result(estimate, r, error) : ESTIMATE_PENDING;
+}
+
+enum estimate_result host_estimate_process(struct host_estimate *estimate, struct error *error) {
+    if (broker_query_is_running(&estimate->status))
+        return process_status(estimate, error);
+    if (!subprocess_process(&estimate->worker))
+        return ESTIMATE_PENDING;
+    return read_result(estimate, estimate->worker.status, error);
+}
+
+usec_t host_estimate_deadline(const struct host_estimate *estimate) {
+    return MIN(broker_query_deadline(&estimate->status), estimate->worker.deadline_usec);
 }

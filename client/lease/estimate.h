@@ -1,8 +1,37 @@
-/* What a model's worker will take from host RAM, so that the broker's gate can count it. */
+/* Finds what a model's worker will take from host RAM, so that the broker can count it. This asks
+ * the broker which cards there are, and then runs `berth-worker estimate`. It also finds a bad
+ * model before anyone is drained for it. */
 #pragma once
 
+#include "client/broker/query.h"
 #include "client/lease/options.h"
+#include "common/subprocess.h"
 
-/* Runs `berth-worker estimate`, which also finds a bad model before anyone is drained for it.
- * Returns 0, or the exit status that goes with a failure, which is logged. */
-int estimate_host_need(const struct lease_options *options, uint64_t *ret_bytes);
+enum estimate_result {
+    ESTIMATE_PENDING,
+    ESTIMATE_DONE,
+    ESTIMATE_NO_WORKER, /* as in a container that has berthctl alone */
+    ESTIMATE_NO_BROKER,
+    ESTIMATE_FAILED,
+};
+
+struct host_estimate {
+    const struct lease_options *options;
+    int epoll_fd; /* the caller's set, which holds whatever the estimate waits for */
+    struct broker_query status;
+    struct subprocess worker;
+    uint64_t bytes; /* after ESTIMATE_DONE */
+};
+
+#define HOST_ESTIMATE_INIT   \
+    ((struct host_estimate){ \
+        .epoll_fd = -EBADF, .status = BROKER_QUERY_INIT, .worker = SUBPROCESS_INIT})
+void host_estimate_done(struct host_estimate *estimate);
+
+/* `error` is filled for ESTIMATE_NO_BROKER and ESTIMATE_FAILED. */
+enum estimate_result host_estimate_start(struct host_estimate *estimate,
+                                         const struct lease_options *options,
+                                         const char *socket_path, int epoll_fd,
+                                         struct error *error);
+enum estimate_result host_estimate_process(struct host_estimate *estimate, struct error *error);
+usec_t host_estimate_deadline(const struct host_estimate *estimate);

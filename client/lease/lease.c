@@ -1,62 +1,56 @@
 #include "client/lease/lease.h"
 
-#include <poll.h>
-#include <sys/socket.h>
+#include <sys/epoll.h>
 
-#include "cli/verbs/verbs.h"
-#include "client/lease/estimate.h"
-#include "client/lease/internal.h"
+#include "client/broker/exit-status.h"
+#include "client/lease/replies.h"
 #include "client/lease/request.h"
-#include "common/socket.h"
-#include "common/text.h"
 
-/* A restart that is over sooner than this is not worth a line. */
+/* A restart of the broker that is over sooner than this is not reported. */
 #define ABSENCE_NOTICE_USEC USEC_PER_SEC
-/* The broker ends a wait and an ending. This long after either is due, we see whether it still can.
- */
-#define OVERDUE_USEC USEC_PER_SEC
+/* How long the broker has to show that it still answers, once a wait or an ending is overdue. */
 #define RESPONSE_USEC (3 * USEC_PER_SEC)
-/* How long a finished job's caller is kept waiting for a broker that is away. */
+/* How long a lease that is ending waits for a broker that is away. */
 #define ENDING_PATIENCE_USEC (3 * USEC_PER_SEC)
 /* On the wire, a wait of 0 asks for the broker's default. */
 #define WAIT_MIN_USEC USEC_PER_MSEC
 
-void client_lease_done(struct client_lease *lease) {
-    progress_clear(&lease->progress);
-    wire_done(&lease->wire);
-    model_files_done(&lease->model);
-    cJSON_Delete(TAKE_PTR(lease->grant));
-    cJSON_Delete(TAKE_PTR(lease->request));
-    free(TAKE_PTR(lease->socket_path));
+int client_lease_open(struct client_lease *lease, lease_event_handler *on_event, void *userdata) {
+    lease->on_event = on_event;
+    lease->userdata = userdata;
+    lease->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    return lease->epoll_fd < 0 ? negative_errno() : 0;
 }
 
-int lease_prepare(struct client_lease *lease, const struct lease_options *options,
-                  char *const *job) {
-    uint64_t worker_host_bytes = 0;
-    struct error error;
+/* Ends the last submission, and forgets all that came of it. */
+static void forget_attempt(struct client_lease *lease) {
+    lease_state_set_over(lease, CLIENT_LEASE_FAILURE_NONE);
+    cJSON_Delete(TAKE_PTR(lease->grant));
+    lease->refusal = -1;
+    lease->drain = DRAIN_NONE;
+    lease->parking = CLIENT_LEASE_PARKING_NONE;
+    lease->idle = lease->loading = lease->worker_failed = false;
+    lease->id[0] = lease->reason.message[0] = '\0';
+    lease->attempt = (struct lease_attempt){0};
+}
 
-    int status = lease_options_check_device(options);
-    if (status != 0)
-        return status;
+static void forget_request(struct client_lease *lease) {
+    forget_attempt(lease);
+    model_files_done(&lease->model);
+    cJSON_Delete(TAKE_PTR(lease->request));
+    lease->prepared = lease->submit_when_prepared = false;
+}
 
-    lease->options = options;
-    lease->socket_path = broker_socket_path(options->client.socket);
-    if (!lease->socket_path) {
-        (void)log_oom();
-        return EXIT_FAILURE;
-    }
+void client_lease_done(struct client_lease *lease) {
+    forget_request(lease);
+    free(TAKE_PTR(lease->socket_path));
+    lease->epoll_fd = safe_close(lease->epoll_fd);
+}
 
-    if (options->model) {
-        if (model_files_open(options->model, &lease->model, &error) < 0) {
-            log_error("%s", error.message);
-            return EXIT_FAILURE;
-        }
-        status = estimate_host_need(options, &worker_host_bytes);
-        if (status != 0)
-            return status;
-    }
-    lease->request = request_new(options, job, worker_host_bytes);
-    return 0;
+/* `reason` has been filled. */
+static void fail(struct client_lease *lease, enum client_lease_failure failure) {
+    lease_state_set_over(lease, failure);
+    lease_state_emit(lease, LEASE_EVENT_FAILED, NULL);
 }
 
 static usec_t wait_deadline(const struct client_lease *lease) {
@@ -65,12 +59,8 @@ static usec_t wait_deadline(const struct client_lease *lease) {
     return saturating_add(lease->submitted_usec, lease->options->wait_usec);
 }
 
-void client_lease_requeue(struct client_lease *lease) {
-    request_replace(lease->request, "passive", cJSON_CreateTrue());
-}
-
-/* A failed write shows as the end of the stream, after any refusal that the broker left there. */
-static void send_request(struct client_lease *lease, bool reattach, usec_t now) {
+static int send_request(struct client_lease *lease, bool reattach, usec_t now,
+                        struct error *error) {
     usec_t wait_usec = wait_deadline(lease);
     cJSON *request = lease->request;
 
@@ -84,210 +74,244 @@ static void send_request(struct client_lease *lease, bool reattach, usec_t now) 
     request_replace(request, "lease",
                     reattach && *lease->id ? cJSON_CreateString(lease->id) : NULL);
 
-    lease->reattaching = reattach;
-    if (wire_send_with_fds(&lease->wire, request, lease->model.fds, lease->model.n_fds) < 0)
-        (void)shutdown(lease->wire.fd, SHUT_RDWR);
+    int r = broker_connection_open(&lease->connection, lease->socket_path, lease->epoll_fd, request,
+                                   lease->model.fds, lease->model.n_fds, error);
+    if (r < 0)
+        return r;
+    lease->attempt.reattaching = reattach;
+    lease->attempt.place_lost = false;
+    return 0;
 }
 
-int client_lease_submit(struct client_lease *lease) {
-    wire_done(&lease->wire);
-    cJSON_Delete(lease->grant);
-    *lease = (struct client_lease){
-        .options = lease->options,
-        .socket_path = lease->socket_path,
-        .request = lease->request,
-        .model = lease->model,
-        .state = CLIENT_LEASE_WAITING,
-        .submitted_usec = now_usec(CLOCK_MONOTONIC),
-        .wire = WIRE_INIT(-EBADF),
-    };
+void client_lease_submit(struct client_lease *lease) {
+    usec_t now = now_usec(CLOCK_MONOTONIC);
 
-    lease->overdue_usec = saturating_add(wait_deadline(lease), OVERDUE_USEC);
+    lease->submit_when_prepared = !lease->prepared;
+    if (!lease->prepared)
+        return;
+
+    forget_attempt(lease);
+    lease->state = CLIENT_LEASE_WAITING;
+    lease->submitted_usec = now;
+    lease_state_expect_by(lease, wait_deadline(lease));
+
     if (json_get_bool(lease->request, "passive")) {
-        lease->lost_usec = lease->submitted_usec;
-        lease->place_lost = true;
-        return 0; /* client_lease_process() dials, as often as it takes */
+        /* client_lease_process() dials, as often as it takes. */
+        lease->attempt.lost_usec = now;
+        lease->attempt.place_lost = true;
+    } else if (send_request(lease, false, now, &lease->reason) < 0) {
+        fail(lease, CLIENT_LEASE_FAILURE_NO_BROKER);
     }
+}
 
-    lease->exit_status = broker_connect(lease->socket_path, &lease->wire);
-    if (lease->exit_status != 0)
-        lease->state = CLIENT_LEASE_OVER;
-    else
-        send_request(lease, false, lease->submitted_usec);
-    return lease->exit_status;
+static void finish_preparing(struct client_lease *lease) {
+    host_estimate_done(&lease->estimate);
+    lease->state = CLIENT_LEASE_UNSUBMITTED;
+    lease->prepared = true;
+    lease_state_emit(lease, LEASE_EVENT_PREPARED, NULL);
+    if (lease->submit_when_prepared)
+        client_lease_submit(lease);
+}
+
+static void take_estimate(struct client_lease *lease, enum estimate_result result) {
+    switch (result) {
+    case ESTIMATE_PENDING:
+        lease->state = CLIENT_LEASE_PREPARING;
+        break;
+    case ESTIMATE_DONE:
+        request_add_host_need(lease->request, lease->estimate.bytes);
+        finish_preparing(lease);
+        break;
+    case ESTIMATE_NO_WORKER:
+        lease_state_emit(lease, LEASE_EVENT_NOT_ESTIMATED, NULL);
+        finish_preparing(lease);
+        break;
+    case ESTIMATE_NO_BROKER:
+        fail(lease, CLIENT_LEASE_FAILURE_NO_BROKER);
+        break;
+    case ESTIMATE_FAILED:
+        fail(lease, CLIENT_LEASE_FAILURE_INPUT);
+        break;
+    }
+}
+
+void client_lease_prepare(struct client_lease *lease, const struct lease_options *options,
+                          char *const *job) {
+    forget_request(lease);
+    lease->options = options;
+    lease->socket_path = lease->socket_path ?: broker_socket_path(options->client.socket);
+    lease->request = request_new(options, job);
+
+    if (!lease->socket_path || !lease->request) {
+        (void)error_oom(&lease->reason);
+        fail(lease, CLIENT_LEASE_FAILURE_INPUT);
+    } else if (lease_options_check_device(options, &lease->reason) < 0) {
+        fail(lease, CLIENT_LEASE_FAILURE_USAGE);
+    } else if (!options->model) {
+        finish_preparing(lease);
+    } else if (model_files_open(options->model, &lease->model, &lease->reason) < 0) {
+        fail(lease, CLIENT_LEASE_FAILURE_INPUT);
+    } else {
+        take_estimate(lease, host_estimate_start(&lease->estimate, options, lease->socket_path,
+                                                 lease->epoll_fd, &lease->reason));
+    }
+}
+
+void client_lease_requeue(struct client_lease *lease) {
+    request_replace(lease->request, "passive", cJSON_CreateTrue());
+}
+
+void client_lease_end(struct client_lease *lease) {
+    if (lease->state == CLIENT_LEASE_PREPARING || lease->state == CLIENT_LEASE_WAITING) {
+        lease_state_set_over(lease, CLIENT_LEASE_FAILURE_NO_LEASE);
+    } else if ((lease->state == CLIENT_LEASE_HELD || lease->state == CLIENT_LEASE_PARKED) &&
+               !lease->lingering) {
+        lease_state_set_ending(lease);
+        lease_state_send_ending(lease);
+    }
 }
 
 bool client_lease_tell(struct client_lease *lease, enum message_op op, const char *key,
                        cJSON *item) {
-    _cleanup_json_ cJSON *message = message_new(op);
-
-    if (key)
-        json_set(message, key, item);
-    return lease->wire.fd >= 0 && !lease->reattaching && wire_send(&lease->wire, message) >= 0;
+    return lease_state_send(lease, op, key, item);
 }
 
 void client_lease_set_idle(struct client_lease *lease, bool idle) {
     if (lease->idle != idle)
-        (void)client_lease_tell(lease, idle ? MESSAGE_IDLE : MESSAGE_BUSY, NULL, NULL);
+        (void)lease_state_send(lease, idle ? MESSAGE_IDLE : MESSAGE_BUSY, NULL, NULL);
     lease->idle = idle;
 }
 
 void client_lease_signal_members(struct client_lease *lease, int signal_number) {
-    bool sent =
-        client_lease_tell(lease, MESSAGE_SIGNAL, "signal", cJSON_CreateNumber(signal_number));
-    lease->unsent_signal = sent ? 0 : signal_number;
+    lease_state_send_signal(lease, signal_number);
 }
 
-void client_lease_tell_ending(struct client_lease *lease) {
-    /* The broker sees for itself when a supervised job and the last of its kin are gone. */
-    if (json_get_bool(lease->request, "supervised"))
-        return;
-    (void)client_lease_tell(lease, MESSAGE_FINISHED, NULL, NULL);
-    (void)client_lease_tell(lease, MESSAGE_RELEASE, NULL, NULL);
-}
-
-void client_lease_conclude(struct client_lease *lease, int exit_status) {
-    lease->state = CLIENT_LEASE_OVER;
-    lease->exit_status = exit_status;
-    lease->lingering = false;
-    wire_done(&lease->wire);
-}
-
-void client_lease_begin_ending(struct client_lease *lease) {
-    lease->state = CLIENT_LEASE_ENDING;
-    lease->lingering = false;
-    lease->overdue_usec = now_usec(CLOCK_MONOTONIC) + OVERDUE_USEC;
-}
-
-void client_lease_end(struct client_lease *lease) {
-    if (lease->state == CLIENT_LEASE_WAITING) {
-        client_lease_conclude(lease, EXIT_NO_LEASE);
-    } else if ((lease->state == CLIENT_LEASE_HELD || lease->state == CLIENT_LEASE_PARKED) &&
-               !lease->lingering) {
-        client_lease_begin_ending(lease);
-        client_lease_tell_ending(lease);
-    }
+void client_lease_ask_to_park(struct client_lease *lease) {
+    bool sent = lease_state_send(lease, MESSAGE_PARK, NULL, NULL);
+    lease->parking = sent ? CLIENT_LEASE_PARKING_ASKED : CLIENT_LEASE_PARKING_NONE;
 }
 
 static void on_connection_lost(struct client_lease *lease) {
     usec_t now = now_usec(CLOCK_MONOTONIC);
 
-    progress_clear(&lease->progress);
-    wire_done(&lease->wire);
-    if (!lease->reattaching)
-        lease->lost_usec = now;
-    lease->redial_usec = now + BROKER_REDIAL_USEC;
+    lease_state_end_progress(lease);
+    broker_connection_close(&lease->connection);
+    if (!lease->attempt.reattaching)
+        lease->attempt.lost_usec = now;
+    lease->attempt.redial_usec = now + BROKER_REDIAL_USEC;
     lease->parking = CLIENT_LEASE_PARKING_NONE;
 }
 
-static void bear_absence(struct client_lease *lease, usec_t now) {
-    if (lease->state == CLIENT_LEASE_WAITING && now >= wait_deadline(lease)) {
-        log_error("no lease: the broker went away, and was not back within --wait");
-        client_lease_conclude(lease, EXIT_NO_LEASE);
-    } else if (lease->state == CLIENT_LEASE_ENDING &&
-               now >= lease->lost_usec + ENDING_PATIENCE_USEC) {
-        log_warning("the broker is away; it will check %s's memory when it is back", lease->id);
-        client_lease_conclude(lease, 0);
-    } else if (!lease->absence_reported && now >= lease->lost_usec + ABSENCE_NOTICE_USEC) {
-        lease_say(lease, "the broker is away; %s",
-                  lease->state == CLIENT_LEASE_WAITING ? "still waiting"
-                                                       : "the lease holds meanwhile");
-        lease->absence_reported = true;
-    }
+/* A request that is given up has failed. An ending has not: the broker completes it later. */
+static void give_up(struct client_lease *lease, enum lease_event_type why) {
+    bool waiting = lease->state == CLIENT_LEASE_WAITING;
+
+    lease_state_set_over(lease,
+                         waiting ? CLIENT_LEASE_FAILURE_NO_LEASE : CLIENT_LEASE_FAILURE_NONE);
+    lease_state_emit(lease, why, NULL);
 }
 
 static void redial(struct client_lease *lease, usec_t now) {
-    lease->redial_usec = now + BROKER_REDIAL_USEC;
+    struct lease_attempt *attempt = &lease->attempt;
 
-    int fd = socket_connect(lease->socket_path);
-    if (fd < 0) {
-        bear_absence(lease, now);
-        return;
-    }
-
-    /* Even before it answered, the old broker may have saved a lease that names our process. */
+    /* Even before it answered, the old broker may have saved a lease that names the process. */
     bool known = *lease->id || json_get(lease->request, "pid");
-    lease->wire = WIRE_INIT(fd);
-    send_request(lease, known && !lease->place_lost, now);
-    lease->place_lost = false;
+    attempt->redial_usec = now + BROKER_REDIAL_USEC;
+    if (send_request(lease, known && !attempt->place_lost, now, NULL) >= 0)
+        return;
+
+    if ((lease->state == CLIENT_LEASE_WAITING && now >= wait_deadline(lease)) ||
+        (lease->state == CLIENT_LEASE_ENDING && now >= attempt->lost_usec + ENDING_PATIENCE_USEC)) {
+        give_up(lease, LEASE_EVENT_GAVE_UP_ABSENT);
+    } else if (!attempt->absence_reported && now >= attempt->lost_usec + ABSENCE_NOTICE_USEC) {
+        attempt->absence_reported = true;
+        lease_state_emit(lease, LEASE_EVENT_BROKER_AWAY, NULL);
+    }
 }
 
-/* A live broker has its reasons: a worker is loading, or memory is slow to return. */
-static void check_overdue(struct client_lease *lease) {
-    bool ending = lease->state == CLIENT_LEASE_ENDING;
+/* Asks the cheapest question there is: for events that do not exist yet. The answer is a hang-up.
+ */
+static int start_liveness_check(struct client_lease *lease) {
+    _cleanup_json_ cJSON *request = message_new(MESSAGE_EVENTS);
 
-    if (broker_is_responsive(lease->socket_path, RESPONSE_USEC)) {
-        if (ending && !lease->slow_release_reported) {
-            lease->slow_release_reported = true;
-            lease_say(lease, "waiting for %s's memory to come back", lease->id);
-        }
-        lease->overdue_usec = now_usec(CLOCK_MONOTONIC) + OVERDUE_USEC;
+    json_set_u64(request, "since", UINT64_C(1) << 52);
+    return broker_query_start(&lease->liveness, lease->socket_path, request, RESPONSE_USEC,
+                              lease->epoll_fd, NULL);
+}
+
+/* The broker should have ended the wait or the ending by now. If it still answers, it has a reason:
+ * a worker is loading, or memory is slow to come back. If not, it is stopped or hung. */
+static void check_overdue(struct client_lease *lease, usec_t now) {
+    _cleanup_json_ cJSON *reply = NULL;
+
+    int r = broker_query_is_running(&lease->liveness)
+                ? broker_query_process(&lease->liveness, &reply, NULL)
+                : start_liveness_check(lease);
+    if (r == 0)
+        return;
+    if (r == -ETIMEDOUT) {
+        give_up(lease, LEASE_EVENT_GAVE_UP_SILENT);
         return;
     }
 
-    progress_clear(&lease->progress);
-    if (ending)
-        log_warning("the broker does not answer; checking %s's memory is left to it", lease->id);
-    else
-        log_error("no lease: --wait is over, and the broker does not answer");
-    client_lease_conclude(lease, ending ? 0 : EXIT_NO_LEASE);
+    lease_state_expect_by(lease, now);
+    if (lease->state == CLIENT_LEASE_ENDING && !lease->attempt.slow_release_reported) {
+        lease->attempt.slow_release_reported = true;
+        lease_state_emit(lease, LEASE_EVENT_RELEASE_SLOW, NULL);
+    }
 }
 
-static bool is_open(const struct client_lease *lease) {
-    return lease->state != CLIENT_LEASE_UNSUBMITTED && lease->state != CLIENT_LEASE_OVER;
+static bool needs_redial(const struct client_lease *lease) {
+    return lease->state != CLIENT_LEASE_UNSUBMITTED && lease->state != CLIENT_LEASE_OVER &&
+           !broker_connection_is_open(&lease->connection);
+}
+
+static usec_t overdue_deadline(const struct client_lease *lease) {
+    bool expecting = lease->state == CLIENT_LEASE_WAITING || lease->state == CLIENT_LEASE_ENDING;
+    return expecting && !needs_redial(lease) ? lease->attempt.overdue_usec : USEC_INFINITY;
 }
 
 void client_lease_process(struct client_lease *lease) {
-    while (lease->wire.fd >= 0) {
+    if (lease->state == CLIENT_LEASE_PREPARING) {
+        take_estimate(lease, host_estimate_process(&lease->estimate, &lease->reason));
+        return;
+    }
+
+    while (broker_connection_is_open(&lease->connection)) {
         _cleanup_json_ cJSON *message = NULL;
 
-        int r = wire_read(&lease->wire, &message);
+        int r = broker_connection_read(&lease->connection, &message);
         if (r == 0)
             break;
         if (r < 0)
             on_connection_lost(lease);
         else
-            client_lease_dispatch(lease, &message);
+            replies_dispatch(lease, &message);
     }
 
     usec_t now = now_usec(CLOCK_MONOTONIC);
-    if (is_open(lease) && lease->wire.fd < 0 && now >= lease->redial_usec)
+    if (now >= overdue_deadline(lease))
+        check_overdue(lease, now);
+    else
+        broker_query_done(&lease->liveness);
+    if (needs_redial(lease) && now >= lease->attempt.redial_usec)
         redial(lease, now);
-    else if (lease->wire.fd >= 0 && now >= client_lease_deadline(lease))
-        check_overdue(lease);
 }
 
 int client_lease_fd(const struct client_lease *lease) {
-    return lease->wire.fd;
+    return lease->epoll_fd;
 }
 
 usec_t client_lease_deadline(const struct client_lease *lease) {
-    if (is_open(lease) && lease->wire.fd < 0)
-        return lease->redial_usec;
-    bool expecting = lease->state == CLIENT_LEASE_WAITING || lease->state == CLIENT_LEASE_ENDING;
-    return expecting ? lease->overdue_usec : USEC_INFINITY;
-}
+    if (lease->state == CLIENT_LEASE_PREPARING)
+        return host_estimate_deadline(&lease->estimate);
+    if (needs_redial(lease))
+        return lease->attempt.redial_usec;
 
-bool lease_wait(struct client_lease *lease, int other_fd, usec_t deadline_usec) {
-    struct pollfd fds[] = {{other_fd, POLLIN, 0}, {client_lease_fd(lease), POLLIN, 0}};
-
-    (void)poll(fds, ELEMENTSOF(fds),
-               poll_timeout_msec(MIN(deadline_usec, client_lease_deadline(lease))));
-    client_lease_process(lease);
-    return fds[0].revents;
-}
-
-int lease_acquire(struct client_lease *lease) {
-    (void)client_lease_submit(lease);
-    while (lease->state == CLIENT_LEASE_WAITING)
-        (void)lease_wait(lease, -EBADF, USEC_INFINITY);
-    return lease->exit_status;
-}
-
-void lease_finish(struct client_lease *lease) {
-    client_lease_end(lease);
-    while (lease->state == CLIENT_LEASE_ENDING)
-        (void)lease_wait(lease, -EBADF, USEC_INFINITY);
+    usec_t check_usec = broker_query_is_running(&lease->liveness)
+                            ? broker_query_deadline(&lease->liveness)
+                            : overdue_deadline(lease);
+    return MIN(check_usec, lease->connection.retry_usec);
 }
 
 const char *client_lease_worker_url(const struct client_lease *lease) {
@@ -296,4 +320,16 @@ const char *client_lease_worker_url(const struct client_lease *lease) {
 
 const char *client_lease_worker_key(const struct client_lease *lease) {
     return json_get_string(json_get(lease->grant, "worker"), "key", NULL);
+}
+
+int client_lease_exit_status(const struct client_lease *lease) {
+    static const int statuses[] = {
+        [CLIENT_LEASE_FAILURE_NONE] = EXIT_SUCCESS,
+        [CLIENT_LEASE_FAILURE_USAGE] = EXIT_USAGE,
+        [CLIENT_LEASE_FAILURE_INPUT] = EXIT_FAILURE,
+        [CLIENT_LEASE_FAILURE_NO_BROKER] = EXIT_NO_BROKER,
+        [CLIENT_LEASE_FAILURE_NO_LEASE] = EXIT_NO_LEASE,
+    };
+
+    return statuses[lease->failure];
 }

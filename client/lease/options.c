@@ -1,7 +1,5 @@
 #include "client/lease/options.h"
 
-#include "cli/verbs/verbs.h"
-
 #define MEMBER(name) offsetof(struct lease_options, name)
 
 static const char *const backends[] = {"auto", "amd", "nvidia", "all", NULL};
@@ -46,14 +44,12 @@ const char *lease_options_device(const struct lease_options *options) {
     return device && *device ? device : NULL;
 }
 
-int lease_options_check_device(const struct lease_options *options) {
+int lease_options_check_device(const struct lease_options *options, struct error *error) {
     const struct option_spec *spec = option_find(model_option_specs, "device");
     const char *device = lease_options_device(options);
-    struct error error;
 
     if (!device || !(options->worker || options->model || options->alloc) ||
-        spec->parse(spec, device, (void *)&device, &error) >= 0)
+        spec->parse(spec, device, (void *)&device, error) >= 0)
         return 0;
-    log_error("BERTH_DEVICE: %s", error.message);
-    return EXIT_USAGE;
+    return error_set(error, EINVAL, "BERTH_DEVICE: %s", error->message);
 }

@@ -1,7 +1,8 @@
 /* The options that every verb which asks for a lease shares. */
 #pragma once
 
-#include "cli/blocking/broker.h"
+#include "client/broker/options.h"
+#include "common/units.h"
 
 /* Start from LEASE_OPTIONS_INIT. A zero or NULL leaves the choice to the broker. */
 struct lease_options {
@@ -33,7 +34,8 @@ struct lease_options {
 extern const struct option_spec lease_option_specs[];
 extern const struct option_spec model_option_specs[];
 
-/* --device, else $BERTH_DEVICE, which the worker would not see; or NULL. */
+/* --device, else $BERTH_DEVICE, else NULL. The variable goes into the request because the worker
+ * does not inherit the client's environment. */
 const char *lease_options_device(const struct lease_options *options);
-/* Checks that variable, if it will be used. Returns 0, or logs and returns the exit status. */
-int lease_options_check_device(const struct lease_options *options);
+/* Fails if that variable will be used and names no device. */
+int lease_options_check_device(const struct lease_options *options, struct error *error);

@@ -1,6 +1,6 @@
 #include "client/lease/report.h"
 
-#include "cli/blocking/broker.h"
+#include "common/protocol.h"
 #include "common/text.h"
 
 static void append_peaks(struct buffer *out, const cJSON *ending) {

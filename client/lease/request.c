@@ -36,6 +36,14 @@ static void set_command(cJSON *request, char *const *job) {
     json_set_string(request, "command", shown);
 }
 
+void request_add_host_need(cJSON *request, uint64_t bytes) {
+    uint64_t total_bytes = saturating_add(json_get_u64(request, "host_needs", 0), bytes);
+
+    request_replace(request, "host_needs", NULL);
+    if (total_bytes > 0)
+        json_set_u64(request, "host_needs", total_bytes);
+}
+
 static void set_worker(cJSON *request, const struct lease_options *options) {
     cJSON *worker = json_set_object(request, "worker");
 
@@ -46,10 +54,8 @@ static void set_worker(cJSON *request, const struct lease_options *options) {
         json_set_int(worker, "context", options->context);
 }
 
-cJSON *request_new(const struct lease_options *options, char *const *job,
-                   uint64_t worker_host_bytes) {
+cJSON *request_new(const struct lease_options *options, char *const *job) {
     cJSON *request = message_new(MESSAGE_ACQUIRE);
-    uint64_t host_bytes = saturating_add(options->host_bytes, worker_host_bytes);
     char name[DEFAULT_NAME_MAX];
 
     TEXT_COPY(name, job ? basename(job[0]) : "lease");
@@ -67,8 +73,7 @@ cJSON *request_new(const struct lease_options *options, char *const *job,
         json_set_seconds(request, "max_time", options->max_time_usec);
     if (options->needs_bytes > 0)
         json_set_u64(request, "needs", options->needs_bytes);
-    if (host_bytes > 0)
-        json_set_u64(request, "host_needs", host_bytes);
+    request_add_host_need(request, options->host_bytes);
     if (options->worker || options->model || options->device || options->alloc)
         set_worker(request, options);
     return request;

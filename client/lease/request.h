@@ -2,10 +2,14 @@
 #pragma once
 
 #include "client/lease/options.h"
+#include "common/buffer.h"
+#include "common/protocol.h"
 
-/* `job` may be NULL. `worker_host_bytes` is what the worker adds to the need for host RAM. */
-cJSON *request_new(const struct lease_options *options, char *const *job,
-                   uint64_t worker_host_bytes);
+/* `job` may be NULL. */
+cJSON *request_new(const struct lease_options *options, char *const *job);
+
+/* Adds to the host RAM that the request says it needs. */
+void request_add_host_need(cJSON *request, uint64_t bytes);
 
 /* Adds the item, or replaces the one of that key. NULL only removes. */
 void request_replace(cJSON *request, const char *key, cJSON *item);

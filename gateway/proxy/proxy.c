@@ -147,17 +147,17 @@ static usec_t stop(struct proxy *proxy, int exit_status) {
 static usec_t step_without_lease(struct proxy *proxy, const struct api_job *first) {
     const struct client_lease *lease = proxy->upstream->lease;
     usec_t now = now_usec(CLOCK_MONOTONIC);
-    bool timed_out = lease->exit_status == EXIT_NO_LEASE &&
+    bool timed_out = client_lease_exit_status(lease) == EXIT_NO_LEASE &&
                      now >= saturating_add(lease->submitted_usec, proxy->wait_usec);
 
     /* A busy card is no reason to exit. Any other refusal of the first lease would only recur. */
     if (proxy->starting && !timed_out)
-        return stop(proxy, lease->exit_status);
+        return stop(proxy, client_lease_exit_status(lease));
     proxy->starting = false;
     if (!first)
         return STEP_WAIT;
 
-    if (lease->exit_status != 0 && proxy->asked_for_usec == first->arrived_usec) {
+    if (client_lease_exit_status(lease) != 0 && proxy->asked_for_usec == first->arrived_usec) {
         refuse_first(proxy);
     } else {
         usec_t end_usec = wait_end_usec(proxy, first);

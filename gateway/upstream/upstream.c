@@ -5,7 +5,7 @@
 void upstream_ask(struct upstream *upstream, usec_t wait_usec) {
     upstream->ready = upstream->served = false;
     upstream->lease_options->wait_usec = wait_usec;
-    (void)client_lease_submit(upstream->lease);
+    client_lease_submit(upstream->lease);
 }
 
 /* A load that has begun goes on. Otherwise a client that times out during the load and tries again

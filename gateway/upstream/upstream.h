@@ -3,7 +3,7 @@
  * nothing of HTTP clients. */
 #pragma once
 
-#include "client/lease/lease.h"
+#include "cli/blocking/lease.h"
 
 struct upstream {
     /* Set by the caller. */

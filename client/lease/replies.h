@@ -1,0 +1,7 @@
+/* What each of the broker's messages does to a lease. */
+#pragma once
+
+#include "client/lease/state.h"
+
+/* Acts on one message. It may take the message, and then leaves NULL in its place. */
+void replies_dispatch(struct client_lease *lease, cJSON **message);
