@@ -1,5 +1,6 @@
 """Hosts with AMD cards: a sysroot that a test edits, and the simulated host that owns one."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -18,6 +19,8 @@ BUILD = Path(os.environ.get("BERTH_BUILD", REPOSITORY / "build"))
 FIXTURES = BUILD / "fixtures"
 SIMHOST = FIXTURES / "berth-simhost"
 SIMJOB = FIXTURES / "berth-simjob"
+
+KERNELS = ["6.1", "6.12", "6.14", "7.2"]
 
 
 class Sysroot:
@@ -190,15 +193,19 @@ class MockNvml:
 
 
 class SimHost(Sysroot):
-    """A running berth-simhost. The delays are durations such as "200ms", or "forever"."""
+    """A running berth-simhost. The delays are durations such as "200ms", or "forever". `options`
+    are more of its flags, and `kernel` is one of KERNELS."""
 
-    def __init__(self, machine="strix-halo", vram_delay="0", gtt_delay="0"):
-        self._delays = ["--vram-delay", vram_delay, "--gtt-delay", gtt_delay]
+    def __init__(
+        self, machine="strix-halo", vram_delay="0", gtt_delay="0", kernel="7.2", options=()
+    ):
+        self._options = ["--vram-delay", vram_delay, "--gtt-delay", gtt_delay, "--kernel", kernel]
+        self._options += options
         super().__init__(machine)
 
     def _fill(self):
         server = self.spawn(
-            SIMHOST, *self._delays, self.machine, self.sysroot, stdout=subprocess.PIPE, text=True
+            SIMHOST, *self._options, self.machine, self.sysroot, stdout=subprocess.PIPE, text=True
         )
         self.socket = server.stdout.readline().strip()
         self.env = {"BERTH_SIMHOST": self.socket}
@@ -234,7 +241,7 @@ class SimHost(Sysroot):
         self._ask("pressure", percent)
 
     def ledger(self):
-        """starts, overlaps, early_grants, violations, and processes (pid, lease, alive, sizes)."""
+        """starts, overlaps, early_grants, violations, processes and buffers."""
         return json.loads(self._ask("ledger"))
 
     @staticmethod
@@ -249,3 +256,51 @@ class SimHost(Sysroot):
         process = self.spawn(*command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert process.stdout.readline().startswith(b"ready")
         return process
+
+
+class SimDesktop(SimHost):
+    """A SimHost whose first card drives a screen. It is still until busy() or steps().
+
+    A buffer's holders are PIDs, or the roles "compositor", "scanout", "browser" and "decoder".
+    """
+
+    def __init__(self, machine="strix-halo", readable=True, options=(), **settings):
+        options = ["--desktop", "still", *["--unreadable-compositor"] * (not readable), *options]
+        super().__init__(machine, options=options, **settings)
+        self.pids = json.loads(self._ask("desktop"))
+
+    def close(self):
+        for directory in self.sysroot.glob("proc/*/fd*"):
+            with contextlib.suppress(OSError):
+                directory.chmod(0o755)
+        super().close()
+
+    def busy(self, seed=1):
+        """Windows, video and the rest come, go and move by themselves until still()."""
+        self._ask("busy", seed)
+
+    def still(self):
+        self._ask("still")
+
+    def steps(self, count, seed=1):
+        """Takes that many of a busy desktop's steps at once."""
+        self._ask("steps", seed, count)
+
+    def video(self, playing=True):
+        self._ask("video", "on" if playing else "off")
+
+    def move_console(self, pool):
+        self._ask("console", pool)
+
+    def create(self, size, *holders, prefers=("vram", "gtt"), discardable=False):
+        """Returns the new buffer's id. With no holder, it is the kernel's."""
+        return int(self._ask("create", size, *prefers, *["discardable"] * discardable, *holders))
+
+    def move(self, buffer, pool):
+        self._ask("move", buffer, pool)
+
+    def destroy(self, buffer):
+        self._ask("destroy", buffer)
+
+    def place(self, buffer):
+        return next(row["place"] for row in self.ledger()["buffers"] if row["id"] == buffer)
