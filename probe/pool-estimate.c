@@ -23,12 +23,14 @@ uint64_t pool_estimate_update(struct pool_estimate *estimate, uint64_t gtt_bytes
     if (level_bytes < 0 && gtt_rise_bytes > 0)
         level_bytes = MIN(level_bytes + gtt_rise_bytes, 0);
 
+    int64_t dip_bytes = estimate->peak_bytes - level_bytes;
+    bool is_noise = dip_bytes > 0 && dip_bytes <= NOISE_BYTES;
     *estimate = (struct pool_estimate){
         .started = true,
         .gtt_bytes = (int64_t)gtt_bytes,
         .unexplained_bytes = unexplained_bytes,
         .level_bytes = level_bytes,
-        .peak_bytes = MIN(MAX(estimate->peak_bytes, level_bytes), level_bytes + NOISE_BYTES),
+        .peak_bytes = is_noise ? estimate->peak_bytes : level_bytes,
     };
     return (uint64_t)MAX(level_bytes - NOISE_BYTES, 0);
 }
