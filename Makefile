@@ -29,7 +29,7 @@ include $(sort $(wildcard */build.mk */*/build.mk))
 include scripts/lint.mk
 
 .PHONY: all clean help
-all: ## build the three programs into build/bin
+all: ## build the programs into build/bin
 
 clean: ## remove the build folder
 	rm -rf $(BUILD)

@@ -34,6 +34,7 @@ def test_the_main_job_runs_from_a_prefix_and_uninstall_leaves_nothing(tmp_path, 
     flags = ["--model", TINY_MODEL, "--device", "cpu", "--temperature", "0", exchange["question"]]
     reply = run(prefix / "bin/berthctl", "generate", *flags, env=broker.environment)
     assert reply.stdout.strip() == exchange["answer"]
+    assert "--listen" in run(prefix / "bin/berthctl", "serve", "--help").stdout
 
     make("uninstall", tmp_path)
     assert [path for path in tmp_path.rglob("*") if not path.is_dir()] == []
