@@ -1,7 +1,6 @@
 #include "inference/device/call.h"
 
-/* The results of a kernel that went wrong while it ran, as against a call that was refused. */
-static bool result_is_fault(int result) {
+bool result_is_fault(int result) {
     return result >= RESULT_ILLEGAL_ADDRESS && result <= RESULT_LAUNCH_FAILURE &&
            result != RESULT_OUT_OF_RESOURCES;
 }
@@ -21,22 +20,27 @@ int device_leave(struct device *device, const union runtime_current *previous, i
 
     (void)device->runtime->bind(&device->calls, *previous, &ours);
     watchdog_leave(device->watchdog);
-    if (result_is_fault(result))
-        device->faulted = true;
     return result;
 }
 
-int device_check(const struct device *device, int result, const char *action, struct error *error) {
-    const char *name;
+static const char *result_name(const struct device *device, int result) {
+    return device->runtime->result_name(&device->calls, result) ?: "unknown error";
+}
 
+int device_refused(const struct device *device, int result, const char *action,
+                   struct error *error) {
+    return error_set(error, result == RESULT_OUT_OF_MEMORY ? ENOMEM : EIO, "cannot %s: %s (%d)",
+                     action, result_name(device, result), result);
+}
+
+int device_check(struct device *device, int result, const char *action, struct error *error) {
     if (result == RESULT_SUCCESS)
         return 0;
+    if (!result_is_fault(result))
+        return device_refused(device, result, action, error);
 
-    name = device->runtime->result_name(&device->calls, result) ?: "unknown error";
-    if (result_is_fault(result))
-        return error_set(error, EIO, "the GPU faulted: %s (%d)", name, result);
-    return error_set(error, result == RESULT_OUT_OF_MEMORY ? ENOMEM : EIO, "cannot %s: %s (%d)",
-                     action, name, result);
+    device->faulted = true;
+    return error_set(error, EIO, "the GPU faulted: %s (%d)", result_name(device, result), result);
 }
 
 const struct device_info *device_info(const struct device *device) {

@@ -1,4 +1,5 @@
-/* A device's insides, and the one way to call its runtime. Private to this folder. */
+/* The members of a device, and the macros through which every call to its runtime goes.
+ * Private to this folder. */
 #pragma once
 
 #include <stdatomic.h>
@@ -23,7 +24,7 @@ struct device {
     size_t n_modules;
 
     struct memory_limit limit;
-    _Atomic uint64_t charged_bytes; /* against the limit */
+    _Atomic uint64_t charged_bytes; /* what counts against the limit */
     atomic_bool took_managed, faulted;
     void (*on_managed)(void *userdata);
     void *userdata;
@@ -42,5 +43,12 @@ struct device {
 int device_enter(struct device *device, union runtime_current *ret_previous);
 int device_leave(struct device *device, const union runtime_current *previous, int result);
 
-/* Turns a runtime's result into 0, or a negative errno with "cannot ACTION: RESULT". */
-int device_check(const struct device *device, int result, const char *action, struct error *error);
+/* Whether a result says that a kernel went wrong while it ran, and not that a call was refused. */
+bool result_is_fault(int result);
+
+/* Turns a runtime's result into 0, or into a negative errno with "cannot ACTION: RESULT". A fault
+ * is reported as such, and marks the device. */
+int device_check(struct device *device, int result, const char *action, struct error *error);
+/* The same for a failure that is known to be no fault, whatever its code. */
+int device_refused(const struct device *device, int result, const char *action,
+                   struct error *error);

@@ -2,6 +2,8 @@
 
 #include "common/array.h"
 #include "common/text.h"
+#include "inference/device/environment.h"
+#include "inference/device/hip.h"
 #include "kernels/embedded.h"
 
 const char *code_targets(enum device_kind kind) {
@@ -32,12 +34,13 @@ bool code_fits(const struct device_info *info) {
 }
 
 int code_missing(const struct device_info *info, struct error *error) {
-    const char *targets = code_targets(info->kind), *override = getenv("HSA_OVERRIDE_GFX_VERSION");
-    char remedy[128] = "";
+    _cleanup_buffer_ struct buffer overrides = {0};
+    const char *targets = code_targets(info->kind);
+    char remedy[192] = "";
 
-    if (info->kind == DEVICE_HIP && !isempty(override))
-        (void)snprintf(remedy, sizeof(remedy), "change or unset HSA_OVERRIDE_GFX_VERSION=%s, or ",
-                       override);
+    environment_list_overrides(&overrides);
+    if (info->kind == DEVICE_HIP && overrides.size > 0)
+        (void)snprintf(remedy, sizeof(remedy), "change or unset%s, or ", buffer_string(&overrides));
     else if (startswith(info->target, "gfx11") || startswith(info->target, "gfx12"))
         (void)snprintf(remedy, sizeof(remedy), "rebuild with AMDGPU_TARGETS=%s, or ", info->target);
 
@@ -45,6 +48,22 @@ int code_missing(const struct device_info *info, struct error *error) {
                      "no_gpu_code: %s is %s, and this build has code for %s; %suse --device cpu "
                      "(BERTH_DEVICE=cpu)",
                      info->name, info->target, isempty(targets) ? "none" : targets, remedy);
+}
+
+/* HIP says "no binary" whenever loading fails, as when it cannot get memory or a queue. The code is
+ * known to fit, so that name would mislead. One allocation shows whether memory is the cause. */
+static int explain_no_binary(struct device *device, struct error *error) {
+    void *data = NULL;
+    int result = DEVICE_CALL(device, alloc, &data, HIP_OWN_POOL_BYTES);
+
+    if (result == RESULT_OUT_OF_MEMORY)
+        return error_set(error, ENOMEM, "cannot load the GPU code: the GPU's memory is full");
+    if (result == RESULT_SUCCESS)
+        (void)DEVICE_CALL(device, free, data);
+    return error_set(error, EIO,
+                     "cannot load the GPU code, though it is built for %s: HIP may have failed to "
+                     "get a queue or memory from the driver (%d); AMD_LOG_LEVEL=1 shows why",
+                     device->info.target, RESULT_NO_BINARY);
 }
 
 int code_load(struct device *device, struct error *error) {
@@ -60,6 +79,8 @@ int code_load(struct device *device, struct error *error) {
             return error_oom(error);
 
         result = DEVICE_CALL(device, module_load, &module, image->data);
+        if (result == RESULT_NO_BINARY && device->info.kind == DEVICE_HIP)
+            return explain_no_binary(device, error);
         if (result != RESULT_SUCCESS)
             return device_check(device, result, "load the GPU code", error);
         device->modules[device->n_modules++] = module;

@@ -1,5 +1,5 @@
 /* The names and numbers that Berth takes from the CUDA driver, 11.4 or later.
- * `make test-runtimes` holds them against NVIDIA's own header and library. */
+ * `make test-runtimes` checks them against NVIDIA's own header and library. */
 #pragma once
 
 #include "inference/device/runtime.h"

@@ -3,6 +3,7 @@
 #include "common/text.h"
 #include "inference/device/call.h"
 #include "inference/device/code.h"
+#include "inference/device/environment.h"
 
 static struct memory_placement place(const struct device_info *info, enum memory_use use) {
     return memory_place(info->attributes, info->alloc, use, 1);
@@ -17,14 +18,8 @@ const char *device_allocation_call(const struct device_info *info, enum memory_u
     return names[info->kind][place(info, use).source];
 }
 
-static const char *gfx_override(const struct device_info *info) {
-    const char *value = getenv("HSA_OVERRIDE_GFX_VERSION");
-
-    return info->kind == DEVICE_HIP && !isempty(value) ? value : NULL;
-}
-
 char *device_summary(const struct device *device) {
-    _cleanup_buffer_ struct buffer out = {0};
+    _cleanup_buffer_ struct buffer out = {0}, overrides = {0};
     const struct device_info *info;
 
     if (!device)
@@ -32,8 +27,9 @@ char *device_summary(const struct device *device) {
 
     info = &device->info;
     buffer_printf(&out, "%s (%s, %s", info->name, device->runtime->label, info->target);
-    if (gfx_override(info))
-        buffer_printf(&out, " by HSA_OVERRIDE_GFX_VERSION=%s", gfx_override(info));
+    environment_list_overrides(&overrides);
+    if (info->kind == DEVICE_HIP && overrides.size > 0)
+        buffer_printf(&out, " by%s", buffer_string(&overrides));
     buffer_printf(&out, ", %s, %s)", info->address, FORMAT_BYTES(info->memory_bytes));
     if (info->kind == DEVICE_HIP)
         buffer_printf(&out, "; integrated %d, managed %d, concurrent %d, pageable %d",
@@ -74,7 +70,7 @@ static void describe_buffers(cJSON *json, const struct device_info *info) {
     }
 }
 
-/* HIP counts 60241134 for 6.2.41134, and CUDA 12040 for 12.4. */
+/* HIP reports 6.2.41134 as 60241134, and CUDA reports 12.4 as 12040. */
 static void describe_version(cJSON *json, const struct device_info *info) {
     int version = info->runtime_version;
     char text[32];
@@ -86,11 +82,21 @@ static void describe_version(cJSON *json, const struct device_info *info) {
     json_set_string(json, "runtime_version", text);
 }
 
+static void describe_overrides(cJSON *json) {
+    _cleanup_buffer_ struct buffer overrides = {0};
+
+    json_set_string(json, "arch_override", getenv(GFX_OVERRIDE_VARIABLE));
+    environment_list_overrides(&overrides);
+    if (overrides.size > 0)
+        json_set_string(json, "overrides", buffer_string(&overrides) + 1);
+}
+
 static void describe_gpu(cJSON *json, const struct device_info *info) {
     json_set_string(json, "vendor", info->vendor);
     json_set_string(json, "name", info->name);
     json_set_string(json, "arch", info->target);
-    json_set_string(json, "arch_override", gfx_override(info));
+    if (info->kind == DEVICE_HIP)
+        describe_overrides(json);
     json_set_string(json, "addr", info->address);
     describe_version(json, info);
     json_set_int(json, "units", info->n_units);

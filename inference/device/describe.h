@@ -4,10 +4,10 @@
 #include "common/json.h"
 #include "inference/device/memory.h"
 
-/* Where such a buffer comes from: "hipMalloc". */
+/* The name of the call that allocates such a buffer, such as "hipMalloc". */
 const char *device_allocation_call(const struct device_info *info, enum memory_use use);
 
-/* One line, for start-up. NULL if out of memory. */
+/* One line for the log at start-up. Returns NULL if out of memory. */
 char *device_summary(const struct device *device);
 
 /* The object that `berth-worker info --json` prints. */

@@ -8,6 +8,7 @@
 #include "inference/device/call.h"
 #include "inference/device/code.h"
 #include "inference/device/cuda.h"
+#include "inference/device/environment.h"
 #include "inference/device/hip.h"
 
 static void _printf_(1, 2) trace(const char *format, ...) {
@@ -23,26 +24,28 @@ static void _printf_(1, 2) trace(const char *format, ...) {
     log_info("arch: %s", line);
 }
 
-static void trace_environment(void) {
-    static const char *const names[] = {
-        "BERTH_DEVICE",        "HSA_OVERRIDE_GFX_VERSION", "ROCR_VISIBLE_DEVICES",
-        "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES",
-    };
+/* Lists the variables that can hide a GPU from the runtime, or change its target. */
+static const char *list_variables(struct buffer *out) {
+    environment_list_overrides(out);
+    environment_list_filters(out);
+    return buffer_string(out);
+}
 
-    for (size_t i = 0; i < ELEMENTSOF(names); i++)
-        if (getenv(names[i]))
-            trace("%s=%s", names[i], getenv(names[i]));
+static void trace_environment(void) {
+    _cleanup_buffer_ struct buffer variables = {0};
+
+    trace("BERTH_DEVICE=%s%s", getenv("BERTH_DEVICE") ?: "", list_variables(&variables));
     trace("compiled for HIP: [%s], for CUDA: [%s]", code_targets(DEVICE_HIP),
           code_targets(DEVICE_CUDA));
 }
 
-/* Vendors differ in case, and in the number of digits that they give the domain. */
+/* HIP and CUDA write a PCI address in different letter case, and pad its domain differently. */
 static bool address_equal(const char *a, const char *b) {
     return strcasecmp(a + strspn(a, "0"), b + strspn(b, "0")) == 0;
 }
 
 static int count_gpus(struct device *device, struct error *error) {
-    const char *override = getenv("HSA_OVERRIDE_GFX_VERSION");
+    _cleanup_buffer_ struct buffer variables = {0};
     int count = 0, result;
 
     result = device->calls.init(0) ?: device->calls.device_count(&count);
@@ -53,10 +56,9 @@ static int count_gpus(struct device *device, struct error *error) {
         error_format(error, ENODEV, "it sees no GPU");
     else
         (void)device_check(device, result, "start it", error);
-    /* A value that the runtime does not like makes it drop every GPU without a word. */
-    if (device->runtime->kind == DEVICE_HIP && !isempty(override))
-        error_format(error, ENODEV, "%s with HSA_OVERRIDE_GFX_VERSION=%s", error->message,
-                     override);
+    /* A runtime drops GPUs silently over a value that it does not accept, so name the suspects. */
+    if (!isempty(list_variables(&variables)))
+        error_format(error, ENODEV, "%s with%s", error->message, buffer_string(&variables));
     return -ENODEV;
 }
 
@@ -91,8 +93,8 @@ static int describe_gpu(struct device *device, int ordinal, struct error *error)
     return 0;
 }
 
-/* Leaves the GPU at `address` in the device. With no address, that is the first one that the
- * build has code for: a desktop's small integrated GPU often comes before its card. */
+/* Fills in the device from the GPU at `address`. With no address, takes the first GPU that the
+ * build has code for, because a desktop's small integrated GPU often comes before its card. */
 static int find_gpu(struct device *device, const char *address, struct error *error) {
     _cleanup_buffer_ struct buffer seen = {0};
     int count = count_gpus(device, error);
@@ -121,7 +123,7 @@ static int start_gpu(struct device *device, const struct device_options *options
 
     r = device->runtime->load(options->hip_library, &device->calls, &device->library, error);
     if (r < 0)
-        return r == -ENOMEM ? r : -ENODEV;
+        return r == -ENOMEM || r == -ENODEV ? r : -ELIBACC;
 
     r = find_gpu(device, isempty(options->address) ? NULL : options->address, error);
     if (r < 0)
@@ -131,7 +133,9 @@ static int start_gpu(struct device *device, const struct device_options *options
 
     device->info.alloc = options->alloc;
     r = memory_limit_resolve(&device->info, &device->limit, error);
-    if (r < 0)
+    if (r >= 0 && device->info.kind == DEVICE_HIP)
+        r = environment_check_temporary_folder(error);
+    if (r < 0 || options->describe_only)
         return r;
 
     r = device_check(device, device->runtime->attach(&device->calls, device->id, &device->current),
@@ -140,6 +144,11 @@ static int start_gpu(struct device *device, const struct device_options *options
         return r;
     device->attached = true;
     return code_load(device, error);
+}
+
+/* Whether the failure means that this host has no such runtime, or no GPU for it. */
+static bool is_absence(int r) {
+    return r == -ELIBACC || r == -ENODEV;
 }
 
 static int device_new(const struct runtime *runtime, const struct device_options *options,
@@ -160,7 +169,7 @@ static int device_new(const struct runtime *runtime, const struct device_options
     watchdog_enter(device->watchdog);
     r = start_gpu(device, options, error);
     watchdog_leave(device->watchdog);
-    if (r == -ENODEV)
+    if (is_absence(r))
         error_format(error, r, "%s is not usable: %s", runtime->label, error->message);
     if (r < 0) {
         trace("%s", error->message);
@@ -188,7 +197,7 @@ static int open_any(const struct device_options *options, struct device **ret,
         }
 
         int r = device_new(runtime, options, ret, error);
-        if (r != -ENODEV)
+        if (!is_absence(r))
             return r;
         buffer_printf(&reasons, ". %s", error->message);
     }

@@ -5,6 +5,7 @@
  * buffers, streams, events and graphs. */
 #pragma once
 
+#include "inference/device/environment.h"
 #include "inference/device/handle.h"
 
 /* DEVICE_AUTO becomes what $BERTH_DEVICE says, if that is set. Returns the kind, or -EINVAL. */
@@ -14,9 +15,11 @@ int device_kind_resolve(enum device_kind kind, struct error *error);
 struct device_options {
     enum device_kind kind; /* DEVICE_AUTO defers to $BERTH_DEVICE */
     enum alloc_mode alloc;
-    const char *address;     /* the leased card: no other will do */
-    const char *vendor;      /* of that card, which spares DEVICE_AUTO the other runtime */
+    const char *address;     /* the leased card; any other is refused */
+    const char *vendor;      /* that card's; DEVICE_AUTO then tries only its runtime */
     const char *hip_library; /* else $BERTH_HIP_LIBRARY, else the usual names and prefixes */
+    /* Load no code, and take no queue or memory. Such a device can only be described and freed. */
+    bool describe_only;
 
     /* Called once, before the first managed allocation. */
     void (*on_managed)(void *userdata);
@@ -26,12 +29,14 @@ struct device_options {
     void *userdata;
 };
 
-/* Returns 1 with a device, or 0 with NULL if the CPU is to be used: `error` then says why if that
- * is a fallback, and is empty if it was asked for. Only DEVICE_AUTO falls back, and only where
- * there is no runtime, no GPU or no GPU code at all.
+/* Call device_prepare_environment() first.
  *
- * -ENODEV: no runtime or no GPU. -ENXIO: there are GPUs, but none at `address`. -ENOEXEC: the build
- * has no code for this GPU. */
+ * Returns 1 with a device, or 0 with NULL if the CPU is to be used. In that case `error` gives the
+ * reason for the fallback, or is empty if the CPU was asked for. Only DEVICE_AUTO falls back, and
+ * only where there is no runtime, no GPU or no GPU code at all.
+ *
+ * -ELIBACC: no usable runtime. -ENODEV: no GPU. -ENXIO: there are GPUs, but none at `address`.
+ * -ENOEXEC: the build has no code for this GPU. */
 int device_open(const struct device_options *options, struct device **ret, struct error *error);
 void device_free(struct device *device);
 DEFINE_CLEANUP(struct device *, device_free);

@@ -4,6 +4,7 @@
 
 #include "common/library.h"
 #include "common/text.h"
+#include "inference/device/rocm5.h"
 
 // clang-format off
 static const struct library_symbol symbols[] = {
@@ -19,47 +20,62 @@ static int load_named(const char *library, struct runtime_calls *calls, void **r
     return library_open((const char *[]){library, NULL}, symbols, calls, ret_handle, error);
 }
 
-/* `folder` is empty for the dynamic linker's own search, or ends in a slash. */
-static int load_from(const char *folder, struct runtime_calls *calls, void **ret_handle,
-                     struct error *error) {
-    static const char *const versions[] = {".7", ".6", "", ".5"};
-    int r = -ENOENT;
+/* Tries one release's file in one folder, which is empty for the dynamic linker's own search or
+ * ends in a slash. Returns -ENOENT only if the file is not there. */
+static int load_release(const char *folder, const char *suffix, struct runtime_calls *calls,
+                        void **ret_handle, struct error *error) {
+    _cleanup_free_ char *name = text_format("%slibamdhip64.so%s", folder, suffix);
+    int r;
 
-    for (size_t i = 0; i < ELEMENTSOF(versions) && r == -ENOENT; i++) {
-        _cleanup_free_ char *name = text_format("%slibamdhip64.so%s", folder, versions[i]);
-        if (!name)
-            return error_oom(error);
+    if (!name)
+        return error_oom(error);
+    r = load_named(name, calls, ret_handle, error);
+    /* If the file is there but a library that it needs is not, the linker names that library. */
+    return r == -ENOENT && !startswith(error->message, name) ? -ELIBBAD : r;
+}
 
-        r = load_named(name, calls, ret_handle, error);
-        /* The linker blames another file if this one is there, and lacks a library of its own. */
-        if (r == -ENOENT && !startswith(error->message, name))
-            return -ELIBBAD;
-    }
-    return r;
+/* ROCM_PATH is the user's choice, so it comes first. Elsewhere a distribution's old library must
+ * not hide a newer one in /opt/rocm. A file with no suffix may be of any release. */
+static int search(struct runtime_calls *calls, void **ret_handle, struct error *error) {
+    const char *prefix = getenv("ROCM_PATH");
+    _cleanup_free_ char *lib = text_format("%s/lib/", prefix ?: ""),
+                        *lib64 = text_format("%s/lib64/", prefix ?: "");
+    const struct {
+        const char *folder, *suffixes[5];
+    } places[] = {
+        {lib, {".7", ".6", "", ".5"}},
+        {lib64, {".7", ".6", "", ".5"}},
+        {"", {".7", ".6"}},
+        {"/opt/rocm/lib/", {".7", ".6"}},
+        {"", {"", ".5"}},
+        {"/opt/rocm/lib/", {"", ".5"}},
+    };
+
+    if (!lib || !lib64)
+        return error_oom(error);
+    for (size_t i = isempty(prefix) ? 2 : 0; i < ELEMENTSOF(places); i++)
+        for (const char *const *suffix = places[i].suffixes; *suffix; suffix++) {
+            int r = load_release(places[i].folder, *suffix, calls, ret_handle, error);
+            if (r != -ENOENT)
+                return r;
+        }
+    return error_set(error, ENOENT, "libamdhip64 was not found; BERTH_HIP_LIBRARY can name it");
 }
 
 static int hip_load(const char *library, struct runtime_calls *calls, void **ret_handle,
                     struct error *error) {
-    const char *prefix = getenv("ROCM_PATH");
-    _cleanup_free_ char *folder = NULL;
     int r;
 
     if (isempty(library))
         library = getenv("BERTH_HIP_LIBRARY");
-    if (!isempty(library))
-        return load_named(library, calls, ret_handle, error);
-
-    r = load_from("", calls, ret_handle, error);
-    if (r != -ENOENT)
+    r = isempty(library) ? search(calls, ret_handle, error)
+                         : load_named(library, calls, ret_handle, error);
+    if (r < 0)
         return r;
 
-    folder = text_format("%s/lib/", isempty(prefix) ? "/opt/rocm" : prefix);
-    if (!folder)
-        return error_oom(error);
-    r = load_from(folder, calls, ret_handle, error);
-    if (r == -ENOENT)
-        return error_set(error, r, "libamdhip64 was not found; BERTH_HIP_LIBRARY can name it");
-    return r;
+    /* Asking for the version would start the runtime, so ROCm 5 is known by a call that it lacks.
+     */
+    return calls->hip.properties ? 0 : rocm5_check_gpus(KFD_NODES_FOLDER, error);
 }
 
 static const char *hip_result_name(const struct runtime_calls *calls, int result) {
@@ -73,8 +89,8 @@ static int attribute_or_zero(const struct runtime_calls *calls, int attribute, i
 }
 
 /* No attribute gives the gfx target. It is a string among the device's properties, whose layout
- * has changed between releases, so they are searched as plain bytes. The marketing name comes
- * first and may look the same, hence from the end. */
+ * has changed between releases, so they are searched as plain bytes. The search starts at the end,
+ * because the marketing name comes first and may also begin with "gfx". */
 static int read_target(const struct runtime_calls *calls, int id, struct device_info *info) {
     int (*query)(void *, int) = calls->hip.properties ?: calls->hip.properties_before_6;
     _Alignas(max_align_t) char bytes[HIP_PROPERTIES_BYTES_MAX] = {0};

@@ -1,10 +1,14 @@
 /* The names and numbers that Berth takes from HIP, which are the same from ROCm 5.2 to 7.
- * `make test-runtimes` holds them against AMD's own headers and libraries. */
+ * `make test-runtimes` checks them against AMD's own headers and libraries. */
 #pragma once
 
 #include "inference/device/runtime.h"
 
 extern const struct runtime runtime_hip;
+
+/* What the runtime takes for itself. docs/gpu.md says how these were measured. */
+#define HIP_OWN_POOL_BYTES (8 * MIB)
+#define HIP_OWN_HOST_BYTES (128 * MIB)
 
 enum {
     HIP_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS = 9,
@@ -15,7 +19,7 @@ enum {
 
     HIP_ATTACH_GLOBAL = 1,
     HIP_ADVISE_COARSE_GRAIN = 100,
-    /* The runtime works out the direction. Naming one has corrupted managed memory. */
+    /* Lets the runtime work out the direction. Naming one has corrupted managed memory. */
     HIP_COPY_DEFAULT = 4,
 
     /* Room for the device's properties: 792 bytes in ROCm 5, 1472 since. */

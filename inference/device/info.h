@@ -23,7 +23,7 @@ const char *device_kind_to_string(enum device_kind kind);
 int alloc_mode_from_string(const char *name);
 const char *alloc_mode_to_string(enum alloc_mode mode);
 
-/* What the allocator decides by. A query that fails counts as false. */
+/* The allocator chooses its calls by these. An attribute that cannot be queried counts as false. */
 struct device_attributes {
     bool integrated, managed_memory, concurrent_managed_access, pageable_memory_access;
 };

@@ -7,7 +7,7 @@
 #define HIP_CAP_PERCENT 80
 #define MEMINFO_BYTES_MAX (64 * KIB)
 
-/* Each of these returns 1 with a limit, or 0 to leave it to the next. */
+/* Each from_ function returns 1 if it has set the limit, or 0 if the next one should be asked. */
 
 static int from_setting(struct memory_limit *ret, struct error *error) {
     const char *setting = getenv("BERTH_MEMORY_LIMIT");

@@ -5,6 +5,15 @@
 #include "inference/device/call.h"
 #include "inference/device/hip.h"
 
+#define PAGE_BYTES (4 * KIB)
+#define POOL_BLOCK_BYTES (2 * MIB)
+
+uint64_t memory_footprint_bytes(uint64_t size_bytes) {
+    /* No two buffers of more than half a block can share one. */
+    return size_bytes > POOL_BLOCK_BYTES / 2 ? ROUND_UP(size_bytes, POOL_BLOCK_BYTES)
+                                             : ROUND_UP(size_bytes, PAGE_BYTES);
+}
+
 struct memory_placement memory_place(struct device_attributes attributes, enum alloc_mode mode,
                                      enum memory_use use, size_t size_bytes) {
     bool shares_ram = attributes.integrated && mode != ALLOC_DEVICE;
@@ -24,6 +33,35 @@ struct memory_placement memory_place(struct device_attributes attributes, enum a
                                      pageable};
 }
 
+/* ROCm 7.2 on an older kernel claims to support managed memory, and then refuses every request as
+ * "out of memory". To tell that from a full host, ask for one page as managed and as pinned memory:
+ * both come from host RAM, so a full host refuses both. */
+static bool runtime_refuses_managed(struct device *device) {
+    void *data = NULL;
+
+    if (DEVICE_CALL(device, hip.alloc_managed, &data, PAGE_BYTES, HIP_ATTACH_GLOBAL) ==
+        RESULT_SUCCESS) {
+        (void)DEVICE_CALL(device, free, data);
+        return false;
+    }
+    if (DEVICE_CALL(device, alloc_host, &data, PAGE_BYTES, 0) != RESULT_SUCCESS)
+        return false;
+    (void)DEVICE_CALL(device, free_host, data);
+    return true;
+}
+
+bool device_avoid_refused_managed(struct device *device) {
+    struct device_info *info = &device->info;
+
+    if (info->alloc != ALLOC_AUTO ||
+        memory_place(info->attributes, info->alloc, MEMORY_SHARED, 1).source !=
+            MEMORY_FROM_MANAGED ||
+        !runtime_refuses_managed(device))
+        return false;
+    info->alloc = ALLOC_DEVICE;
+    return true;
+}
+
 static int take_managed(struct device *device, enum memory_use use, size_t size_bytes, void **ret) {
     int result;
 
@@ -31,12 +69,9 @@ static int take_managed(struct device *device, enum memory_use use, size_t size_
         device->on_managed(device->userdata);
 
     result = DEVICE_CALL(device, hip.alloc_managed, ret, size_bytes, HIP_ATTACH_GLOBAL);
-    /* A device may claim managed memory and then refuse it. The way out is that of a fault. */
-    if (result != RESULT_SUCCESS && result != RESULT_OUT_OF_MEMORY)
-        device->faulted = true;
     /* Fine-grained memory, the default, bypasses the GPU's caches. Coarse-grained memory is
-     * coherent whenever a stream has been waited for, which is all that is promised. Some
-     * releases refuse the advice, at a cost in speed alone. */
+     * coherent once a stream has been waited for, which is all that Berth needs. If the runtime
+     * refuses the advice, only speed suffers. */
     if (result == RESULT_SUCCESS && use != MEMORY_STAGING)
         (void)DEVICE_CALL(device, hip.advise, *ret, size_bytes, HIP_ADVISE_COARSE_GRAIN,
                           device->id);
@@ -49,13 +84,14 @@ static int take(struct device *device, enum memory_source source, enum memory_us
         return take_managed(device, use, size_bytes, ret);
     if (source == MEMORY_FROM_HOST)
         return DEVICE_CALL(device, alloc_host, ret, size_bytes, 0);
-    /* Both yield NULL for a size of zero, but CUDA's driver calls that an error. */
+    /* HIP yields NULL for a size of zero. CUDA's driver would fail, so it is not asked. */
     if (size_bytes == 0 && device->info.kind == DEVICE_CUDA)
         return RESULT_SUCCESS;
     return DEVICE_CALL(device, alloc, ret, size_bytes);
 }
 
-/* Staging buffers are small and short-lived, and must not be what refuses a model that fits. */
+/* Staging buffers do not count against the limit: they are small and short-lived, and should not
+ * cause the refusal of a model that fits. */
 static uint64_t charge_of(enum memory_use use, size_t size_bytes) {
     return use == MEMORY_STAGING ? 0 : size_bytes;
 }
@@ -74,6 +110,27 @@ static int charge(struct device *device, uint64_t bytes, struct error *error) {
     return 0;
 }
 
+static int explain_failure(struct device *device, enum memory_source source, size_t size_bytes,
+                           int result, struct error *error) {
+    char action[192];
+
+    /* The broker answers a fault by starting the worker again with --alloc device. */
+    if (source == MEMORY_FROM_MANAGED && !result_is_fault(result) &&
+        (result != RESULT_OUT_OF_MEMORY || runtime_refuses_managed(device))) {
+        device->faulted = true;
+        return error_set(error, EOPNOTSUPP,
+                         "managed_refused: HIP refuses managed memory (error %d), as ROCm 7.2 does "
+                         "on an older kernel; --alloc device needs none",
+                         result);
+    }
+
+    (void)snprintf(action, sizeof(action), "allocate %s %s, with %s in use",
+                   FORMAT_BYTES(size_bytes),
+                   source == MEMORY_FROM_DEVICE ? "for the GPU" : "of host RAM for the GPU",
+                   FORMAT_BYTES(device->charged_bytes));
+    return device_check(device, result, action, error);
+}
+
 int device_buffer_alloc(struct device *device, enum memory_use use, size_t size_bytes,
                         struct device_buffer *ret, struct error *error) {
     struct memory_placement placement =
@@ -87,16 +144,8 @@ int device_buffer_alloc(struct device *device, enum memory_use use, size_t size_
 
     result = take(device, placement.source, use, size_bytes, &data);
     if (result != RESULT_SUCCESS) {
-        char action[192];
-
         device->charged_bytes -= charge_of(use, size_bytes);
-        (void)snprintf(action, sizeof(action), "allocate %s %s, with %s in use",
-                       FORMAT_BYTES(size_bytes),
-                       placement.source == MEMORY_FROM_MANAGED
-                           ? "of managed memory (--alloc device takes none)"
-                           : "for the GPU",
-                       FORMAT_BYTES(device->charged_bytes));
-        return device_check(device, result, action, error);
+        return explain_failure(device, placement.source, size_bytes, result, error);
     }
 
     *ret = (struct device_buffer){

@@ -8,12 +8,13 @@
 #include "common/error.h"
 #include "inference/device/info.h"
 
-/* Equal in both. */
+/* These numbers are the same in HIP and CUDA. */
 enum {
     RESULT_SUCCESS = 0,
     RESULT_OUT_OF_MEMORY = 2,
     RESULT_NO_DEVICE = 100,
     RESULT_INVALID_DEVICE = 101,
+    RESULT_NO_BINARY = 209,
     RESULT_NOT_FOUND = 500,
     RESULT_ILLEGAL_ADDRESS = 700,
     RESULT_OUT_OF_RESOURCES = 701,
@@ -90,12 +91,13 @@ union runtime_current {
     void *context; /* CUDA */
 };
 
-/* Where the two differ. Those that return int return the runtime's result, but for load(). */
+/* The operations in which HIP and CUDA differ. Except for load(), those that return int return the
+ * runtime's result code. */
 struct runtime {
     enum device_kind kind;
     const char *vendor, *label;
 
-    /* `library` may be NULL. Returns 0 or a negative errno. */
+    /* `library` may be NULL. Returns 0 or a negative errno, which is -ENODEV if there is no GPU. */
     int (*load)(const char *library, struct runtime_calls *calls, void **ret_handle,
                 struct error *error);
     const char *(*result_name)(const struct runtime_calls *calls, int result);
@@ -104,7 +106,7 @@ struct runtime {
 
     int (*attach)(const struct runtime_calls *calls, int id, union runtime_current *ret);
     void (*detach)(const struct runtime_calls *calls, int id); /* may be NULL */
-    /* Makes `wanted` current. Returns what was in *ret_previous. */
+    /* Makes `wanted` the thread's current device, and stores the previous one in *ret_previous. */
     int (*bind)(const struct runtime_calls *calls, union runtime_current wanted,
                 union runtime_current *ret_previous);
 

@@ -56,8 +56,9 @@ void stream_free(struct stream *stream) {
     free(stream);
 }
 
+/* Keeps the first failure, unless a fault follows: the caller must know that the GPU is lost. */
 static void remember(struct stream *stream, int result, const char *action) {
-    if (stream->failure == 0)
+    if (stream->failure == 0 || result_is_fault(result))
         stream->failure = device_check(stream->device, result, action, &stream->reason);
 }
 
@@ -102,7 +103,12 @@ void stream_launch(struct stream *stream, const struct device_kernel *kernel,
 
     (void)snprintf(action, sizeof(action), "launch %s as %ux%ux%u blocks of %u", kernel->name,
                    shape.x, shape.y ?: 1, shape.z ?: 1, shape.n_threads);
-    remember(stream, result, action);
+    /* HIP also answers "launch failure" to a block that is larger than the kernel allows. If the
+     * code does stand for an earlier fault, the next wait reports that. */
+    if (result == RESULT_LAUNCH_FAILURE)
+        stream->failure = device_refused(stream->device, result, action, &stream->reason);
+    else
+        remember(stream, result, action);
 }
 
 void stream_copy(struct stream *stream, void *to, const void *from, size_t size_bytes) {
@@ -145,7 +151,8 @@ void stream_event_free(struct stream_event *event) {
     free(event);
 }
 
-/* Even after a failure, since whoever waits for the event may then reuse what was queued before. */
+/* Records the event even after a failure. A caller that has waited for it goes on to reuse the
+ * buffers of earlier work, so that work must have finished. */
 void stream_record(struct stream *stream, struct stream_event *event) {
     remember(stream, DEVICE_CALL(stream->device, event_record, event->handle, stream->handle),
              "record an event");
@@ -174,17 +181,32 @@ void stream_capture_begin(struct stream *stream) {
     remember(stream, result, "begin a graph");
 }
 
+/* After a capture that a forbidden call has invalidated, HIP fails all work on the stream until
+ * another capture has begun and ended. An empty one is enough. */
+static void recover_from_capture(struct stream *stream) {
+    struct device *device = stream->device;
+    void *empty = NULL;
+
+    if (DEVICE_CALL(device, capture_begin, stream->handle, CAPTURE_THREAD_LOCAL) ==
+            RESULT_SUCCESS &&
+        DEVICE_CALL(device, capture_end, stream->handle, &empty) == RESULT_SUCCESS)
+        (void)DEVICE_CALL(device, graph_free, empty);
+}
+
 int stream_capture_end(struct stream *stream, struct stream_graph **ret, struct error *error) {
     _cleanup_(stream_graph_freep) struct stream_graph *graph = NULL;
     struct device *device = stream->device;
     void *recorded = NULL;
     int r;
 
-    /* The stream has to leave its capture whatever else has failed. */
+    /* End the capture even after a failure, or the stream could never run anything again. */
     if (stream->capturing) {
+        int result = DEVICE_CALL(device, capture_end, stream->handle, &recorded);
+
         stream->capturing = false;
-        remember(stream, DEVICE_CALL(device, capture_end, stream->handle, &recorded),
-                 "end a graph");
+        remember(stream, result, "end a graph");
+        if (result != RESULT_SUCCESS)
+            recover_from_capture(stream);
     }
 
     graph = malloc(sizeof(*graph));

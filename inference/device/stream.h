@@ -11,7 +11,7 @@ struct stream;
 struct stream_event;
 struct stream_graph;
 
-/* It runs beside every other stream, the default one included. */
+/* The new stream does not wait for any other, not even the default one. */
 int stream_new(struct device *device, struct stream **ret, struct error *error);
 /* The runtime's default stream on that device, which cannot be captured. Free it as any other. */
 int stream_new_default(struct device *device, struct stream **ret, struct error *error);
@@ -28,7 +28,7 @@ struct device_kernel {
     const char *name; /* the caller's string */
 };
 
-/* -ENOENT if no .hip file defines it. */
+/* Returns -ENOENT if no .hip file defines it. */
 int device_kernel_find(struct device *device, const char *name, struct device_kernel *ret,
                        struct error *error);
 
@@ -41,7 +41,7 @@ struct launch_shape {
 /* A kernel has one parameter, a struct, which is copied from `arguments` before this returns. */
 void stream_launch(struct stream *stream, const struct device_kernel *kernel,
                    struct launch_shape shape, const void *arguments);
-/* Both ends lie in buffers of the stream's device, of any use. */
+/* `to` and `from` must lie in buffers of the stream's device. */
 void stream_copy(struct stream *stream, void *to, const void *from, size_t size_bytes);
 void stream_fill(struct stream *stream, void *to, uint8_t value, size_t size_bytes);
 
@@ -56,10 +56,11 @@ int stream_event_elapsed(const struct stream_event *start, const struct stream_e
                          double *ret_seconds, struct error *error);
 
 /* Launches, copies and fills between these two go into a graph, with their arguments as they are
- * now, and do not run. Meanwhile this thread must not allocate, free or wait. */
+ * now, and do not run. Meanwhile this thread must not allocate, free or wait. If the capture
+ * fails, the stream can still be used for ordinary work. */
 void stream_capture_begin(struct stream *stream);
 int stream_capture_end(struct stream *stream, struct stream_graph **ret, struct error *error);
-/* On any stream of the same device; a graph may outlive the one that it was captured on. */
+/* A graph runs on any stream of its device, and may outlive the stream that captured it. */
 void stream_replay(struct stream *stream, const struct stream_graph *graph);
 /* Waits for queued work first. */
 void stream_graph_free(struct stream_graph *graph);

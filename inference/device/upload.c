@@ -9,11 +9,11 @@
 /* A reader fills one of its slots while the other is on its way to the device. */
 #define SLOTS_PER_READER 2
 #define READERS_MAX (UPLOAD_RING_BYTES_MAX / UPLOAD_UNIT_BYTES_MAX / SLOTS_PER_READER)
-/* Less than this is read sooner than another reader's slots are pinned. */
+/* Starting a reader pins its slots, which takes longer than reading less than this. */
 #define BYTES_PER_READER_MIN (32 * MIB)
-/* What is repacked is read in steps that stay in a core's own cache. */
+/* Weights that need repacking are read in steps of this size, which stay in a core's cache. */
 #define REPACK_STEP_BYTES (256 * KIB)
-/* Of each slot, as of any buffer. */
+/* Each slot is aligned as a buffer of its own would be. */
 #define SLOT_ALIGNMENT 256
 
 /* As many units of one upload as fill a slot. */
@@ -180,8 +180,8 @@ static int reader_run(struct reader *reader, upload_progress_fn progress, void *
     return 0;
 }
 
-/* Each pins its own slots, so the first are at work while the last still get ready. One that
- * cannot get ready leaves its share to the others. */
+/* Each reader pins its own slots, so the first ones are already reading while the last are being
+ * set up. If a reader cannot be set up, the others do its share. */
 static void *reader_thread(void *userdata) {
     struct reader *reader = userdata;
     int r;

@@ -7,9 +7,11 @@
 #include "common/text.h"
 #include "common/units.h"
 
-/* The longest honest wait is one batch of a long prompt, with a large model on a small APU. */
+/* The longest wait on a healthy GPU is for one batch of a long prompt, with a large model on a
+ * small APU. */
 #define TIMEOUT_DEFAULT_USEC (2 * USEC_PER_MINUTE)
-/* Looks are counted and not time, so that a process that was stopped is not taken for hung. */
+/* The watchdog counts its looks instead of measuring time, so that a process which was stopped and
+ * continued does not seem to have hung. */
 #define LOOKS_PER_TIMEOUT 4
 
 struct watchdog {
@@ -70,7 +72,8 @@ static void *watch(void *userdata) {
     return NULL;
 }
 
-/* Signals are the program's business, whether or not it has blocked them yet. */
+/* The thread blocks every signal, so that it never receives one that the program means to handle.
+ */
 static int start_thread(struct watchdog *watchdog) {
     sigset_t all, saved;
     int r;

@@ -11,6 +11,6 @@ int watchdog_new(void (*on_hang)(const char *reason, void *userdata), void *user
                  struct watchdog **ret, struct error *error);
 void watchdog_free(struct watchdog *watchdog);
 
-/* Around each call, from any thread. */
+/* Call these before and after each call into the runtime, from any thread. */
 void watchdog_enter(struct watchdog *watchdog);
 void watchdog_leave(struct watchdog *watchdog);

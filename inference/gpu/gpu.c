@@ -199,15 +199,15 @@ int gpu_backend_needs(const struct program *program, struct gpu_needs *ret, stru
     if (plan_make(program, &settings, &plan) < 0)
         return error_oom(error);
 
-    *ret =
-        (struct gpu_needs){.resident_bytes = plan.resident_bytes, .shared_bytes = TOP_KEYS_BYTES};
+    *ret = (struct gpu_needs){.resident_bytes = memory_footprint_bytes(plan.resident_bytes),
+                              .shared_bytes = memory_footprint_bytes(TOP_KEYS_BYTES)};
     for (size_t i = 0; i < N_SCRATCH; i++)
-        ret->resident_bytes += plan.scratch.bytes[i];
+        ret->resident_bytes += memory_footprint_bytes(plan.scratch.bytes[i]);
     for (size_t i = 0; i < program->n_tensors; i++) {
         if (plan.tensors[i].home == HOME_PRIVATE)
-            ret->resident_bytes += plan.tensors[i].bytes;
+            ret->resident_bytes += memory_footprint_bytes(plan.tensors[i].bytes);
         if (plan.tensors[i].home == HOME_SHARED)
-            ret->shared_bytes += plan.tensors[i].bytes;
+            ret->shared_bytes += memory_footprint_bytes(plan.tensors[i].bytes);
     }
     ret->staging_bytes = ret->shared_bytes;
     return 0;

@@ -25,7 +25,7 @@ static void say(const char *line) {
     (void)fflush(stdout);
 }
 
-/* False at the end of the input. */
+/* Returns false at the end of the input. */
 static bool await_line(void) {
     int c;
 
@@ -34,7 +34,7 @@ static bool await_line(void) {
     return c != EOF;
 }
 
-/* It is written to, since a driver need not back memory that nothing has touched. */
+/* Writes to the buffer too, because a driver need not back memory that nothing has touched. */
 static int take(struct device *device, struct stream *stream, enum memory_use use,
                 size_t size_bytes, struct device_buffer *ret, struct error *error) {
     int r = device_buffer_alloc(device, use, size_bytes, ret, error);
@@ -49,11 +49,12 @@ static int take(struct device *device, struct stream *stream, enum memory_use us
 static int serve(struct device *device, enum memory_use use, size_t size_bytes,
                  struct error *error) {
     _cleanup_(stream_freep) struct stream *stream = NULL;
-    /* Never freed: what is to be seen is how the driver takes memory back from the dead. */
+    /* These are never freed, so that the caller sees the driver take them back after the exit. */
     struct device_buffer warm_up, buffer;
     int r;
 
-    /* The runtime's own queues and buffers come with its first work, and are not to be counted. */
+    /* The runtime allocates its own queues and buffers with its first work. Do some work before
+     * "ready", so that the caller does not count them. */
     r = stream_new(device, &stream, error);
     if (r >= 0)
         r = take(device, stream, use, 1, &warm_up, error);

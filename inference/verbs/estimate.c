@@ -1,8 +1,9 @@
 /* berth-worker estimate: what a model would take from each pool. It opens no GPU, so that it can
- * run before there is a lease, and has the card described to it instead. */
+ * run before there is a lease. Options describe the card instead. */
 #include "inference/engine/estimate.h"
 #include "common/json.h"
 #include "common/text.h"
+#include "inference/device/hip.h"
 #include "inference/gguf/gguf.h"
 #include "inference/verbs/verbs.h"
 
@@ -40,42 +41,32 @@ struct report {
     uint64_t vram_bytes, gtt_bytes, process_bytes;
 };
 
-static int report_make(const struct verb_options *options, const struct card *card,
-                       struct report *ret, struct error *error) {
-    _cleanup_(gguf_freep) struct gguf *gguf = NULL;
-    _cleanup_(model_freep) struct model *model = NULL;
-    struct estimate estimate;
-    int kind, r;
+static bool is_apu(enum device_kind kind, const struct card *card) {
+    return kind == DEVICE_HIP && !card->discrete;
+}
 
-    kind = device_kind_resolve(options->device.kind, error);
-    if (kind < 0)
-        return kind;
-    if (kind == DEVICE_AUTO)
-        kind = card->vendor == VENDOR_NVIDIA ? DEVICE_CUDA : DEVICE_HIP;
-
-    bool apu = kind == DEVICE_HIP && !card->discrete,
-         in_gtt = apu && card->hip_pool == HIP_POOL_GTT;
+static int report_for_mode(const struct model *model, uint32_t context_length,
+                           const struct card *card, enum device_kind kind, enum alloc_mode alloc,
+                           struct report *ret, struct error *error) {
     /* These are the attributes that Strix Halo and the 780M report. */
     const struct device_info device = {
-        .attributes = {.integrated = apu,
+        .attributes = {.integrated = is_apu(kind, card),
                        .managed_memory = true,
                        .concurrent_managed_access = true},
-        .alloc = options->device.alloc,
+        .alloc = alloc,
     };
+    bool in_gtt = is_apu(kind, card) && card->hip_pool == HIP_POOL_GTT;
+    struct estimate estimate;
+    int r;
 
-    r = gguf_open(options->model, &gguf, error);
-    if (r >= 0)
-        r = model_new(gguf, &model, error);
+    r = model_estimate(model, context_length, kind == DEVICE_CPU ? NULL : &device, &estimate,
+                       error);
     if (r < 0)
         return r;
-    /* A model that cannot be served must not wait for a card, or drain its holder. One with no
-     * tokenizer at all is for benchmarks, and still has a size. */
-    r = verb_check_tokenizer(gguf, model, error);
-    if (r >= 0 || r == -ENODATA)
-        r = model_estimate(model, options->context_length, kind == DEVICE_CPU ? NULL : &device,
-                           &estimate, error);
-    if (r < 0)
-        return r;
+    if (kind == DEVICE_HIP) {
+        estimate.device_bytes += HIP_OWN_POOL_BYTES;
+        estimate.process_bytes += HIP_OWN_HOST_BYTES;
+    }
 
     *ret = (struct report){
         .device = kind,
@@ -89,6 +80,56 @@ static int report_make(const struct verb_options *options, const struct card *ca
     return 0;
 }
 
+static uint64_t host_bytes(const struct report *report) {
+    return report->gtt_bytes + report->process_bytes;
+}
+
+/* If managed memory fails, the worker runs again with --alloc device under the same lease, so the
+ * lease must have been admitted for that too. With --alloc managed the weights would only move
+ * between pools, and counting them twice would refuse models that fit: there, only the total of
+ * host RAM is raised. */
+static void make_room_for_fallback(struct report *report, const struct report *fallback,
+                                   enum alloc_mode alloc) {
+    if (alloc == ALLOC_AUTO) {
+        report->vram_bytes = MAX(report->vram_bytes, fallback->vram_bytes);
+        report->gtt_bytes = MAX(report->gtt_bytes, fallback->gtt_bytes);
+    }
+    report->process_bytes += saturating_sub(host_bytes(fallback), host_bytes(report));
+}
+
+static int report_make(const struct verb_options *options, const struct card *card,
+                       struct report *ret, struct error *error) {
+    _cleanup_(gguf_freep) struct gguf *gguf = NULL;
+    _cleanup_(model_freep) struct model *model = NULL;
+    enum alloc_mode alloc = options->device.alloc;
+    struct report fallback;
+    int kind, r;
+
+    kind = device_kind_resolve(options->device.kind, error);
+    if (kind < 0)
+        return kind;
+    if (kind == DEVICE_AUTO)
+        kind = card->vendor == VENDOR_NVIDIA ? DEVICE_CUDA : DEVICE_HIP;
+
+    r = gguf_open(options->model, &gguf, error);
+    if (r >= 0)
+        r = model_new(gguf, &model, error);
+    if (r < 0)
+        return r;
+    /* Refuse a model that cannot be served now, before it waits for a card or drains its holder. A
+     * model with no tokenizer at all can still be benchmarked, so it gets an estimate. */
+    r = verb_check_tokenizer(gguf, model, error);
+    if (r >= 0 || r == -ENODATA)
+        r = report_for_mode(model, options->context_length, card, kind, alloc, ret, error);
+    if (r < 0 || !is_apu(kind, card) || alloc == ALLOC_DEVICE)
+        return r;
+
+    r = report_for_mode(model, options->context_length, card, kind, ALLOC_DEVICE, &fallback, error);
+    if (r >= 0)
+        make_room_for_fallback(ret, &fallback, alloc);
+    return r;
+}
+
 static int print_json(const struct report *report) {
     _cleanup_json_ cJSON *json = cJSON_CreateObject();
 
@@ -99,7 +140,7 @@ static int print_json(const struct report *report) {
     json_set_u64(json, "vram_bytes", report->vram_bytes);
     json_set_u64(json, "gtt_bytes", report->gtt_bytes);
     json_set_u64(json, "process_bytes", report->process_bytes);
-    json_set_u64(json, "host_bytes", report->gtt_bytes + report->process_bytes);
+    json_set_u64(json, "host_bytes", host_bytes(report));
     return json_print(stdout, json);
 }
 
@@ -114,8 +155,7 @@ static int print_text(const struct report *report) {
                  device_kind_to_string(report->device), FORMAT_BYTES(report->weight_bytes),
                  FORMAT_BYTES(report->cache_bytes), report->context_length,
                  FORMAT_BYTES(report->vram_bytes), FORMAT_BYTES(report->gtt_bytes),
-                 FORMAT_BYTES(report->process_bytes),
-                 FORMAT_BYTES(report->gtt_bytes + report->process_bytes));
+                 FORMAT_BYTES(report->process_bytes), FORMAT_BYTES(host_bytes(report)));
     return fflush(stdout) == 0 ? 0 : negative_errno();
 }
 

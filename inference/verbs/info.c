@@ -1,4 +1,5 @@
-/* berth-worker info: the device that a model would run on, and how its memory would be taken. */
+/* berth-worker info: the device that a model would run on, and how its memory would be taken.
+ * It loads no code and allocates nothing, so it may run while another program holds the card. */
 #include "common/text.h"
 #include "inference/device/describe.h"
 #include "inference/device/memory.h"
@@ -23,10 +24,9 @@ static void print_gpu(const cJSON *info) {
     print_string("Vendor", info, "vendor");
     print_string("Name", info, "name");
     print_string("Target", info, "arch");
-    if (json_get(info, "arch_override")) {
+    if (json_get(info, "overrides")) {
         print_label("");
-        (void)printf("by HSA_OVERRIDE_GFX_VERSION=%s\n",
-                     PRINTABLE(json_get_string(info, "arch_override", "")));
+        (void)printf("by %s\n", PRINTABLE(json_get_string(info, "overrides", "")));
     }
     print_string("PCI address", info, "addr");
     print_string("Runtime", info, "runtime_version");
@@ -69,8 +69,30 @@ static void print_info(const cJSON *info) {
     }
 }
 
+static const char *failure_code(int r) {
+    switch (r) {
+    case -ELIBACC:
+        return "no_runtime";
+    case -ENODEV:
+        return "no_gpu";
+    case -ENOEXEC:
+        return "no_gpu_code";
+    default:
+        return "failed";
+    }
+}
+
+/* A program reads the cause here, because the runtime also writes to standard error. */
+static void print_failure(int r, const struct error *error) {
+    _cleanup_json_ cJSON *json = cJSON_CreateObject();
+
+    json_set_string(json, "code", failure_code(r));
+    json_set_string(json, "error", error->message);
+    (void)json_print(stdout, json);
+}
+
 int verb_info(int argc, char **argv) {
-    struct verb_options options = {0};
+    struct verb_options options = {.device.describe_only = true};
     const struct command_line command = {
         .name = "berth-worker info",
         .description = "Show the device that a model would run on, and how its memory is taken.",
@@ -88,9 +110,13 @@ int verb_info(int argc, char **argv) {
     r = verb_parse(&command, argc, argv);
     if (r < 0)
         return options_exit_status(r);
-    if (verb_open_device(&options, &device) < 0)
+    r = verb_try_device(&options, &device, &error);
+    if (r < 0) {
+        if (options.json)
+            print_failure(r, &error);
         return EXIT_FAILURE;
-    /* For the CPU, nothing has yet looked at the settings. */
+    }
+    /* Opening a GPU checks BERTH_MEMORY_LIMIT. For the CPU it has to be checked here. */
     if (!device && memory_limit_resolve(NULL, &limit, &error) < 0) {
         log_error("%s", error.message);
         return EXIT_FAILURE;

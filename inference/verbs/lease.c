@@ -45,7 +45,7 @@ static int apply_environment(const struct assignment *assignment, struct error *
         if ((cJSON_IsString(variable) ? setenv(variable->string, variable->valuestring, true)
                                       : unsetenv(variable->string)) < 0)
             return error_set(error, errno, "cannot set %s: %m", variable->string);
-    return 0;
+    return device_prepare_environment(error);
 }
 
 static int open_model(struct worker *worker, struct error *error) {

@@ -39,3 +39,5 @@ int verb_check_tokenizer(const struct gguf *gguf, const struct model *model, str
 /* device_open() for a verb that is run by hand: it logs a fallback or a failure, and ends the
  * process if the GPU hangs. */
 int verb_open_device(const struct verb_options *options, struct device **ret);
+/* The same for a verb that also needs the failure's message. */
+int verb_try_device(const struct verb_options *options, struct device **ret, struct error *error);

@@ -31,6 +31,7 @@ HIP_NUMBERS = {
     "RESULT_OUT_OF_MEMORY": "hipErrorOutOfMemory",
     "RESULT_NO_DEVICE": "hipErrorNoDevice",
     "RESULT_INVALID_DEVICE": "hipErrorInvalidDevice",
+    "RESULT_NO_BINARY": "hipErrorNoBinaryForGpu",
     "RESULT_NOT_FOUND": "hipErrorNotFound",
     "RESULT_ILLEGAL_ADDRESS": "hipErrorIllegalAddress",
     "RESULT_OUT_OF_RESOURCES": "hipErrorLaunchOutOfResources",
@@ -98,7 +99,7 @@ def test_hip_calls_and_numbers_match_the_header(path):
 
 @each("lib*/libamdhip64.so*", "lib/*-linux-gnu/libamdhip64.so*")
 def test_a_hip_library_has_every_call_and_says_that_it_sees_no_gpu(path):
-    env = {"BERTH_HIP_LIBRARY": path, "LD_LIBRARY_PATH": path.parent, "ROCR_VISIBLE_DEVICES": ""}
+    env = {"BERTH_HIP_LIBRARY": path, "LD_LIBRARY_PATH": path.parent, "ROCR_VISIBLE_DEVICES": "99"}
     said = refusal("hip", env)
     assert "HIP is not usable: it sees no GPU" in said
 

@@ -65,7 +65,7 @@ def test_a_card_with_no_code_refuses_the_lease_unless_the_cpu_is_asked_for(host,
 
 @pytest.mark.parametrize("trouble", ["fault", "crash", "hang", "refuse"])
 def test_trouble_on_managed_memory_is_retried_once_and_remembered(host, start_broker, trouble):
-    # Long enough for the honest kernels of the second try, on a machine that is very busy.
+    # Long enough for the working kernels of the second try, on a machine that is very busy.
     broker = start_broker(host, env=hip_env(**{trouble: "managed"}) | {"BERTH_GPU_TIMEOUT": "3s"})
 
     first = berthctl(broker, *PROVE)
@@ -79,6 +79,16 @@ def test_trouble_on_managed_memory_is_retried_once_and_remembered(host, start_br
     assert berthctl(broker, *PROVE).returncode == 0
     assert host.ledger()["starts"] == n_starts + 1
     assert len(broker.events("worker.retried")) == n_retries
+
+
+@pytest.mark.parametrize("ram", [0, 4096])
+def test_a_full_host_is_not_taken_for_refused_managed_memory(host, start_broker, ram):
+    broker = start_broker(host, env=hip_env(ram=ram))
+
+    run = berthctl(broker, *GENERATE, HELLO["question"])
+    assert run.returncode != 0 and "of host RAM" in run.stderr
+    assert not broker.events("worker.retried")
+    assert_all_is_back(host, broker)
 
 
 @pytest.mark.parametrize(("flags", "n_retries"), [([], 1), (["--alloc", "device"], 0)])

@@ -32,10 +32,22 @@ def near(size):
     return pytest.approx(size, rel=0.05)
 
 
+def books_of(host, model, alloc, context):
+    env = host.env | hip_env()
+    with Worker(model, env, device="hip", alloc=alloc, context=context) as worker:
+        assert worker.outcome["op"] == "ready", worker.outcome
+        (books,) = host.ledger()["processes"]
+    return books
+
+
+def assert_covers(needed, taken, allowance):
+    assert taken <= needed <= taken * 1.05 + allowance
+
+
 @needs_hip
 @pytest.mark.parametrize("alloc", ["auto", "managed", "device"])
 @pytest.mark.parametrize("machine", ["strix-halo", "strix-halo-96g"])
-def test_each_pool_is_within_five_percent_of_the_books(stack, tmp_path, machine, alloc):
+def test_each_pool_is_covered_with_little_to_spare(stack, tmp_path, machine, alloc):
     shape = ["--arch", "qwen3moe", "--experts", 32, "--experts-used", 4, "--layers", 2]
     model = random_model(
         tmp_path / "m.gguf", *shape, "--head-size", HEAD_SIZE, "--tokenizer", "--sparse"
@@ -43,17 +55,32 @@ def test_each_pool_is_within_five_percent_of_the_books(stack, tmp_path, machine,
     host = stack.enter_context(SimHost(machine))
     pool = host.probe()["gpus"][0]["hip_pool"]
     needs = estimate(model, "--context", CONTEXT, "--alloc", alloc, "--hip-pool", pool)
+    books = books_of(host, model, alloc, CONTEXT)
 
-    env = host.env | hip_env()
-    with Worker(model, env, device="hip", alloc=alloc, context=CONTEXT) as worker:
-        assert worker.outcome["op"] == "ready", worker.outcome
-        (books,) = host.ledger()["processes"]
-
+    # The estimate takes the top of the runtime's measured range, and the fixture its middle.
     rotations = CONTEXT * HEAD_SIZE * 4  # on the heap, which the books do not see
-    assert needs["vram_bytes"] == near(books["vram"])
-    assert needs["gtt_bytes"] == near(books["gtt"])
-    assert needs["process_bytes"] == near(books["host"] + rotations)
+    assert_covers(needs["vram_bytes"], books["vram"], 4 * MIB)
+    assert_covers(needs["gtt_bytes"], books["gtt"], 4 * MIB)
+    assert_covers(needs["process_bytes"], books["host"] + rotations, 32 * MIB)
     assert needs["host_bytes"] == needs["gtt_bytes"] + needs["process_bytes"]
+
+
+@needs_hip
+def test_the_runtimes_own_memory_is_covered_for_the_smallest_model(stack):
+    books = books_of(stack.enter_context(SimHost("strix-halo")), TINY_MODEL, "auto", 256)
+    needs = estimate(TINY_MODEL, "--context", 256)
+    assert_covers(needs["gtt_bytes"], books["gtt"], 4 * MIB)
+    assert_covers(needs["process_bytes"], books["host"], 32 * MIB)
+
+
+@pytest.mark.parametrize("pool", ["gtt", "vram"])
+def test_there_is_room_for_the_fallback_to_device_memory(pool):
+    auto, managed, device = (
+        estimate(TINY_MODEL, "--hip-pool", pool, "--alloc", alloc)
+        for alloc in ("auto", "managed", "device")
+    )
+    assert all(auto[key] >= device[key] for key in ("vram_bytes", "gtt_bytes", "host_bytes"))
+    assert managed["host_bytes"] >= device["host_bytes"]
 
 
 def peak_on_the_cpu(model, context):
@@ -74,13 +101,13 @@ def test_the_cpu_takes_what_was_estimated_and_no_second_copy(tmp_path):
     assert needs[1] - needs[0] == near(peaks[1] - peaks[0])
 
 
-def test_a_discrete_card_needs_next_to_no_host_ram(tmp_path):
+def test_a_discrete_card_needs_host_ram_only_for_the_runtime(tmp_path):
     model = random_model(tmp_path / "8b.gguf", "--shape", "8b", "--sparse")
-    for card in (["--vendor", "nvidia"], ["--discrete", "--alloc", "managed"]):
+    for card, host_mib in (["--vendor", "nvidia"], 16), (["--discrete", "--alloc", "managed"], 144):
         needs = estimate(model, *card)
         assert needs["cache_bytes"] == GIB and needs["context"] == 8192
         assert 0 < needs["vram_bytes"] - needs["weight_bytes"] - GIB < needs["weight_bytes"] / 10
-        assert needs["host_bytes"] < 16 * MIB
+        assert needs["host_bytes"] < host_mib * MIB
 
 
 def test_it_opens_no_gpu():

@@ -50,14 +50,13 @@ def test_every_kernel_matches_its_cpu_twin(arch):
 @pytest.mark.parametrize("arch", GENERATIONS)
 @pytest.mark.parametrize("name", ["norm", "vector/Q4_K", "tiles/Q4_K", "attention/shallow"])
 def test_a_kernel_without_its_barriers_fails(arch, name):
-    result = subprocess.run(
-        [BUILD / "bin/berth-worker", "selftest", "--device", "hip", "--only", name],
-        env=os.environ | hip_env(arch=arch, barriers="off"),
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode != 0
-    assert result.stdout == "" or f"passed   kernels/{name}" not in result.stdout
+    # The tiled product's first barrier guards a list of addresses. Without it the kernel crashes,
+    # and the check never gets to judge the result.
+    barriers = "first" if name.startswith("tiles") else "off"
+    result, checks = selftest("--only", name, arch=arch, barriers=barriers)
+    assert result.returncode == 1
+    assert checks[f"kernels/{name}"]["verdict"] == "failed"
+    assert "off from the CPU" in checks[f"kernels/{name}"]["detail"]
 
 
 def test_the_no_copy_gate_is_a_named_skip_without_unified_memory():
@@ -114,6 +113,12 @@ def test_a_matrix_that_no_kernel_takes_runs_on_the_cpu_and_is_named(tmp_path):
 def test_the_tiny_model_answers_with_and_without_graphs(graphs):
     with hip_worker(TINY_MODEL, env={"BERTH_GPU_GRAPHS": graphs}) as worker, worker.api() as api:
         assert api.answer("hello") == EXCHANGES["hello"]["answer"]
+
+
+def test_decoding_goes_on_without_graphs_after_an_invalidated_capture():
+    with hip_worker(TINY_MODEL, env=hip_env(refuse="capture")) as worker, worker.api() as api:
+        assert api.answer("hello") == EXCHANGES["hello"]["answer"]
+        assert "decoding without graphs" in worker.stderr()
 
 
 @pytest.mark.parametrize("alloc, how", [("auto", "in place"), ("device", "through copies")])

@@ -37,6 +37,7 @@ void rig_configure(const char *settings) {
         unsetenv(names[i]);
     setenv("BERTH_HIP_LIBRARY", path, 1);
     setenv("BERTH_SIMHIP", settings, 1);
+    assert_int_equal(device_prepare_environment(NULL), 0);
 }
 
 void rig_require_code(void) {

@@ -27,7 +27,7 @@ static const char *expected(const char *attributes, enum alloc_mode mode) {
     return "ddh";
 }
 
-/* By the runtime's own books, and not by what the buffer says of itself. */
+/* Returns the buffer's letter, judged by the runtime's books and not by the buffer's own fields. */
 static char allocate_and_observe(struct device *device, int ordinal, enum memory_use use) {
     struct device_buffer buffer;
     struct simhip_census census;
@@ -231,6 +231,73 @@ TEST(a_full_pool_is_out_of_memory_and_no_fault) {
     rig_close(device, CARD);
 }
 
+TEST(a_refusal_of_managed_memory_is_named_and_counts_as_a_fault) {
+    struct device_buffer buffer;
+    struct error error;
+
+    rig_configure("refuse=managed");
+    struct device *device = rig_open(APU, ALLOC_MANAGED);
+
+    assert_false(device_avoid_refused_managed(device));
+    assert_int_equal(device_buffer_alloc(device, MEMORY_SHARED, SIZE, &buffer, &error),
+                     -EOPNOTSUPP);
+    assert_non_null(startswith(error.message, "managed_refused"));
+    assert_true(device_has_faulted(device));
+    rig_close(device, APU);
+}
+
+TEST(a_full_host_is_no_refusal_of_managed_memory) {
+    static const char *const hosts[] = {"ram=0", "ram=1000000"};
+
+    for (size_t i = 0; i < ELEMENTSOF(hosts); i++) {
+        struct device_buffer buffer;
+        struct error error;
+
+        rig_configure(hosts[i]);
+        struct device *device = rig_open(APU, ALLOC_AUTO);
+
+        assert_false(device_avoid_refused_managed(device));
+        assert_int_equal(device_buffer_alloc(device, MEMORY_SHARED, MIB, &buffer, &error), -ENOMEM);
+        assert_non_null(strstr(error.message, "host RAM"));
+        assert_false(device_has_faulted(device));
+        rig_close(device, APU);
+    }
+}
+
+TEST(managed_memory_is_advised_to_be_coarse_grained_and_works_if_that_is_refused) {
+    for (unsigned accepted = 0; accepted <= 1; accepted++) {
+        rig_configure(accepted ? "" : "refuse=advice");
+        struct device *device = rig_open(APU, ALLOC_AUTO);
+        uint64_t n_advised = rig_census(APU).n_advised;
+
+        assert_true(norm_in_place(device));
+        assert_int_equal(rig_census(APU).n_advised, n_advised + accepted);
+        rig_close(device, APU);
+    }
+}
+
+TEST(the_footprint_of_buffers_is_what_the_pool_loses_to_within_a_block) {
+    static const size_t sizes[] = {1,       5000,    MIB / 2,     MIB + 1,
+                                   MIB + 1, 2 * MIB, 2 * MIB + 1, 5 * MIB};
+    struct device_buffer buffers[ELEMENTSOF(sizes)];
+    struct error error;
+
+    rig_configure("");
+    struct device *device = rig_open(CARD, ALLOC_AUTO);
+    uint64_t expected_bytes = rig_census(CARD).pool_bytes;
+
+    for (size_t i = 0; i < ELEMENTSOF(sizes); i++) {
+        assert_ok(device_buffer_alloc(device, MEMORY_RESIDENT, sizes[i], &buffers[i], &error));
+        expected_bytes += memory_footprint_bytes(sizes[i]);
+    }
+    assert_in_range(rig_census(CARD).pool_bytes, expected_bytes - 2 * MIB,
+                    expected_bytes + 2 * MIB);
+
+    for (size_t i = 0; i < ELEMENTSOF(sizes); i++)
+        device_buffer_done(&buffers[i]);
+    rig_close(device, CARD);
+}
+
 static void assert_limit(const struct device_info *info, uint64_t bytes, const char *origin) {
     struct memory_limit limit;
     struct error error;
@@ -296,6 +363,11 @@ int main(void) {
         cmocka_unit_test(the_owner_hears_once_before_managed_memory_is_taken),
         cmocka_unit_test(the_limit_refuses_with_its_figures_and_freed_bytes_count_again),
         cmocka_unit_test(a_full_pool_is_out_of_memory_and_no_fault),
+        cmocka_unit_test(a_refusal_of_managed_memory_is_named_and_counts_as_a_fault),
+        cmocka_unit_test(a_full_host_is_no_refusal_of_managed_memory),
+        cmocka_unit_test(
+            managed_memory_is_advised_to_be_coarse_grained_and_works_if_that_is_refused),
+        cmocka_unit_test(the_footprint_of_buffers_is_what_the_pool_loses_to_within_a_block),
         cmocka_unit_test(available_memory_is_the_limit_then_the_cap_then_the_device_then_the_host),
         cmocka_unit_test(a_mistyped_limit_is_refused_by_name),
     };

@@ -1,4 +1,4 @@
-/* Misuse, faults and hangs. Each spoils the simulated runtime for good, so each has a process. */
+/* Misuse, faults and hangs. Each spoils the simulated runtime, so each runs in a child process. */
 #include <fcntl.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -32,7 +32,7 @@ static void scene_open(struct scene *scene, const char *address) {
         report(error.message, scene);
 }
 
-/* Plays the act on the APU in a child, and checks the reason that it is given. */
+/* Runs `act` on the APU in a child process, and checks the message that the child reports. */
 static void assert_ends_with(void (*act)(struct scene *scene), const char *reason) {
     _cleanup_buffer_ struct buffer said = {0};
     int pipe_fds[2];
@@ -144,6 +144,44 @@ TEST(a_kernel_that_the_code_object_lacks_is_named) {
     assert_ends_with(find_a_missing_kernel, "the GPU code has no kernel rms");
 }
 
+static void launch_too_large_a_block(struct scene *scene) {
+    struct device_kernel kernel;
+
+    if (device_kernel_find(scene->device, "rms_norm", &kernel, NULL) >= 0)
+        stream_launch(scene->stream, &kernel, (struct launch_shape){1, .n_threads = 512},
+                      scene->buffer.data);
+}
+
+static void fault_and_launch_too_large_a_block(struct scene *scene) {
+    run_a_kernel(scene);
+    launch_too_large_a_block(scene);
+}
+
+TEST(a_refused_launch_is_no_fault_and_hides_none) {
+    rig_configure("fault=kernel");
+    assert_ends_with(
+        launch_too_large_a_block,
+        "cannot launch rms_norm as 1x1x1 blocks of 512: hipErrorLaunchFailure (719); faulted 0");
+    assert_ends_with(fault_and_launch_too_large_a_block,
+                     "the GPU faulted: hipErrorIllegalAddress (700); faulted 1");
+}
+
+static void allocate_during_a_capture_and_go_on(struct scene *scene) {
+    struct stream_graph *graph;
+    struct device_buffer buffer;
+
+    stream_capture_begin(scene->stream);
+    (void)device_buffer_alloc(scene->device, MEMORY_RESIDENT, 1, &buffer, NULL);
+    if (stream_capture_end(scene->stream, &graph, NULL) >= 0)
+        report("the capture was valid", scene);
+    run_a_kernel(scene);
+}
+
+TEST(a_stream_works_again_after_an_invalidated_capture) {
+    rig_configure("");
+    assert_ends_with(allocate_during_a_capture_and_go_on, "no error; faulted 0");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(with_one_device_a_kernel_just_runs),
@@ -152,6 +190,8 @@ int main(void) {
         cmocka_unit_test(an_idle_device_is_not_hung),
         cmocka_unit_test(what_belongs_to_another_device_is_refused_and_the_first_failure_is_kept),
         cmocka_unit_test(a_kernel_that_the_code_object_lacks_is_named),
+        cmocka_unit_test(a_refused_launch_is_no_fault_and_hides_none),
+        cmocka_unit_test(a_stream_works_again_after_an_invalidated_capture),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
