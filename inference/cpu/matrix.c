@@ -94,7 +94,7 @@ static void job_start(struct job *job, const struct step *step) {
     for (size_t i = 0; i < product_n_matrices(product); i++)
         job->rounds |= tensor_type_is_quantized(product->matrices[i]->type);
 
-    share_out(job, step->batch->n_tokens * product_slots_per_token(product));
+    share_out(job, (size_t)step->batch->n_tokens * product_slots_per_token(product));
     pool_run(step->cpu->pool, prepare_inputs, job, step->batch->n_tokens * inputs_per_token);
 }
 
