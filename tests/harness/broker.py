@@ -85,10 +85,10 @@ class Connection:
         """The next such message. Only `waiting`, `progress` and `notice` may come before it."""
         while True:
             message = self.receive()
-            if message and message["op"] == op and fields.items() <= message.items():
+            found = message and message["op"] == op and fields.items() <= message.items()
+            if found or not message or message["op"] not in ("waiting", "progress", "notice"):
+                assert found, f"expected {op} {fields}, got {message}"
                 return message
-            if not message or message["op"] not in ("waiting", "progress", "notice"):
-                raise AssertionError(f"expected {op} {fields}, got {message}")
 
 
 class Broker:
@@ -218,7 +218,9 @@ class Broker:
 
     def wait_for(self, check):
         """Returns the first true result of check(status)."""
-        return wait_until(lambda: check(self.status()), lambda: f"a change in {self.status()}")
+        result = wait_until(lambda: check(self.status()), lambda: f"a change in {self.status()}")
+        assert result  # for harness.void, which counts assertions
+        return result
 
     def lease(self, lease_id):
         """Its row in the status, or None."""
@@ -255,4 +257,7 @@ class Broker:
         with Connection(self.socket) as connection:
             connection.send("events", watch=True)
             events = (message["event"] for message in iter(connection.receive, None))
-            return next(e for e in events if e["kind"] == kind and fields.items() <= e.items())
+            wanted = fields | {"kind": kind}
+            event = next((e for e in events if wanted.items() <= e.items()), None)
+        assert event, f"the events ended with no {wanted}"
+        return event

@@ -1,48 +1,96 @@
-"""A pytest plugin: a run that passed no case, or made no assertion, is VOID and fails."""
+"""A pytest plugin that fails what proves nothing: a case that passes with no assertion (VOID), a
+skip that tests/allowed-skips does not list, and a run in which no case passed.
+
+An `assert` counts, in a test's own file or in harness.broker, where it ends expect() and the
+broker's wait_for*() methods. So does pytest.raises().
+"""
+
+import os
+from fnmatch import fnmatchcase
+from pathlib import Path
 
 import pytest
 
-PROPERTY = "assertions"
+TESTS = Path(__file__).resolve().parents[1]
+
+pytest.register_assert_rewrite("harness.broker")
 
 
 def pytest_configure(config):
-    config.pluginmanager.register(Tally())
+    config.pluginmanager.register(Judge())
 
 
-class Tally:
+def skip_is_allowed(path, reason):
+    causes = ["machine"] if os.environ.get("BERTH_DEPS_INSTALLED") else ["machine", "package"]
+    lines = (TESTS / "allowed-skips").read_text().splitlines()
+    rows = (line.split(maxsplit=2) for line in lines if line and not line.startswith("#"))
+    name = os.path.relpath(path, TESTS)
+    return any(
+        cause in causes and fnmatchcase(name, file) and fnmatchcase(reason, pattern)
+        for cause, file, pattern in rows
+    )
+
+
+def fail(report, message):
+    report.outcome = "failed"
+    report.longrepr = message
+
+
+def judge_skip(report, path):
+    if hasattr(report, "wasxfail"):
+        reason = vars(report).pop("wasxfail")
+    else:
+        reason = report.longrepr[2].removeprefix("Skipped: ")
+    if not skip_is_allowed(path, reason):
+        fail(report, f"SKIP not allowed by tests/allowed-skips: {reason}")
+
+
+class Judge:
     def __init__(self):
         self.passed = 0
         self.assertions = 0
-        self.unreported = 0
 
     def pytest_assertion_pass(self):
-        self.unreported += 1
+        self.assertions += 1
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_makereport(self, call):
-        """The count travels in the report, since under xdist another process does the sums."""
+    def pytest_runtest_call(self):
+        """What the fixtures asserted does not count."""
+        raises = pytest.raises
+
+        def counted_raises(*arguments, **options):
+            self.assertions += 1
+            return raises(*arguments, **options)
+
+        self.assertions = 0
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(pytest, "raises", counted_raises)
+            yield
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item):
         report = (yield).get_result()
-        if call.when == "call":
-            report.user_properties.append((PROPERTY, self.unreported))
-        self.unreported = 0
+        if report.skipped:
+            judge_skip(report, item.path)
+        elif report.when == "call" and report.passed and not self.assertions:
+            fail(report, "VOID: this case made no assertion")
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self, collector):
+        report = (yield).get_result()
+        if report.skipped:
+            judge_skip(report, collector.path)
 
     def pytest_runtest_logreport(self, report):
-        if report.when == "call" and report.passed:
-            self.passed += 1
-            self.assertions += dict(report.user_properties).get(PROPERTY, 0)
+        self.passed += report.when == "call" and report.passed
 
-    def void_because(self, config):
-        if config.option.collectonly or hasattr(config, "workerinput"):
-            return None
-        if not self.passed:
-            return "no case passed"
-        return None if self.assertions else "no assertion was made"
+    def run_is_void(self, config):
+        return not (self.passed or config.option.collectonly or hasattr(config, "workerinput"))
 
     def pytest_sessionfinish(self, session):
-        if session.exitstatus == pytest.ExitCode.OK and self.void_because(session.config):
+        if session.exitstatus == pytest.ExitCode.OK and self.run_is_void(session.config):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter, config):
-        reason = self.void_because(config)
-        if reason and not terminalreporter.stats.get("failed"):
-            terminalreporter.write_line(f"VOID: {reason}", red=True)
+        if self.run_is_void(config) and not terminalreporter.stats.get("failed"):
+            terminalreporter.write_line("VOID: no case passed", red=True)

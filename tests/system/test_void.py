@@ -1,6 +1,7 @@
 """The test runners themselves: a run that proves nothing must not pass."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +14,21 @@ PYTHON_CASES = """
 import pytest
 def test_checks(): assert int("1") == 1
 def test_is_empty(): pass
-def test_is_skipped(): pytest.skip("no card")
+def test_is_skipped(): pytest.skip("needs root")
+def test_drops_out(): pytest.skip("it is flaky")
+def test_lacks_a_package(): pytest.skip("this build lacks gfx11 or gfx12 code")
+@pytest.mark.xfail(reason="it is broken")
+def test_is_excused(): assert int("1") == 2
+def test_raises():
+    with pytest.raises(ValueError): int("x")
+@pytest.fixture
+def checked(): assert int("1") == 1
+def test_leans_on_its_fixture(checked): pass
+def test_expects():
+    from harness.broker import Connection
+    connection = Connection.__new__(Connection)
+    connection.receive = lambda: {"op": "granted"}
+    connection.expect("granted")
 """
 
 C_CASES = """
@@ -33,8 +48,12 @@ int main(_unused_ int argc, char **argv) {
 @pytest.mark.parametrize(
     ("selection", "passes", "said"),
     [
-        ("checks or is_skipped", True, "no card"),
-        ("is_empty", False, "VOID: no assertion was made"),
+        ("checks or is_skipped or raises or expects", True, "needs root"),
+        ("checks or is_empty", False, "VOID: this case made no assertion"),
+        ("checks or leans_on", False, "VOID: this case made no assertion"),
+        ("checks or drops_out", False, "allowed-skips: it is flaky"),
+        ("checks or is_excused", False, "allowed-skips: it is broken"),
+        ("checks or lacks_a_package", False, "allowed-skips: this build lacks"),
         ("is_skipped", False, "VOID: no case passed"),
         ("nothing_at_all", False, "VOID: no case passed"),
     ],
@@ -43,6 +62,7 @@ def test_a_pytest_run_must_prove_something(tmp_path, selection, passes, said):
     (tmp_path / "test_cases.py").write_text(PYTHON_CASES)
     command = [sys.executable, "-m", "pytest", "-c", ROOT / "pyproject.toml", "-p", "harness.void"]
     environment = {"PYTHONPATH": str(ROOT / "tests"), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    environment["BERTH_DEPS_INSTALLED"] = "1"
     run = subprocess.run(
         [*command, "-k", selection, tmp_path], env=environment, capture_output=True, text=True
     )
@@ -54,11 +74,13 @@ def test_a_unit_run_must_prove_something(tmp_path):
     program = tmp_path / "cases"
     build = ["cc", "-D_GNU_SOURCE", "-include", "string.h", "-I", ROOT, "-o", program]
     subprocess.run([*build, "-x", "c", "-", "-lcmocka"], input=C_CASES, text=True, check=True)
-    for name in ["checks", "is_empty", "is_skipped", "nothing_at_all"]:
+    for name in ["checks", "is_empty", "is_skipped", "*_skipped", "nothing_at_all", "*"]:
         os.link(program, tmp_path / name)
+    runner = shutil.copy(ROOT / "tests/run-unit", tmp_path)
+    (tmp_path / "allowed-skips").write_text("machine unit/./is_skipped.c is_*\n")
 
     def run(*names):
-        command = [ROOT / "tests/run-unit", *(f"./{name}" for name in names)]
+        command = [runner, *(f"./{name}" for name in names)]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         return done.returncode, done.stdout
 
@@ -68,7 +90,8 @@ def test_a_unit_run_must_prove_something(tmp_path):
     assert "1 passed, 1 skipped" in said
 
     for names, reason in [
-        (["checks", "is_empty"], "VOID: ./is_empty made no assertion"),
+        (["*"], "VOID: ./*: is_empty made no assertion"),
+        (["checks", "*_skipped"], "SKIP not allowed"),
         (["checks", "nothing_at_all"], "VOID: ./nothing_at_all ran no case"),
         (["is_skipped"], "VOID: no unit test passed"),
         ([], "VOID: no unit test passed"),

@@ -1,5 +1,5 @@
-/* Counts cmocka's assertions and prints the total at exit, so that tests/run-unit can tell a
- * program that checked something from one that did not. Include it after cmocka.h. */
+/* Counts cmocka's assertions and prints each case's count, so that tests/run-unit can tell a case
+ * that checked something from one that did not. Include it after cmocka.h. */
 #pragma once
 
 #include <stdio.h>
@@ -7,10 +7,10 @@
 /* Weak, so that the files of one program share it. */
 __attribute__((weak)) _Atomic unsigned long n_assertions;
 
-__attribute__((destructor)) static void print_assertion_count(void) {
-    if (n_assertions > 0)
-        (void)printf("[ ASSERTED ] %lu\n", n_assertions);
+static inline void run_and_count(void (*body)(void **state), void **state) {
     n_assertions = 0;
+    body(state);
+    (void)printf("\n[ ASSERTED ] %lu\n", n_assertions);
 }
 
 static inline void count_assertion(void) {
@@ -25,3 +25,5 @@ static inline void count_assertion(void) {
 #define _assert_float_equal(...) (count_assertion(), _assert_float_equal(__VA_ARGS__))
 #define _assert_string_equal(...) (count_assertion(), _assert_string_equal(__VA_ARGS__))
 #define _assert_memory_equal(...) (count_assertion(), _assert_memory_equal(__VA_ARGS__))
+#define _assert_string_not_equal(...) (count_assertion(), _assert_string_not_equal(__VA_ARGS__))
+#define _assert_memory_not_equal(...) (count_assertion(), _assert_memory_not_equal(__VA_ARGS__))

@@ -11,4 +11,10 @@
 #include "common/macro.h"
 #include "tests/unit/assertions.h"
 
-#define TEST(name) static void name(_unused_ void **state)
+/* Defines a case. tests/run-unit takes a case defined in any other way for VOID. */
+#define TEST(name)                         \
+    static void name##_body(void **state); \
+    static void name(void **state) {       \
+        run_and_count(name##_body, state); \
+    }                                      \
+    static void name##_body(_unused_ void **state)

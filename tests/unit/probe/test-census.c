@@ -89,14 +89,14 @@ static void assert_one_client(const struct reading *reading, enum client_source 
     assert_int_equal(reading->clients[0].private_bytes[POOL_GTT], bytes);
 }
 
-static void a_reading_looks_only_where_it_is_told(void **state) {
+TEST(a_reading_looks_only_where_it_is_told) {
     open_client(*state, 4, ONE_GIB);
     assert_int_equal(take_reading(*state, false)->n_clients, 0);
     assert_one_client(take_reading(*state, true), CLIENT_OBSERVED, GIB);
     assert_one_client(take_reading(*state, false), CLIENT_OBSERVED, GIB);
 }
 
-static void a_client_is_followed_to_another_descriptor(void **state) {
+TEST(a_client_is_followed_to_another_descriptor) {
     open_client(*state, 4, ONE_GIB);
     (void)take_reading(*state, true);
     open_client(*state, 7, ONE_GIB);
@@ -106,7 +106,7 @@ static void a_client_is_followed_to_another_descriptor(void **state) {
     assert_int_equal(take_reading(*state, false)->n_processes, 0);
 }
 
-static void an_interrupted_read_is_not_a_release(void **state) {
+TEST(an_interrupted_read_is_not_a_release) {
     struct scene *scene = *state;
 
     open_client(scene, 4, ONE_GIB);
@@ -115,7 +115,7 @@ static void an_interrupted_read_is_not_a_release(void **state) {
     assert_one_client(take_reading(scene, false), CLIENT_OBSERVED, GIB);
 }
 
-static void an_unreadable_process_keeps_what_it_held(void **state) {
+TEST(an_unreadable_process_keeps_what_it_held) {
     open_client(*state, 4, ONE_GIB);
     open_kfd(*state, "4096");
     (void)take_reading(*state, false);
@@ -126,7 +126,7 @@ static void an_unreadable_process_keeps_what_it_held(void **state) {
     assert_true(reading->processes[0].unobserved);
 }
 
-static void a_reused_pid_inherits_nothing(void **state) {
+TEST(a_reused_pid_inherits_nothing) {
     struct scene *scene = *state;
 
     open_client(scene, 4, ONE_GIB);
@@ -140,7 +140,7 @@ static void a_reused_pid_inherits_nothing(void **state) {
     assert_int_equal(take_reading(scene, true)->n_processes, 0);
 }
 
-static void a_pids_new_owner_gets_a_context_with_its_own_client(void **state) {
+TEST(a_pids_new_owner_gets_a_context_with_its_own_client) {
     struct scene *scene = *state;
 
     open_kfd(scene, "4096");
