@@ -1,4 +1,4 @@
-/* Reads the host's RAM and works out the headroom. docs/probe.md explains each term. */
+/* Reads the host's RAM and works out the headroom. docs/headroom.md explains each term. */
 #pragma once
 
 #include "probe/pool-estimate.h"

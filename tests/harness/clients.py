@@ -61,7 +61,9 @@ class Stream:
     def expect(self, pattern):
         """Waits for a match after the previous one."""
         while not (match := re.compile(pattern).search(self.text, self._consumed)):
-            assert self._read(), f"no {pattern!r} in {self.text!r}"
+            if not self._read():
+                break
+        assert match, f"no {pattern!r} in {self.text!r}"
         self._consumed = match.end()
         return match
 

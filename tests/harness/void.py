@@ -1,8 +1,8 @@
 """A pytest plugin that fails what proves nothing: a case that passes with no assertion (VOID), a
 skip that tests/allowed-skips does not list, and a run in which no case passed.
 
-An `assert` counts, in a test's own file or in harness.broker, where it ends expect() and the
-broker's wait_for*() methods. So does pytest.raises().
+An `assert` counts, in a test's own file or in harness.broker and harness.clients, where one
+ends each expect() and the broker's wait_for*() methods. So does pytest.raises().
 """
 
 import os
@@ -13,7 +13,7 @@ import pytest
 
 TESTS = Path(__file__).resolve().parents[1]
 
-pytest.register_assert_rewrite("harness.broker")
+pytest.register_assert_rewrite("harness.broker", "harness.clients")
 
 
 def pytest_configure(config):

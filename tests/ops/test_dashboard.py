@@ -63,7 +63,7 @@ class Browser:
         self.call("Page.navigate", url=url)
 
     def wait_for_text(self, text):
-        wait_until(lambda: text in (self.evaluate("document.body.innerText") or ""), text)
+        assert wait_until(lambda: text in (self.evaluate("document.body.innerText") or ""), text)
 
     def keep_picture(self, name):
         if folder := os.environ.get("BERTH_SCREENSHOTS"):
