@@ -5,7 +5,7 @@
 #include "common/socket.h"
 #include "common/text.h"
 
-#define PATIENCE_USEC (30 * USEC_PER_SEC)
+#define BROKER_WAIT_USEC (30 * USEC_PER_SEC)
 #define POLL_USEC (5 * USEC_PER_MSEC)
 /* 1 PiB */
 #define IMPOSSIBLE_FLOOR_MIB "1073741824"
@@ -23,10 +23,10 @@ static bool is_listening(const char *path) {
     return fd >= 0;
 }
 
-int private_broker_start(const struct patient *patient, const char *floor_mib,
+int private_broker_start(const struct doctor_target *target, const char *floor_mib,
                          struct private_broker *broker, struct error *error) {
-    const struct doctor *doctor = patient->doctor;
-    usec_t deadline_usec = now_usec(CLOCK_MONOTONIC) + PATIENCE_USEC;
+    const struct doctor *doctor = target->doctor;
+    usec_t deadline_usec = now_usec(CLOCK_MONOTONIC) + BROKER_WAIT_USEC;
     const char *argv[20] = {
         "sh",
         "-c",
@@ -36,9 +36,9 @@ int private_broker_start(const struct patient *patient, const char *floor_mib,
         "--config",
         "/dev/null",
         "--gpu",
-        patient->card->address,
+        target->card->address,
         "--gpu-backend",
-        vendor_to_string(patient->card->vendor),
+        vendor_to_string(target->card->vendor),
     };
     size_t argc = 11;
     int r;
@@ -51,7 +51,7 @@ int private_broker_start(const struct patient *patient, const char *floor_mib,
         argv[argc++] = "--headroom-mib";
         argv[argc++] = floor_mib;
     }
-    if (patient->leased)
+    if (target->leased)
         argv[argc] = "--nested";
 
     broker->keeper = SUBPROCESS_INIT;
@@ -68,35 +68,30 @@ int private_broker_start(const struct patient *patient, const char *floor_mib,
 }
 
 /* Starts `berthctl lease` on a shell script, which has the worker as $1 and its device as $2. */
-static int start_job(const struct patient *patient, const struct private_broker *broker,
+static int start_job(const struct doctor_target *target, const struct private_broker *broker,
                      const char *script, struct subprocess *child, struct error *error) {
-    const struct doctor *doctor = patient->doctor;
+    const struct doctor *doctor = target->doctor;
     const char *argv[] = {
-        "env",          "-u",
-        "BERTH_LEASE",  doctor->berthctl,
-        "lease",        "--socket",
-        broker->socket, "--as",
-        "doctor",       "--wait",
-        "40s",          "--",
-        "sh",           "-c",
-        script,         "sh",
-        doctor->worker, patient->device,
-        NULL,
+        "env",          "-u",           "BERTH_LEASE",  doctor->berthctl,
+        "lease",        "--socket",     broker->socket, "--as",
+        "doctor",       "--wait",       "40s",          "--",
+        "sh",           "-c",           script,         "sh",
+        doctor->worker, target->device, NULL,
     };
 
     return child_start(child, argv, error);
 }
 
 /* Returns once the job holds its memory. */
-static int start_first_job(const struct patient *patient, const struct private_broker *broker,
+static int start_first_job(const struct doctor_target *target, const struct private_broker *broker,
                            struct subprocess *child, struct error *error) {
-    const char *script = patient->info ? "exec \"$1\" allocate --device \"$2\" --alloc device "
-                                         "--size-mib " TRIAL_MIB_TEXT
-                                       : "echo ready; exec cat";
+    const char *script = target->info ? "exec \"$1\" allocate --device \"$2\" --alloc device "
+                                        "--size-mib " TRIAL_MIB_TEXT
+                                      : "echo ready; exec cat";
     char line[32];
     int r;
 
-    r = start_job(patient, broker, script, child, error)
+    r = start_job(target, broker, script, child, error)
             ?: child_read_line(child, line, sizeof(line), error);
     if (r < 0)
         return r;
@@ -105,7 +100,7 @@ static int start_first_job(const struct patient *patient, const struct private_b
 }
 
 static int await_waiter(const struct private_broker *broker, struct error *error) {
-    usec_t deadline_usec = now_usec(CLOCK_MONOTONIC) + PATIENCE_USEC;
+    usec_t deadline_usec = now_usec(CLOCK_MONOTONIC) + BROKER_WAIT_USEC;
 
     while (now_usec(CLOCK_MONOTONIC) < deadline_usec) {
         _cleanup_json_ cJSON *status = NULL;
@@ -120,17 +115,17 @@ static int await_waiter(const struct private_broker *broker, struct error *error
 }
 
 /* The doctor's own reading judges it, and not the broker's word. */
-static int hand_over(const struct patient *patient, const struct private_broker *broker,
+static int hand_over(const struct doctor_target *target, const struct private_broker *broker,
                      usec_t *ret_usec, struct error *error) {
     _cleanup_child_ struct subprocess second = SUBPROCESS_INIT;
     _cleanup_child_ struct subprocess first = SUBPROCESS_INIT;
-    struct counters before = counters_read(patient, 0);
+    struct counters before = counters_read(target, 0);
     usec_t cue_usec;
     char line[32];
     int r;
 
-    r = start_first_job(patient, broker, &first, error)
-            ?: start_job(patient, broker, "echo started", &second, error)
+    r = start_first_job(target, broker, &first, error)
+            ?: start_job(target, broker, "echo started", &second, error)
             ?: await_waiter(broker, error);
     if (r < 0)
         return r;
@@ -142,35 +137,35 @@ static int hand_over(const struct patient *patient, const struct private_broker 
         return error_set(error, r, "the second job never started: %s", error->message);
     *ret_usec = now_usec(CLOCK_MONOTONIC) - cue_usec;
 
-    if (!counters_are_back(before, counters_read(patient, 0)))
+    if (!counters_are_back(before, counters_read(target, 0)))
         return error_set(error, EBUSY,
                          "the second job started before the first one's memory was back");
     return child_finish(&first, error) == 0 ? 0 : -EIO;
 }
 
-void check_handoff(const struct patient *patient) {
+void check_handoff(const struct doctor_target *target) {
     struct private_broker broker;
     usec_t handoff_usec = 0;
     struct error error;
     int r;
 
-    r = private_broker_start(patient, NULL, &broker, &error)
-            ?: hand_over(patient, &broker, &handoff_usec, &error);
+    r = private_broker_start(target, NULL, &broker, &error)
+            ?: hand_over(target, &broker, &handoff_usec, &error);
     child_done(&broker.keeper);
 
     if (r < 0)
-        findings_add(patient->findings, VERDICT_FAILED, "handoff", NULL, "%s", error.message);
+        findings_add(target->findings, VERDICT_FAILED, "handoff", NULL, "%s", error.message);
     else
-        findings_add(patient->findings, VERDICT_OK, "handoff", NULL,
+        findings_add(target->findings, VERDICT_OK, "handoff", NULL,
                      "a job waited behind one that held %s, and started %s after that one's end",
-                     patient->info ? FORMAT_BYTES(TRIAL_BYTES) : "no memory",
+                     target->info ? FORMAT_BYTES(TRIAL_BYTES) : "no memory",
                      FORMAT_DURATION(handoff_usec));
 }
 
-static int expect_refusal(const struct patient *patient, const struct private_broker *broker,
+static int expect_refusal(const struct doctor_target *target, const struct private_broker *broker,
                           struct error *error) {
     _cleanup_child_ struct subprocess job = SUBPROCESS_INIT;
-    int r = start_job(patient, broker, "exit 0", &job, error);
+    int r = start_job(target, broker, "exit 0", &job, error);
 
     if (r < 0)
         return r;
@@ -180,21 +175,21 @@ static int expect_refusal(const struct patient *patient, const struct private_br
     return r == EXIT_NO_LEASE && strstr(error->message, "floor") ? 0 : -EIO;
 }
 
-void check_floor(const struct patient *patient) {
+void check_floor(const struct doctor_target *target) {
     struct private_broker broker;
     struct error error;
     int r;
 
-    if (!patient->card->apu) {
-        findings_add(patient->findings, VERDICT_SKIPPED, "RAM floor", NULL,
+    if (!target->card->apu) {
+        findings_add(target->findings, VERDICT_SKIPPED, "RAM floor", NULL,
                      "only an APU's leases have one");
         return;
     }
 
-    r = private_broker_start(patient, IMPOSSIBLE_FLOOR_MIB, &broker, &error)
-            ?: expect_refusal(patient, &broker, &error);
+    r = private_broker_start(target, IMPOSSIBLE_FLOOR_MIB, &broker, &error)
+            ?: expect_refusal(target, &broker, &error);
     child_done(&broker.keeper);
-    findings_add(patient->findings, r < 0 ? VERDICT_FAILED : VERDICT_OK, "RAM floor", NULL, "%s",
+    findings_add(target->findings, r < 0 ? VERDICT_FAILED : VERDICT_OK, "RAM floor", NULL, "%s",
                  r < 0 ? error.message
                        : "under an impossible one, a job was refused with status 75 and never ran");
 }

@@ -29,14 +29,14 @@ struct outcome {
     usec_t exit_usec, return_usec; /* from the cue to exit; the second may be USEC_INFINITY */
 };
 
-struct counters counters_read(const struct patient *patient, pid_t pid) {
+struct counters counters_read(const struct doctor_target *target, pid_t pid) {
     _cleanup_(reading_done) struct reading reading;
     uint64_t pinned_bytes = BYTES_UNKNOWN;
     char path[PATH_MAX + 96];
 
-    card_reader_read(patient->reader, &(struct read_request){0}, &reading);
+    card_reader_read(target->reader, &(struct read_request){0}, &reading);
     (void)snprintf(path, sizeof(path), "%s/sys/bus/pci/devices/%s/mem_info_preempt_used",
-                   patient->doctor->probe.sysroot, patient->card->address);
+                   target->doctor->probe.sysroot, target->card->address);
     (void)read_attribute_u64(AT_FDCWD, path, &pinned_bytes);
 
     return (struct counters){{
@@ -60,9 +60,9 @@ static uint64_t rise(const struct outcome *outcome, enum counter counter) {
     return after == BYTES_UNKNOWN ? 0 : saturating_sub(after, outcome->opened.bytes[counter]);
 }
 
-static usec_t await_return(const struct patient *patient, struct counters before,
+static usec_t await_return(const struct doctor_target *target, struct counters before,
                            usec_t since_usec) {
-    while (!counters_are_back(before, counters_read(patient, 0))) {
+    while (!counters_are_back(before, counters_read(target, 0))) {
         if (now_usec(CLOCK_MONOTONIC) - since_usec > RETURN_TIMEOUT_USEC)
             return USEC_INFINITY;
         (void)usleep(POLL_USEC);
@@ -70,49 +70,50 @@ static usec_t await_return(const struct patient *patient, struct counters before
     return now_usec(CLOCK_MONOTONIC) - since_usec;
 }
 
-static int run_trial(const struct patient *patient, const struct trial *trial, struct outcome *ret,
-                     struct error *error) {
+static int run_trial(const struct doctor_target *target, const struct trial *trial,
+                     struct outcome *ret, struct error *error) {
     const char *argv[] = {
-        patient->doctor->worker, "allocate", "--size-mib", TRIAL_MIB_TEXT, "--device",
-        patient->device,         "--alloc",  trial->alloc, trial->flag,    NULL,
+        target->doctor->worker, "allocate", "--size-mib", TRIAL_MIB_TEXT, "--device",
+        target->device,         "--alloc",  trial->alloc, trial->flag,    NULL,
     };
     _cleanup_child_ struct subprocess child = SUBPROCESS_INIT;
     usec_t cue_usec;
     int r;
 
-    ret->before = counters_read(patient, 0);
+    ret->before = counters_read(target, 0);
     r = child_start(&child, argv, error)
             ?: child_read_line(&child, ret->call, sizeof(ret->call), error);
     if (r < 0)
         return r;
-    ret->opened = counters_read(patient, child.pid);
+    ret->opened = counters_read(target, child.pid);
 
     child_cue(&child);
     r = child_read_line(&child, ret->call, sizeof(ret->call), error);
     if (r < 0)
         return r;
-    ret->allocated = counters_read(patient, child.pid);
+    ret->allocated = counters_read(target, child.pid);
 
     cue_usec = now_usec(CLOCK_MONOTONIC);
     if (child_finish(&child, error) != 0)
         return error_set(error, EIO, "at exit, %s", error->message);
     ret->exit_usec = now_usec(CLOCK_MONOTONIC) - cue_usec;
-    ret->return_usec = await_return(patient, ret->before, cue_usec);
+    ret->return_usec = await_return(target, ret->before, cue_usec);
     return 0;
 }
 
-static enum counter expected_counter(const struct patient *patient, const struct trial *trial) {
+static enum counter expected_counter(const struct doctor_target *target,
+                                     const struct trial *trial) {
     _cleanup_(reading_done) struct reading reading;
 
-    card_reader_read(patient->reader, &(struct read_request){0}, &reading);
+    card_reader_read(target->reader, &(struct read_request){0}, &reading);
     if (trial->expected != N_COUNTERS)
         return trial->expected;
     return reading.hip_pool == POOL_GTT ? COUNTER_GTT : COUNTER_VRAM;
 }
 
-static void report_trial(const struct patient *patient, const struct trial *trial,
+static void report_trial(const struct doctor_target *target, const struct trial *trial,
                          const struct outcome *outcome) {
-    enum counter expected = expected_counter(patient, trial);
+    enum counter expected = expected_counter(target, trial);
     _cleanup_buffer_ struct buffer text = {0};
     enum verdict verdict = VERDICT_OK;
 
@@ -138,20 +139,20 @@ static void report_trial(const struct patient *patient, const struct trial *tria
     } else {
         buffer_printf(&text, ", and all was back after %s", FORMAT_DURATION(outcome->return_usec));
     }
-    findings_add(patient->findings, verdict, trial->title,
+    findings_add(target->findings, verdict, trial->title,
                  verdict == VERDICT_OK ? NULL
                                        : "close other GPU programs and try again; if it stays, "
                                          "please report it",
                  "%s", buffer_string(&text));
 }
 
-void check_allocations(const struct patient *patient) {
+void check_allocations(const struct doctor_target *target) {
     static const struct trial trials[] = {
         {"device memory", "device", NULL, N_COUNTERS},
         {"pinned memory", "device", "--staging", COUNTER_PROCESS},
         {"managed memory", "managed", NULL, COUNTER_PROCESS},
     };
-    const cJSON *shared = json_get(json_get(patient->info, "buffers"), "shared");
+    const cJSON *shared = json_get(json_get(target->info, "buffers"), "shared");
     bool has_managed = streq(json_get_string(shared, "call", ""), "hipMallocManaged");
 
     for (const struct trial *trial = trials; trial < trials + ELEMENTSOF(trials); trial++) {
@@ -159,12 +160,11 @@ void check_allocations(const struct patient *patient) {
         struct error error;
 
         if (streq(trial->alloc, "managed") && !has_managed)
-            findings_add(patient->findings, VERDICT_SKIPPED, trial->title, NULL,
+            findings_add(target->findings, VERDICT_SKIPPED, trial->title, NULL,
                          "the worker never takes it on this card");
-        else if (run_trial(patient, trial, &outcome, &error) < 0)
-            findings_add(patient->findings, VERDICT_FAILED, trial->title, NULL, "%s",
-                         error.message);
+        else if (run_trial(target, trial, &outcome, &error) < 0)
+            findings_add(target->findings, VERDICT_FAILED, trial->title, NULL, "%s", error.message);
         else
-            report_trial(patient, trial, &outcome);
+            report_trial(target, trial, &outcome);
     }
 }

@@ -19,7 +19,7 @@ struct doctor {
 };
 
 /* One card under examination. The doctor's environment has its device filters meanwhile. */
-struct patient {
+struct doctor_target {
     struct doctor *doctor;
     struct findings *findings;
     const struct card *card;
@@ -33,11 +33,11 @@ struct patient {
 void check_system(struct doctor *doctor);
 void check_device_nodes(struct doctor *doctor, const struct card_list *cards);
 /* False if the card cannot be read. */
-bool check_card(const struct patient *patient);
+bool check_card(const struct doctor_target *target);
 
 /* worker.c */
-void check_runtime(struct patient *patient);
-void check_kernels(const struct patient *patient);
+void check_runtime(struct doctor_target *target);
+void check_kernels(const struct doctor_target *target);
 
 /* counters.c */
 enum counter {
@@ -53,10 +53,10 @@ struct counters {
 };
 
 /* `pid` is the process whose RAM to read, or 0. */
-struct counters counters_read(const struct patient *patient, pid_t pid);
+struct counters counters_read(const struct doctor_target *target, pid_t pid);
 /* Whether none is above `before` by more than a fraction of a trial's size. */
 bool counters_are_back(struct counters before, struct counters now);
-void check_allocations(const struct patient *patient);
+void check_allocations(const struct doctor_target *target);
 
 /* brokers.c */
 struct private_broker {
@@ -65,7 +65,7 @@ struct private_broker {
 };
 
 /* `floor_mib` may be NULL. Either way, pass the keeper to child_done(). */
-int private_broker_start(const struct patient *patient, const char *floor_mib,
+int private_broker_start(const struct doctor_target *target, const char *floor_mib,
                          struct private_broker *broker, struct error *error);
-void check_handoff(const struct patient *patient);
-void check_floor(const struct patient *patient);
+void check_handoff(const struct doctor_target *target);
+void check_floor(const struct doctor_target *target);

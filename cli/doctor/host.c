@@ -121,7 +121,7 @@ void check_device_nodes(struct doctor *doctor, const struct card_list *cards) {
                    "run nvidia-modprobe; for a container, pass --gpus all");
 }
 
-static void check_pools(const struct patient *patient, const struct reading *reading) {
+static void check_pools(const struct doctor_target *target, const struct reading *reading) {
     const struct pool_reading *vram = &reading->pools[POOL_VRAM], *gtt = &reading->pools[POOL_GTT];
     _cleanup_buffer_ struct buffer text = {0};
 
@@ -134,21 +134,21 @@ static void check_pools(const struct patient *patient, const struct reading *rea
         buffer_printf(&text, "; hipMalloc should draw on %s, up to %s",
                       reading->hip_pool == POOL_GTT ? "GTT" : "VRAM",
                       FORMAT_BYTES(reading->hip_limit_bytes));
-    findings_add(patient->findings, VERDICT_OK, "pools", NULL, "%s", buffer_string(&text));
+    findings_add(target->findings, VERDICT_OK, "pools", NULL, "%s", buffer_string(&text));
 }
 
-bool check_card(const struct patient *patient) {
-    const struct card *card = patient->card;
+bool check_card(const struct doctor_target *target) {
+    const struct card *card = target->card;
     _cleanup_(reading_done) struct reading reading;
 
-    findings_add(patient->findings, VERDICT_OK, "card", NULL, "%s at %s: %s, %s, %s", card->id,
+    findings_add(target->findings, VERDICT_OK, "card", NULL, "%s at %s: %s, %s, %s", card->id,
                  card->address, card->name, *card->arch ? card->arch : "an unknown target",
                  card->apu ? "APU" : "discrete");
 
-    card_reader_read(patient->reader, &(struct read_request){0}, &reading);
+    card_reader_read(target->reader, &(struct read_request){0}, &reading);
     if (reading.result < 0)
-        findings_add(patient->findings, VERDICT_FAILED, "pools", NULL, "%s", reading.error.message);
+        findings_add(target->findings, VERDICT_FAILED, "pools", NULL, "%s", reading.error.message);
     else
-        check_pools(patient, &reading);
+        check_pools(target, &reading);
     return reading.result >= 0;
 }

@@ -17,18 +17,18 @@ static int run_worker(const char *const *argv, struct buffer *output, struct err
     return status;
 }
 
-static void report_unusable(const struct patient *patient, const char *reason) {
+static void report_unusable(const struct doctor_target *target, const char *reason) {
     const char *remedy = NULL;
 
     if (startswith(reason, "no_gpu_code")) {
-        findings_add(patient->findings, VERDICT_FAILED, "targets",
+        findings_add(target->findings, VERDICT_FAILED, "targets",
                      "install clang 19 and lld, or ROCm, and build Berth again for this target; "
                      "leases for other programs work without",
                      "%s", reason);
         return;
     }
 
-    if (patient->card->vendor == VENDOR_NVIDIA)
+    if (target->card->vendor == VENDOR_NVIDIA)
         remedy = "install NVIDIA's driver with its libcuda.so.1";
     else if (strstr(reason, "sees no GPU"))
         remedy = "mend the device nodes first; else this ROCm is older than the chip, so install "
@@ -36,22 +36,22 @@ static void report_unusable(const struct patient *patient, const char *reason) {
     else if (strstr(reason, "is not usable"))
         remedy = "install ROCm's HIP runtime, 6 or later; for one from pip or a tarball, name its "
                  "libamdhip64.so with --hip-library here and with hip-library in berth.conf";
-    findings_add(patient->findings, VERDICT_FAILED, "runtime", remedy, "%s", reason);
+    findings_add(target->findings, VERDICT_FAILED, "runtime", remedy, "%s", reason);
 }
 
-static void report_runtime(const struct patient *patient, const cJSON *info) {
+static void report_runtime(const struct doctor_target *target, const cJSON *info) {
     const char *override = json_get_string(info, "arch_override", NULL);
     const cJSON *item, *buffers = json_get(info, "buffers");
     _cleanup_buffer_ struct buffer targets = {0}, allocator = {0};
 
-    findings_add(patient->findings, VERDICT_OK, "runtime", NULL, "%s %s sees %s with %s",
-                 patient->card->vendor == VENDOR_AMD ? "HIP" : "CUDA",
+    findings_add(target->findings, VERDICT_OK, "runtime", NULL, "%s %s sees %s with %s",
+                 target->card->vendor == VENDOR_AMD ? "HIP" : "CUDA",
                  json_get_string(info, "runtime_version", "?"), json_get_string(info, "name", "?"),
                  FORMAT_BYTES(json_get_u64(info, "memory", BYTES_UNKNOWN)));
 
-    cJSON_ArrayForEach(item, json_get(json_get(info, "targets"), patient->device))
+    cJSON_ArrayForEach(item, json_get(json_get(info, "targets"), target->device))
         buffer_printf(&targets, " %s", cJSON_GetStringValue(item) ?: "?");
-    findings_add(patient->findings, override ? VERDICT_WARNING : VERDICT_OK, "targets",
+    findings_add(target->findings, override ? VERDICT_WARNING : VERDICT_OK, "targets",
                  override ? "unset it, unless ROCm then sees no GPU" : NULL,
                  "it is %s%s%s; built for%s", json_get_string(info, "arch", "?"),
                  override ? " by HSA_OVERRIDE_GFX_VERSION=" : "", override ?: "",
@@ -63,12 +63,12 @@ static void report_runtime(const struct patient *patient, const cJSON *info) {
     cJSON_ArrayForEach(item, buffers)
         buffer_printf(&allocator, "%s from %s%s", item->string, json_get_string(item, "call", "?"),
                       item->next ? ", " : "");
-    findings_add(patient->findings, VERDICT_OK, "allocator", NULL, "%s", buffer_string(&allocator));
+    findings_add(target->findings, VERDICT_OK, "allocator", NULL, "%s", buffer_string(&allocator));
 }
 
-void check_runtime(struct patient *patient) {
-    const char *argv[] = {patient->doctor->worker, "info", "--json", "--device",
-                          patient->device,         NULL};
+void check_runtime(struct doctor_target *target) {
+    const char *argv[] = {target->doctor->worker, "info", "--json", "--device",
+                          target->device,         NULL};
     _cleanup_buffer_ struct buffer output = {0};
     _cleanup_json_ cJSON *info = NULL;
     const char *address;
@@ -76,21 +76,21 @@ void check_runtime(struct patient *patient) {
 
     if (run_worker(argv, &output, &error) != 0 ||
         json_parse_object(buffer_string(&output), output.size, &info) < 0) {
-        report_unusable(patient, error.message);
+        report_unusable(target, error.message);
         return;
     }
 
     address = json_get_string(info, "addr", "");
-    if (!streq(address, patient->card->address)) {
-        findings_add(patient->findings, VERDICT_FAILED, "device filter",
+    if (!streq(address, target->card->address)) {
+        findings_add(target->findings, VERDICT_FAILED, "device filter",
                      "a GPU that is hidden from this user, as in a container, shifts the numbers "
                      "of the others: run the broker where its jobs run",
-                     "the filter for %s gives the runtime %s", patient->card->address, address);
+                     "the filter for %s gives the runtime %s", target->card->address, address);
         return;
     }
 
-    report_runtime(patient, info);
-    patient->info = TAKE_PTR(info);
+    report_runtime(target, info);
+    target->info = TAKE_PTR(info);
 }
 
 /* The self-test's checks whose names begin alike. */
@@ -101,7 +101,7 @@ struct group {
 };
 
 /* A line is a verdict, a name, and after a run of blanks either a deviation or a reason. */
-static void take_line(const struct patient *patient, struct group *group, const char *line) {
+static void take_line(const struct doctor_target *target, struct group *group, const char *line) {
     const char *name = strchrnul(line, ' '), *gap, *rest;
 
     name += strspn(name, " ");
@@ -116,28 +116,28 @@ static void take_line(const struct patient *patient, struct group *group, const 
         group->n_passed++;
         group->worst_deviation = MAX(group->worst_deviation, deviation);
     } else if (startswith(line, "skipped ") || group->n_failed++ < FAILURES_LISTED_MAX) {
-        findings_add(patient->findings,
+        findings_add(target->findings,
                      startswith(line, "skipped ") ? VERDICT_SKIPPED : VERDICT_FAILED, group->title,
                      NULL, "%.*s: %s", (int)(gap - name), name, rest);
     }
 }
 
-static void report_group(const struct patient *patient, const struct group *group) {
+static void report_group(const struct doctor_target *target, const struct group *group) {
     if (group->n_failed > FAILURES_LISTED_MAX)
-        findings_add(patient->findings, VERDICT_FAILED, group->title, NULL,
+        findings_add(target->findings, VERDICT_FAILED, group->title, NULL,
                      "%u in all, which berth-worker selftest lists; %u passed", group->n_failed,
                      group->n_passed);
     else if (group->n_passed > 0)
-        findings_add(patient->findings, VERDICT_OK, group->title, NULL,
+        findings_add(target->findings, VERDICT_OK, group->title, NULL,
                      "%u passed, at most %.1e from the CPU's results", group->n_passed,
                      group->worst_deviation);
 }
 
 /* It reads the plain form, which comes a check at a time: ROCm answers a GPU fault by aborting the
  * process, and how far it had got is then what matters most. */
-void check_kernels(const struct patient *patient) {
-    const struct doctor *doctor = patient->doctor;
-    const char *argv[8] = {doctor->worker, "selftest", "--device", patient->device};
+void check_kernels(const struct doctor_target *target) {
+    const struct doctor *doctor = target->doctor;
+    const char *argv[8] = {doctor->worker, "selftest", "--device", target->device};
     struct group groups[] = {
         {.prefix = "kernels", .title = "kernels"},
         {.prefix = "no-copy", .title = "no-copy gate"},
@@ -160,11 +160,11 @@ void check_kernels(const struct patient *patient) {
 
     for (char *rest = output.data, *line; (line = strsep(&rest, "\n")) && *line; last = line)
         for (size_t i = 0; i < ELEMENTSOF(groups); i++)
-            take_line(patient, &groups[i], line);
+            take_line(target, &groups[i], line);
     for (size_t i = 0; i < ELEMENTSOF(groups); i++)
-        report_group(patient, &groups[i]);
+        report_group(target, &groups[i]);
 
     if (status != 0)
-        findings_add(patient->findings, VERDICT_FAILED, "self-test", NULL, "%s%s%s", error.message,
+        findings_add(target->findings, VERDICT_FAILED, "self-test", NULL, "%s%s%s", error.message,
                      last ? "; its last line was: " : "", last ?: "");
 }

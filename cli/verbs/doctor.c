@@ -73,23 +73,23 @@ static void enter_card(const struct card *card) {
 
 /* Returns whether the lease is held. Its refusal may name other people's jobs, so that goes to
  * standard error alone. */
-static bool take_lease(const struct patient *patient, const struct lease_options *options,
+static bool take_lease(const struct doctor_target *target, const struct lease_options *options,
                        struct client_lease *lease) {
     if ((lease_prepare(lease, options, NULL) ?: lease_acquire(lease)) != 0) {
-        findings_add(patient->findings, VERDICT_FAILED, "lease",
+        findings_add(target->findings, VERDICT_FAILED, "lease",
                      "see the reason on standard error; try again later, or with a longer --wait",
                      "none was granted, so nothing has run on the card");
         return false;
     }
     (void)setenv("BERTH_LEASE", lease->id, 1);
-    findings_add(patient->findings, VERDICT_OK, "lease", NULL, "granted by %s broker",
-                 patient->leased ? "the running" : "a private");
+    findings_add(target->findings, VERDICT_OK, "lease", NULL, "granted by %s broker",
+                 target->leased ? "the running" : "a private");
     return true;
 }
 
 /* The private brokers run inside the running broker's lease, so that nobody else is let in. With
  * none running, one of them grants that lease, and has to be gone before the next starts. */
-static void examine_under_lease(const struct patient *patient,
+static void examine_under_lease(const struct doctor_target *target,
                                 const struct doctor_options *options) {
     struct lease_options lease_options = LEASE_OPTIONS_INIT;
     struct private_broker broker = {.keeper = SUBPROCESS_INIT};
@@ -97,33 +97,33 @@ static void examine_under_lease(const struct patient *patient,
     struct error error;
     bool held = false;
 
-    lease_options.client.socket = patient->leased ? options->client.socket : broker.socket;
-    lease_options.gpu = patient->card->address;
+    lease_options.client.socket = target->leased ? options->client.socket : broker.socket;
+    lease_options.gpu = target->card->address;
     lease_options.name = "doctor";
     lease_options.wait_usec = options->wait_usec;
     lease_options.quiet = true;
 
-    if (!patient->leased && private_broker_start(patient, NULL, &broker, &error) < 0)
-        findings_add(patient->findings, VERDICT_FAILED, "lease", NULL, "%s", error.message);
+    if (!target->leased && private_broker_start(target, NULL, &broker, &error) < 0)
+        findings_add(target->findings, VERDICT_FAILED, "lease", NULL, "%s", error.message);
     else
-        held = take_lease(patient, &lease_options, &lease);
+        held = take_lease(target, &lease_options, &lease);
 
-    if (held && patient->info) {
-        check_kernels(patient);
-        check_allocations(patient);
+    if (held && target->info) {
+        check_kernels(target);
+        check_allocations(target);
     } else if (held) {
-        findings_add(patient->findings, VERDICT_SKIPPED, "kernels", NULL,
+        findings_add(target->findings, VERDICT_SKIPPED, "kernels", NULL,
                      "the worker cannot use the card");
     }
 
-    if (held && !patient->leased)
+    if (held && !target->leased)
         lease_finish(&lease);
     child_done(&broker.keeper);
     if (held) {
-        check_handoff(patient);
-        check_floor(patient);
+        check_handoff(target);
+        check_floor(target);
     }
-    if (held && patient->leased)
+    if (held && target->leased)
         lease_finish(&lease);
     (void)unsetenv("BERTH_LEASE");
 }
@@ -137,7 +137,7 @@ static void examine_card(struct doctor *doctor, const struct doctor_options *opt
         return;
     }
 
-    struct patient patient = {
+    struct doctor_target target = {
         .doctor = doctor,
         .findings = &doctor->findings,
         .card = card,
@@ -145,12 +145,12 @@ static void examine_card(struct doctor *doctor, const struct doctor_options *opt
         .device = card->vendor == VENDOR_AMD ? "hip" : "cuda",
         .leased = broker_schedules(status, card),
     };
-    if (!check_card(&patient))
+    if (!check_card(&target))
         return;
     enter_card(card);
-    check_runtime(&patient);
-    examine_under_lease(&patient, options);
-    cJSON_Delete(patient.info);
+    check_runtime(&target);
+    examine_under_lease(&target, options);
+    cJSON_Delete(target.info);
 }
 
 static void examine(struct doctor *doctor, const struct doctor_options *options,
