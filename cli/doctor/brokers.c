@@ -10,8 +10,8 @@
 /* 1 PiB */
 #define IMPOSSIBLE_FLOOR_MIB "1073741824"
 
-/* Runs the broker until its own input ends, which is also what the doctor's death does. It prints
- * the socket's path. */
+/* Prints the socket's path, and runs the broker until its own input ends. That input also ends if
+ * the doctor is killed, so no broker or folder is left behind. */
 static const char keeper_script[] =
     "trap '' INT HUP PIPE; folder=$(mktemp -d /tmp/berth-doctor-XXXXXX) || exit\n"
     "\"$@\" --state-dir \"$folder\" --socket \"$folder/socket\" >&2 &\n"
@@ -114,7 +114,7 @@ static int await_waiter(const struct private_broker *broker, struct error *error
     return error_set(error, ETIMEDOUT, "the second job was not made to wait");
 }
 
-/* The doctor's own reading judges it, and not the broker's word. */
+/* Judges the handoff by the doctor's own reading of the counters, not by what the broker says. */
 static int hand_over(const struct doctor_target *target, const struct private_broker *broker,
                      usec_t *ret_usec, struct error *error) {
     _cleanup_child_ struct subprocess second = SUBPROCESS_INIT;
@@ -162,6 +162,17 @@ void check_handoff(const struct doctor_target *target) {
                      FORMAT_DURATION(handoff_usec));
 }
 
+/* Status 75 alone could also be a timeout, so this asks the broker for its reason's code. */
+static bool refuses_as_too_large(const struct private_broker *broker) {
+    _cleanup_(wire_done) struct wire wire = WIRE_INIT(socket_connect(broker->socket));
+    _cleanup_json_ cJSON *request = message_new(MESSAGE_ACQUIRE), *reply = NULL;
+
+    json_set_string(request, "engine", "doctor");
+    return wire.fd >= 0 && wire_send(&wire, request) >= 0 &&
+           wire_receive(&wire, now_usec(CLOCK_MONOTONIC) + BROKER_WAIT_USEC, &reply) >= 0 &&
+           refusal_from_string(json_get_string(reply, "code", "")) == REFUSAL_TOO_LARGE;
+}
+
 static int expect_refusal(const struct doctor_target *target, const struct private_broker *broker,
                           struct error *error) {
     _cleanup_child_ struct subprocess job = SUBPROCESS_INIT;
@@ -172,7 +183,7 @@ static int expect_refusal(const struct doctor_target *target, const struct priva
     r = child_finish(&job, error);
     if (r == 0)
         return error_set(error, EIO, "a job ran under a floor that no host can meet");
-    return r == EXIT_NO_LEASE && strstr(error->message, "floor") ? 0 : -EIO;
+    return r == EXIT_NO_LEASE && refuses_as_too_large(broker) ? 0 : -EIO;
 }
 
 void check_floor(const struct doctor_target *target) {

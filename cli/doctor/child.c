@@ -5,7 +5,7 @@
 
 #include "common/text.h"
 
-/* Longer than the broker gives memory to come back. */
+/* Longer than the broker waits for memory to come back, so that its verdict arrives first. */
 #define TIMEOUT_USEC (45 * USEC_PER_SEC)
 
 int child_start(struct subprocess *child, const char *const *argv, struct error *error) {
@@ -47,28 +47,59 @@ int child_read_line(struct subprocess *child, char *line, size_t capacity, struc
     return byte;
 }
 
-void describe_ending(const char *errors, int status, struct error *ret) {
-    _cleanup_free_ char *copy = strdup(errors);
-    const char *text = copy ? text_strip(copy) : "", *last = strrchr(text, '\n');
+/* The message in the last line that starts with "PROGRAM: ", or NULL. */
+static const char *find_last_message(const char *errors, const char *program) {
+    const char *message = NULL;
 
-    last = last ? last + 1 : text;
-    if (startswith(last, "berth") && strstr(last, ": "))
-        last = strstr(last, ": ") + 2;
+    for (const char *line = errors; *line; line += strspn(line, "\n")) {
+        const char *rest = startswith(line, program);
 
-    if (status == -ETIMEDOUT)
-        error_format(ret, status, "it hung, and was killed");
-    else if (status < 0)
-        error_format(ret, status, "it could not be run: %m");
-    else if (status > EXIT_SIGNAL_BASE)
-        error_format(ret, 0, "%s%sit died of signal %d", last, *last ? "; " : "",
-                     status - EXIT_SIGNAL_BASE);
-    else if (isempty(last))
-        error_format(ret, 0, "it exited with status %d", status);
-    else
-        error_format(ret, 0, "%s", last);
+        if (rest && startswith(rest, ": "))
+            message = rest + strlen(": ");
+        line = strchrnul(line, '\n');
+    }
+    return message;
 }
 
-int child_finish(struct subprocess *child, struct error *last_words) {
+/* The worker comes first because it runs under the other two, which then only report its end. */
+static const char *find_own_message(const char *errors) {
+    return find_last_message(errors, "berth-worker")
+               ?: find_last_message(errors, "berthctl")
+               ?: find_last_message(errors, "berthd");
+}
+
+static int line_length(const char *text) {
+    return (int)strcspn(text, "\n");
+}
+
+void describe_ending(const char *errors, int status, struct error *ret) {
+    const char *own = find_own_message(errors), *first = errors + strspn(errors, " \n");
+    _cleanup_buffer_ struct buffer text = {0};
+    bool signalled = status > EXIT_SIGNAL_BASE;
+
+    if (status == -ETIMEDOUT) {
+        error_format(ret, status, "it hung, and was killed");
+        return;
+    }
+    if (status < 0) {
+        error_format(ret, status, "it could not be run: %m");
+        return;
+    }
+
+    if (own)
+        buffer_printf(&text, "%.*s%s", line_length(own), own, signalled ? "; " : "");
+    if (signalled)
+        buffer_printf(&text, "it died of signal %d", status - EXIT_SIGNAL_BASE);
+    else if (!own)
+        buffer_printf(&text, "it exited with status %d", status);
+
+    /* ROCm names a fault before it aborts, and the dynamic linker names a missing library. */
+    if ((signalled || !own) && *first && !startswith(first, "berth"))
+        buffer_printf(&text, "; its output began: %.*s", line_length(first), first);
+    error_format(ret, 0, "%s", buffer_string(&text));
+}
+
+int child_finish(struct subprocess *child, struct error *ending) {
     if (child->pid == 0)
         return -ECHILD;
 
@@ -78,7 +109,7 @@ int child_finish(struct subprocess *child, struct error *last_words) {
         continue;
 
     int status = subprocess_wait(child);
-    describe_ending(buffer_string(&child->errors), status, last_words);
+    describe_ending(buffer_string(&child->errors), status, ending);
     return status;
 }
 

@@ -5,8 +5,8 @@
 #include "cli/doctor/findings.h"
 #include "probe/reader.h"
 
-/* Large enough to stand out from a desktop's own comings and goings, and small enough for any
- * carve-out. */
+/* The size of a trial allocation. It is large enough to stand out from a desktop's own use of
+ * memory, and small enough for any carve-out. */
 #define TRIAL_BYTES (128 * MIB)
 #define TRIAL_MIB_TEXT "128"
 
@@ -18,7 +18,7 @@ struct doctor {
     bool quick;
 };
 
-/* One card under examination. The doctor's environment has its device filters meanwhile. */
+/* The card being checked. Meanwhile the doctor's environment has that card's device filters. */
 struct doctor_target {
     struct doctor *doctor;
     struct findings *findings;
@@ -26,7 +26,7 @@ struct doctor_target {
     struct card_reader *reader;
     const char *device; /* for the worker's --device */
     cJSON *info;        /* from `berth-worker info`; NULL if the worker cannot use the card */
-    bool leased;        /* from the broker that was already running */
+    bool leased;        /* a broker that was already running schedules the card */
 };
 
 /* host.c */

@@ -30,7 +30,7 @@ void findings_done(struct findings *findings) {
     cJSON_Delete(findings->json);
 }
 
-/* Its length, if the secret stands at `at` as a whole word or path; else 0. */
+/* Returns the secret's length if it stands at `at` as a whole word or path, and otherwise 0. */
 static size_t secret_at(const char *text, const char *at, const char *secret) {
     const char *rest = secret && strlen(secret) > 1 ? startswith(at, secret) : NULL;
 
@@ -39,7 +39,8 @@ static size_t secret_at(const char *text, const char *at, const char *secret) {
     return rest - at;
 }
 
-/* Other programs' messages carry paths and names. */
+/* Appends the text with the user's name, home, host and model path replaced. Messages from other
+ * programs carry those, and the report is meant to be posted in public. */
 static void append_anonymous(const struct findings *findings, struct buffer *out,
                              const char *text) {
     const struct passwd *user = getuid() == 0 ? NULL : getpwuid(getuid());

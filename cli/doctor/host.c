@@ -94,7 +94,7 @@ static void check_node(struct doctor *doctor, const char *name, const char *if_m
     }
 }
 
-/* Every AMD card's, scheduled or not: ROCm does not start if it is denied any one of them. */
+/* Checks the node of every AMD card, scheduled or not: ROCm does not start if one is denied. */
 void check_device_nodes(struct doctor *doctor, const struct card_list *cards) {
     bool seen[N_VENDORS] = {false};
     char path[PATH_MAX + 64];

@@ -3,7 +3,7 @@
 #include "common/subprocess.h"
 #include "common/text.h"
 
-/* The worker gives up on a hung GPU by itself. This is for a worker that cannot even do that. */
+/* The worker times out on a hung GPU by itself. This limit is for a worker that is itself stuck. */
 #define WORKER_TIMEOUT_USEC (20 * USEC_PER_MINUTE)
 #define FAILURES_LISTED_MAX 8
 
@@ -17,10 +17,23 @@ static int run_worker(const char *const *argv, struct buffer *output, struct err
     return status;
 }
 
-static void report_unusable(const struct doctor_target *target, const char *reason) {
+/* Returns the next line of the output that is a JSON object, or NULL at its end. Other lines are
+ * skipped, because a runtime may print on standard output too. */
+static cJSON *next_object(char **output) {
+    cJSON *object = NULL;
+
+    for (const char *line; (line = strsep(output, "\n"));)
+        if (json_parse_object(line, strlen(line), &object) >= 0)
+            return object;
+    return NULL;
+}
+
+/* `code` is from the failure that `berth-worker info --json` prints, or empty if it crashed. */
+static void report_unusable(const struct doctor_target *target, const char *code,
+                            const char *reason) {
     const char *remedy = NULL;
 
-    if (startswith(reason, "no_gpu_code")) {
+    if (streq(code, "no_gpu_code")) {
         findings_add(target->findings, VERDICT_FAILED, "targets",
                      "install clang 19 and lld, or ROCm, and build Berth again for this target; "
                      "leases for other programs work without",
@@ -30,10 +43,10 @@ static void report_unusable(const struct doctor_target *target, const char *reas
 
     if (target->card->vendor == VENDOR_NVIDIA)
         remedy = "install NVIDIA's driver with its libcuda.so.1";
-    else if (strstr(reason, "sees no GPU"))
+    else if (streq(code, "no_gpu"))
         remedy = "mend the device nodes first; else this ROCm is older than the chip, so install "
                  "a newer one, or set HSA_OVERRIDE_GFX_VERSION (11.0.0 for a 780M)";
-    else if (strstr(reason, "is not usable"))
+    else if (streq(code, "no_runtime"))
         remedy = "install ROCm's HIP runtime, 6 or later; for one from pip or a tarball, name its "
                  "libamdhip64.so with --hip-library here and with hip-library in berth.conf";
     findings_add(target->findings, VERDICT_FAILED, "runtime", remedy, "%s", reason);
@@ -70,13 +83,14 @@ void check_runtime(struct doctor_target *target) {
     const char *argv[] = {target->doctor->worker, "info", "--json", "--device",
                           target->device,         NULL};
     _cleanup_buffer_ struct buffer output = {0};
-    _cleanup_json_ cJSON *info = NULL;
     const char *address;
     struct error error;
 
-    if (run_worker(argv, &output, &error) != 0 ||
-        json_parse_object(buffer_string(&output), output.size, &info) < 0) {
-        report_unusable(target, error.message);
+    int status = run_worker(argv, &output, &error);
+    _cleanup_json_ cJSON *info = next_object(&(char *){output.data});
+    if (status != 0 || !info) {
+        report_unusable(target, json_get_string(info, "code", ""),
+                        json_get_string(info, "error", error.message));
         return;
     }
 
@@ -100,26 +114,25 @@ struct group {
     double worst_deviation;
 };
 
-/* A line is a verdict, a name, and after a run of blanks either a deviation or a reason. */
-static void take_line(const struct doctor_target *target, struct group *group, const char *line) {
-    const char *name = strchrnul(line, ' '), *gap, *rest;
+static void take_check(const struct doctor_target *target, struct group *group,
+                       const cJSON *check) {
+    const char *name = json_get_string(check, "name", "");
+    const char *verdict = json_get_string(check, "verdict", "");
+    bool skipped = streq(verdict, "skipped");
 
-    name += strspn(name, " ");
     if (!startswith(name, group->prefix))
         return;
-    gap = strstr(name, "  ") ?: strchr(name, '\0');
-    rest = gap + strspn(gap, " ");
-
-    if (startswith(line, "passed ")) {
-        double deviation = strtod(strrchr(line, ' '), NULL);
-
+    if (streq(verdict, "passed")) {
         group->n_passed++;
-        group->worst_deviation = MAX(group->worst_deviation, deviation);
-    } else if (startswith(line, "skipped ") || group->n_failed++ < FAILURES_LISTED_MAX) {
-        findings_add(target->findings,
-                     startswith(line, "skipped ") ? VERDICT_SKIPPED : VERDICT_FAILED, group->title,
-                     NULL, "%.*s: %s", (int)(gap - name), name, rest);
+        group->worst_deviation =
+            MAX(group->worst_deviation, json_get_double(check, "deviation", 0));
+        return;
     }
+
+    group->n_failed += !skipped;
+    if (skipped || group->n_failed <= FAILURES_LISTED_MAX)
+        findings_add(target->findings, skipped ? VERDICT_SKIPPED : VERDICT_FAILED, group->title,
+                     NULL, "%s: %s", name, json_get_string(check, "detail", ""));
 }
 
 static void report_group(const struct doctor_target *target, const struct group *group) {
@@ -133,11 +146,11 @@ static void report_group(const struct doctor_target *target, const struct group 
                      group->worst_deviation);
 }
 
-/* It reads the plain form, which comes a check at a time: ROCm answers a GPU fault by aborting the
- * process, and how far it had got is then what matters most. */
+/* The checks arrive one a line, because ROCm answers a GPU fault by aborting the process, and the
+ * report must then say how far the self-test had got. */
 void check_kernels(const struct doctor_target *target) {
     const struct doctor *doctor = target->doctor;
-    const char *argv[8] = {doctor->worker, "selftest", "--device", target->device};
+    const char *argv[9] = {doctor->worker, "selftest", "--json-lines", "--device", target->device};
     struct group groups[] = {
         {.prefix = "kernels", .title = "kernels"},
         {.prefix = "no-copy", .title = "no-copy gate"},
@@ -145,8 +158,8 @@ void check_kernels(const struct doctor_target *target) {
         {.prefix = "model", .title = "model"},
     };
     _cleanup_buffer_ struct buffer output = {0};
-    const char *last = NULL;
-    size_t argc = 4;
+    char last[64] = "";
+    size_t argc = 5;
     struct error error;
     int status;
 
@@ -158,13 +171,16 @@ void check_kernels(const struct doctor_target *target) {
     }
     status = run_worker(argv, &output, &error);
 
-    for (char *rest = output.data, *line; (line = strsep(&rest, "\n")) && *line; last = line)
+    char *rest = output.data;
+    for (cJSON *check; (check = next_object(&rest)); cJSON_Delete(check)) {
+        TEXT_COPY(last, json_get_string(check, "name", ""));
         for (size_t i = 0; i < ELEMENTSOF(groups); i++)
-            take_line(target, &groups[i], line);
+            take_check(target, &groups[i], check);
+    }
     for (size_t i = 0; i < ELEMENTSOF(groups); i++)
         report_group(target, &groups[i]);
 
     if (status != 0)
         findings_add(target->findings, VERDICT_FAILED, "self-test", NULL, "%s%s%s", error.message,
-                     last ? "; its last line was: " : "", last ?: "");
+                     *last ? "; the last check to end was " : "", last);
 }

@@ -71,8 +71,8 @@ static void enter_card(const struct card *card) {
             (void)setenv(variable->name, variable->value, 1);
 }
 
-/* Returns whether the lease is held. Its refusal may name other people's jobs, so that goes to
- * standard error alone. */
+/* Returns whether the lease is held. The reason for a refusal may name other people's jobs, so it
+ * goes to standard error and not into the report. */
 static bool take_lease(const struct doctor_target *target, const struct lease_options *options,
                        struct client_lease *lease) {
     if ((lease_prepare(lease, options, NULL) ?: lease_acquire(lease)) != 0) {
@@ -87,9 +87,10 @@ static bool take_lease(const struct doctor_target *target, const struct lease_op
     return true;
 }
 
-/* The private brokers run inside the running broker's lease, so that nobody else is let in. With
- * none running, one of them grants that lease, and has to be gone before the next starts. */
-static void examine_under_lease(const struct doctor_target *target,
+/* The doctor holds a lease from the running broker throughout, so that no job starts on the card
+ * meanwhile. If no broker schedules the card, a private one grants that lease. It must then stop
+ * before the handoff and floor checks start theirs, because only one broker can lock a card. */
+static void examine_under_lease(struct doctor_target *target,
                                 const struct doctor_options *options) {
     struct lease_options lease_options = LEASE_OPTIONS_INIT;
     struct private_broker broker = {.keeper = SUBPROCESS_INIT};
@@ -108,6 +109,9 @@ static void examine_under_lease(const struct doctor_target *target,
     else
         held = take_lease(target, &lease_options, &lease);
 
+    /* Even `berth-worker info` starts the runtime, so it too waits for the lease. */
+    if (held)
+        check_runtime(target);
     if (held && target->info) {
         check_kernels(target);
         check_allocations(target);
@@ -148,7 +152,6 @@ static void examine_card(struct doctor *doctor, const struct doctor_options *opt
     if (!check_card(&target))
         return;
     enter_card(card);
-    check_runtime(&target);
     examine_under_lease(&target, options);
     cJSON_Delete(target.info);
 }

@@ -3,12 +3,13 @@
 import grp
 import json
 import os
+import shutil
 import socket
 import subprocess
 from pathlib import Path
 
 import pytest
-from harness.broker import BERTHCTL, wait_until
+from harness.broker import BERTHCTL, BERTHD, wait_until
 from harness.hip import LIBRARY, hip_env, needs_hip
 from harness.host import SimHost
 
@@ -21,14 +22,14 @@ def environment(host, **extra):
     return own | host.env | hip_env() | extra
 
 
-def command(host, *flags, quick=True):
-    return [BERTHCTL, "doctor", *["--quick"] * quick, *host.flags, *flags]
+def command(host, *flags, quick=True, program=BERTHCTL):
+    return [program, "doctor", *["--quick"] * quick, *host.flags, *flags]
 
 
-def examine(host, *flags, quick=True, **extra):
+def examine(host, *flags, quick=True, program=BERTHCTL, **extra):
     """Returns the exit status and the findings."""
     run = subprocess.run(
-        command(host, "--json", *flags, quick=quick),
+        command(host, "--json", *flags, quick=quick, program=program),
         env=environment(host, **extra),
         stdout=subprocess.PIPE,
     )
@@ -84,7 +85,7 @@ def test_a_busy_card_is_left_alone_and_its_holder_is_not_named(host, broker):
 
     assert status == 1
     assert [finding["check"] for finding in failures(findings)] == ["lease"]
-    assert "kernels" not in by_name(findings)
+    assert not {"runtime", "kernels"} & by_name(findings).keys()
     assert "secret" not in json.dumps(findings)
 
 
@@ -127,6 +128,40 @@ def test_wrong_results_and_crashes_fail(host, settings, check, said):
 
     assert status == 1
     assert said in by_name(failures(findings))[check]["detail"]
+
+
+def beside_worker(tmp_path, script):
+    """A berthctl whose berth-worker is that shell script, with the real one in $real."""
+    worker = tmp_path / "berth-worker"
+    worker.write_text(f"#!/bin/sh\nreal={BERTHCTL.with_name(worker.name)}\n{script}\n")
+    worker.chmod(0o755)
+    shutil.copy(BERTHD, tmp_path)
+    return shutil.copy(BERTHCTL, tmp_path)
+
+
+def test_no_worker_runs_outside_a_lease(host, broker, tmp_path):
+    log = tmp_path / "leases"
+    program = beside_worker(tmp_path, f'echo "$1 ${{BERTH_LEASE-none}}" >>{log}; exec $real "$@"')
+
+    assert examine(host, program=program, **broker.env)[0] == 0
+    assert "info doctor-1" in log.read_text()
+    assert "none" not in log.read_text()
+
+
+@pytest.mark.parametrize(
+    ("script", "said"),
+    [
+        ("echo noise; echo 'berth-worker: the cause'; echo more noise; exit 1", "the cause"),
+        ("exit 3", "it exited with status 3"),
+        (
+            "echo Memory access fault; echo Assertion failed; kill -ABRT $$",
+            "it died of signal 6; its output began: Memory access fault",
+        ),
+    ],
+)
+def test_what_the_runtime_prints_last_is_not_taken_for_the_cause(host, tmp_path, script, said):
+    program = beside_worker(tmp_path, f"exec >&2; {script}")
+    assert by_name(examine(host, program=program)[1])["runtime"]["detail"] == said
 
 
 def test_a_counter_that_does_not_move_and_a_filter_that_misses_are_noticed(host, stack):
