@@ -146,7 +146,18 @@ static void report_trial(const struct doctor_target *target, const struct trial 
                  "%s", buffer_string(&text));
 }
 
-void check_allocations(const struct doctor_target *target) {
+/* ROCm 7.2 on an older kernel refuses all managed memory. That is no failure if the worker, left
+ * to choose, notices it and takes another kind. */
+static bool worker_avoids_managed(const struct doctor_target *target) {
+    static const struct trial trial = {.alloc = "auto", .flag = "--staging"};
+    struct outcome outcome = {0};
+    struct error error;
+
+    return run_trial(target, &trial, &outcome, &error) >= 0 &&
+           !streq(outcome.call, "hipMallocManaged");
+}
+
+void check_allocations(const struct doctor_target *target, struct counters idle) {
     static const struct trial trials[] = {
         {"device memory", "device", NULL, N_COUNTERS},
         {"pinned memory", "device", "--staging", COUNTER_PROCESS},
@@ -155,16 +166,25 @@ void check_allocations(const struct doctor_target *target) {
     const cJSON *shared = json_get(json_get(target->info, "buffers"), "shared");
     bool has_managed = streq(json_get_string(shared, "call", ""), "hipMallocManaged");
 
+    /* Memory that is still coming back from the self-test would hide part of the first trial's. */
+    (void)await_return(target, idle, now_usec(CLOCK_MONOTONIC));
+
     for (const struct trial *trial = trials; trial < trials + ELEMENTSOF(trials); trial++) {
+        bool managed = streq(trial->alloc, "managed");
         struct outcome outcome = {0};
         struct error error;
 
-        if (streq(trial->alloc, "managed") && !has_managed)
+        if (managed && !has_managed)
             findings_add(target->findings, VERDICT_SKIPPED, trial->title, NULL,
                          "the worker never takes it on this card");
-        else if (run_trial(target, trial, &outcome, &error) < 0)
-            findings_add(target->findings, VERDICT_FAILED, trial->title, NULL, "%s", error.message);
-        else
+        else if (run_trial(target, trial, &outcome, &error) >= 0)
             report_trial(target, trial, &outcome);
+        else if (managed && worker_avoids_managed(target))
+            findings_add(
+                target->findings, VERDICT_WARNING, trial->title,
+                "workers fall back by themselves; alloc = device in berth.conf saves them the try",
+                "%s", error.message);
+        else
+            findings_add(target->findings, VERDICT_FAILED, trial->title, NULL, "%s", error.message);
     }
 }

@@ -56,7 +56,8 @@ struct counters {
 struct counters counters_read(const struct doctor_target *target, pid_t pid);
 /* Whether none is above `before` by more than a fraction of a trial's size. */
 bool counters_are_back(struct counters before, struct counters now);
-void check_allocations(const struct doctor_target *target);
+/* `idle` is from before any worker ran. */
+void check_allocations(const struct doctor_target *target, struct counters idle);
 
 /* brokers.c */
 struct private_broker {

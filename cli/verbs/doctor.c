@@ -109,12 +109,13 @@ static void examine_under_lease(struct doctor_target *target,
     else
         held = take_lease(target, &lease_options, &lease);
 
+    struct counters idle = counters_read(target, 0);
     /* Even `berth-worker info` starts the runtime, so it too waits for the lease. */
     if (held)
         check_runtime(target);
     if (held && target->info) {
         check_kernels(target);
-        check_allocations(target);
+        check_allocations(target, idle);
     } else if (held) {
         findings_add(target->findings, VERDICT_SKIPPED, "kernels", NULL,
                      "the worker cannot use the card");

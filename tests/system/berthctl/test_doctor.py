@@ -130,6 +130,13 @@ def test_wrong_results_and_crashes_fail(host, settings, check, said):
     assert said in by_name(failures(findings))[check]["detail"]
 
 
+def test_managed_memory_that_the_runtime_refuses_is_only_a_warning(host):
+    status, findings = examine(host, BERTH_SIMHIP="refuse=managed")
+
+    assert (status, failures(findings)) == (0, [])
+    assert by_name(findings)["managed memory"]["verdict"] == "warning"
+
+
 def beside_worker(tmp_path, script):
     """A berthctl whose berth-worker is that shell script, with the real one in $real."""
     worker = tmp_path / "berth-worker"
