@@ -6,6 +6,7 @@
 
 /* The broker's own default grace. */
 #define RETURN_TIMEOUT_USEC (30 * USEC_PER_SEC)
+#define IDLE_TIMEOUT_USEC (2 * USEC_PER_SEC)
 #define POLL_USEC USEC_PER_MSEC
 #define NOISE_BYTES (TRIAL_BYTES / 4)
 
@@ -47,11 +48,25 @@ struct counters counters_read(const struct doctor_target *target, pid_t pid) {
     }};
 }
 
-bool counters_are_back(struct counters before, struct counters now) {
+static bool counters_are_within(struct counters before, struct counters now, uint64_t slack_bytes) {
     for (size_t i = 0; i < N_COUNTERS; i++)
-        if (now.bytes[i] > saturating_add(before.bytes[i], NOISE_BYTES))
+        if (now.bytes[i] > saturating_add(before.bytes[i], slack_bytes))
             return false;
     return true;
+}
+
+bool counters_are_back(struct counters before, struct counters now) {
+    return counters_are_within(before, now, NOISE_BYTES);
+}
+
+/* Memory that is still coming back from the self-test would hide part of a trial's. The wait is
+ * short, because on a desktop the counters may never return exactly. */
+static void await_idle(const struct doctor_target *target, struct counters idle) {
+    usec_t deadline_usec = now_usec(CLOCK_MONOTONIC) + IDLE_TIMEOUT_USEC;
+
+    while (!counters_are_within(idle, counters_read(target, 0), MIB) &&
+           now_usec(CLOCK_MONOTONIC) < deadline_usec)
+        (void)usleep(POLL_USEC);
 }
 
 static uint64_t rise(const struct outcome *outcome, enum counter counter) {
@@ -166,9 +181,7 @@ void check_allocations(const struct doctor_target *target, struct counters idle)
     const cJSON *shared = json_get(json_get(target->info, "buffers"), "shared");
     bool has_managed = streq(json_get_string(shared, "call", ""), "hipMallocManaged");
 
-    /* Memory that is still coming back from the self-test would hide part of the first trial's. */
-    (void)await_return(target, idle, now_usec(CLOCK_MONOTONIC));
-
+    await_idle(target, idle);
     for (const struct trial *trial = trials; trial < trials + ELEMENTSOF(trials); trial++) {
         bool managed = streq(trial->alloc, "managed");
         struct outcome outcome = {0};

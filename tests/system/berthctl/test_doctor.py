@@ -62,7 +62,7 @@ def test_a_sound_apu_passes_and_each_call_moves_its_own_counter(host):
     ]:
         assert found[check]["verdict"] == "ok"
     assert found["sysroot"]["verdict"] == "warning"
-    assert "hipMalloc of 128 MiB moved GTT by 12" in found["device memory"]["detail"]
+    assert "hipMalloc of 128 MiB moved GTT by 128 MiB;" in found["device memory"]["detail"]
     assert "hipHostMalloc of 128 MiB moved preemptible" in found["pinned memory"]["detail"]
     assert "hipMallocManaged of 128 MiB moved process RAM" in found["managed memory"]["detail"]
     assert "GTT" not in found["managed memory"]["detail"]
@@ -95,7 +95,7 @@ def test_a_discrete_card_beside_an_apu_gets_its_own_filter_and_no_managed_memory
     found = by_name(findings)
 
     assert (status, failures(findings)) == (0, [])
-    assert "moved VRAM by 12" in found["device memory"]["detail"]
+    assert "moved VRAM by 128 MiB" in found["device memory"]["detail"]
     assert found["managed memory"]["verdict"] == found["RAM floor"]["verdict"] == "skipped"
 
 
