@@ -4,7 +4,10 @@ import pytest
 from real_rocm import selftest, traced
 
 
-@pytest.mark.parametrize(("run", "arch"), [("waves", "gfx1151")])
+@pytest.mark.parametrize(
+    ("run", "arch"),
+    [("code", "gfx1151"), ("code", "gfx1103"), ("code", "gfx1201"), ("waves", "gfx1151")],
+)
 def test_every_kernel_matches_its_cpu_twin(host, trace, run, arch):
     checks = selftest(host, run=run, arch=arch, trace=trace)
     assert {check["verdict"] for check in checks.values()} == {"passed"}
