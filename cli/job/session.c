@@ -70,8 +70,8 @@ bool session_is_over(const struct session *session) {
 void session_signal_all(struct session *session, int signal_number) {
     /* Containers go first: the runtime's command is our child, so the broker would signal it. */
     containers_signal(&session->containers, signal_number);
-    client_lease_signal_members(session->lease, signal_number);
     job_signal(&session->job, signal_number);
+    client_lease_signal_members(session->lease, signal_number);
 }
 
 static int on_signal_during_request(void *userdata) {
