@@ -2,8 +2,8 @@
 
 #include <fcntl.h>
 
-#include "cli/job/drain.h"
 #include "client/broker/exit-status.h"
+#include "client/drain/drain.h"
 #include "client/lease/request.h"
 #include "common/process.h"
 
@@ -18,14 +18,15 @@ struct idleness {
     uint64_t serial;
 };
 
-static struct idleness idleness_start(const struct session *session) {
-    bool watched = session_can_see_activity(session) && !session->options->lease.pinned;
+static struct idleness idleness_start(const struct supervised_job *supervised) {
+    bool watched =
+        supervised_job_can_see_activity(supervised) && !supervised->options->lease.pinned;
     return (struct idleness){.due_usec = watched ? 0 : USEC_INFINITY, .since_usec = USEC_INFINITY};
 }
 
-static void idleness_update(struct idleness *idleness, struct session *session) {
-    usec_t idle_usec = session->options->idle_usec;
-    struct activity activity = session_read_activity(session, NULL);
+static void idleness_update(struct idleness *idleness, struct supervised_job *supervised) {
+    usec_t idle_usec = supervised->options->idle_usec;
+    struct activity activity = supervised_job_read_activity(supervised, NULL);
     usec_t now = now_usec(CLOCK_MONOTONIC);
 
     if (activity.state != ACTIVITY_IDLE)
@@ -34,7 +35,8 @@ static void idleness_update(struct idleness *idleness, struct session *session) 
         idleness->since_usec = now;
     idleness->serial = activity.serial;
     idleness->due_usec = now + MAX(MIN(idle_usec / 4, IDLE_POLL_MAX_USEC), IDLE_POLL_MIN_USEC);
-    client_lease_set_idle(session->lease, now >= saturating_add(idleness->since_usec, idle_usec));
+    client_lease_set_idle(supervised->lease,
+                          now >= saturating_add(idleness->since_usec, idle_usec));
 }
 
 /* Our copies would keep a pipe's other end from noticing that the job has closed its own. */
@@ -47,34 +49,35 @@ static void let_go_of_streams(void) {
     }
 }
 
-static void name_job(struct session *session) {
-    cJSON *request = session->lease->request;
+static void name_job(struct supervised_job *supervised) {
+    cJSON *request = supervised->lease->request;
     struct process_stat stat;
 
-    int r = process_stat_read(session->job.pid, &stat);
-    request_replace(request, "pid", cJSON_CreateNumber(session->job.pid));
+    int r = process_stat_read(supervised->job.pid, &stat);
+    request_replace(request, "pid", cJSON_CreateNumber(supervised->job.pid));
     request_replace(request, "pid_start",
                     r >= 0 ? cJSON_CreateNumber((double)stat.id.start_ticks) : NULL);
     request_replace(request, "supervised", cJSON_CreateTrue());
 }
 
 /* Returns 0 once the job runs, or else an exit status. */
-static int start(struct session *session) {
-    struct client_lease *lease = session->lease;
-    struct job *job = &session->job;
+static int start(struct supervised_job *supervised) {
+    struct client_lease *lease = supervised->lease;
+    struct job *job = &supervised->job;
 
-    containers_reset(&session->containers, lease);
+    containers_reset(&supervised->containers, lease);
     if (job_hold(job) < 0)
         return EXIT_CANNOT_START;
-    if (!session->options->restart)
+    if (!supervised->options->restart)
         let_go_of_streams();
-    name_job(session);
+    name_job(supervised);
 
     client_lease_submit(lease);
-    while (lease->state == CLIENT_LEASE_WAITING && job->state == JOB_HELD && !session->told_to_end)
-        session_wait(session, USEC_INFINITY);
+    while (lease->state == CLIENT_LEASE_WAITING && job->state == JOB_HELD &&
+           !supervised->told_to_end)
+        supervised_job_wait(supervised, USEC_INFINITY);
 
-    if (session->told_to_end)
+    if (supervised->told_to_end)
         return EXIT_NO_LEASE;
     if (job->state != JOB_HELD) {
         log_error("no lease: the job's process was killed while it waited");
@@ -86,12 +89,12 @@ static int start(struct session *session) {
 }
 
 /* With the job gone and other members not. Returns whether they soon were. */
-static bool await_stragglers(struct session *session) {
-    const struct client_lease *lease = session->lease;
+static bool await_stragglers(struct supervised_job *supervised) {
+    const struct client_lease *lease = supervised->lease;
     usec_t deadline_usec = now_usec(CLOCK_MONOTONIC) + STRAGGLER_USEC;
 
     while (lease->lingering && now_usec(CLOCK_MONOTONIC) < deadline_usec)
-        session_wait(session, deadline_usec);
+        supervised_job_wait(supervised, deadline_usec);
     if (lease->lingering)
         log_warning("the job has exited, but %s goes on for what it left running (PID %d); "
                     "\"berthctl release %s\" ends it",
@@ -100,61 +103,61 @@ static bool await_stragglers(struct session *session) {
 }
 
 /* Sees one turn through. Returns whether the job was ended to let another request have the card. */
-static bool attend(struct session *session) {
-    struct idleness idleness = idleness_start(session);
-    const struct client_lease *lease = session->lease;
-    bool follow = session->options->follow_members;
+static bool attend(struct supervised_job *supervised) {
+    struct idleness idleness = idleness_start(supervised);
+    const struct client_lease *lease = supervised->lease;
+    bool follow = supervised->options->follow_members;
 
     for (;;) {
-        bool serving = lease->state == CLIENT_LEASE_HELD && session_is_live(session);
-        bool exited = session->job.state == JOB_EXITED;
+        bool serving = lease->state == CLIENT_LEASE_HELD && supervised_job_is_live(supervised);
+        bool exited = supervised->job.state == JOB_EXITED;
 
         /* The broker's word that members live on may still be on its way. */
-        if (exited && follow && session->told_to_end && lease->state != CLIENT_LEASE_OVER) {
-            session->job.end_signal = 0;
-            drain_terminate(session);
+        if (exited && follow && supervised->told_to_end && lease->state != CLIENT_LEASE_OVER) {
+            supervised->job.end_signal = 0;
+            drain_terminate(supervised);
         }
-        if (session_is_over(session))
+        if (supervised_job_is_over(supervised))
             return false;
 
         if (serving && lease->drain != DRAIN_NONE) {
-            enum drain_outcome outcome = drain_engine(session);
+            enum drain_outcome outcome = drain_engine(supervised);
             if (outcome != DRAIN_NEEDLESS)
                 return outcome == DRAIN_YIELDED;
-            idleness = idleness_start(session);
+            idleness = idleness_start(supervised);
         } else if (serving && exited && !follow) {
-            if (!await_stragglers(session))
+            if (!await_stragglers(supervised))
                 return false;
         } else if (serving && now_usec(CLOCK_MONOTONIC) >= idleness.due_usec) {
-            idleness_update(&idleness, session);
+            idleness_update(&idleness, supervised);
         } else {
-            session_wait(session, serving ? idleness.due_usec : USEC_INFINITY);
+            supervised_job_wait(supervised, serving ? idleness.due_usec : USEC_INFINITY);
         }
     }
 }
 
 /* `ret_signal` is the signal that berthctl should die of, or 0. */
-static int run_turns(struct session *session, int *ret_signal) {
-    const struct job *job = &session->job;
+static int run_turns(struct supervised_job *supervised, int *ret_signal) {
+    const struct job *job = &supervised->job;
 
-    int status = start(session);
+    int status = start(supervised);
     if (status != 0) {
         *ret_signal = job->end_signal;
         return status;
     }
 
     for (;;) {
-        bool yielded = attend(session);
+        bool yielded = attend(supervised);
         status = job_exit_status(job);
         /* A shell leaves a loop or a script only if its child died of the Ctrl-C too. */
         if (job->interrupted && WIFSIGNALED(job->wait_status) &&
             WTERMSIG(job->wait_status) == SIGINT)
             *ret_signal = SIGINT;
-        if (!yielded || !session->options->restart || session->told_to_end)
+        if (!yielded || !supervised->options->restart || supervised->told_to_end)
             return status;
 
-        client_lease_requeue(session->lease);
-        if (start(session) != 0) {
+        client_lease_requeue(supervised->lease);
+        if (start(supervised) != 0) {
             *ret_signal = job->end_signal;
             return status;
         }
@@ -162,12 +165,12 @@ static int run_turns(struct session *session, int *ret_signal) {
 }
 
 int supervise(const struct job_options *options, struct client_lease *lease, char *const *argv) {
-    struct session session = SESSION_INIT;
+    struct supervised_job supervised = SUPERVISED_JOB_INIT;
     int signal_number = 0;
 
-    int status =
-        session_init(&session, options, lease, argv) ?: run_turns(&session, &signal_number);
-    session_done(&session);
+    int status = supervised_job_init(&supervised, options, lease, argv)
+                     ?: run_turns(&supervised, &signal_number);
+    supervised_job_done(&supervised);
     if (signal_number != 0) {
         client_lease_done(lease);
         raise_unblocked(signal_number);

@@ -1,7 +1,7 @@
 /* berthctl lease: a turn on a card, for a job, for the calling shell, or for later steps to join.
  */
 #include "cli/blocking/broker.h"
-#include "cli/job/job.h"
+#include "cli/job/signals.h"
 #include "cli/job/supervise.h"
 #include "cli/verbs/verbs.h"
 #include "cli/view/terminal.h"

@@ -4,7 +4,7 @@
 #include <termios.h>
 
 #include "cli/blocking/events.h"
-#include "cli/job/job.h"
+#include "cli/job/signals.h"
 #include "cli/verbs/verbs.h"
 #include "cli/view/status.h"
 #include "common/text.h"

@@ -1,4 +1,4 @@
-#include "cli/job/activity.h"
+#include "client/drain/activity.h"
 
 #include "common/json.h"
 #include "common/text.h"

@@ -1,4 +1,4 @@
-#include "cli/job/job.h"
+#include "cli/job/signals.h"
 
 #include <linux/oom.h>
 #include <sys/prctl.h>
@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include "cli/job/cgroup.h"
 #include "client/broker/exit-status.h"
+#include "client/launch/cgroup.h"
 #include "common/fileio.h"
 #include "common/subprocess.h"
 #include "common/text.h"

@@ -1,4 +1,4 @@
-#include "cli/job/activity.h"
+#include "client/drain/activity.h"
 #include "tests/unit/test.h"
 
 static struct activity parse(activity_parser *parser, const char *text) {

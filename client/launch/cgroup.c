@@ -1,4 +1,4 @@
-#include "cli/job/cgroup.h"
+#include "client/launch/cgroup.h"
 
 #include <inttypes.h>
 #include <linux/magic.h>

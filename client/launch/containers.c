@@ -1,4 +1,4 @@
-#include "cli/job/container.h"
+#include "client/launch/containers.h"
 
 #include <signal.h>
 
