@@ -1,38 +1,27 @@
 /* The options of the verbs that wrap a command. */
 #pragma once
 
+#include "client/drain/options.h"
 #include "client/lease/options.h"
-
-struct engine_call {
-    const char *url; /* NULL for none */
-    const char *body;
-};
 
 /* Start from JOB_OPTIONS_INIT. */
 struct job_options {
     struct lease_options lease;
+    struct drain_options drain;
 
     /* job_option_specs */
     struct option_strings containers;
-    usec_t grace_usec;
 
     /* engine_option_specs */
-    const char *slots_url, *comfyui_url;
-    usec_t drain_max_usec, idle_usec, park_ttl_usec;
-    struct engine_call unload, park, resume;
+    usec_t park_ttl_usec;
     bool restart;
 
     /* An engine that daemonises must still be drained, so berthctl stays while any member lives. */
     bool follow_members;
 };
 
-#define JOB_OPTIONS_INIT                        \
-    ((struct job_options){                      \
-        .lease = LEASE_OPTIONS_INIT,            \
-        .grace_usec = 30 * USEC_PER_SEC,        \
-        .drain_max_usec = 10 * USEC_PER_MINUTE, \
-        .idle_usec = USEC_PER_MINUTE,           \
-    })
+#define JOB_OPTIONS_INIT \
+    ((struct job_options){.lease = LEASE_OPTIONS_INIT, .drain = DRAIN_OPTIONS_INIT})
 
 void job_options_done(struct job_options *options);
 #define _cleanup_job_options_ _cleanup_(job_options_done)

@@ -1,145 +1,124 @@
 #include "cli/job/supervised-job.h"
 
 #include "cli/blocking/wait.h"
+#include "cli/view/job.h"
 #include "client/broker/exit-status.h"
 
-#define ACTIVITY_TIMEOUT_USEC (5 * USEC_PER_SEC)
-/* Parking or resuming moves a whole model across the bus. */
-#define CALL_TIMEOUT_MIN_USEC (10 * USEC_PER_SEC)
-
-void supervised_job_done(struct supervised_job *supervised) {
-    job_done(&supervised->job);
-    containers_done(&supervised->containers);
-    http_client_free(TAKE_PTR(supervised->http));
+void supervised_job_done(struct supervised_job *job) {
+    drain_reset(&job->drain);
+    idle_watch_stop(&job->idle_watch);
+    http_client_free(TAKE_PTR(job->http));
+    containers_done(&job->containers);
+    command_done(&job->command);
+    job_signals_done(&job->signals);
 }
 
-int supervised_job_init(struct supervised_job *supervised, const struct job_options *options,
+int supervised_job_init(struct supervised_job *job, const struct job_options *options,
                         struct client_lease *lease, char *const *argv) {
     struct error error;
 
-    supervised->options = options;
-    supervised->lease = lease;
-    if (job_init(&supervised->job, argv) < 0)
-        return EXIT_CANNOT_START;
-    if (containers_init(&supervised->containers, &options->containers) < 0)
-        return EXIT_FAILURE;
+    job->options = options;
+    job->lease = lease;
+    job->drain_options = options->drain;
+    job->drain_options.key = getenv("BERTH_DRAIN_KEY");
 
-    bool uses_http =
-        supervised_job_can_see_activity(supervised) || options->unload.url || options->park.url;
-    if (uses_http && http_client_new(&supervised->http, &error) < 0) {
+    if (command_init(&job->command, argv, &error) < 0) {
+        log_error("%s", error.message);
+        return EXIT_CANNOT_START;
+    }
+    if (containers_init(&job->containers, lease, &options->containers, view_container_event, NULL) <
+        0) {
+        (void)log_oom();
+        return EXIT_FAILURE;
+    }
+    if (drain_options_need_http(&options->drain) && http_client_new(&job->http, &error) < 0) {
         log_error("%s", error.message);
         return EXIT_FAILURE;
     }
+
+    job->drain = (struct drain){
+        .lease = lease,
+        .command = &job->command,
+        .containers = &job->containers,
+        .api = {.options = &job->drain_options, .http = job->http},
+        .on_event = view_drain_event,
+    };
     return 0;
 }
 
-static void handle_signals(struct supervised_job *supervised) {
-    struct job *job = &supervised->job;
-    bool was_running = job->state == JOB_RUNNING;
+static void after_fork(void *signals) {
+    job_signals_restore(signals);
+}
 
-    job_handle_signals(job);
-    supervised->told_to_end |= job->end_signal != 0;
-    if (was_running && job->state == JOB_EXITED) {
-        job->end_signal = 0; /* that one has been acted on; another cuts the ending short */
-        client_lease_end(supervised->lease);
+static void exec_failed(const struct error *error, _unused_ void *userdata) {
+    log_error("%s", error->message);
+}
+
+int supervised_job_hold(struct supervised_job *job) {
+    const struct command_hooks hooks = {after_fork, exec_failed, &job->signals};
+    struct containers *containers = &job->containers;
+
+    drain_reset(&job->drain);
+    for (containers_find(containers); containers_are_busy(containers);
+         containers_process(containers))
+        (void)WAIT_FOR(containers_deadline(containers), containers_fd(containers));
+
+    int r = job_signals_take_ending(&job->signals) ?: command_hold(&job->command, &hooks);
+    if (r >= 0)
+        return 0;
+    (void)log_error_errno(r, "cannot start a process for %s: %m", job->command.argv[0]);
+    return EXIT_CANNOT_START;
+}
+
+int supervised_job_start(struct supervised_job *job) {
+    int r = job_signals_take_all(&job->signals) ?: command_start(&job->command, job->lease->grant);
+    if (r >= 0)
+        return 0;
+    (void)log_error_errno(r, "cannot start %s: %m", job->command.argv[0]);
+    return EXIT_CANNOT_START;
+}
+
+static void process_signals(struct supervised_job *job) {
+    bool was_running = job->command.state == COMMAND_RUNNING;
+
+    job_signals_process(&job->signals, &job->command, &job->containers.runtime);
+    if (job->signals.end_signal != 0)
+        job->told_to_end = job->drain.hurry = true;
+    if (was_running && job->command.state == COMMAND_EXITED) {
+        /* Any signal so far has had its effect. A further one cuts the wait for the memory short.
+         */
+        job->signals.end_signal = 0;
+        client_lease_end(job->lease);
     }
 }
 
-void supervised_job_wait(struct supervised_job *supervised, usec_t deadline_usec) {
-    bool attaching =
-        supervised->job.state != JOB_HELD && supervised->lease->state == CLIENT_LEASE_HELD;
-
-    if (attaching)
-        deadline_usec = MIN(deadline_usec, supervised->containers.due_usec);
-    bool signalled = WAIT_FOR(MIN(deadline_usec, client_lease_deadline(supervised->lease)),
-                              supervised->job.signal_fd, client_lease_fd(supervised->lease));
-    client_lease_process(supervised->lease);
-    if (signalled)
-        handle_signals(supervised);
-    if (attaching && supervised->lease->state == CLIENT_LEASE_HELD)
-        containers_attach(&supervised->containers, supervised->lease);
-}
-
-bool supervised_job_is_live(const struct supervised_job *supervised) {
-    return supervised->job.state == JOB_RUNNING || supervised->lease->lingering;
-}
-
-bool supervised_job_is_over(const struct supervised_job *supervised) {
-    return supervised->job.state == JOB_EXITED &&
-           (supervised->lease->state == CLIENT_LEASE_OVER || supervised->job.end_signal != 0);
-}
-
-void supervised_job_signal_all(struct supervised_job *supervised, int signal_number) {
-    /* Containers go first: the runtime's command is our child, so the broker would signal it. */
-    containers_signal(&supervised->containers, signal_number);
-    job_signal(&supervised->job, signal_number);
-    client_lease_signal_members(supervised->lease, signal_number);
-}
-
-static int on_signal_during_request(void *userdata) {
-    struct supervised_job *supervised = userdata;
-
-    handle_signals(supervised);
-    return supervised_job_is_live(supervised) ? 0 : -ESRCH;
-}
-
-static int ask_engine(struct supervised_job *supervised, struct http_request request,
-                      struct buffer *reply, struct error *error) {
-    request.key = getenv("BERTH_DRAIN_KEY");
-    request.watched_fd = supervised->job.signal_fd;
-    request.on_readable = on_signal_during_request;
-    request.userdata = supervised;
-
-    int status = http_perform(supervised->http, &request, reply, error);
-    if (status >= 0 && !http_succeeded(status))
-        return error_set(error, EIO, "%s: HTTP status %d%s", request.url, status,
-                         status == 401 ? "; put the engine's key in $BERTH_DRAIN_KEY" : "");
-    return MIN(status, 0);
-}
-
-bool supervised_job_can_see_activity(const struct supervised_job *supervised) {
-    return supervised->options->slots_url || supervised->options->comfyui_url;
-}
-
-static struct activity read_activity(struct supervised_job *supervised, const char *base,
-                                     const char *path, activity_parser *parse,
-                                     struct error *error) {
-    _cleanup_buffer_ struct buffer reply = {0};
-
-    if (!base)
-        return (struct activity){ACTIVITY_IDLE, 0};
-
-    _cleanup_free_ char *url = activity_url(base, path);
-    struct http_request request = {.url = url, .timeout_usec = ACTIVITY_TIMEOUT_USEC};
-    if ((url ? ask_engine(supervised, request, &reply, error) : error_oom(error)) < 0)
-        return (struct activity){ACTIVITY_UNKNOWN, 0};
-
-    struct activity activity = parse(&reply);
-    if (activity.state == ACTIVITY_UNKNOWN)
-        (void)error_set(error, EBADMSG, "%s: that is not what %s answers", url, path);
-    return activity;
-}
-
-struct activity supervised_job_read_activity(struct supervised_job *supervised,
-                                             struct error *error) {
-    const struct job_options *options = supervised->options;
-    struct activity slots =
-        read_activity(supervised, options->slots_url, "/slots", activity_from_slots, error);
-    struct activity queue =
-        read_activity(supervised, options->comfyui_url, "/queue", activity_from_queue, error);
-
-    return (struct activity){MAX(slots.state, queue.state), slots.serial + queue.serial};
-}
-
-int supervised_job_call(struct supervised_job *supervised, const struct engine_call *call,
-                        struct error *error) {
-    _cleanup_buffer_ struct buffer reply = {0};
-    usec_t timeout_usec = MAX(supervised->options->grace_usec, CALL_TIMEOUT_MIN_USEC);
-    struct http_request request = {
-        .url = call->url,
-        .body = call->body ?: "{}",
-        .timeout_usec = timeout_usec == USEC_INFINITY ? 0 : timeout_usec,
+void supervised_job_wait(struct supervised_job *job, usec_t deadline_usec) {
+    const usec_t deadlines_usec[] = {
+        client_lease_deadline(job->lease),
+        containers_deadline(&job->containers),
+        job->http ? http_client_deadline(job->http) : USEC_INFINITY,
+        idle_watch_deadline(&job->idle_watch),
+        drain_deadline(&job->drain),
     };
 
-    return ask_engine(supervised, request, &reply, error);
+    for (size_t i = 0; i < ELEMENTSOF(deadlines_usec); i++)
+        deadline_usec = MIN(deadline_usec, deadlines_usec[i]);
+    bool signalled =
+        WAIT_FOR(deadline_usec, job->signals.fd, client_lease_fd(job->lease),
+                 containers_fd(&job->containers), job->http ? http_client_fd(job->http) : -EBADF);
+
+    client_lease_process(job->lease);
+    if (signalled)
+        process_signals(job);
+    if (job->command.state != COMMAND_HELD)
+        containers_process(&job->containers);
+    if (job->http)
+        http_client_process(job->http);
+    idle_watch_process(&job->idle_watch);
+    drain_process(&job->drain);
+}
+
+bool supervised_job_is_over(const struct supervised_job *job) {
+    return job->command.state == COMMAND_EXITED &&
+           (job->lease->state == CLIENT_LEASE_OVER || job->signals.end_signal != 0);
 }

@@ -1,10 +1,10 @@
 /* berthctl lease: a turn on a card, for a job, for the calling shell, or for later steps to join.
  */
 #include "cli/blocking/broker.h"
-#include "cli/job/signals.h"
 #include "cli/job/supervise.h"
 #include "cli/verbs/verbs.h"
 #include "cli/view/terminal.h"
+#include "client/launch/command.h"
 #include "client/lease/request.h"
 #include "common/process.h"
 #include "common/text.h"
@@ -125,12 +125,15 @@ static int lease_for_later(struct client_lease *lease, struct scope_options *sco
 
 /* The lease is already looked after, so the job needs no wrapper and takes berthctl's place. */
 static int join(const struct client_options *client, const char *id, char *const *argv) {
-    _cleanup_(job_done) struct job job = JOB_INIT;
+    _cleanup_(command_done) struct command job = COMMAND_INIT;
     _cleanup_json_ cJSON *request = message_new(MESSAGE_JOIN), *grant = NULL;
     _cleanup_free_ char *socket_path = broker_socket_path(client->socket);
+    struct error error;
 
-    if (job_init(&job, argv) < 0)
+    if (command_init(&job, argv, &error) < 0) {
+        log_error("%s", error.message);
         return EXIT_CANNOT_START;
+    }
     json_set_string(request, "lease", id);
     json_set_int(request, "pid", getpid());
 
@@ -138,7 +141,8 @@ static int join(const struct client_options *client, const char *id, char *const
     if (status != 0)
         return status == EXIT_FAILURE ? EXIT_NO_LEASE : status;
     grant_complete_environment(grant, socket_path);
-    (void)job_exec(&job, grant);
+    (void)command_exec(&job, grant, &error);
+    log_error("%s", error.message);
     return EXIT_CANNOT_START;
 }
 

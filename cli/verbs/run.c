@@ -5,12 +5,12 @@
 static const char *find_conflict(const struct job_options *options, bool has_engine) {
     if (!has_engine)
         return "name the engine: berthctl run [OPTION...] -- ENGINE...";
-    if (options->unload.body && !options->unload.url)
+    if (options->drain.unload.body && !options->drain.unload.url)
         return "--drain-body needs --drain-post";
-    if (options->resume.body && !options->resume.url)
+    if (options->drain.resume.body && !options->drain.resume.url)
         return "--resume-body needs --resume-post";
-    if ((options->resume.url || options->park.body || options->park_ttl_usec > 0) &&
-        !options->park.url)
+    if ((options->drain.resume.url || options->drain.park.body || options->park_ttl_usec > 0) &&
+        !options->drain.park.url)
         return "--resume-post, --park-body and --park-ttl need --park-post";
     return NULL;
 }

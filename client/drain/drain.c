@@ -3,7 +3,7 @@
 /* Short, to catch the gap between two requests of a client that never rests. */
 #define BOUNDARY_POLL_USEC (100 * USEC_PER_MSEC)
 #define BOUNDARY_REMINDER_USEC USEC_PER_MINUTE
-/* A member may fork just as the others are killed. */
+/* SIGKILL is repeated because a member may fork just as the others are killed. */
 #define KILL_REPEAT_USEC USEC_PER_SEC
 
 static usec_t deadline_after(usec_t usec) {
@@ -14,125 +14,228 @@ static bool has_passed(usec_t deadline_usec) {
     return now_usec(CLOCK_MONOTONIC) >= deadline_usec;
 }
 
-static void await_boundary(struct supervised_job *supervised) {
-    const struct job_options *options = supervised->options;
-    usec_t deadline_usec = deadline_after(options->drain_max_usec), reminder_usec = 0;
-    struct error error;
-
-    while (supervised_job_is_live(supervised) && !supervised->told_to_end) {
-        enum activity_state state = supervised_job_read_activity(supervised, &error).state;
-        if (state == ACTIVITY_IDLE || !supervised_job_is_live(supervised))
-            return;
-        if (has_passed(deadline_usec)) {
-            log_warning("no request boundary within --drain-max (%s); going on",
-                        FORMAT_DURATION(options->drain_max_usec));
-            return;
-        }
-
-        if (has_passed(reminder_usec)) {
-            if (state == ACTIVITY_UNKNOWN)
-                log_warning("cannot tell whether the engine is busy, so it counts as busy: %s",
-                            error.message);
-            else
-                lease_say(supervised->lease, "waiting for the engine to finish its requests");
-            reminder_usec = deadline_after(BOUNDARY_REMINDER_USEC);
-        }
-        supervised_job_wait(supervised, MIN(deadline_after(BOUNDARY_POLL_USEC), deadline_usec));
-    }
+static void emit(const struct drain *drain, enum drain_event_type type) {
+    drain->on_event(drain, type, drain->userdata);
 }
 
-/* A parking that is under way is given up if the broker goes, or asks for more than a yield. */
-static void await_parking_step(struct supervised_job *supervised, enum client_lease_parking step) {
-    const struct client_lease *lease = supervised->lease;
-
-    while (lease->parking == step && lease->state == CLIENT_LEASE_HELD &&
-           lease->drain == DRAIN_YIELD)
-        supervised_job_wait(supervised, USEC_INFINITY);
+bool drain_has_processes(const struct drain *drain) {
+    return drain->command->state == COMMAND_RUNNING || drain->lease->lingering;
 }
 
-static bool park(struct supervised_job *supervised) {
-    struct client_lease *lease = supervised->lease;
-    struct error error;
+/* Each of these begins a step, and returns it. */
 
-    client_lease_ask_to_park(lease);
-    await_parking_step(supervised, CLIENT_LEASE_PARKING_ASKED);
-    if (lease->parking != CLIENT_LEASE_PARKING_ALLOWED)
-        return false;
-
-    if (supervised_job_call(supervised, &supervised->options->park, &error) < 0) {
-        log_warning("cannot park the engine: %s", error.message);
-        (void)client_lease_tell(lease, MESSAGE_PARK_FAILED, "reason",
-                                cJSON_CreateString(error.message));
-        return false;
-    }
-    (void)client_lease_tell(lease, MESSAGE_PARKED, NULL, NULL);
-    await_parking_step(supervised, CLIENT_LEASE_PARKING_ALLOWED);
-    return lease->state == CLIENT_LEASE_PARKED || lease->drain == DRAIN_NONE;
+/* Containers go first. Their runtime runs as the caller's child, which makes it a member of a
+ * supervised lease, so the broker's signal would reach it too. */
+static enum drain_step begin_signal(struct drain *drain, int signal_number) {
+    drain->signal_number = signal_number;
+    containers_signal(drain->containers, signal_number);
+    return DRAIN_STEP_SIGNALLING;
 }
 
-static bool resume(struct supervised_job *supervised) {
-    struct client_lease *lease = supervised->lease;
-    struct error error;
+static enum drain_step begin_termination(struct drain *drain) {
+    drain->kill_usec = deadline_after(drain->api.options->grace_usec);
+    return begin_signal(drain, SIGTERM);
+}
 
-    while (lease->state == CLIENT_LEASE_PARKED && lease->drain == DRAIN_NONE &&
-           !supervised->told_to_end)
-        supervised_job_wait(supervised, USEC_INFINITY);
-    if (lease->state != CLIENT_LEASE_HELD || lease->drain > DRAIN_YIELD)
-        return false;
+static enum drain_step begin_unloading(struct drain *drain) {
+    const struct engine_call *unload = &drain->api.options->unload;
 
-    if (supervised->options->resume.url &&
-        supervised_job_call(supervised, &supervised->options->resume, &error) < 0) {
-        log_warning("cannot resume the engine, so it is stopped: %s", error.message);
-        lease->drain = MAX(lease->drain, DRAIN_EVICT);
-        return false;
+    if (!unload->url || !drain_has_processes(drain))
+        return begin_termination(drain);
+    engine_api_call(&drain->api, unload);
+    return DRAIN_STEP_UNLOAD_CALL;
+}
+
+static enum drain_step begin_parking(struct drain *drain) {
+    engine_api_cancel(&drain->api);
+    if (!drain_has_processes(drain))
+        return DRAIN_STEP_NONE;
+    if (!drain->api.options->park.url || drain->lease->drain != DRAIN_YIELD)
+        return begin_unloading(drain);
+    client_lease_ask_to_park(drain->lease);
+    return DRAIN_STEP_PARK_ASKED;
+}
+
+static enum drain_step finish_resuming(struct drain *drain) {
+    (void)client_lease_tell(drain->lease, MESSAGE_AWAKE, NULL, NULL);
+    return DRAIN_STEP_NONE;
+}
+
+/* Each of these continues a step. It returns the next one, or its own while that has to wait. */
+
+static enum drain_step step_boundary(struct drain *drain) {
+    if (!drain_has_processes(drain) || drain->hurry)
+        return begin_parking(drain);
+
+    if (!drain->api.running && has_passed(drain->ask_usec))
+        engine_api_ask_activity(&drain->api);
+    if (!drain->api.running || !engine_api_process(&drain->api))
+        return DRAIN_STEP_BOUNDARY;
+
+    enum activity_state state = drain->api.activity.state;
+    if (state == ACTIVITY_IDLE)
+        return begin_parking(drain);
+    if (has_passed(drain->boundary_end_usec)) {
+        emit(drain, DRAIN_EVENT_NO_BOUNDARY);
+        return begin_parking(drain);
     }
-    (void)client_lease_tell(lease, MESSAGE_AWAKE, NULL, NULL);
+
+    if (has_passed(drain->reminder_usec)) {
+        emit(drain,
+             state == ACTIVITY_BUSY ? DRAIN_EVENT_ENGINE_BUSY : DRAIN_EVENT_ACTIVITY_UNKNOWN);
+        drain->reminder_usec = deadline_after(BOUNDARY_REMINDER_USEC);
+    }
+    drain->ask_usec = MIN(deadline_after(BOUNDARY_POLL_USEC), drain->boundary_end_usec);
+    return DRAIN_STEP_BOUNDARY;
+}
+
+/* Parking is given up if the broker goes away, or asks for more than a yield. */
+static bool parking_stands_at(const struct client_lease *lease, enum client_lease_parking parking) {
+    return lease->parking == parking && lease->state == CLIENT_LEASE_HELD &&
+           lease->drain == DRAIN_YIELD;
+}
+
+static enum drain_step step_park_asked(struct drain *drain) {
+    if (parking_stands_at(drain->lease, CLIENT_LEASE_PARKING_ASKED))
+        return DRAIN_STEP_PARK_ASKED;
+    if (drain->lease->parking != CLIENT_LEASE_PARKING_ALLOWED)
+        return begin_unloading(drain);
+    engine_api_call(&drain->api, &drain->api.options->park);
+    return DRAIN_STEP_PARK_CALL;
+}
+
+/* Returns whether the call is over. It is cut short, and fails, once the engine has exited. */
+static bool call_is_over(struct drain *drain) {
+    struct engine_api *api = &drain->api;
+
+    if (engine_api_process(api))
+        return true;
+    if (drain_has_processes(drain))
+        return false;
+    api->result = error_set(&api->error, ESRCH, "%s: %m", api->url);
+    engine_api_cancel(api);
     return true;
 }
 
-static void unload(struct supervised_job *supervised) {
-    struct error error;
-
-    /* An engine may well exit on this request without answering it. */
-    if (supervised_job_call(supervised, &supervised->options->unload, &error) < 0 &&
-        supervised_job_is_live(supervised))
-        log_warning("--drain-post failed: %s", error.message);
+static enum drain_step step_park_call(struct drain *drain) {
+    if (!call_is_over(drain))
+        return DRAIN_STEP_PARK_CALL;
+    if (drain->api.result < 0) {
+        emit(drain, DRAIN_EVENT_PARK_FAILED);
+        (void)client_lease_tell(drain->lease, MESSAGE_PARK_FAILED, "reason",
+                                cJSON_CreateString(drain->api.error.message));
+        return begin_unloading(drain);
+    }
+    (void)client_lease_tell(drain->lease, MESSAGE_PARKED, NULL, NULL);
+    return DRAIN_STEP_PARK_CLAIMED;
 }
 
-void drain_terminate(struct supervised_job *supervised) {
-    usec_t grace_usec = supervised->options->grace_usec, deadline_usec = deadline_after(grace_usec);
-    bool killed = false;
+/* The broker's `parked` and its next grant may arrive together, so no drain left counts too. */
+static enum drain_step step_park_claimed(struct drain *drain) {
+    const struct client_lease *lease = drain->lease;
 
-    supervised_job_signal_all(supervised, SIGTERM);
-    job_signal(&supervised->job, SIGCONT); /* a stopped job cannot act on it */
+    if (parking_stands_at(lease, CLIENT_LEASE_PARKING_ALLOWED))
+        return DRAIN_STEP_PARK_CLAIMED;
+    if (lease->state == CLIENT_LEASE_PARKED || lease->drain == DRAIN_NONE)
+        return DRAIN_STEP_PARKED;
+    return begin_unloading(drain);
+}
 
-    while (!supervised_job_is_over(supervised)) {
-        if (has_passed(deadline_usec) && supervised_job_is_live(supervised)) {
-            if (!killed)
-                log_warning("%s has not ended %s after SIGTERM; sending SIGKILL",
-                            supervised->lease->id, FORMAT_DURATION(grace_usec));
-            supervised_job_signal_all(supervised, SIGKILL);
-            killed = true;
-            deadline_usec = deadline_after(KILL_REPEAT_USEC);
-        }
-        supervised_job_wait(supervised,
-                            supervised_job_is_live(supervised) ? deadline_usec : USEC_INFINITY);
+static enum drain_step step_parked(struct drain *drain) {
+    const struct engine_call *resume = &drain->api.options->resume;
+    const struct client_lease *lease = drain->lease;
+
+    if (lease->state == CLIENT_LEASE_PARKED && lease->drain == DRAIN_NONE && !drain->hurry)
+        return DRAIN_STEP_PARKED;
+    if (lease->state != CLIENT_LEASE_HELD || lease->drain > DRAIN_YIELD)
+        return begin_unloading(drain);
+    if (!resume->url)
+        return finish_resuming(drain);
+    engine_api_call(&drain->api, resume);
+    return DRAIN_STEP_RESUME_CALL;
+}
+
+static enum drain_step step_resume_call(struct drain *drain) {
+    if (!call_is_over(drain))
+        return DRAIN_STEP_RESUME_CALL;
+    if (drain->api.result >= 0)
+        return finish_resuming(drain);
+    emit(drain, DRAIN_EVENT_RESUME_FAILED);
+    return begin_unloading(drain);
+}
+
+static enum drain_step step_unload_call(struct drain *drain) {
+    if (!call_is_over(drain))
+        return DRAIN_STEP_UNLOAD_CALL;
+    /* An engine may well exit on this request without answering it. */
+    if (drain->api.result < 0 && drain_has_processes(drain))
+        emit(drain, DRAIN_EVENT_UNLOAD_FAILED);
+    return begin_termination(drain);
+}
+
+static enum drain_step step_signalling(struct drain *drain) {
+    if (drain->containers->task == CONTAINERS_SIGNALLING)
+        return DRAIN_STEP_SIGNALLING;
+
+    /* The command goes before its children, or a shell would go on to its next line. */
+    command_signal(drain->command, drain->signal_number);
+    client_lease_signal_members(drain->lease, drain->signal_number);
+    if (drain->signal_number == SIGTERM)
+        command_signal(drain->command, SIGCONT); /* a stopped process cannot act on SIGTERM */
+    else
+        drain->kill_usec = deadline_after(KILL_REPEAT_USEC);
+    return DRAIN_STEP_SIGNALLED;
+}
+
+static enum drain_step step_signalled(struct drain *drain) {
+    if (!drain_has_processes(drain) || !has_passed(drain->kill_usec))
+        return DRAIN_STEP_SIGNALLED;
+    if (drain->signal_number != SIGKILL)
+        emit(drain, DRAIN_EVENT_KILLING);
+    return begin_signal(drain, SIGKILL);
+}
+
+static enum drain_step (*const steps[])(struct drain *drain) = {
+    [DRAIN_STEP_BOUNDARY] = step_boundary,       [DRAIN_STEP_PARK_ASKED] = step_park_asked,
+    [DRAIN_STEP_PARK_CALL] = step_park_call,     [DRAIN_STEP_PARK_CLAIMED] = step_park_claimed,
+    [DRAIN_STEP_PARKED] = step_parked,           [DRAIN_STEP_RESUME_CALL] = step_resume_call,
+    [DRAIN_STEP_UNLOAD_CALL] = step_unload_call, [DRAIN_STEP_SIGNALLING] = step_signalling,
+    [DRAIN_STEP_SIGNALLED] = step_signalled,
+};
+
+void drain_process(struct drain *drain) {
+    while (drain->step != DRAIN_STEP_NONE) {
+        enum drain_step next = steps[drain->step](drain);
+        if (next == drain->step)
+            return;
+        drain->step = next;
     }
 }
 
-enum drain_outcome drain_engine(struct supervised_job *supervised) {
-    const struct job_options *options = supervised->options;
-    const struct client_lease *lease = supervised->lease;
+usec_t drain_deadline(const struct drain *drain) {
+    if (drain->step == DRAIN_STEP_BOUNDARY && !drain->api.running)
+        return drain->ask_usec;
+    if (drain->step == DRAIN_STEP_SIGNALLED && drain_has_processes(drain))
+        return drain->kill_usec;
+    return USEC_INFINITY;
+}
 
-    if (supervised_job_can_see_activity(supervised))
-        await_boundary(supervised);
-    if (!supervised_job_is_live(supervised))
-        return DRAIN_NEEDLESS;
-    if (options->park.url && lease->drain == DRAIN_YIELD && park(supervised) && resume(supervised))
-        return DRAIN_NEEDLESS;
+void drain_start(struct drain *drain) {
+    const struct drain_options *options = drain->api.options;
 
-    if (options->unload.url && supervised_job_is_live(supervised))
-        unload(supervised);
-    drain_terminate(supervised);
-    return lease->drain == DRAIN_STOP ? DRAIN_STOPPED : DRAIN_YIELDED;
+    drain->ask_usec = drain->reminder_usec = 0;
+    drain->boundary_end_usec = deadline_after(options->boundary_max_usec);
+    drain->step = drain_options_show_activity(options) ? DRAIN_STEP_BOUNDARY : begin_parking(drain);
+    drain_process(drain);
+}
+
+void drain_terminate(struct drain *drain) {
+    engine_api_cancel(&drain->api);
+    drain->step = begin_termination(drain);
+    drain_process(drain);
+}
+
+void drain_reset(struct drain *drain) {
+    engine_api_cancel(&drain->api);
+    drain->step = DRAIN_STEP_NONE;
 }
