@@ -74,6 +74,8 @@ CUDA_NUMBERS = {
 def each(*patterns):
     """Runs a test on every such file. With none, it is a named skip."""
     found = {path.resolve() for p in PREFIXES for pattern in patterns for path in p.glob(pattern)}
+    if not found:
+        return pytest.mark.skip(reason=f"{patterns[0]} is under none of RUNTIME_PREFIXES")
     return pytest.mark.parametrize("path", sorted(found), ids=str)
 
 
