@@ -12,8 +12,8 @@ enum {
     CUDA_ATTRIBUTE_CAPABILITY_MINOR = 76,
 };
 
-/* Where there is a _v2, the bare name is an older call with other arguments. cuEventElapsedTime is
- * the exception: both take the same, and only drivers since 12.8 have the second. */
+/* Where a call has a _v2, Berth uses it, because the bare name takes other arguments. The exception
+ * is cuEventElapsedTime: its _v2 takes the same arguments, and drivers before 12.8 lack it. */
 #define CUDA_CALLS(CALL)                                     \
     CALL(init, cuInit)                                       \
     CALL(version, cuDriverGetVersion)                        \

@@ -3,7 +3,8 @@
 #include "common/fileio.h"
 #include "common/text.h"
 
-/* HIP's pool also has to hold the desktop and the runtime's own buffers, and it counts neither. */
+/* The size that HIP reports for its pool does not allow for the desktop or for the runtime's own
+ * buffers, so by default a model may take only this share. */
 #define HIP_CAP_PERCENT 80
 #define MEMINFO_BYTES_MAX (64 * KIB)
 
@@ -24,7 +25,7 @@ static int parse_cap(const char *text, uint64_t pool_bytes, uint64_t *ret_bytes)
     size_t n_digits = strspn(text, "0123456789");
     unsigned long percent;
 
-    /* A bare "90" or "0.9" was meant as a share, and not as that many bytes. */
+    /* Refuse a bare "90" or "0.9": the user meant a share, and not that many bytes. */
     if (n_digits == 0 || !streq(text + n_digits, "%"))
         return parse_size(text, 1, ret_bytes) < 0 || *ret_bytes < MIB ? -EINVAL : 0;
 

@@ -1,6 +1,7 @@
 /* Moves weights from files into device memory through a bounded ring of staging buffers, reading
- * on several threads. The runtime never sees a mapped file, which has hung amdgpu machines, and
- * the host never holds a second copy, which on an APU is the same RAM. */
+ * on several threads. The runtime is never given a mapped file, because that has hung amdgpu
+ * machines. The host keeps no second copy, because on an APU both copies would fill the same RAM.
+ */
 #pragma once
 
 #include "inference/device/stream.h"
@@ -22,7 +23,8 @@ struct upload {
     const void *userdata;
 };
 
-/* Called on the caller's own thread, with bytes of the files. A negative errno stops the upload. */
+/* Called on the thread that called device_upload(). The counts are of bytes read from the files.
+ * Returning a negative errno stops the upload. */
 typedef int (*upload_progress_fn)(uint64_t done_bytes, uint64_t total_bytes, void *userdata);
 
 /* Returns once everything is on the device and the ring is freed. `progress` may be NULL. */

@@ -8,7 +8,7 @@
 
 /* More than the ring holds, and enough for a second reader. */
 #define FILE_BYTES (UPLOAD_RING_BYTES_MAX + 6 * MIB)
-/* It divides no slot. */
+/* No slot's size is a multiple of this. */
 #define ROW_BYTES ((size_t)1001)
 #define N_ROWS (FILE_BYTES / ROW_BYTES)
 #define N_REPACKED_ROWS 5000
