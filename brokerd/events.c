@@ -37,6 +37,8 @@ void events_add(struct broker *broker, const struct event *event) {
         json_set_int(json, "pid", event->pid);
     if (event->bytes > 0)
         json_set_u64(json, "bytes", event->bytes);
+    if (event->doubt_bytes > 0)
+        json_set_u64(json, "doubt", event->doubt_bytes);
     json_set_string(json, "detail", event->detail);
 
     char *line = json_format(json);

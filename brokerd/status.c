@@ -5,11 +5,23 @@
 #include "brokerd/leases/worker.h"
 #include "probe/report.h"
 
+static void set_baselines(cJSON *row, const struct gpu *gpu,
+                          const int64_t baseline[static N_POOLS]) {
+    const uint64_t bytes[N_POOLS] = {baseline_to_bytes(baseline[POOL_VRAM]),
+                                     baseline_to_bytes(baseline[POOL_GTT])};
+
+    message_set_pools(row, gpu, "baseline", bytes);
+}
+
 static void add_gpu(cJSON *gpus, const struct broker *broker, const struct gpu *gpu) {
     cJSON *row = report_card(gpus, &gpu->card, gpu->reading_stamp ? &gpu->reading : NULL,
                              broker_now(broker));
 
-    message_set_pools(row, gpu, "baseline", gpu->baseline);
+    const uint64_t carried[N_POOLS] = {gpu_carried_bytes(gpu, POOL_VRAM),
+                                       gpu_carried_bytes(gpu, POOL_GTT)};
+
+    set_baselines(row, gpu, gpu->baseline);
+    message_set_pools(row, gpu, "carried", carried);
     message_set_pools(row, gpu, "drift", gpu->drift_bytes);
     if (station_of(gpu)->avoid_managed)
         json_set_string(row, "alloc", "device");
@@ -73,7 +85,7 @@ static void add_memory(cJSON *row, const struct lease *lease) {
 
     message_set_pools(row, lease->gpu, "used", used);
     json_set_u64(row, "host_used", lease_host_bytes(lease));
-    message_set_pools(row, lease->gpu, "baseline", lease->saved_baseline);
+    set_baselines(row, lease->gpu, lease->saved_baseline);
     message_set_memory(row, lease);
 }
 
@@ -160,6 +172,7 @@ cJSON *status_build(const struct broker *broker) {
 
     report_host(status, &broker->cards.probe, &core->host);
     json_set_u64(json_get(status, "host"), "ram_floor", broker->config->headroom_bytes);
+    json_set_u64(status, "doubt_max", broker->config->doubt_max_bytes);
     json_set_u64(status, "last_event", broker->events.last);
     json_set_string(status, "state_error", state_error(broker));
 

@@ -27,14 +27,35 @@ const char *pool_to_string(enum pool pool) {
     return pool == POOL_VRAM ? "vram" : "gtt";
 }
 
-uint64_t reading_clients_bytes(const struct reading *reading, enum pool pool) {
-    uint64_t private_bytes = 0, shared_bytes = 0;
+uint64_t client_memory_may_share(const struct client_memory *memory) {
+    const uint64_t *bytes = memory->shared_unknown ? memory->resident_bytes : memory->shared_bytes;
+
+    return bytes[POOL_VRAM] + bytes[POOL_GTT];
+}
+
+int64_t reading_baseline(const struct reading *reading, enum pool pool) {
+    int64_t private_bytes = 0, shared_bytes = 0;
+
+    if (reading->pools[pool].used_bytes == BYTES_UNKNOWN)
+        return BASELINE_UNKNOWN;
 
     for (size_t i = 0; i < reading->n_clients; i++) {
-        private_bytes += reading->clients[i].private_bytes[pool];
-        shared_bytes = MAX(shared_bytes, reading->clients[i].shared_bytes[pool]);
+        const struct client_memory *memory = &reading->clients[i].memory;
+
+        private_bytes +=
+            (int64_t)memory->resident_bytes[pool] - (int64_t)memory->shared_bytes[pool];
+        shared_bytes = MAX(shared_bytes, (int64_t)memory->shared_bytes[pool]);
     }
-    return private_bytes + shared_bytes;
+    return (int64_t)reading->pools[pool].used_bytes - private_bytes - shared_bytes;
+}
+
+void process_usage_add(struct process_usage *usage, const struct client_memory *memory) {
+    for (enum pool pool = 0; pool < N_POOLS; pool++) {
+        uint64_t shared_bytes = MIN(memory->shared_bytes[pool], memory->resident_bytes[pool]);
+
+        usage->private_bytes[pool] += memory->resident_bytes[pool] - shared_bytes;
+        usage->shared_bytes[pool] += shared_bytes;
+    }
 }
 
 bool gpu_client_is_held_by(const struct gpu_client *client, const bool *marked) {
@@ -57,10 +78,7 @@ bool reading_charge_outsider(const struct reading *reading, const bool *leased, 
             continue;
 
         listed = true;
-        for (enum pool pool = 0; pool < N_POOLS; pool++) {
-            ret->private_bytes[pool] += client->private_bytes[pool];
-            ret->shared_bytes[pool] += client->shared_bytes[pool];
-        }
+        process_usage_add(ret, &client->memory);
     }
     return listed;
 }

@@ -34,13 +34,21 @@ enum client_source {
     CLIENT_FROM_KFD,   /* KFD's count, for a process whose own clients were never seen */
 };
 
-/* One open DRM file, however many descriptors and processes share it; on NVIDIA, one process. Its
- * figures are never unknown, and leave out what the kernel may discard. */
+/* What the driver says that one client holds. These figures are never unknown. */
+struct client_memory {
+    uint64_t resident_bytes[N_POOLS]; /* by the pool that the buffers are in */
+    /* Bytes that other clients may count too. Since Linux 6.14 they are filed by the pool that the
+     * buffers prefer, so this can be more than is resident. */
+    uint64_t shared_bytes[N_POOLS];
+    int64_t displaced_bytes[N_POOLS]; /* resident bytes less the bytes that prefer the pool */
+    bool shared_unknown;              /* before Linux 6.9, any of its bytes may be shared */
+};
+
+/* One open DRM file, however many descriptors and processes share it; on NVIDIA, one process. */
 struct gpu_client {
     uint64_t id; /* the same from one reading to the next */
     enum client_source source;
-    uint64_t private_bytes[N_POOLS];
-    uint64_t shared_bytes[N_POOLS]; /* counted in other clients too */
+    struct client_memory memory;
     size_t *holders;  /* indices into the reading's processes; the likeliest real user is first */
     size_t n_holders; /* at least 1 */
 };
@@ -79,6 +87,9 @@ struct reading {
     struct process_id *suspects;
     size_t n_suspects;
 
+    bool has_screen;         /* a connector is enabled */
+    pid_t hidden_compositor; /* an unreadable process that may draw that screen, or 0 */
+
     double sensors[N_SENSORS];
     struct host_reading host;
 };
@@ -89,8 +100,18 @@ void reading_done(struct reading *reading);
 
 const char *pool_to_string(enum pool pool); /* "vram", "gtt" */
 
-/* Every client's private bytes, and the shared bytes of the one that shares most. */
-uint64_t reading_clients_bytes(const struct reading *reading, enum pool pool);
+/* How many of the client's bytes, in both pools, other clients may count too. */
+uint64_t client_memory_may_share(const struct client_memory *memory);
+
+/* The pool's used bytes, less every client's private bytes and the shared bytes of the client that
+ * shares most. It can be negative, because shared bytes may be filed under the other pool. */
+#define BASELINE_UNKNOWN INT64_MAX
+int64_t reading_baseline(const struct reading *reading, enum pool pool);
+
+/* A baseline as users see it: never negative, and BYTES_UNKNOWN if it is unknown. */
+static inline uint64_t baseline_to_bytes(int64_t baseline) {
+    return baseline == BASELINE_UNKNOWN ? BYTES_UNKNOWN : (uint64_t)MAX(baseline, 0);
+}
 
 /* `marked` has a flag for each of the reading's processes; NULL marks none. */
 bool gpu_client_is_held_by(const struct gpu_client *client, const bool *marked);
@@ -101,6 +122,8 @@ struct process_usage {
     uint64_t private_bytes[N_POOLS];
     uint64_t shared_bytes[N_POOLS];
 };
+
+void process_usage_add(struct process_usage *usage, const struct client_memory *memory);
 
 /* False if the process is leased, or only has a copy of a descriptor charged to someone else. */
 bool reading_charge_outsider(const struct reading *reading, const bool *leased, size_t process,

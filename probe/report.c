@@ -106,6 +106,29 @@ static void report_unobserved(cJSON *row, const struct reading *reading) {
         json_set_int(pids, NULL, reading->suspects[i].pid);
 }
 
+/* What keeps the release rule from being exact on this card, or NULL. */
+static const char *find_doubt_cause(const struct reading *reading) {
+    if (reading->hidden_compositor)
+        return "unreadable_compositor";
+
+    for (size_t i = 0; i < reading->n_clients; i++) {
+        const struct client_memory *memory = &reading->clients[i].memory;
+
+        if (client_memory_may_share(memory) > 0 && !memory->shared_unknown)
+            return "shared_buffers";
+        if (client_memory_may_share(memory) > 0 && (reading->has_screen || reading->n_clients > 1))
+            return "old_kernel";
+    }
+    return NULL;
+}
+
+static void report_desktop(cJSON *row, const struct reading *reading) {
+    json_set_bool(row, "screen", reading->has_screen);
+    json_set_string(row, "doubt_cause", find_doubt_cause(reading));
+    if (reading->hidden_compositor)
+        json_set_int(row, "compositor_pid", reading->hidden_compositor);
+}
+
 cJSON *report_card(cJSON *gpus, const struct card *card, const struct reading *reading,
                    usec_t now_usec) {
     cJSON *row = json_set_object(gpus, NULL);
@@ -116,6 +139,7 @@ cJSON *report_card(cJSON *gpus, const struct card *card, const struct reading *r
     report_memory(row, reading ?: &unknown);
     report_sensors(row, reading ?: &unknown);
     report_unobserved(row, reading ?: &unknown);
+    report_desktop(row, reading ?: &unknown);
     json_set_double(row, "age_seconds",
                     reading ? usec_to_seconds(saturating_sub(now_usec, reading->began_usec)) : NAN);
     if (reading && reading->result < 0)

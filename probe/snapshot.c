@@ -59,9 +59,8 @@ static void survey_finish(struct errand *errand, usec_t deadline_usec, struct re
 }
 
 static uint64_t baseline_of(const struct reading *reading, enum pool pool) {
-    if (!reading || !reading->stable || reading->pools[pool].used_bytes == BYTES_UNKNOWN)
-        return BYTES_UNKNOWN;
-    return saturating_sub(reading->pools[pool].used_bytes, reading_clients_bytes(reading, pool));
+    return reading && reading->stable ? baseline_to_bytes(reading_baseline(reading, pool))
+                                      : BYTES_UNKNOWN;
 }
 
 /* `reading` is NULL for a card that is off its driver. */

@@ -33,6 +33,7 @@ struct config {
     uint64_t headroom_bytes;
     double pressure_max; /* PSI some avg10 */
     uint64_t tolerance_bytes;
+    uint64_t doubt_max_bytes;
     uint64_t write_off_bytes;
     usec_t release_grace_usec;
     usec_t poll_usec;

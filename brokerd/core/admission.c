@@ -55,6 +55,7 @@ static struct lease **line_end(const struct lease *waiter, struct gpu *gpu) {
 /* Saves the lease as it will be once granted, and changes nothing if that fails. */
 static int record_grant(struct core *core, struct lease *lease, struct gpu *gpu) {
     const struct lease before = *lease;
+    int r = 0;
 
     lease->gpu = gpu;
     lease->state = LEASE_ACTIVE;
@@ -64,12 +65,16 @@ static int record_grant(struct core *core, struct lease *lease, struct gpu *gpu)
     if (lease->n_grants++ == 0) {
         lease->granted_usec = core->now_usec;
         lease->waited_usec = saturating_sub(core->now_usec, lease->queued_usec);
-        baseline_save(core, lease);
+        r = excess_begin(core, lease);
     }
 
-    int r = core->hooks->save_grant(core->userdata, lease);
-    if (r < 0)
+    if (r >= 0)
+        r = core->hooks->save_grant(core->userdata, lease);
+    if (r < 0) {
+        if (lease->bystanders != before.bystanders)
+            free(lease->bystanders);
         *lease = before;
+    }
     return r;
 }
 

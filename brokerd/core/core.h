@@ -22,7 +22,7 @@ struct event {
     const struct lease *lease; /* these and the rest are optional */
     const struct gpu *gpu;
     pid_t pid;
-    uint64_t bytes;
+    uint64_t bytes, doubt_bytes;
     const char *detail;
 };
 

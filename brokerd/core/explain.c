@@ -58,6 +58,18 @@ static void say_suspects(char *out, const struct reading *reading) {
         say(out, " and %zu more", n - shown);
 }
 
+static void say_doubt(char *out, const struct core *core, const struct lease *lease) {
+    uint64_t carried = MAX(carried_with(lease, POOL_VRAM), carried_with(lease, POOL_GTT));
+
+    if (lease->doubt_bytes == 0)
+        return;
+    say(out, "; the desktop's changes leave %s in doubt", FORMAT_BYTES(lease->doubt_bytes));
+    if (carried_is_too_much(core, lease) &&
+        carried > MAX(lease->excess_bytes[POOL_VRAM], lease->excess_bytes[POOL_GTT]))
+        say(out, ", and with what earlier leases left the loss is %s, over doubt-max-mib",
+            FORMAT_BYTES(carried));
+}
+
 static void say_release(char *out, const struct core *core, const struct lease *lease) {
     const struct member *holder = lease_find_holder(lease);
     const struct gpu *gpu = lease->gpu;
@@ -71,8 +83,10 @@ static void say_release(char *out, const struct core *core, const struct lease *
         say(out, " has not come back; ");
         if (holder)
             say_holder(out, holder);
-        else
+        else {
             say_suspects(out, &gpu->reading);
+            say_doubt(out, core, lease);
+        }
     } else if (holder)
         say_holder(out, holder);
     else
@@ -97,6 +111,8 @@ const char *explain_residual(const struct lease *lease, char out[static REASON_S
     if (lease->placeholder || !say_residual(out, lease, 0))
         return NULL;
     say(out, " did not come back");
+    if (lease->doubt_bytes > 0)
+        say(out, ", with %s in doubt", FORMAT_BYTES(lease->doubt_bytes));
     return out;
 }
 

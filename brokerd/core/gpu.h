@@ -7,8 +7,7 @@
 
 /* A client, as the last stable reading had it. */
 struct client_tally {
-    uint64_t id;
-    uint64_t bytes[N_POOLS];
+    struct client_figures figures;
     uint64_t lease_number; /* 0 for an outsider's */
 };
 
@@ -17,7 +16,13 @@ struct departure {
     usec_t seen_usec;
     uint64_t lease_number;
     uint64_t bytes[N_POOLS];
-    uint64_t baseline_before[N_POOLS];
+    int64_t baseline_before[N_POOLS];
+};
+
+/* The rises of one pool's baseline that leases have been excused under doubt. */
+struct carried_loss {
+    uint64_t sum_bytes;
+    int64_t origin; /* the baseline as it would be without them; meaningless while the sum is 0 */
 };
 
 /* A GPU process outside every lease and the allow-list. */
@@ -43,13 +48,17 @@ struct gpu {
     usec_t unsettled_usec;  /* since when a waiter has lacked one that it can use, or 0 */
 
     /* By the last stable reading, and by the last that a search had finished with. */
-    uint64_t baseline[N_POOLS], trusted_baseline[N_POOLS];
-    uint64_t drift_bytes[N_POOLS], drift_origin[N_POOLS];
+    int64_t baseline[N_POOLS], trusted_baseline[N_POOLS];
+    uint64_t transient_bytes[N_POOLS]; /* how far a buffer that lived only during that reading may
+                                          have lowered the baseline */
+    uint64_t drift_bytes[N_POOLS];
+    int64_t drift_origin[N_POOLS];
+    struct carried_loss carried[N_POOLS];
     struct client_tally *tallies;
     size_t n_tallies, tallies_capacity;
     struct departure departures[DEPARTURES_MAX]; /* oldest first */
     size_t n_departures;
-    bool departures_changed; /* the owner saves them, and clears this */
+    bool unsaved; /* the departures or the carried losses have changed; the owner clears this */
 
     struct stowaway *stowaways;
     size_t n_stowaways;
@@ -64,12 +73,27 @@ void gpu_done(struct gpu *gpu);
 /* Drops everything that was measured. */
 void gpu_forget(struct gpu *gpu);
 
+/* Whether it has departures or carried losses, which must outlive a restart. */
+bool gpu_has_history(const struct gpu *gpu);
+/* The part of the pool's carried losses that its baseline still shows. */
+uint64_t gpu_carried_bytes(const struct gpu *gpu, enum pool pool);
+
+/* How far `a` is above `b`, or 0. */
+static inline uint64_t baseline_above(int64_t a, int64_t b) {
+    return a > b ? (uint64_t)(a - b) : 0;
+}
+
 static inline bool gpu_is_present(const struct gpu *gpu) {
     return !gpu->removed && gpu->card.state == CARD_PRESENT;
 }
 
 static inline bool gpu_has_reading(const struct gpu *gpu) {
     return gpu->reading_stamp != 0 && gpu->reading.result >= 0;
+}
+
+/* Whether a grant or a release should wait for one more reading. */
+static inline bool gpu_needs_confirming(const struct gpu *gpu) {
+    return gpu->transient_bytes[POOL_VRAM] > 0 || gpu->transient_bytes[POOL_GTT] > 0;
 }
 
 /* The pools that must come back are the first so many. A discrete card's GTT is not among them. */

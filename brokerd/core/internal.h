@@ -39,15 +39,30 @@ struct obstacle gate_examine(const struct core *core, const struct lease *waiter
 
 /* baseline.c */
 
-/* These take in a stable reading, which is already gpu->reading. */
+/* Takes in a stable reading, which is already gpu->reading. */
 int baseline_update(struct core *core, struct gpu *gpu);
-void baseline_charge_leases(struct core *core, struct gpu *gpu);
 /* Whether the last reading may be saved as a new lease's baseline. */
 bool baseline_is_settled(const struct gpu *gpu);
-void baseline_save(const struct core *core, struct lease *lease);
+/* The baseline, less any recent rise that departing clients explain. */
+int64_t baseline_after_departures(const struct gpu *gpu, enum pool pool);
 void baseline_forget_departures(struct lease *lease);
-/* What a closing lease leaves behind is from here on nobody's. */
-void baseline_absorb(struct core *core, const struct lease *lease);
+
+/* excess.c */
+
+/* Records the baseline and the bystanders for a lease that is being granted. */
+int excess_begin(const struct core *core, struct lease *lease);
+/* Works out each lease's doubt and excess, after baseline_update(). */
+void excess_update(struct core *core, struct gpu *gpu);
+/* Adds what a closing lease leaves behind to the card's drift and to its neighbours' baselines. */
+void excess_absorb(struct core *core, const struct lease *lease);
+
+/* carried.c */
+
+/* The sum that the card would carry in this pool if the lease were freed now. */
+uint64_t carried_with(const struct lease *lease, enum pool pool);
+bool carried_is_too_much(const struct core *core, const struct lease *lease);
+/* Call as the lease closes. A write-off clears the sums. */
+void carried_update(const struct lease *lease, enum outcome outcome);
 
 /* usage.c */
 

@@ -18,7 +18,7 @@ void lease_init(struct lease *lease) {
                 .ttl_usec = USEC_INFINITY,
                 .park_ttl_usec = USEC_INFINITY,
             },
-        .saved_baseline = {BYTES_UNKNOWN, BYTES_UNKNOWN},
+        .saved_baseline = {BASELINE_UNKNOWN, BASELINE_UNKNOWN},
     };
     list_init(&lease->queue_link);
     list_init(&lease->granted_link);
@@ -34,6 +34,7 @@ void lease_done(struct lease *lease) {
     free(lease->request.command);
     free(lease->last_wait_reason);
     free(lease->members);
+    free(lease->bystanders);
 }
 
 void lease_identify(struct lease *lease, uint64_t number) {

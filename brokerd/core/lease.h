@@ -4,6 +4,7 @@
  * by stamps, which the core counts out. */
 #pragma once
 
+#include "brokerd/core/doubt.h"
 #include "common/list.h"
 #include "common/protocol.h"
 #include "probe/card.h"
@@ -84,18 +85,31 @@ struct lease {
     uint64_t park_stamp, unparked_bytes;
 
     /* Memory. */
-    uint64_t saved_baseline[N_POOLS]; /* BYTES_UNKNOWN once void, until the next reading */
-    uint64_t used_bytes[N_POOLS];     /* by its members */
-    uint64_t excess_bytes[N_POOLS];   /* over the saved baseline, and charged to this lease */
+    int64_t saved_baseline[N_POOLS]; /* BASELINE_UNKNOWN once void, until the next reading */
+    uint64_t used_bytes[N_POOLS];    /* by its members */
+    uint64_t excess_bytes[N_POOLS];  /* over the saved baseline, and charged to this lease */
+    int64_t rise_bytes[N_POOLS];     /* the same, but negative if the baseline is lower */
     uint64_t peak_bytes[N_POOLS], host_peak_bytes;
     bool sampled; /* a reading came while it ran, so a peak of 0 means something */
+
+    /* Doubt. */
+    struct client_figures
+        *bystanders; /* the clients outside the lease, as they were at its grant */
+    size_t n_bystanders;
+    bool saw_screen, saw_hidden_compositor; /* in any reading since the grant */
+    uint64_t doubt_bytes;
+    /* How far the baseline was under the saved one in the last reading taken while the lease ran:
+     * the part that doubt explains, and the part that a second reading must confirm. */
+    uint64_t doubted_fall_bytes[N_POOLS], unconfirmed_fall_bytes[N_POOLS];
 
     /* Ending. */
     usec_t ended_usec, closed_usec;
     uint64_t ended_stamp;
-    bool measured;       /* excess_bytes are from a reading begun after the end */
-    bool search_ordered; /* for a holder that the probe does not know of */
-    bool placeholder;    /* stands in for whatever damaged saved state held */
+    bool measured;               /* excess_bytes are from a reading begun after the end */
+    uint64_t least_excess_bytes; /* in all guarded pools, of any reading since the end */
+    usec_t excess_fell_usec;     /* when that last fell; 0 before the first such reading */
+    bool search_ordered;         /* for a holder that the probe does not know of */
+    bool placeholder;            /* stands in for whatever damaged saved state held */
     enum outcome outcome;
     enum refusal refusal;
     char reason[REASON_SIZE]; /* for the drain or the refusal */

@@ -93,7 +93,7 @@ static bool driver_confirms(const struct core *core, const struct lease *lease) 
     return gpu_has_reading(gpu) && gpu->reading.stable && gpu->reading_stamp > lease->park_stamp &&
            kept <= PARKED_VRAM_MAX &&
            (kept < lease->unparked_bytes || lease->unparked_bytes == 0) &&
-           lease->excess_bytes[POOL_VRAM] <= core->config->tolerance_bytes;
+           lease->excess_bytes[POOL_VRAM] <= core->config->tolerance_bytes + lease->doubt_bytes;
 }
 
 static void advance_claim(struct core *core, struct lease *lease) {

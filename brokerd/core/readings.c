@@ -22,6 +22,9 @@ static usec_t lease_interval(const struct core *core, const struct lease *lease)
     if (lease->park == PARK_CLAIMED)
         return eager_interval(core, lease->park_usec);
 
+    if (lease->unconfirmed_fall_bytes[POOL_VRAM] > 0 || lease->unconfirmed_fall_bytes[POOL_GTT] > 0)
+        return EAGER_INTERVAL_USEC;
+
     usec_t age_usec = saturating_sub(lease->gpu->asked_usec, lease->turn_began_usec);
     return MAX(age_usec / 2, YOUNG_INTERVAL_MIN_USEC);
 }
@@ -84,6 +87,14 @@ static void watch_headroom(struct core *core) {
            .detail = detail);
 }
 
+/* Only an APU's reading can estimate what waits in TTM's pool, so it is preferred. */
+static bool speaks_for_host(const struct core *core, const struct gpu *gpu) {
+    LIST_FOREACH(struct gpu, other, &core->gpus, link)
+        if (other->card.apu && !gpu->card.apu && core_may_probe(core, other) && !other->failing)
+            return false;
+    return true;
+}
+
 static int digest(struct core *core, struct gpu *gpu) {
     LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
         if (lease->gpu == gpu)
@@ -95,7 +106,7 @@ static int digest(struct core *core, struct gpu *gpu) {
 
     r = baseline_update(core, gpu);
     if (r >= 0)
-        baseline_charge_leases(core, gpu);
+        excess_update(core, gpu);
     return r;
 }
 
@@ -114,8 +125,10 @@ void core_take_reading(struct core *core, struct gpu *gpu, uint64_t stamp,
     gpu->fresh = saturating_sub(core->now_usec, gpu->reading.began_usec) <= READING_STALE_USEC;
     core_touch(core, NULL);
 
-    core->host = gpu->reading.host;
-    watch_headroom(core);
+    if (speaks_for_host(core, gpu)) {
+        core->host = gpu->reading.host;
+        watch_headroom(core);
+    }
 
     if (gpu->reading.result >= 0 && digest(core, gpu) < 0)
         gpu->reading.result = error_oom(&gpu->reading.error);
@@ -132,8 +145,10 @@ void core_void_gpu(struct core *core, struct gpu *gpu) {
             continue;
 
         for (int pool = 0; pool < N_POOLS; pool++) {
-            lease->saved_baseline[pool] = BYTES_UNKNOWN;
+            lease->saved_baseline[pool] = BASELINE_UNKNOWN;
             lease->used_bytes[pool] = lease->excess_bytes[pool] = 0;
+            lease->doubted_fall_bytes[pool] = lease->unconfirmed_fall_bytes[pool] = 0;
+            lease->rise_bytes[pool] = 0;
         }
         for (size_t i = 0; i < lease->n_members; i++)
             lease->members[i].holds = lease->members[i].has_held = false;

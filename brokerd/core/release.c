@@ -2,6 +2,10 @@
 #include "brokerd/core/explain.h"
 #include "brokerd/core/internal.h"
 
+/* Memory that is still coming back looks like doubt, so a lease is excused only once its excess has
+ * not fallen for this long. */
+#define DOUBT_SETTLE_USEC USEC_PER_SEC
+
 static bool has_reading_since(const struct lease *lease, uint64_t stamp) {
     return gpu_has_reading(lease->gpu) && lease->gpu->reading_stamp > stamp;
 }
@@ -17,7 +21,7 @@ static bool excess_is_within(const struct lease *lease, uint64_t allowed_bytes) 
 /* Whether the last reading can speak for the lease, and shows that no member holds anything. */
 static bool is_vacated(const struct lease *lease) {
     return has_reading_since(lease, lease->ended_stamp) && lease->gpu->reading.stable &&
-           !lease_find_holder(lease);
+           !gpu_needs_confirming(lease->gpu) && !lease_find_holder(lease);
 }
 
 static uint64_t guarded_residual(const struct lease *lease) {
@@ -31,10 +35,11 @@ static uint64_t guarded_residual(const struct lease *lease) {
 static void close_lease(struct core *core, struct lease *lease, enum outcome outcome) {
     char detail[REASON_SIZE];
 
-    baseline_absorb(core, lease);
+    carried_update(lease, outcome);
+    excess_absorb(core, lease);
     core_close(core, lease, outcome);
     REPORT(core, "lease.freed", lease, .bytes = guarded_residual(lease),
-           .detail = explain_residual(lease, detail));
+           .doubt_bytes = lease->doubt_bytes, .detail = explain_residual(lease, detail));
 }
 
 int core_write_off(struct core *core, struct lease *lease, const char *why) {
@@ -56,6 +61,43 @@ static void declare_stuck(struct core *core, struct lease *lease) {
            .detail = explain_release(core, lease, detail));
 }
 
+static void note_least_excess(const struct core *core, struct lease *lease) {
+    uint64_t bytes = guarded_residual(lease);
+
+    if (!lease->excess_fell_usec || bytes < lease->least_excess_bytes) {
+        lease->least_excess_bytes = bytes;
+        lease->excess_fell_usec = core->now_usec;
+    }
+}
+
+static bool is_within_doubt(const struct core *core, const struct lease *lease) {
+    const struct config *config = core->config;
+
+    /* Doubt that has hidden a fall cannot excuse a rise as well, or a leak of twice the cap passes.
+     */
+    for (int pool = 0; pool < gpu_guarded_pools(lease->gpu); pool++) {
+        uint64_t left_bytes =
+            saturating_sub(config->doubt_max_bytes, lease->doubted_fall_bytes[pool]);
+
+        if (saturating_sub(lease->excess_bytes[pool], config->tolerance_bytes) >
+            MIN(lease->doubt_bytes, left_bytes))
+            return false;
+    }
+    return !carried_is_too_much(core, lease);
+}
+
+/* Whether the pools are back, or as nearly as can be told. */
+static bool is_back(struct core *core, struct lease *lease) {
+    if (!is_vacated(lease))
+        return false;
+    if (excess_is_within(lease, core->config->tolerance_bytes))
+        return true;
+
+    note_least_excess(core, lease);
+    return is_within_doubt(core, lease) &&
+           lease->gpu->reading.began_usec >= lease->excess_fell_usec + DOUBT_SETTLE_USEC;
+}
+
 static void advance_ending(struct core *core, struct lease *lease) {
     const struct config *config = core->config;
     struct gpu *gpu = lease->gpu;
@@ -64,7 +106,7 @@ static void advance_ending(struct core *core, struct lease *lease) {
         core_interrupt(core, lease, "the card left its driver");
         return;
     }
-    if (is_vacated(lease) && excess_is_within(lease, config->tolerance_bytes)) {
+    if (is_back(core, lease)) {
         close_lease(core, lease, OUTCOME_FREED);
         return;
     }
@@ -74,7 +116,11 @@ static void advance_ending(struct core *core, struct lease *lease) {
         core_is_due(core, lease->ended_usec, config->release_grace_usec / 2))
         lease->search_ordered = gpu->search_wanted = gpu->reading_wanted = true;
 
-    if (!core_is_due(core, lease->ended_usec, config->release_grace_usec))
+    /* A short grace must leave time for an excess that is within the doubt to settle. */
+    usec_t grace_usec = config->release_grace_usec;
+    if (lease->excess_fell_usec && is_within_doubt(core, lease))
+        grace_usec = saturating_add(grace_usec, 2 * DOUBT_SETTLE_USEC);
+    if (!core_is_due(core, lease->ended_usec, grace_usec))
         return;
     if (is_vacated(lease) && gpu->reading.searched &&
         excess_is_within(lease, config->write_off_bytes))

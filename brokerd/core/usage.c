@@ -50,7 +50,7 @@ static void note_client(struct lease *lease, const struct reading *reading,
             continue;
 
         for (int pool = 0; pool < N_POOLS; pool++) {
-            member->bytes[pool] += client->private_bytes[pool] + client->shared_bytes[pool];
+            member->bytes[pool] += client->memory.resident_bytes[pool];
             member->holds |= member->bytes[pool] > 0;
         }
     }
@@ -68,10 +68,12 @@ void usage_attribute(struct core *core, struct lease *lease) {
         if (!usage_is_members(reading, client, lease))
             continue;
 
+        struct process_usage own = {0};
+        process_usage_add(&own, &client->memory);
         note_client(lease, reading, client);
         for (int pool = 0; pool < N_POOLS; pool++) {
-            usage.private_bytes[pool] += client->private_bytes[pool];
-            usage.shared_bytes[pool] = MAX(usage.shared_bytes[pool], client->shared_bytes[pool]);
+            usage.private_bytes[pool] += own.private_bytes[pool];
+            usage.shared_bytes[pool] = MAX(usage.shared_bytes[pool], own.shared_bytes[pool]);
         }
     }
 

@@ -39,6 +39,7 @@ static const struct field_metric pool_metrics[] = {
     {"pool_used_bytes", "used", "What the driver counts as used."},
     {"pool_baseline_bytes", "baseline", "Use that no client explains."},
     {"pool_drift_bytes", "drift", "Net rise of the baseline over back-to-back leases."},
+    {"pool_carried_bytes", "carried", "Losses that leases were excused under doubt."},
     {0},
 };
 

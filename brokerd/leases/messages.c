@@ -57,6 +57,7 @@ void message_set_memory(cJSON *object, const struct lease *lease) {
 
     message_set_pools(object, lease->gpu, "residual", residual);
     message_set_pools(object, lease->gpu, "peak", peak);
+    json_set_u64(object, "doubt", lease->doubt_bytes);
     json_set_u64(object, "host_peak", known_peak(lease, lease->host_peak_bytes));
 }
 

@@ -1,5 +1,7 @@
 #include "brokerd/state/record.h"
 
+#include <math.h>
+
 #include "brokerd/cards/station.h"
 #include "brokerd/leases/worker.h"
 #include "common/array.h"
@@ -10,6 +12,7 @@ enum kind {
     KIND_BOOL,
     KIND_UNSIGNED,
     KIND_U64,
+    KIND_I64, /* INT64_MAX is null */
     KIND_CHARS,
     KIND_STRING,
     KIND_PROCESS,
@@ -26,6 +29,8 @@ struct field {
 #define TENANT(...) FIELD(struct tenant, __VA_ARGS__)
 #define WORKER(...) FIELD(struct worker, __VA_ARGS__)
 #define MEMBER(...) FIELD(struct member, __VA_ARGS__)
+#define BYSTANDER(...) FIELD(struct client_figures, __VA_ARGS__)
+#define CARD(...) FIELD(struct gpu, __VA_ARGS__)
 #define DEPARTURE(...) FIELD(struct departure, __VA_ARGS__)
 
 static const struct field tenant_fields[] = {
@@ -60,8 +65,12 @@ static const struct field tenant_fields[] = {
     TENANT("placeholder", BOOL, lease.placeholder),
     TENANT("reason", CHARS, lease.reason),
 
-    TENANT("baseline", U64, lease.saved_baseline[POOL_VRAM]),
-    TENANT("gtt_baseline", U64, lease.saved_baseline[POOL_GTT]),
+    TENANT("baseline", I64, lease.saved_baseline[POOL_VRAM]),
+    TENANT("gtt_baseline", I64, lease.saved_baseline[POOL_GTT]),
+    TENANT("doubted_fall", U64, lease.doubted_fall_bytes[POOL_VRAM]),
+    TENANT("gtt_doubted_fall", U64, lease.doubted_fall_bytes[POOL_GTT]),
+    TENANT("screen", BOOL, lease.saw_screen),
+    TENANT("hidden_compositor", BOOL, lease.saw_hidden_compositor),
     TENANT("measured", BOOL, lease.measured),
     TENANT("excess", U64, lease.excess_bytes[POOL_VRAM]),
     TENANT("gtt_excess", U64, lease.excess_bytes[POOL_GTT]),
@@ -105,8 +114,28 @@ static const struct field departure_fields[] = {
     DEPARTURE("lease", U64, lease_number),
     DEPARTURE("bytes", U64, bytes[POOL_VRAM]),
     DEPARTURE("gtt_bytes", U64, bytes[POOL_GTT]),
-    DEPARTURE("baseline", U64, baseline_before[POOL_VRAM]),
-    DEPARTURE("gtt_baseline", U64, baseline_before[POOL_GTT]),
+    DEPARTURE("baseline", I64, baseline_before[POOL_VRAM]),
+    DEPARTURE("gtt_baseline", I64, baseline_before[POOL_GTT]),
+    {0},
+};
+
+static const struct field bystander_fields[] = {
+    BYSTANDER("id", U64, id),
+    BYSTANDER("resident", U64, memory.resident_bytes[POOL_VRAM]),
+    BYSTANDER("gtt_resident", U64, memory.resident_bytes[POOL_GTT]),
+    BYSTANDER("shared", U64, memory.shared_bytes[POOL_VRAM]),
+    BYSTANDER("gtt_shared", U64, memory.shared_bytes[POOL_GTT]),
+    BYSTANDER("displaced", I64, memory.displaced_bytes[POOL_VRAM]),
+    BYSTANDER("gtt_displaced", I64, memory.displaced_bytes[POOL_GTT]),
+    BYSTANDER("shared_unknown", BOOL, memory.shared_unknown),
+    {0},
+};
+
+static const struct field card_fields[] = {
+    CARD("carried", U64, carried[POOL_VRAM].sum_bytes),
+    CARD("carried_origin", I64, carried[POOL_VRAM].origin),
+    CARD("gtt_carried", U64, carried[POOL_GTT].sum_bytes),
+    CARD("gtt_carried_origin", I64, carried[POOL_GTT].origin),
     {0},
 };
 
@@ -132,6 +161,12 @@ static void write_field(cJSON *object, const struct field *field, const void *me
         break;
     case KIND_U64:
         json_set_u64(object, field->key, *(const uint64_t *)member);
+        break;
+    case KIND_I64:
+        if (*(const int64_t *)member == INT64_MAX)
+            json_set(object, field->key, cJSON_CreateNull());
+        else
+            json_set_int(object, field->key, *(const int64_t *)member);
         break;
     case KIND_CHARS:
         json_set_string(object, field->key, member);
@@ -168,6 +203,11 @@ static int read_field(const cJSON *object, const struct field *field, void *memb
     case KIND_U64:
         *(uint64_t *)member = json_get_u64(object, key, UINT64_MAX);
         break;
+    case KIND_I64: {
+        double value = json_get_double(object, key, INFINITY);
+        *(int64_t *)member = fabs(value) < 0x1p62 ? (int64_t)value : INT64_MAX;
+        break;
+    }
     case KIND_CHARS:
         text_copy(member, field->size, json_get_string(object, key, ""));
         break;
@@ -197,6 +237,11 @@ static void write_processes(cJSON *record, const struct tenant *tenant) {
         if (!m->exited_stamp && !m->worker)
             write_fields(json_set_object(members, NULL), member_fields, m, &(struct member){0});
 
+    cJSON *bystanders = json_set_array(record, "bystanders");
+    for (size_t i = 0; i < lease->n_bystanders; i++)
+        write_fields(json_set_object(bystanders, NULL), bystander_fields, &lease->bystanders[i],
+                     &(struct client_figures){0});
+
     cJSON *strangers = json_set_array(record, "strangers");
     for (size_t i = 0; i < kin->n_strangers; i++)
         write_process(strangers, NULL, kin->strangers[i]);
@@ -220,6 +265,13 @@ static int read_processes(const cJSON *record, struct tenant *tenant) {
 
         if (read_fields(item, member_fields, &member) < 0 ||
             ARRAY_APPEND(lease->members, lease->n_members, member) < 0)
+            return -ENOMEM;
+    }
+    cJSON_ArrayForEach(item, json_get(record, "bystanders")) {
+        struct client_figures figures = {0};
+
+        if (read_fields(item, bystander_fields, &figures) < 0 ||
+            ARRAY_APPEND(lease->bystanders, lease->n_bystanders, figures) < 0)
             return -ENOMEM;
     }
     cJSON_ArrayForEach(item, json_get(record, "strangers"))
@@ -317,6 +369,8 @@ cJSON *record_from_station(const struct station *station) {
     json_set_string(record, "addr", gpu->card.address);
     json_set_string(record, "alloc", station->avoid_managed ? "device" : NULL);
 
+    write_fields(record, card_fields, gpu, &(struct gpu){0});
+
     cJSON *departures = json_set_array(record, "departures");
     for (size_t i = 0; i < gpu->n_departures; i++)
         write_fields(json_set_object(departures, NULL), departure_fields, &gpu->departures[i],
@@ -329,6 +383,8 @@ void record_to_station(const cJSON *record, struct station *station) {
     const cJSON *item;
 
     station->avoid_managed = streq(json_get_string(record, "alloc", ""), "device");
+    memset(gpu->carried, 0, sizeof(gpu->carried));
+    (void)read_fields(record, card_fields, gpu);
     gpu->n_departures = 0;
     cJSON_ArrayForEach(item, json_get(record, "departures")) {
         struct departure departure = {0};

@@ -63,10 +63,10 @@ void state_stage_lease(struct state *state, struct tenant *tenant) {
     }
 }
 
-static void stage_departures(struct broker *broker) {
+static void stage_cards(struct broker *broker) {
     LIST_FOREACH(struct gpu, gpu, &broker->core.gpus, link)
-        if (gpu->departures_changed) {
-            gpu->departures_changed = false;
+        if (gpu->unsaved) {
+            gpu->unsaved = false;
             state_stage_card(&broker->state, station_of(gpu));
         }
 }
@@ -78,7 +78,7 @@ static int rewrite(struct broker *broker) {
 
     buffer_printf(&lines, "{\"last_lease\":%" PRIu64 "}\n", broker->core.last_number);
     LIST_FOREACH(struct gpu, gpu, &broker->core.gpus, link)
-        if (station_of(gpu)->avoid_managed || gpu->n_departures > 0)
+        if (station_of(gpu)->avoid_managed || gpu_has_history(gpu))
             append_card(&lines, station_of(gpu));
     LIST_FOREACH(struct tenant, tenant, &broker->tenants, link)
         if (tenant->saved)
@@ -129,7 +129,7 @@ static int commit(struct broker *broker, bool check) {
 void state_commit(struct broker *broker) {
     struct state *state = &broker->state;
 
-    stage_departures(broker);
+    stage_cards(broker);
     if (state_error(broker) ? broker_now(broker) - state->failed_usec >= RETRY_USEC
                             : state->staged.size > 0 || state->staged.failed)
         (void)commit(broker, false);
@@ -138,7 +138,7 @@ void state_commit(struct broker *broker) {
 int state_save_grant(struct broker *broker, struct tenant *tenant) {
     struct state *state = &broker->state;
 
-    stage_departures(broker);
+    stage_cards(broker);
 
     /* The lease that made way goes first, so the file never has both on the card. */
     LIST_FOREACH(struct lease, lease, &broker->core.changed, changed_link)

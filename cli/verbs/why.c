@@ -1,6 +1,7 @@
 /* berthctl why: what a request is waiting for, followed back to whatever holds the card. */
 #include "cli/blocking/broker.h"
 #include "cli/verbs/verbs.h"
+#include "cli/view/doubt.h"
 #include "cli/view/status.h"
 #include "common/text.h"
 
@@ -53,6 +54,21 @@ static cJSON *explain(const cJSON *status, const char *name) {
     return answer;
 }
 
+static void view_doubts(const struct terminal *terminal, struct buffer *out, const cJSON *status) {
+    const cJSON *card;
+
+    cJSON_ArrayForEach(card, json_get(status, "gpus")) {
+        _cleanup_buffer_ struct buffer advice = {0};
+
+        if (json_get_bool(card, "scheduled"))
+            view_doubt_advice(&advice, card, json_get_u64(status, "doubt_max", 0));
+        if (advice.size > 0) {
+            buffer_putc(out, '\n');
+            terminal_paragraph(terminal, out, STYLE_PLAIN, buffer_string(&advice), 0);
+        }
+    }
+}
+
 int verb_why(int argc, char **argv) {
     _cleanup_json_ cJSON *status = NULL, *answer = NULL;
     _cleanup_buffer_ struct buffer text = {0};
@@ -84,5 +100,8 @@ int verb_why(int argc, char **argv) {
     }
     if (options.json)
         return print_json(answer);
-    return text.size > 0 ? print_text(&text) : print_line("Nothing is waiting.");
+    if (text.size == 0)
+        buffer_puts(&text, "Nothing is waiting.\n");
+    view_doubts(&terminal, &text, status);
+    return print_text(&text);
 }

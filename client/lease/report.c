@@ -27,6 +27,7 @@ static void append_residuals(struct buffer *out, const cJSON *ending) {
 
 static void append_outcome(struct buffer *out, const cJSON *ending) {
     _cleanup_buffer_ struct buffer residuals = {0};
+    uint64_t doubt_bytes = json_get_u64(ending, "doubt", 0);
     const char *outcome = json_get_string(ending, "outcome", "freed");
 
     append_residuals(&residuals, ending);
@@ -40,7 +41,10 @@ static void append_outcome(struct buffer *out, const cJSON *ending) {
         buffer_printf(out, "%s came back in %s",
                       json_get_bool(ending, "apu") ? "both pools" : "the memory",
                       FORMAT_DURATION(json_get_seconds(ending, "release_seconds", 0)));
-        if (residuals.size > 0)
+        if (residuals.size > 0 && doubt_bytes > 0)
+            buffer_printf(out, ", but for %s (the desktop's changes leave %s in doubt)",
+                          residuals.data, FORMAT_BYTES(doubt_bytes));
+        else if (residuals.size > 0)
             buffer_printf(out, ", but for %s (within the tolerance)", residuals.data);
     }
 }

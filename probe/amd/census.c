@@ -123,13 +123,13 @@ static int observe(const struct census *census, struct census_entry *entry) {
 
 static void drop_suspect(struct census *census, pid_t pid) {
     for (size_t i = census->n_suspects; i-- > 0;)
-        if (census->suspects[i].pid == pid)
+        if (census->suspects[i].id.pid == pid)
             ARRAY_REMOVE(census->suspects, census->n_suspects, i);
 }
 
 static void drop_dead_suspects(struct census *census) {
     for (size_t i = census->n_suspects; i-- > 0;)
-        if (kill(census->suspects[i].pid, 0) < 0 && errno == ESRCH)
+        if (kill(census->suspects[i].id.pid, 0) < 0 && errno == ESRCH)
             ARRAY_REMOVE(census->suspects, census->n_suspects, i);
 }
 
@@ -194,7 +194,8 @@ int census_examine(struct census *census, pid_t pid) {
         return enroll(census, pid, &entry);
     if (r == -EACCES && census->n_suspects < SUSPECTS_MAX && read_live_stat(pid, &stat) >= 0 &&
         is_worth_suspecting(census, &stat))
-        return ARRAY_APPEND(census->suspects, census->n_suspects, stat.id);
+        return ARRAY_APPEND(census->suspects, census->n_suspects,
+                            (struct suspect){stat.id, compositor_sign_of(census->probe, &stat)});
     return r == -ENOMEM ? r : 0;
 }
 
@@ -233,8 +234,7 @@ static int report_descriptor(const struct census *census, struct reading *readin
 
     if (client->n_holders == 0 || source < client->source) {
         client->source = source;
-        memcpy(client->private_bytes, info->private_bytes, sizeof(client->private_bytes));
-        memcpy(client->shared_bytes, info->shared_bytes, sizeof(client->shared_bytes));
+        client->memory = info->memory;
     }
     for (size_t i = 0; i < client->n_holders; i++)
         if (client->holders[i] == holder)
@@ -268,10 +268,48 @@ static int report_entry(const struct census *census, struct reading *reading, si
         entry->kfd_bytes <= FDINFO_BYTES_MAX) {
         struct fdinfo info = {.client_id = KFD_CLIENT_BIT | (uint64_t)entry->stat.id.pid};
 
-        info.private_bytes[reading->hip_pool] = entry->kfd_bytes;
+        info.memory.resident_bytes[reading->hip_pool] = entry->kfd_bytes;
         r = report_descriptor(census, reading, index, &info, CLIENT_FROM_KFD);
     }
     return r;
+}
+
+/* The least sign that makes an unreadable process the likely compositor. */
+static enum compositor_sign sign_needed(const struct census *census) {
+    enum compositor_sign sign = COMPOSITOR_CAPABILITIES;
+
+    for (size_t i = 0; i < census->n_entries; i++) {
+        const struct census_entry *entry = &census->entries[i];
+
+        for (size_t j = 0; j < entry->descriptors.n_items && !entry->unobserved; j++) {
+            const struct descriptor *descriptor = &entry->descriptors.items[j];
+
+            if (descriptor->primary || compositor_is_named(entry->stat.name))
+                return COMPOSITOR_NAMED; /* this one draws the screen, and can be read */
+            if (client_memory_may_share(&descriptor->info.memory) > 0)
+                sign = COMPOSITOR_OWN_USER; /* something must be showing its windows */
+        }
+    }
+    return sign;
+}
+
+static pid_t find_hidden_compositor(const struct census *census) {
+    enum compositor_sign best = sign_needed(census);
+    pid_t pid = 0;
+
+    for (size_t i = 0; i < census->n_entries; i++) {
+        const struct census_entry *entry = &census->entries[i];
+
+        for (size_t j = 0; j < entry->descriptors.n_items && entry->unobserved; j++)
+            if (entry->descriptors.items[j].primary || compositor_is_named(entry->stat.name))
+                return entry->stat.id.pid;
+    }
+    for (size_t i = 0; i < census->n_suspects; i++)
+        if (census->suspects[i].sign >= best) {
+            best = census->suspects[i].sign;
+            pid = census->suspects[i].id.pid;
+        }
+    return pid;
 }
 
 int census_report(const struct census *census, struct reading *reading) {
@@ -280,6 +318,8 @@ int census_report(const struct census *census, struct reading *reading) {
     for (size_t i = 0; r >= 0 && i < census->n_entries; i++)
         r = report_entry(census, reading, i);
     for (size_t i = 0; r >= 0 && i < census->n_suspects; i++)
-        r = ARRAY_APPEND(reading->suspects, reading->n_suspects, census->suspects[i]);
+        r = ARRAY_APPEND(reading->suspects, reading->n_suspects, census->suspects[i].id);
+    if (reading->has_screen)
+        reading->hidden_compositor = find_hidden_compositor(census);
     return r;
 }

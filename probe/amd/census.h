@@ -2,6 +2,7 @@
 #pragma once
 
 #include "probe/amd/descriptors.h"
+#include "probe/amd/display.h"
 #include "probe/reader.h"
 
 struct census_entry {
@@ -13,6 +14,12 @@ struct census_entry {
     bool wanted; /* look through all its descriptors in this update */
 };
 
+/* A process that was unreadable at the last search, and has never been seen on the card. */
+struct suspect {
+    struct process_id id;
+    enum compositor_sign sign;
+};
+
 struct census {
     const struct probe *probe;
     const struct card *card;
@@ -21,7 +28,7 @@ struct census {
     /* KFD's entries that have outlived their process, and so say nothing of the PID's next one. */
     pid_t *orphaned_contexts;
     size_t n_orphaned_contexts;
-    struct process_id *suspects;
+    struct suspect *suspects;
     size_t n_suspects;
 };
 
@@ -32,5 +39,5 @@ int census_update(struct census *census, const struct read_request *request);
 /* One step of a search: looks through a process that may use the card or not. */
 int census_examine(struct census *census, pid_t pid);
 
-/* Fills the processes, clients and suspects of a reading whose hip_pool is set. */
+/* Fills the processes, clients and suspects of a reading whose hip_pool and has_screen are set. */
 int census_report(const struct census *census, struct reading *reading);

@@ -8,6 +8,7 @@
 #include "probe/sysroot.h"
 
 #define DRM_MAJOR 226
+#define DRM_RENDER_MINOR_MIN 128
 #define FDINFO_MAX (8 * KIB)
 
 struct target {
@@ -36,11 +37,12 @@ static bool is_another_cards_node(const struct target *target, unsigned minor) {
 
 /* Weeds out most descriptors for the price of a readlink(). A container can give a node any name,
  * so only the device number or the fdinfo settles it. */
-static int may_be_client(const struct target *target, int directory_fd, int fd) {
+static int may_be_client(const struct target *target, int directory_fd,
+                         struct descriptor *descriptor) {
     char name[16], link[PATH_MAX];
     struct statx status;
 
-    (void)snprintf(name, sizeof(name), "%d", fd);
+    (void)snprintf(name, sizeof(name), "%d", descriptor->fd);
     ssize_t size = readlinkat(directory_fd, name, link, sizeof(link) - 1);
     if (size < 0)
         return means_gone(-errno) ? 0 : -EACCES;
@@ -50,9 +52,12 @@ static int may_be_client(const struct target *target, int directory_fd, int fd) 
 
     /* From the cache alone: the file could be on a network mount that has died. */
     if (statx(directory_fd, name, AT_STATX_DONT_SYNC, STATX_TYPE, &status) == 0 &&
-        S_ISCHR(status.stx_mode))
+        S_ISCHR(status.stx_mode)) {
+        descriptor->primary = status.stx_rdev_minor < DRM_RENDER_MINOR_MIN;
         return status.stx_rdev_major == DRM_MAJOR &&
                !is_another_cards_node(target, status.stx_rdev_minor);
+    }
+    descriptor->primary = strstr(link, "dri/card");
     return strstr(link, "dev/") && !strstr(link, "/dev/shm/");
 }
 
@@ -64,9 +69,9 @@ static const struct descriptor *find_fd(const struct descriptors *list, int fd) 
 }
 
 /* Appends the descriptor to `found` if it is a client of the card. */
-static int read_descriptor(const struct target *target, int fd, const struct descriptors *before,
-                           struct descriptors *found) {
-    struct descriptor now = {.fd = fd};
+static int read_descriptor(const struct target *target, struct descriptor now,
+                           const struct descriptors *before, struct descriptors *found) {
+    int fd = now.fd;
     char text[FDINFO_MAX];
 
     int r =
@@ -105,9 +110,11 @@ int descriptors_scan(struct descriptors *list, const struct probe *probe, const 
 
     int directory_fd = dirfd(directory);
     for (int fd; directory_fd >= 0 && (fd = directory_next_number(directory, "")) >= 0;) {
-        int r = may_be_client(&target, directory_fd, fd);
+        struct descriptor descriptor = {.fd = fd};
+
+        int r = may_be_client(&target, directory_fd, &descriptor);
         if (r > 0)
-            r = read_descriptor(&target, fd, list, &found);
+            r = read_descriptor(&target, descriptor, list, &found);
         if (r < 0)
             return r;
     }
@@ -121,7 +128,7 @@ int descriptors_refresh(struct descriptors *list, const struct probe *probe, con
     const struct target target = {probe, address, pid};
 
     for (size_t i = 0; i < list->n_items; i++) {
-        int r = read_descriptor(&target, list->items[i].fd, list, &found);
+        int r = read_descriptor(&target, list->items[i], list, &found);
         if (r < 0)
             return r;
     }

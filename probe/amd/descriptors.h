@@ -6,6 +6,7 @@
 
 struct descriptor {
     int fd;
+    bool primary; /* it is of the node that can drive screens, /dev/dri/cardN */
     struct fdinfo info;
 };
 

@@ -45,11 +45,23 @@ static uint64_t find_resident(const char *text, enum pool pool) {
     return bytes;
 }
 
-static uint64_t find_part(const char *text, const char *prefix, enum pool pool, uint64_t whole) {
-    uint64_t bytes = find_bytes(text, prefix, pool, "");
+/* Purgeable bytes stay in: the pool's counter has them until the kernel discards them. */
+static bool read_pool(const char *text, enum pool pool, struct client_memory *memory) {
+    uint64_t resident = find_resident(text, pool);
+    uint64_t shared = find_bytes(text, "drm-shared-", pool, "");
+    uint64_t preferring = find_bytes(text, "drm-total-", pool, "");
 
-    /* Shared bytes are filed by where they would like to be, so a part can exceed its whole. */
-    return bytes == BYTES_UNKNOWN ? 0 : MIN(bytes, whole);
+    if (resident == BYTES_UNKNOWN)
+        return false;
+
+    memory->resident_bytes[pool] = resident;
+    if (shared != BYTES_UNKNOWN)
+        memory->shared_bytes[pool] = shared;
+    else if (!find_line(text, "drm-resident-"))
+        memory->shared_unknown = true;
+    if (preferring != BYTES_UNKNOWN)
+        memory->displaced_bytes[pool] = (int64_t)resident - (int64_t)preferring;
+    return true;
 }
 
 static bool find_address(const char *text, char ret[static PCI_ADDRESS_SIZE]) {
@@ -71,15 +83,7 @@ bool fdinfo_parse(const char *text, struct fdinfo *ret) {
     ret->has_id = find_u64(text, "drm-client-id:", &ret->client_id) >= 0 ||
                   find_u64(text, "pasid:", &ret->client_id) >= 0;
 
-    for (enum pool pool = 0; pool < N_POOLS; pool++) {
-        uint64_t bytes = find_resident(text, pool);
-        if (bytes == BYTES_UNKNOWN)
-            continue;
-
-        bytes -= find_part(text, "drm-purgeable-", pool, bytes);
-        ret->shared_bytes[pool] = find_part(text, "drm-shared-", pool, bytes);
-        ret->private_bytes[pool] = bytes - ret->shared_bytes[pool];
-        ret->has_memory = true;
-    }
+    for (enum pool pool = 0; pool < N_POOLS; pool++)
+        ret->has_memory |= read_pool(text, pool, &ret->memory);
     return true;
 }

@@ -12,7 +12,7 @@ struct fdinfo {
     uint64_t client_id; /* before Linux 5.19, the PASID */
     bool has_id;
     bool has_memory; /* a read that was interrupted prints none */
-    uint64_t private_bytes[N_POOLS], shared_bytes[N_POOLS];
+    struct client_memory memory;
 };
 
 /* False if the text is not an amdgpu client's. */

@@ -22,6 +22,7 @@ struct amd_reader {
     struct census census;
     struct search_plan plan;
     struct walk walk;
+    bool has_screen;
     struct errand *sensor_query;
 };
 
@@ -118,6 +119,10 @@ static int amd_read(struct card_reader *base, const struct read_request *request
     if (r < 0)
         return r;
     find_hip_pool(&base->card, reading);
+    /* The connectors are a dozen files, which a handoff should not wait for. */
+    if (request->sensors || !reader->plan.ever_finished)
+        reader->has_screen = display_is_enabled(reader->device.path);
+    reading->has_screen = reader->has_screen;
     if (census_report(&reader->census, reading) < 0)
         return error_oom(error);
 

@@ -12,9 +12,9 @@ struct unexplained unexplained_in(const struct reading *reading) {
     struct unexplained result = {0};
 
     for (enum pool pool = 0; pool < N_POOLS; pool++) {
-        uint64_t used = reading->pools[pool].used_bytes;
-        if (used != BYTES_UNKNOWN)
-            result.bytes[pool] = (int64_t)(used - reading_clients_bytes(reading, pool));
+        int64_t baseline = reading_baseline(reading, pool);
+        if (baseline != BASELINE_UNKNOWN)
+            result.bytes[pool] = baseline;
     }
     return result;
 }

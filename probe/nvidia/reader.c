@@ -109,7 +109,7 @@ static int add_process(const struct probe *probe, const struct nvml_process *lis
     return ARRAY_APPEND(reading->clients, reading->n_clients,
                         (struct gpu_client){
                             .id = stat.id.start_ticks << 32 | listed->pid,
-                            .private_bytes[POOL_VRAM] = listed->used_bytes,
+                            .memory.resident_bytes[POOL_VRAM] = listed->used_bytes,
                             .holders = TAKE_PTR(holders),
                             .n_holders = 1,
                         });

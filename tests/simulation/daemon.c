@@ -8,7 +8,13 @@ static void save(struct job *job) {
     struct lease *saved = &job->saved;
 
     free(saved->members);
+    free(saved->bystanders);
     *saved = *lease;
+    saved->bystanders = NULL;
+    saved->n_bystanders = 0;
+    for (size_t i = 0; i < lease->n_bystanders; i++)
+        if (ARRAY_APPEND(saved->bystanders, saved->n_bystanders, lease->bystanders[i]) < 0)
+            abort();
     saved->members = NULL;
     saved->n_members = 0;
     for (const struct member *m = lease->members; m < lease->members + lease->n_members; m++)
@@ -24,6 +30,7 @@ static void load(struct job *job) {
     lease_done(lease);
     *lease = job->saved;
     job->saved.members = NULL;
+    job->saved.bystanders = NULL;
     list_init(&lease->queue_link);
     list_init(&lease->granted_link);
     list_init(&lease->changed_link);
@@ -31,6 +38,7 @@ static void load(struct job *job) {
     lease->expired_stamp = lease->park_stamp = lease->queued_stamp = 0;
     lease->park = PARK_NONE;
     lease->idle = lease->search_ordered = false;
+    lease->unconfirmed_fall_bytes[POOL_VRAM] = lease->unconfirmed_fall_bytes[POOL_GTT] = 0;
     lease->used_bytes[POOL_VRAM] = lease->used_bytes[POOL_GTT] = 0;
 }
 
@@ -106,13 +114,14 @@ static void sync_job(struct job *job) {
 
     lease_done(&job->lease);
     free(job->saved.members);
+    free(job->saved.bystanders);
     *job = (struct job){0};
 }
 
 static void sync_card(struct sim_card *card) {
-    if (!card->gpu.departures_changed)
+    if (!card->gpu.unsaved)
         return;
-    card->gpu.departures_changed = false;
+    card->gpu.unsaved = false;
 
     memcpy(card->saved_departures, card->gpu.departures, sizeof(card->saved_departures));
     card->n_saved_departures = card->gpu.n_departures;

@@ -2,7 +2,8 @@
  *
  * One thing no broker can know: if bytes that belong to no client fall out of a pool just as a
  * lease leaves as many behind, the counter does not move. So the judge keeps for each lease the
- * least such noise that any usable reading has shown, and excuses that much and no more. */
+ * least such noise that two usable readings in a row have shown, and excuses that much and no more.
+ */
 #include <inttypes.h>
 
 #include "common/array.h"
@@ -58,9 +59,23 @@ static void note_holders(struct sim *sim, const struct reading *reading) {
             const struct gpu_client *client = &reading->clients[i];
 
             if (client->id == (uint64_t)process->pid &&
-                client->private_bytes[POOL_VRAM] + client->private_bytes[POOL_GTT] > 0)
+                client->memory.resident_bytes[POOL_VRAM] + client->memory.resident_bytes[POOL_GTT] >
+                    0)
                 process->seen_holding = true;
         }
+}
+
+static void note_noise(struct sim *sim, const struct sample *before, const struct sample *sample) {
+    if (before->failed || before->remembers || sample->remembers)
+        return;
+
+    FOREACH(job, sim->jobs)
+        if (job_holds_card(job) && job->phase != JOB_ENDED && job->card == sample->card &&
+            job->granted_step < before->delivered_step)
+            for (int pool = 0; pool < N_POOLS; pool++) {
+                uint64_t noise = MAX(before->noise_bytes[pool], sample->noise_bytes[pool]);
+                job->blind_bytes[pool] = MIN(job->blind_bytes[pool], noise);
+            }
 }
 
 void judge_reading(struct sim *sim, const struct sample *sample) {
@@ -76,14 +91,11 @@ void judge_reading(struct sim *sim, const struct sample *sample) {
         return;
 
     note_departures(sim, card, sample);
+    note_noise(sim, &card->latest_stable, sample);
     card->latest_stable = *sample;
+    card->latest_stable.delivered_step = sim->step;
     if (sample->searched)
         memcpy(card->searched_noise_bytes, sample->noise_bytes, sizeof(sample->noise_bytes));
-
-    FOREACH(job, sim->jobs)
-        if (job_holds_card(job) && job->phase != JOB_ENDED && job->card == sample->card)
-            for (int pool = 0; pool < N_POOLS && !sample->remembers; pool++)
-                job->blind_bytes[pool] = MIN(job->blind_bytes[pool], sample->noise_bytes[pool]);
 }
 
 static uint64_t blind_at_grant(const struct sim *sim, const struct sim_card *card, enum pool pool) {
@@ -153,6 +165,7 @@ static void judge_grant(struct sim *sim, struct job *job) {
     bool was_waiting = job->phase == JOB_WAITING;
     job->phase = JOB_RUNNING;
     if (was_waiting) {
+        job->granted_step = sim->step;
         job->disturbed =
             card->disturbed_usec && sim->now_usec < card->disturbed_usec + DISTURBANCE_USEC;
         for (int pool = 0; pool < N_POOLS; pool++)

@@ -141,8 +141,8 @@ static void add_client(struct reading *reading, const struct process *process,
     };
 
     for (int pool = 0; pool < N_POOLS; pool++) {
-        client.private_bytes[pool] = bytes[pool];
-        client.shared_bytes[pool] = process->shares ? shared_bytes[pool] : 0;
+        client.memory.shared_bytes[pool] = process->shares ? shared_bytes[pool] : 0;
+        client.memory.resident_bytes[pool] = bytes[pool] + client.memory.shared_bytes[pool];
     }
     if (!client.holders || ARRAY_APPEND(reading->clients, reading->n_clients, client) < 0)
         abort();
@@ -205,7 +205,6 @@ static void sample_clients(struct sim *sim, struct sample *sample) {
     }
     reading->host = (struct host_reading){128 * GIB, sim->headroom_bytes, NAN};
 
-    sample->taken_step = sim->step;
     sample->failed = reading->result < 0;
     sample->stable = reading->stable;
     sample->searched = reading->searched;

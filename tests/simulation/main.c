@@ -79,8 +79,10 @@ static bool run_seed(uint64_t seed, bool verbose, struct tally *tally) {
     }
 
     daemon_stop(sim);
-    FOREACH(job, sim->jobs)
+    FOREACH(job, sim->jobs) {
         free(job->lease.members);
+        free(job->lease.bystanders);
+    }
     tally->steps += sim->step;
     return !sim->verdict;
 }

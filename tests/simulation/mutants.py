@@ -1,16 +1,19 @@
 """Takes each rule out of a copy of the core in turn, and expects the simulation to object.
 
-Usage: mutants.py 'COMPILER FLAGS' 'OBJECTS LIBRARIES'
+Usage: mutants.py 'COMPILER FLAGS' LIBRARIES 'SIMULATION OBJECTS' 'DESKTOP SIMULATION OBJECTS'
 """
 
+import os
 import re
 import shlex
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 STEPS = 20_000_000
+DESKTOP_LEASES = 1000
 
 # The rule, its file, its text with any white space, and what takes its place.
 MUTANTS = [
@@ -51,26 +54,26 @@ MUTANTS = [
         "a fall in one pool does not pay for the other",
         "release.c",
         "if (lease->excess_bytes[pool] > allowed_bytes)",
-        """if (lease->excess_bytes[pool] > allowed_bytes + saturating_sub(
-               lease->saved_baseline[!pool], lease->gpu->baseline[!pool]))""",
+        """if (lease->excess_bytes[pool] > allowed_bytes +
+               baseline_above(0, lease->rise_bytes[!pool]))""",
     ),
     (
         "outsiders' private bytes are taken off",
-        "baseline.c",
-        "return private_bytes + shared_bytes;",
-        "return shared_bytes;",
+        "probe/reading.c",
+        "used_bytes - private_bytes - shared_bytes;",
+        "used_bytes - shared_bytes;",
     ),
     (
         "shared bytes are taken off",
-        "baseline.c",
-        "return private_bytes + shared_bytes;",
-        "return private_bytes;",
+        "probe/reading.c",
+        "used_bytes - private_bytes - shared_bytes;",
+        "used_bytes - private_bytes;",
     ),
     (
         "shared bytes are taken off only once",
-        "baseline.c",
-        "shared_bytes = MAX(shared_bytes, reading->clients[i].shared_bytes[pool]);",
-        "shared_bytes += reading->clients[i].shared_bytes[pool];",
+        "probe/reading.c",
+        "shared_bytes = MAX(shared_bytes, (int64_t)memory->shared_bytes[pool]);",
+        "shared_bytes += memory->shared_bytes[pool];",
     ),
     ("only a stable reading gives a baseline", "readings.c", "|| !gpu->reading.stable", ""),
     (
@@ -81,27 +84,27 @@ MUTANTS = [
     ),
     (
         "a rise that departing clients explain is not saved",
-        "baseline.c",
-        "baseline_after_departures(gpu, pool);",
-        "gpu->baseline[pool];",
+        "excess.c",
+        "baseline_after_departures(gpu, pool)",
+        "gpu->baseline[pool]",
     ),
     (
         "departures outlive a restart",
         "baseline.c",
-        "= *departure; gpu->departures_changed = true;",
+        "= *departure; gpu->unsaved = true;",
         "= *departure;",
     ),
     (
         "the saved baseline falls to a lower one",
-        "baseline.c",
-        "uncharged < lease->saved_baseline[pool]",
-        "lease->saved_baseline[pool] == BYTES_UNKNOWN",
+        "excess.c",
+        "if (confirmed == 0)",
+        "if (true)",
     ),
     (
         "the baseline is not retaken after a restart",
         "core.c",
         "if (lease_is_ending(lease)) lease->ended_stamp",
-        """lease->saved_baseline[0] = lease->saved_baseline[1] = BYTES_UNKNOWN;
+        """lease->saved_baseline[0] = lease->saved_baseline[1] = BASELINE_UNKNOWN;
            if (lease_is_ending(lease)) lease->ended_stamp""",
     ),
     ("an overtaken reading is dropped", "readings.c", "stamp < gpu->reading_stamp ||", ""),
@@ -127,6 +130,160 @@ MUTANTS = [
     ("nobody passes a waiter", "admission.c", "if (ahead)", "if (false)"),
 ]
 
+# The same for the rules that matter on a desktop, with the check that must fail.
+BUSY, STILL = "stuck_for_no_cause_when_busy", "stuck_for_no_cause_when_still"
+SMALL_LEAK, LARGE_LEAK = "passed_64_mib_when_still", "passed_2_gib_when_busy"
+IN_A_ROW = "most_in_a_row_losing_256_mib"
+DESKTOP_MUTANTS = [
+    (
+        "the baseline may be negative",
+        "baseline.c",
+        "gpu->baseline[pool] = baseline;",
+        "gpu->baseline[pool] = MAX(baseline, 0);",
+        SMALL_LEAK,
+    ),
+    (
+        "a change in shared bytes is doubt",
+        "doubt.c",
+        "distance((int64_t)before->shared_bytes[pool], (int64_t)after->shared_bytes[pool])",
+        "0",
+        BUSY,
+    ),
+    (
+        "a shared buffer that changes pools is doubt",
+        "doubt.c",
+        "bytes += MIN(displaced, shared_bytes);",
+        "",
+        BUSY,
+    ),
+    (
+        "private memory is no doubt",
+        "doubt.c",
+        "MIN(displaced, shared_bytes)",
+        "displaced",
+        "passed_64_mib_beside_a_computing_program",
+    ),
+    (
+        "with no shared figure, any change is doubt",
+        "doubt.c",
+        "if (before->shared_unknown || after->shared_unknown)",
+        "if (false)",
+        BUSY,
+    ),
+    (
+        "doubt is measured from the grant",
+        "excess.c",
+        "doubt_needs_figures(&client->memory) &&",
+        "false &&",
+        SMALL_LEAK,
+    ),
+    (
+        "a hidden compositor puts all in doubt",
+        "excess.c",
+        "lease->saw_hidden_compositor ? max_bytes :",
+        "",
+        BUSY,
+    ),
+    (
+        "doubt has a cap",
+        "excess.c",
+        "MIN(bytes, max_bytes)",
+        "bytes; ((struct config *)core->config)->doubt_max_bytes = 4 * GIB",
+        LARGE_LEAK,
+    ),
+    (
+        "only a fall beyond the doubt lowers the saved baseline",
+        "excess.c",
+        "uint64_t excused = lease->doubt_bytes;",
+        "uint64_t excused = 0;",
+        "stuck_for_no_cause_with_videos",
+    ),
+    (
+        "only a fall that two readings show lowers it",
+        "excess.c",
+        "MIN(fall, lease->unconfirmed_fall_bytes[pool])",
+        "fall",
+        STILL,
+    ),
+    (
+        "a fall that may be half of a move does not lower it",
+        "excess.c",
+        "if (lease->saw_screen) excused",
+        "if (false) excused",
+        STILL,
+    ),
+    (
+        "a reading that may show a transient buffer grants nothing",
+        "baseline.c",
+        "|| gpu_needs_confirming(gpu)",
+        "",
+        STILL,
+    ),
+    (
+        "a transient buffer is no departure",
+        "baseline.c",
+        "gpu->transient_bytes[pool]) : 0",
+        "0) : 0",
+        STILL,
+    ),
+    (
+        "a window that closes is no departure",
+        "baseline.c",
+        "excuse_departures(core, gpu);",
+        "",
+        STILL,
+    ),
+    (
+        "a move is no leak",
+        "excess.c",
+        "int64_t moved = lease->saw_screen ?",
+        "int64_t moved = false ?",
+        STILL,
+    ),
+    (
+        "only an equal fall makes a move",
+        "doubt.c",
+        "if (distance(rise, fall) > slack_bytes) return 0;",
+        "",
+        "passed_128_mib_as_vram_fell",
+    ),
+    (
+        "a residual in doubt must have stopped falling",
+        "release.c",
+        "lease->excess_fell_usec + DOUBT_SETTLE_USEC",
+        "0",
+        "freed_while_memory_was_returning",
+    ),
+    (
+        "losses add up",
+        "release.c",
+        "return !carried_is_too_much(core, lease);",
+        "return true;",
+        IN_A_ROW,
+    ),
+    (
+        "a later fall comes off the sum",
+        "carried.c",
+        "carried.sum_bytes = MIN(carried.sum_bytes, baseline_above(start, carried.origin));",
+        "",
+        "stuck_though_each_loss_came_back",
+    ),
+    (
+        "a write-off clears the sum",
+        "carried.c",
+        "if (outcome == OUTCOME_WRITTEN_OFF)",
+        "if (false)",
+        "stuck_again_after_a_write_off",
+    ),
+    (
+        "the sum outlives a restart",
+        "carried.c",
+        "gpu->unsaved |=",
+        "bool unsaved =",
+        f"{IN_A_ROW}_when_still",
+    ),
+]
+
 
 def mutate(source, old, new):
     pattern = r"\s+".join(map(re.escape, old.split()))
@@ -136,21 +293,42 @@ def mutate(source, old, new):
     return mutated
 
 
-def main(compiler, inputs):
-    survivors = 0
-    with tempfile.TemporaryDirectory() as directory:
-        for rule, name, old, new in MUTANTS:
-            copy, program = Path(directory, name), Path(directory, "mutant")
-            copy.write_text(mutate(Path("brokerd/core", name).read_text(), old, new))
-            # The copy comes first, so the linker has no use for the archive's own object.
-            command = [*shlex.split(compiler), "-o", program, copy, *shlex.split(inputs)]
-            subprocess.run(command, check=True)
+def main(compiler, libraries, simulation, desktop_simulation):
+    def is_caught(mutant):
+        rule, name, old, new, *check = mutant
+        source = Path(name) if "/" in name else Path("brokerd/core", name)
+        objects = desktop_simulation if check else simulation
+        flags = (
+            ["--leases", str(DESKTOP_LEASES), "--check", *check]
+            if check
+            else ["--steps", str(STEPS)]
+        )
 
-            run = subprocess.run([program, "--steps", str(STEPS)], capture_output=True, text=True)
-            caught = run.returncode == 1 and run.stdout.startswith("seed")
-            survivors += not caught
-            print(f"{'caught' if caught else 'MISSED'}  {rule}\n        {run.stdout.strip()}")
-    return 1 if survivors else 0
+        with tempfile.TemporaryDirectory() as directory:
+            copy, program = Path(directory, source.name), Path(directory, "mutant")
+            copy.write_text(mutate(source.read_text(), old, new))
+            # The copy comes first, so the linker has no use for the archive's own object.
+            subprocess.run(
+                [
+                    *shlex.split(compiler),
+                    "-o",
+                    program,
+                    copy,
+                    *shlex.split(f"{objects} {libraries}"),
+                ],
+                check=True,
+            )
+            run = subprocess.run([program, *flags], capture_output=True, text=True)
+
+        caught = run.returncode == 1 and run.stdout.startswith('{"check"' if check else "seed")
+        print(f"{'caught' if caught else 'MISSED'}  {rule}\n        {run.stdout.strip()}")
+        return caught
+
+    wanted = [
+        mutant for mutant in MUTANTS + DESKTOP_MUTANTS if os.environ.get("RULE", "") in mutant[0]
+    ]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return 0 if all(list(pool.map(is_caught, wanted))) else 1
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ struct sample {
     } stage;
     int card;
     usec_t next_usec, begun_usec;
-    uint64_t stamp, begun_step, taken_step;
+    uint64_t stamp, begun_step, delivered_step;
     struct reading reading;
 
     bool failed, stable, searched, remembers;

@@ -22,3 +22,15 @@ def test_the_promise_holds_for_a_million_steps():
 def test_a_seed_replays_exactly():
     first, again, other = (simulate("--seed", seed, "--verbose") for seed in ("7", "7", "8"))
     assert first == again != other
+
+
+def test_the_release_rule_keeps_its_limits_on_desktops():
+    """`make test-desktops` runs twenty times as many leases."""
+    program = FIXTURES / "berth-desktop-simulation"
+    run = subprocess.run(
+        [program, "--leases", "500", "--seed", "3"], capture_output=True, text=True
+    )
+
+    checks = [json.loads(line) for line in run.stdout.splitlines()]
+    assert len(checks) >= 4
+    assert [check for check in checks if check["figure"] > check["limit"]] == []

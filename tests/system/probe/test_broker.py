@@ -149,9 +149,9 @@ def test_a_lease_is_freed_though_the_compositors_shared_buffers_grew(stack, star
     assert broker.ask("release", lease=lease.lease)["op"] == "freed"
 
 
-def test_growing_shared_buffers_hide_no_leak(stack, start_broker):
+def test_growing_shared_buffers_hide_no_leak_from_the_exact_rule(stack, start_broker):
     desktop = stack.enter_context(Desktop())
-    broker = start_broker(desktop, "--release-grace", "200ms")
+    broker = start_broker(desktop, "--release-grace", "200ms", "--doubt-max-mib", "0")
     lease = broker.acquire()
 
     desktop.add_used(gtt=300 * MIB)

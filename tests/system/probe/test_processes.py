@@ -64,7 +64,7 @@ def test_purgeable_and_shared_bytes_above_the_counter_fail_nothing(halo):
     sizes = {"resident_vram": GIB, "purgeable_vram": GIB - MIB, "resident_gtt": MIB}
     halo.set_client(pid, 1, shared_gtt=GIB, **sizes)
     status = halo.probe()
-    assert charges(status) == {pid: (MIB, 0)}
+    assert charges(status) == {pid: (GIB, 0)}
     assert status["gpus"][0]["used"] == 148 * MIB
 
 

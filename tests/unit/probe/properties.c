@@ -19,9 +19,9 @@ static bool fdinfo_is_sound(const char *text) {
     if (!fdinfo_parse(text, &info))
         return true;
     for (enum pool pool = 0; pool < N_POOLS; pool++)
-        if (info.private_bytes[pool] > FDINFO_BYTES_MAX ||
-            info.shared_bytes[pool] > FDINFO_BYTES_MAX - info.private_bytes[pool] ||
-            (!info.has_memory && info.private_bytes[pool] + info.shared_bytes[pool] > 0))
+        if (info.memory.resident_bytes[pool] > FDINFO_BYTES_MAX ||
+            info.memory.shared_bytes[pool] > FDINFO_BYTES_MAX ||
+            (!info.has_memory && info.memory.resident_bytes[pool] > 0))
             return false;
     return is_normal(info.address);
 }

@@ -86,7 +86,7 @@ static void assert_one_client(const struct reading *reading, enum client_source 
                               uint64_t bytes) {
     assert_int_equal(reading->n_clients, 1);
     assert_int_equal(reading->clients[0].source, source);
-    assert_int_equal(reading->clients[0].private_bytes[POOL_GTT], bytes);
+    assert_int_equal(reading->clients[0].memory.resident_bytes[POOL_GTT], bytes);
 }
 
 TEST(a_reading_looks_only_where_it_is_told) {

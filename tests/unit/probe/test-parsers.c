@@ -105,12 +105,12 @@ static void check_fdinfo(uint64_t seed) {
     assert_true(fdinfo_parse(text.data, &info));
     assert_string_equal(info.address, "0000:c2:00.0");
     assert_int_equal(info.client_id, id);
-    for (enum pool pool = 0; pool < N_POOLS; pool++) {
-        uint64_t kept = saturating_sub(usage[pool].resident, usage[pool].purgeable);
-        if (info.private_bytes[pool] != saturating_sub(kept, usage[pool].shared) ||
-            info.private_bytes[pool] + info.shared_bytes[pool] != kept)
+    assert_int_equal(info.memory.shared_unknown, era < ERA_6_9);
+    for (enum pool pool = 0; pool < N_POOLS; pool++)
+        if (info.memory.resident_bytes[pool] != usage[pool].resident ||
+            info.memory.shared_bytes[pool] != usage[pool].shared ||
+            info.memory.displaced_bytes[pool] != (era == ERA_6_13 ? -(int64_t)GIB : 0))
             fail_msg("misread:\n%s", text.data);
-    }
     check_damaged(&seed, text.data);
 }
 
