@@ -1,6 +1,6 @@
 #include "common/array.h"
 #include "common/text.h"
-#include "probe/sysroot.h"
+#include "probe/sys/sysroot.h"
 #include "probe/vendor.h"
 
 void card_list_done(struct card_list *list) {

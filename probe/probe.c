@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 
 #include "common/text.h"
-#include "probe/host.h"
+#include "probe/sys/host.h"
 
 #define LIST_SEPARATORS ", \t"
 

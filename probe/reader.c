@@ -1,7 +1,7 @@
 #include "probe/reader.h"
 
 #include "common/array.h"
-#include "probe/host.h"
+#include "probe/sys/host.h"
 #include "probe/vendor.h"
 
 /* A sensor is a question to the card's firmware, which can take seconds when that is unwell.

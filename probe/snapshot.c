@@ -1,10 +1,10 @@
 /* One reading of every card, each on a thread, for a program with no event loop. */
-#include "probe/errand.h"
 #include "probe/reader.h"
 #include "probe/report.h"
+#include "probe/sys/background-call.h"
 
 /* Far more than a search of a crowded host or NVML's start takes. */
-#define PATIENCE_USEC (5 * USEC_PER_SEC)
+#define ANSWER_TIMEOUT_USEC (5 * USEC_PER_SEC)
 
 struct survey {
     struct card_reader *reader;
@@ -32,30 +32,31 @@ static void survey_done(void *data) {
     reading_done(&survey->reading);
 }
 
-static struct errand *survey_start(const struct probe *probe, const struct card *card) {
-    static const struct errand_type type = {sizeof(struct survey), survey_run, survey_done};
+static struct background_call *survey_start(const struct probe *probe, const struct card *card) {
+    static const struct background_call_type type = {sizeof(struct survey), survey_run,
+                                                     survey_done};
     struct survey survey = {0};
-    struct errand *errand = NULL;
+    struct background_call *call = NULL;
 
     if (card_reader_new(probe, card, &survey.reader) >= 0)
-        (void)errand_start(&type, &survey, &errand);
-    return errand;
+        (void)background_call_start(&type, &survey, &call);
+    return call;
 }
 
-/* `errand` may be NULL, if it could not start. */
-static void survey_finish(struct errand *errand, usec_t deadline_usec, struct reading *ret) {
+/* `call` may be NULL, if it could not start. */
+static void survey_finish(struct background_call *call, usec_t deadline_usec, struct reading *ret) {
     reading_init(ret);
     ret->began_usec = now_usec(CLOCK_MONOTONIC);
 
-    struct survey *survey = errand ? errand_wait(errand, deadline_usec) : NULL;
+    struct survey *survey = call ? background_call_wait(call, deadline_usec) : NULL;
     if (survey)
         *ret = TAKE_VALUE(survey->reading, (struct reading){0});
-    else if (errand)
+    else if (call)
         ret->result = error_set(&ret->error, ETIMEDOUT, "the driver has not answered in %s",
-                                FORMAT_DURATION(PATIENCE_USEC));
+                                FORMAT_DURATION(ANSWER_TIMEOUT_USEC));
     else
         ret->result = error_oom(&ret->error);
-    errand_free(errand);
+    background_call_free(call);
 }
 
 static uint64_t baseline_of(const struct reading *reading, enum pool pool) {
@@ -77,14 +78,14 @@ static void report_reading(cJSON *gpus, cJSON *squatters, const struct card *car
 }
 
 static int report_cards(cJSON *status, const struct probe *probe, const struct card_list *list) {
-    _cleanup_free_ struct errand **surveys = calloc(list->n_cards + 1, sizeof(*surveys));
+    _cleanup_free_ struct background_call **surveys = calloc(list->n_cards + 1, sizeof(*surveys));
 
     if (!surveys)
         return -ENOMEM;
     for (size_t i = 0; i < list->n_cards; i++)
         if (list->cards[i].state == CARD_PRESENT)
             surveys[i] = survey_start(probe, &list->cards[i]);
-    usec_t deadline_usec = now_usec(CLOCK_MONOTONIC) + PATIENCE_USEC;
+    usec_t deadline_usec = now_usec(CLOCK_MONOTONIC) + ANSWER_TIMEOUT_USEC;
 
     cJSON *gpus = json_set_array(status, "gpus");
     cJSON *squatters = json_set_array(status, "squatters");

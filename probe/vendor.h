@@ -1,9 +1,9 @@
 /* What the probe needs from each vendor. */
 #pragma once
 
-#include "probe/pci.h"
-#include "probe/pool-estimate.h"
 #include "probe/reader.h"
+#include "probe/sys/pci.h"
+#include "probe/sys/pool-estimate.h"
 
 /* The head of each vendor's reader. */
 struct card_reader {

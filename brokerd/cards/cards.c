@@ -5,8 +5,8 @@
 #include "brokerd/broker.h"
 #include "brokerd/loop.h"
 #include "common/text.h"
-#include "probe/errand.h"
-#include "probe/hotplug.h"
+#include "probe/sys/background-call.h"
+#include "probe/sys/hotplug.h"
 
 /* How long the loop stands still for a discovery. Only one that must ask a driver about a new card
  * takes more than a moment, and that one may never end. */
@@ -129,26 +129,26 @@ static int check_spare_descriptors(void) {
 }
 
 static int start_discovery(struct cards *cards) {
-    static const struct errand_type type = {sizeof(struct discovery), discovery_run,
-                                            discovery_done};
+    static const struct background_call_type type = {sizeof(struct discovery), discovery_run,
+                                                     discovery_done};
     struct discovery discovery = {.probe = cards->probe};
 
     int r = check_spare_descriptors() ?: card_list_copy(&cards->list, &discovery.previous);
-    return r < 0 ? r : errand_start(&type, &discovery, &cards->discovery);
+    return r < 0 ? r : background_call_start(&type, &discovery, &cards->discovery);
 }
 
 static void finish_discovery(struct broker *broker, usec_t deadline_usec) {
     struct cards *cards = &broker->cards;
     struct error error;
 
-    struct discovery *discovery = errand_wait(cards->discovery, deadline_usec);
+    struct discovery *discovery = background_call_wait(cards->discovery, deadline_usec);
     if (!discovery)
         return;
 
     if (discovery->result >= 0 &&
         adopt_list(broker, TAKE_VALUE(discovery->found, (struct card_list){0}), false, &error) < 0)
         log_debug("%s", error.message);
-    cards->discovery = errand_free(cards->discovery);
+    cards->discovery = background_call_free(cards->discovery);
 }
 
 /* A late discovery has missed whatever happened since it began, so another follows it. */
@@ -259,7 +259,7 @@ void cards_done(struct broker *broker) {
     loop_drop(&cards->hotplug_source);
     loop_drop(&cards->timer);
     hotplug_free(cards->hotplug);
-    errand_free(cards->discovery);
+    background_call_free(cards->discovery);
     card_list_done(&cards->list);
 }
 

@@ -7,8 +7,8 @@
 struct cards {
     struct probe probe;
     struct card_list list;
-    struct errand *discovery; /* one that has outlasted the loop's patience, or NULL */
-    struct hotplug *hotplug;  /* NULL where udev cannot be had */
+    struct background_call *discovery; /* one that has outlasted the loop's patience, or NULL */
+    struct hotplug *hotplug;           /* NULL where udev cannot be had */
     sd_event_source *hotplug_source, *timer;
 };
 

@@ -5,7 +5,7 @@
 #include "common/array.h"
 #include "common/fileio.h"
 #include "common/text.h"
-#include "probe/sysroot.h"
+#include "probe/sys/sysroot.h"
 
 #define DRM_MAJOR 226
 #define DRM_RENDER_MINOR_MIN 128

@@ -5,7 +5,7 @@
 
 #include "common/fileio.h"
 #include "common/text.h"
-#include "probe/sysroot.h"
+#include "probe/sys/sysroot.h"
 
 #define STATUS_MAX (8 * KIB)
 

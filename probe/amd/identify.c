@@ -3,11 +3,11 @@
 #include "common/fileio.h"
 #include "common/library.h"
 #include "common/text.h"
-#include "probe/amd/amd.h"
 #include "probe/amd/chips.h"
+#include "probe/amd/identify.h"
 #include "probe/amd/kfd.h"
-#include "probe/pci.h"
-#include "probe/sysroot.h"
+#include "probe/sys/pci.h"
+#include "probe/sys/sysroot.h"
 
 #define NAMES_PATH "/usr/share/libdrm/amdgpu.ids"
 #define NAMES_MAX_BYTES MIB

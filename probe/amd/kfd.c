@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 
 #include "common/array.h"
-#include "probe/sysroot.h"
+#include "probe/sys/sysroot.h"
 
 #define NODES "/sys/class/kfd/kfd/topology/nodes"
 #define PROCESSES "/sys/class/kfd/kfd/proc"

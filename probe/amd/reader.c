@@ -1,10 +1,10 @@
 #include "common/text.h"
-#include "probe/amd/amd.h"
-#include "probe/amd/census.h"
+#include "probe/amd/identify.h"
+#include "probe/amd/known-clients.h"
 #include "probe/amd/search.h"
 #include "probe/amd/sensors.h"
 #include "probe/amd/walk.h"
-#include "probe/sysroot.h"
+#include "probe/sys/sysroot.h"
 #include "probe/vendor.h"
 
 #define PCI_VENDOR_AMD 0x1002
@@ -19,11 +19,11 @@
 struct amd_reader {
     struct card_reader base;
     struct pci_device device; /* its address is empty until the card has been found */
-    struct census census;
+    struct known_clients known;
     struct search_plan plan;
     struct walk walk;
     bool has_screen;
-    struct errand *sensor_query;
+    struct background_call *sensor_query;
 };
 
 static struct amd_reader *amd_reader(const struct card_reader *base) {
@@ -31,9 +31,9 @@ static struct amd_reader *amd_reader(const struct card_reader *base) {
 }
 
 static void amd_reader_done(struct card_reader *base) {
-    errand_free(amd_reader(base)->sensor_query);
+    background_call_free(amd_reader(base)->sensor_query);
     walk_done(&amd_reader(base)->walk);
-    census_done(&amd_reader(base)->census);
+    known_clients_done(&amd_reader(base)->known);
 }
 
 /* Only a discrete card's GTT may be unknown, since no release depends on it. */
@@ -63,7 +63,7 @@ static int read_memory(struct amd_reader *reader, const struct read_request *req
         r = read_counters(reader, "used", after, error);
     for (int tries = 0; r >= 0 && !reading->stable && tries < TRIES_MAX; tries++) {
         memcpy(before, after, sizeof(before));
-        if (census_update(&reader->census, request) < 0)
+        if (known_clients_update(&reader->known, request) < 0)
             return error_oom(error);
         r = read_counters(reader, "used", after, error);
         reading->stable = memcmp(before, after, sizeof(before)) == 0;
@@ -107,8 +107,8 @@ static int amd_read(struct card_reader *base, const struct read_request *request
                     struct reading *reading, struct error *error) {
     struct amd_reader *reader = amd_reader(base);
 
-    reader->census.probe = &base->probe;
-    reader->census.card = &base->card;
+    reader->known.probe = &base->probe;
+    reader->known.card = &base->card;
     if (isempty(reader->device.address) &&
         pci_find(&base->probe, base->card.address, &reader->device) < 0) {
         reader->device = (struct pci_device){0};
@@ -123,7 +123,7 @@ static int amd_read(struct card_reader *base, const struct read_request *request
     if (request->sensors || !reader->plan.ever_finished)
         reader->has_screen = display_is_enabled(reader->device.path);
     reading->has_screen = reader->has_screen;
-    if (census_report(&reader->census, reading) < 0)
+    if (known_clients_report(&reader->known, reading) < 0)
         return error_oom(error);
 
     /* Figures that moved mid-scan would call for searches that can find nothing. */
@@ -144,7 +144,7 @@ static bool amd_search_due(const struct card_reader *base) {
 static bool amd_search(struct card_reader *base) {
     struct amd_reader *reader = amd_reader(base);
     usec_t deadline_usec = now_usec(CLOCK_MONOTONIC) + SEARCH_SLICE_USEC;
-    size_t n_known = reader->census.n_entries;
+    size_t n_known = reader->known.n_entries;
 
     if (!reader->plan.running) {
         search_plan_started(&reader->plan);
@@ -152,10 +152,10 @@ static bool amd_search(struct card_reader *base) {
     }
     for (pid_t pid; (pid = walk_step(&reader->walk)) >= 0;) {
         if (pid > 0)
-            (void)census_examine(&reader->census, pid);
+            (void)known_clients_examine(&reader->known, pid);
         /* A find may explain all the bytes, and a reading would then call off the rest. */
         if (now_usec(CLOCK_MONOTONIC) >= deadline_usec)
-            return reader->plan.ever_finished && reader->census.n_entries > n_known;
+            return reader->plan.ever_finished && reader->known.n_entries > n_known;
     }
     walk_done(&reader->walk);
     search_plan_finished(&reader->plan);

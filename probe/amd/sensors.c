@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "common/text.h"
-#include "probe/sysroot.h"
+#include "probe/sys/sysroot.h"
 
 struct query {
     double values[N_SENSORS];
@@ -45,8 +45,9 @@ static void query_run(void *data) {
         values[SENSOR_POWER_WATTS] = read_scaled(hwmon, "power1_input", 1e6);
 }
 
-void amd_read_sensors(struct errand **pending, const char *path, double ret[static N_SENSORS]) {
-    static const struct errand_type type = {sizeof(struct query), query_run, NULL};
+void amd_read_sensors(struct background_call **pending, const char *path,
+                      double ret[static N_SENSORS]) {
+    static const struct background_call_type type = {sizeof(struct query), query_run, NULL};
     struct query query = {0};
 
     TEXT_COPY(query.path, path);

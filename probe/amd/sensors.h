@@ -5,4 +5,5 @@
 
 /* `path` is the directory of a card that is awake: on older kernels, a sensor wakes it.
  * The rest is as for sensors_ask(). */
-void amd_read_sensors(struct errand **pending, const char *path, double ret[static N_SENSORS]);
+void amd_read_sensors(struct background_call **pending, const char *path,
+                      double ret[static N_SENSORS]);

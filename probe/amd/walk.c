@@ -1,7 +1,7 @@
 #include "probe/amd/walk.h"
 
 #include "common/array.h"
-#include "probe/sysroot.h"
+#include "probe/sys/sysroot.h"
 
 void walk_start(struct walk *walk, const struct probe *probe) {
     walk_done(walk);

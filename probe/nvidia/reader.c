@@ -4,7 +4,7 @@
 #include "common/text.h"
 #include "probe/nvidia/nvml.h"
 #include "probe/sensors.h"
-#include "probe/sysroot.h"
+#include "probe/sys/sysroot.h"
 #include "probe/vendor.h"
 
 #define PCI_VENDOR_NVIDIA 0x10de
@@ -18,7 +18,7 @@ struct nvidia_reader {
     struct nvml nvml;
     struct nvml_device *device;
     struct pool_reading vram; /* the last figures; its total is 0 before the first */
-    struct errand *sensor_query;
+    struct background_call *sensor_query;
 };
 
 struct sensor_query {
@@ -32,7 +32,7 @@ static struct nvidia_reader *nvidia_reader(struct card_reader *base) {
 }
 
 static void nvidia_reader_done(struct card_reader *base) {
-    errand_free(nvidia_reader(base)->sensor_query);
+    background_call_free(nvidia_reader(base)->sensor_query);
     nvml_close(&nvidia_reader(base)->nvml);
 }
 
@@ -165,8 +165,8 @@ static void sensor_query_run(void *data) {
 }
 
 static bool nvidia_read_sensors(struct card_reader *base) {
-    static const struct errand_type type = {sizeof(struct sensor_query), sensor_query_run,
-                                            sensor_query_done};
+    static const struct background_call_type type = {sizeof(struct sensor_query), sensor_query_run,
+                                                     sensor_query_done};
     struct nvidia_reader *reader = nvidia_reader(base);
     struct sensor_query query = {.device = reader->device};
     struct error error;

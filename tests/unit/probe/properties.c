@@ -5,7 +5,7 @@
 #include "common/text.h"
 #include "probe/amd/fdinfo.h"
 #include "probe/amd/kfd.h"
-#include "probe/meminfo.h"
+#include "probe/sys/meminfo.h"
 
 static bool is_normal(const char *address) {
     char again[PCI_ADDRESS_SIZE];

@@ -8,7 +8,7 @@
 #include "probe/amd/chips.h"
 #include "probe/amd/fdinfo.h"
 #include "probe/amd/kfd.h"
-#include "probe/meminfo.h"
+#include "probe/sys/meminfo.h"
 #include "tests/unit/probe/properties.h"
 #include "tests/unit/test.h"
 

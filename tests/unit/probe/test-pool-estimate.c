@@ -1,6 +1,6 @@
 /* The estimate of TTM's pool, against a model in which the truth is known. */
 #include "common/random.h"
-#include "probe/pool-estimate.h"
+#include "probe/sys/pool-estimate.h"
 #include "tests/unit/test.h"
 
 #define N_SEEDS 500

@@ -1,8 +1,8 @@
-#include "probe/pci.h"
+#include "probe/sys/pci.h"
 
 #include "common/array.h"
 #include "common/text.h"
-#include "probe/sysroot.h"
+#include "probe/sys/sysroot.h"
 
 #define CLASS_DISPLAY 0x03 /* not just VGA: Strix Halo can be an "other" display controller */
 #define CLASS_ACCELERATOR 0x12

@@ -1,9 +1,9 @@
-#include "probe/meminfo.h"
+#include "probe/sys/meminfo.h"
 
 #include <math.h>
 
 #include "common/text.h"
-#include "probe/sysroot.h"
+#include "probe/sys/sysroot.h"
 
 uint64_t find_kib(const char *text, const char *key) {
     uint64_t kib;

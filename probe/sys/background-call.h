@@ -4,18 +4,19 @@
 
 #include "common/units.h"
 
-struct errand;
+struct background_call;
 
-struct errand_type {
+struct background_call_type {
     size_t data_size;
     void (*run)(void *data);
     void (*done)(void *data); /* frees what the data points to; may be NULL */
 };
 
 /* Runs on a copy of `data`, which it owns from here on, even if it cannot start. */
-int errand_start(const struct errand_type *type, void *data, struct errand **ret);
+int background_call_start(const struct background_call_type *type, void *data,
+                          struct background_call **ret);
 /* The data once the call has returned, or NULL if it has not by that time on CLOCK_MONOTONIC. */
-void *errand_wait(struct errand *errand, usec_t deadline_usec);
+void *background_call_wait(struct background_call *call, usec_t deadline_usec);
 /* Never blocks: a call that is still under way cleans up after itself. */
-struct errand *errand_free(struct errand *errand);
-DEFINE_CLEANUP(struct errand *, errand_free);
+struct background_call *background_call_free(struct background_call *call);
+DEFINE_CLEANUP(struct background_call *, background_call_free);

@@ -1,9 +1,9 @@
-#include "probe/host.h"
+#include "probe/sys/host.h"
 
 #include "common/fileio.h"
 #include "common/text.h"
-#include "probe/meminfo.h"
-#include "probe/sysroot.h"
+#include "probe/sys/meminfo.h"
+#include "probe/sys/sysroot.h"
 
 #define PROC_FILE_MAX (8 * KIB)
 #define LARGE_FILE_MAX (64 * MIB)

@@ -1,4 +1,4 @@
-#include "probe/amd/census.h"
+#include "probe/amd/known-clients.h"
 
 #include <signal.h>
 #include <sys/stat.h>
@@ -6,7 +6,7 @@
 #include "common/array.h"
 #include "common/text.h"
 #include "probe/amd/kfd.h"
-#include "probe/sysroot.h"
+#include "probe/sys/sysroot.h"
 #include "probe/vendor.h"
 
 /* Each costs every reading a system call, and a longer list would help nobody. */
@@ -15,12 +15,12 @@
 /* Keeps the ids made up for KFD's figures apart from DRM's. */
 #define KFD_CLIENT_BIT (UINT64_C(1) << 63)
 
-void census_done(struct census *census) {
-    for (size_t i = 0; i < census->n_entries; i++)
-        descriptors_done(&census->entries[i].descriptors);
-    free(census->entries);
-    free(census->orphaned_contexts);
-    free(census->suspects);
+void known_clients_done(struct known_clients *known) {
+    for (size_t i = 0; i < known->n_entries; i++)
+        descriptors_done(&known->entries[i].descriptors);
+    free(known->entries);
+    free(known->orphaned_contexts);
+    free(known->suspects);
 }
 
 static int read_live_stat(pid_t pid, struct process_stat *ret) {
@@ -28,35 +28,35 @@ static int read_live_stat(pid_t pid, struct process_stat *ret) {
     return r >= 0 && ret->exited ? -ESRCH : r;
 }
 
-static struct census_entry *find_entry(const struct census *census, pid_t pid) {
-    for (size_t i = 0; i < census->n_entries; i++)
-        if (census->entries[i].stat.id.pid == pid)
-            return &census->entries[i];
+static struct known_process *find_entry(const struct known_clients *known, pid_t pid) {
+    for (size_t i = 0; i < known->n_entries; i++)
+        if (known->entries[i].stat.id.pid == pid)
+            return &known->entries[i];
     return NULL;
 }
 
 /* Sets `ret` to NULL if the process is dead. */
-static int enroll(struct census *census, pid_t pid, struct census_entry **ret) {
-    struct census_entry entry = {0};
+static int enroll(struct known_clients *known, pid_t pid, struct known_process **ret) {
+    struct known_process entry = {0};
 
-    *ret = find_entry(census, pid);
+    *ret = find_entry(known, pid);
     if (*ret || read_live_stat(pid, &entry.stat) < 0)
         return 0;
-    if (ARRAY_APPEND(census->entries, census->n_entries, entry) < 0)
+    if (ARRAY_APPEND(known->entries, known->n_entries, entry) < 0)
         return -ENOMEM;
-    *ret = &census->entries[census->n_entries - 1];
+    *ret = &known->entries[known->n_entries - 1];
     return 0;
 }
 
-static void remove_entry(struct census *census, size_t index) {
-    descriptors_done(&census->entries[index].descriptors);
-    ARRAY_REMOVE(census->entries, census->n_entries, index);
+static void remove_entry(struct known_clients *known, size_t index) {
+    descriptors_done(&known->entries[index].descriptors);
+    ARRAY_REMOVE(known->entries, known->n_entries, index);
 }
 
 /* Nothing that was known of a process may pass to the next owner of its PID. */
-static int drop_dead(struct census *census) {
-    for (size_t i = census->n_entries; i-- > 0;) {
-        struct census_entry *entry = &census->entries[i];
+static int drop_dead(struct known_clients *known) {
+    for (size_t i = known->n_entries; i-- > 0;) {
+        struct known_process *entry = &known->entries[i];
         struct process_stat stat;
 
         int r = read_live_stat(entry->stat.id.pid, &stat);
@@ -64,39 +64,39 @@ static int drop_dead(struct census *census) {
             entry->stat = stat;
         else if (r >= 0 || r == -ESRCH) {
             if (entry->has_context &&
-                ARRAY_APPEND(census->orphaned_contexts, census->n_orphaned_contexts,
+                ARRAY_APPEND(known->orphaned_contexts, known->n_orphaned_contexts,
                              entry->stat.id.pid) < 0)
                 return -ENOMEM;
-            remove_entry(census, i);
+            remove_entry(known, i);
         }
     }
     return 0;
 }
 
-static bool context_is_orphaned(const struct census *census, pid_t pid) {
-    const struct census_entry *entry = find_entry(census, pid);
+static bool context_is_orphaned(const struct known_clients *known, pid_t pid) {
+    const struct known_process *entry = find_entry(known, pid);
 
     /* With a client of its own, the new owner has most likely opened KFD as well. */
-    for (size_t i = 0; i < census->n_orphaned_contexts; i++)
-        if (census->orphaned_contexts[i] == pid)
+    for (size_t i = 0; i < known->n_orphaned_contexts; i++)
+        if (known->orphaned_contexts[i] == pid)
             return !entry || entry->descriptors.n_items == 0;
     return false;
 }
 
-static int update_contexts(struct census *census) {
+static int update_contexts(struct known_clients *known) {
     _cleanup_free_ struct kfd_process *contexts = NULL;
     _cleanup_free_ pid_t *orphaned = NULL;
     size_t n_contexts = 0, n_orphaned = 0;
 
-    int r = kfd_list_processes(census->probe, census->card->kfd_gpu_id, &contexts, &n_contexts);
-    for (size_t i = 0; i < census->n_entries; i++)
-        census->entries[i].has_context = false;
+    int r = kfd_list_processes(known->probe, known->card->kfd_gpu_id, &contexts, &n_contexts);
+    for (size_t i = 0; i < known->n_entries; i++)
+        known->entries[i].has_context = false;
 
     for (size_t i = 0; r >= 0 && i < n_contexts; i++) {
-        struct census_entry *entry = NULL;
+        struct known_process *entry = NULL;
 
-        if (!context_is_orphaned(census, contexts[i].pid))
-            r = enroll(census, contexts[i].pid, &entry);
+        if (!context_is_orphaned(known, contexts[i].pid))
+            r = enroll(known, contexts[i].pid, &entry);
         if (entry) {
             entry->has_context = true;
             entry->kfd_bytes = contexts[i].bytes;
@@ -104,40 +104,40 @@ static int update_contexts(struct census *census) {
             r = ARRAY_APPEND(orphaned, n_orphaned, contexts[i].pid);
     }
 
-    free(census->orphaned_contexts);
-    census->orphaned_contexts = TAKE_PTR(orphaned);
-    census->n_orphaned_contexts = n_orphaned;
+    free(known->orphaned_contexts);
+    known->orphaned_contexts = TAKE_PTR(orphaned);
+    known->n_orphaned_contexts = n_orphaned;
     return r;
 }
 
-static int observe(const struct census *census, struct census_entry *entry) {
+static int observe(const struct known_clients *known, struct known_process *entry) {
     bool whole = entry->wanted || entry->unobserved || entry->descriptors.n_items == 0;
 
     int r = (whole ? descriptors_scan : descriptors_refresh)(
-        &entry->descriptors, census->probe, census->card->address, entry->stat.id.pid);
+        &entry->descriptors, known->probe, known->card->address, entry->stat.id.pid);
     entry->wanted = false;
     /* KFD vouches for the process, so if /proc lacks it, /proc is hiding it. */
     entry->unobserved = r == -EACCES || (r == -ESRCH && entry->has_context);
     return r == -ENOMEM ? r : 0;
 }
 
-static void drop_suspect(struct census *census, pid_t pid) {
-    for (size_t i = census->n_suspects; i-- > 0;)
-        if (census->suspects[i].id.pid == pid)
-            ARRAY_REMOVE(census->suspects, census->n_suspects, i);
+static void drop_suspect(struct known_clients *known, pid_t pid) {
+    for (size_t i = known->n_suspects; i-- > 0;)
+        if (known->suspects[i].id.pid == pid)
+            ARRAY_REMOVE(known->suspects, known->n_suspects, i);
 }
 
-static void drop_dead_suspects(struct census *census) {
-    for (size_t i = census->n_suspects; i-- > 0;)
-        if (kill(census->suspects[i].id.pid, 0) < 0 && errno == ESRCH)
-            ARRAY_REMOVE(census->suspects, census->n_suspects, i);
+static void drop_dead_suspects(struct known_clients *known) {
+    for (size_t i = known->n_suspects; i-- > 0;)
+        if (kill(known->suspects[i].id.pid, 0) < 0 && errno == ESRCH)
+            ARRAY_REMOVE(known->suspects, known->n_suspects, i);
 }
 
-static int enroll_requested(struct census *census, const struct read_request *request) {
+static int enroll_requested(struct known_clients *known, const struct read_request *request) {
     for (size_t i = 0; i < request->n_processes; i++) {
-        struct census_entry *entry;
+        struct known_process *entry;
 
-        int r = enroll(census, request->processes[i].pid, &entry);
+        int r = enroll(known, request->processes[i].pid, &entry);
         if (r < 0)
             return r;
         if (entry)
@@ -146,40 +146,41 @@ static int enroll_requested(struct census *census, const struct read_request *re
     return 0;
 }
 
-int census_update(struct census *census, const struct read_request *request) {
-    drop_dead_suspects(census);
+int known_clients_update(struct known_clients *known, const struct read_request *request) {
+    drop_dead_suspects(known);
 
-    int r = drop_dead(census);
+    int r = drop_dead(known);
     if (r >= 0)
-        r = update_contexts(census);
+        r = update_contexts(known);
     if (r >= 0)
-        r = enroll_requested(census, request);
+        r = enroll_requested(known, request);
 
-    for (size_t i = census->n_entries; r >= 0 && i-- > 0;) {
-        struct census_entry *entry = &census->entries[i];
+    for (size_t i = known->n_entries; r >= 0 && i-- > 0;) {
+        struct known_process *entry = &known->entries[i];
 
-        r = observe(census, entry);
+        r = observe(known, entry);
         if (entry->descriptors.n_items > 0 || entry->has_context)
-            drop_suspect(census, entry->stat.id.pid);
+            drop_suspect(known, entry->stat.id.pid);
         else
-            remove_entry(census, i);
+            remove_entry(known, i);
     }
     return r;
 }
 
 /* To an ordinary user, every kernel thread and system daemon is unreadable. Listing them would bury
  * the few that matter, such as a compositor with capabilities or another user's job. */
-static bool is_worth_suspecting(const struct census *census, const struct process_stat *stat) {
+static bool is_worth_suspecting(const struct known_clients *known,
+                                const struct process_stat *stat) {
     struct stat status;
 
     return stat->parent > PID_KTHREADD ||
-           (lstat(SYSROOT_PATH(census->probe, "/proc/%d", stat->id.pid), &status) == 0 &&
+           (lstat(SYSROOT_PATH(known->probe, "/proc/%d", stat->id.pid), &status) == 0 &&
             status.st_uid != 0);
 }
 
-int census_examine(struct census *census, pid_t pid) {
+int known_clients_examine(struct known_clients *known, pid_t pid) {
     _cleanup_(descriptors_done) struct descriptors found = {0};
-    struct census_entry *entry = find_entry(census, pid);
+    struct known_process *entry = find_entry(known, pid);
     struct process_stat stat;
 
     if (entry) {
@@ -188,14 +189,14 @@ int census_examine(struct census *census, pid_t pid) {
     }
 
     /* The next update looks again, once the process's identity is pinned down. */
-    drop_suspect(census, pid);
-    int r = descriptors_scan(&found, census->probe, census->card->address, pid);
+    drop_suspect(known, pid);
+    int r = descriptors_scan(&found, known->probe, known->card->address, pid);
     if (found.n_items > 0)
-        return enroll(census, pid, &entry);
-    if (r == -EACCES && census->n_suspects < SUSPECTS_MAX && read_live_stat(pid, &stat) >= 0 &&
-        is_worth_suspecting(census, &stat))
-        return ARRAY_APPEND(census->suspects, census->n_suspects,
-                            (struct suspect){stat.id, compositor_sign_of(census->probe, &stat)});
+        return enroll(known, pid, &entry);
+    if (r == -EACCES && known->n_suspects < SUSPECTS_MAX && read_live_stat(pid, &stat) >= 0 &&
+        is_worth_suspecting(known, &stat))
+        return ARRAY_APPEND(known->suspects, known->n_suspects,
+                            (struct suspect){stat.id, compositor_sign_of(known->probe, &stat)});
     return r == -ENOMEM ? r : 0;
 }
 
@@ -226,8 +227,8 @@ static struct gpu_client *find_or_add_client(struct reading *reading, uint64_t i
 }
 
 /* Entries and the reading's processes have the same indices. */
-static int report_descriptor(const struct census *census, struct reading *reading, size_t holder,
-                             const struct fdinfo *info, enum client_source source) {
+static int report_descriptor(const struct known_clients *known, struct reading *reading,
+                             size_t holder, const struct fdinfo *info, enum client_source source) {
     struct gpu_client *client = find_or_add_client(reading, info->client_id);
     if (!client)
         return -ENOMEM;
@@ -242,16 +243,15 @@ static int report_descriptor(const struct census *census, struct reading *readin
     if (ARRAY_APPEND(client->holders, client->n_holders, holder) < 0)
         return -ENOMEM;
 
-    if (is_likelier_user(&census->entries[holder].stat,
-                         &census->entries[client->holders[0]].stat)) {
+    if (is_likelier_user(&known->entries[holder].stat, &known->entries[client->holders[0]].stat)) {
         client->holders[client->n_holders - 1] = client->holders[0];
         client->holders[0] = holder;
     }
     return 0;
 }
 
-static int report_entry(const struct census *census, struct reading *reading, size_t index) {
-    const struct census_entry *entry = &census->entries[index];
+static int report_entry(const struct known_clients *known, struct reading *reading, size_t index) {
+    const struct known_process *entry = &known->entries[index];
 
     int r = reading_add_process(reading, &entry->stat);
     if (r < 0)
@@ -260,7 +260,7 @@ static int report_entry(const struct census *census, struct reading *reading, si
     reading->processes[index].unobserved = entry->unobserved;
 
     for (size_t i = 0; r >= 0 && i < entry->descriptors.n_items; i++)
-        r = report_descriptor(census, reading, index, &entry->descriptors.items[i].info,
+        r = report_descriptor(known, reading, index, &entry->descriptors.items[i].info,
                               entry->unobserved ? CLIENT_REMEMBERED : CLIENT_OBSERVED);
 
     /* KFD's figure overlaps fdinfo's, so it can stand in for it and never add to it. */
@@ -269,17 +269,17 @@ static int report_entry(const struct census *census, struct reading *reading, si
         struct fdinfo info = {.client_id = KFD_CLIENT_BIT | (uint64_t)entry->stat.id.pid};
 
         info.memory.resident_bytes[reading->hip_pool] = entry->kfd_bytes;
-        r = report_descriptor(census, reading, index, &info, CLIENT_FROM_KFD);
+        r = report_descriptor(known, reading, index, &info, CLIENT_FROM_KFD);
     }
     return r;
 }
 
 /* The least sign that makes an unreadable process the likely compositor. */
-static enum compositor_sign sign_needed(const struct census *census) {
+static enum compositor_sign sign_needed(const struct known_clients *known) {
     enum compositor_sign sign = COMPOSITOR_CAPABILITIES;
 
-    for (size_t i = 0; i < census->n_entries; i++) {
-        const struct census_entry *entry = &census->entries[i];
+    for (size_t i = 0; i < known->n_entries; i++) {
+        const struct known_process *entry = &known->entries[i];
 
         for (size_t j = 0; j < entry->descriptors.n_items && !entry->unobserved; j++) {
             const struct descriptor *descriptor = &entry->descriptors.items[j];
@@ -293,33 +293,33 @@ static enum compositor_sign sign_needed(const struct census *census) {
     return sign;
 }
 
-static pid_t find_hidden_compositor(const struct census *census) {
-    enum compositor_sign best = sign_needed(census);
+static pid_t find_hidden_compositor(const struct known_clients *known) {
+    enum compositor_sign best = sign_needed(known);
     pid_t pid = 0;
 
-    for (size_t i = 0; i < census->n_entries; i++) {
-        const struct census_entry *entry = &census->entries[i];
+    for (size_t i = 0; i < known->n_entries; i++) {
+        const struct known_process *entry = &known->entries[i];
 
         for (size_t j = 0; j < entry->descriptors.n_items && entry->unobserved; j++)
             if (entry->descriptors.items[j].primary || compositor_is_named(entry->stat.name))
                 return entry->stat.id.pid;
     }
-    for (size_t i = 0; i < census->n_suspects; i++)
-        if (census->suspects[i].sign >= best) {
-            best = census->suspects[i].sign;
-            pid = census->suspects[i].id.pid;
+    for (size_t i = 0; i < known->n_suspects; i++)
+        if (known->suspects[i].sign >= best) {
+            best = known->suspects[i].sign;
+            pid = known->suspects[i].id.pid;
         }
     return pid;
 }
 
-int census_report(const struct census *census, struct reading *reading) {
+int known_clients_report(const struct known_clients *known, struct reading *reading) {
     int r = 0;
 
-    for (size_t i = 0; r >= 0 && i < census->n_entries; i++)
-        r = report_entry(census, reading, i);
-    for (size_t i = 0; r >= 0 && i < census->n_suspects; i++)
-        r = ARRAY_APPEND(reading->suspects, reading->n_suspects, census->suspects[i].id);
+    for (size_t i = 0; r >= 0 && i < known->n_entries; i++)
+        r = report_entry(known, reading, i);
+    for (size_t i = 0; r >= 0 && i < known->n_suspects; i++)
+        r = ARRAY_APPEND(reading->suspects, reading->n_suspects, known->suspects[i].id);
     if (reading->has_screen)
-        reading->hidden_compositor = find_hidden_compositor(census);
+        reading->hidden_compositor = find_hidden_compositor(known);
     return r;
 }

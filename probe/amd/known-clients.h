@@ -5,7 +5,7 @@
 #include "probe/amd/display.h"
 #include "probe/reader.h"
 
-struct census_entry {
+struct known_process {
     struct process_stat stat;
     struct descriptors descriptors; /* as last seen */
     bool unobserved;
@@ -20,10 +20,10 @@ struct suspect {
     enum compositor_sign sign;
 };
 
-struct census {
+struct known_clients {
     const struct probe *probe;
     const struct card *card;
-    struct census_entry *entries;
+    struct known_process *entries;
     size_t n_entries;
     /* KFD's entries that have outlived their process, and so say nothing of the PID's next one. */
     pid_t *orphaned_contexts;
@@ -32,12 +32,12 @@ struct census {
     size_t n_suspects;
 };
 
-void census_done(struct census *census);
+void known_clients_done(struct known_clients *known);
 
 /* Reads the known clients again, and looks through the request's processes and KFD's new ones. */
-int census_update(struct census *census, const struct read_request *request);
+int known_clients_update(struct known_clients *known, const struct read_request *request);
 /* One step of a search: looks through a process that may use the card or not. */
-int census_examine(struct census *census, pid_t pid);
+int known_clients_examine(struct known_clients *known, pid_t pid);
 
 /* Fills the processes, clients and suspects of a reading whose hip_pool and has_screen are set. */
-int census_report(const struct census *census, struct reading *reading);
+int known_clients_report(const struct known_clients *known, struct reading *reading);

@@ -1,4 +1,4 @@
-#include "probe/pool-estimate.h"
+#include "probe/sys/pool-estimate.h"
 
 /* Unaccounted RAM wanders, since free pages on per-CPU lists are in no line of /proc/meminfo. The
  * level may recover from a dip of this size, and the result leaves as much out. */

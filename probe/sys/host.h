@@ -1,8 +1,8 @@
 /* Reads the host's RAM and works out the headroom. docs/headroom.md explains each term. */
 #pragma once
 
-#include "probe/pool-estimate.h"
 #include "probe/probe.h"
+#include "probe/sys/pool-estimate.h"
 
 /* Whether something other than the kernel, such as LXCFS, serves /proc/meminfo. */
 bool meminfo_is_virtualized(const struct probe *probe);

@@ -1,9 +1,9 @@
-#include "probe/hotplug.h"
+#include "probe/sys/hotplug.h"
 
 #include <libudev.h>
 
 #include "common/text.h"
-#include "probe/pci.h"
+#include "probe/sys/pci.h"
 
 DEFINE_CLEANUP(struct udev_device *, udev_device_unref);
 

@@ -1,4 +1,4 @@
-#include "probe/sysroot.h"
+#include "probe/sys/sysroot.h"
 
 #include <ctype.h>
 #include <stdarg.h>

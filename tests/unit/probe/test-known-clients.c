@@ -4,8 +4,8 @@
 
 #include "common/fileio.h"
 #include "common/text.h"
-#include "probe/amd/census.h"
-#include "probe/sysroot.h"
+#include "probe/amd/known-clients.h"
+#include "probe/sys/sysroot.h"
 #include "tests/unit/test.h"
 
 #define CLIENT "drm-driver:\tamdgpu\ndrm-pdev:\t0000:c2:00.0\ndrm-client-id:\t5\n"
@@ -14,7 +14,7 @@
 struct scene {
     struct probe probe;
     struct card card;
-    struct census census;
+    struct known_clients known;
     struct reading reading;
 };
 
@@ -24,10 +24,10 @@ struct scene {
 static int set_up(void **state) {
     struct scene *scene = *state = calloc(1, sizeof(*scene));
 
-    TEXT_COPY(scene->probe.sysroot, "/tmp/berth-census-XXXXXX");
+    TEXT_COPY(scene->probe.sysroot, "/tmp/berth-clients-XXXXXX");
     TEXT_COPY(scene->card.address, "0000:c2:00.0");
     scene->card.kfd_gpu_id = 9;
-    scene->census = (struct census){.probe = &scene->probe, .card = &scene->card};
+    scene->known = (struct known_clients){.probe = &scene->probe, .card = &scene->card};
     return !mkdtemp(scene->probe.sysroot) || make_directories(OWN_PATH(scene, "fd"), 0700) < 0 ||
            make_directories(OWN_PATH(scene, "fdinfo"), 0700) < 0;
 }
@@ -40,7 +40,7 @@ static int remove_file(const char *path, _unused_ const struct stat *status, _un
 static int tear_down(void **state) {
     _cleanup_free_ struct scene *scene = *state;
 
-    census_done(&scene->census);
+    known_clients_done(&scene->known);
     reading_done(&scene->reading);
     return nftw(scene->probe.sysroot, remove_file, 8, FTW_DEPTH | FTW_PHYS);
 }
@@ -77,8 +77,8 @@ static const struct reading *take_reading(struct scene *scene, bool as_member) {
 
     reading_done(&scene->reading);
     scene->reading.hip_pool = POOL_GTT;
-    assert_int_equal(census_update(&scene->census, &request), 0);
-    assert_int_equal(census_report(&scene->census, &scene->reading), 0);
+    assert_int_equal(known_clients_update(&scene->known, &request), 0);
+    assert_int_equal(known_clients_report(&scene->known, &scene->reading), 0);
     return &scene->reading;
 }
 
@@ -134,7 +134,7 @@ TEST(a_reused_pid_inherits_nothing) {
     (void)take_reading(scene, false);
 
     /* What was seen is now an earlier process's, whose KFD entry lingers. */
-    scene->census.entries[0].stat.id.start_ticks--;
+    scene->known.entries[0].stat.id.start_ticks--;
     make_unreadable(scene, 4);
     assert_int_equal(take_reading(scene, false)->n_processes, 0);
     assert_int_equal(take_reading(scene, true)->n_processes, 0);
@@ -145,7 +145,7 @@ TEST(a_pids_new_owner_gets_a_context_with_its_own_client) {
 
     open_kfd(scene, "4096");
     (void)take_reading(scene, false);
-    scene->census.entries[0].stat.id.start_ticks--;
+    scene->known.entries[0].stat.id.start_ticks--;
     open_client(scene, 4, ONE_GIB);
     (void)take_reading(scene, true);
     assert_true(take_reading(scene, false)->processes[0].has_context);
