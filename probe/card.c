@@ -118,3 +118,16 @@ size_t card_environment(const struct card *card,
     ret[n++] = variable("MESA_VK_DEVICE_SELECT_FORCE_DEFAULT_DEVICE", "1");
     return n;
 }
+
+struct card card_make(enum vendor vendor, const char *address) {
+    struct card card = {
+        .index = -1,
+        .vendor = vendor,
+        .render_minor = -1,
+        .hip_ordinal = -1,
+        .kfd_bank_bytes = BYTES_UNKNOWN,
+    };
+
+    TEXT_COPY(card.address, address);
+    return card;
+}

@@ -43,6 +43,9 @@ struct card {
     char uuid[96];           /* NVIDIA's "GPU-...", or empty */
 };
 
+/* A card of which only the vendor and address are known yet. */
+struct card card_make(enum vendor vendor, const char *address);
+
 const char *vendor_to_string(enum vendor vendor); /* "amd", "nvidia" */
 int vendor_from_string(const char *name);         /* or -EINVAL */
 const char *card_state_to_string(enum card_state state);

@@ -1,98 +1,19 @@
+#include "probe/discover.h"
+
 #include "common/array.h"
 #include "common/text.h"
-#include "probe/sys/sysroot.h"
-#include "probe/vendor.h"
-
-void card_list_done(struct card_list *list) {
-    free(list->cards);
-    *list = (struct card_list){0};
-}
-
-int card_list_copy(const struct card_list *list, struct card_list *ret) {
-    struct card *cards = NULL;
-
-    for (size_t n = 0; n < list->n_cards;)
-        if (ARRAY_APPEND(cards, n, list->cards[n]) < 0) {
-            free(cards);
-            return -ENOMEM;
-        }
-    *ret = *list;
-    ret->cards = cards;
-    return 0;
-}
-
-const struct card *card_list_find(const struct card_list *list, const char *address) {
-    for (size_t i = 0; list && i < list->n_cards; i++)
-        if (streq(list->cards[i].address, address))
-            return &list->cards[i];
-    return NULL;
-}
-
-int card_list_select(const struct card_list *list, const char *selector, const struct card **ret,
-                     struct error *error) {
-    _cleanup_buffer_ struct buffer known = {0};
-    struct card_selector parsed;
-    size_t n_matches = 0;
-
-    int r = card_selector_parse(selector, &parsed, error);
-    if (r < 0)
-        return r;
-
-    for (size_t i = 0; i < list->n_cards; i++) {
-        const struct card *card = &list->cards[i];
-
-        buffer_printf(&known, "%s%s (%s)", i > 0 ? ", " : "", card->id, card->address);
-        if (card_selector_matches(&parsed, card) && n_matches++ == 0)
-            *ret = card;
-    }
-    if (n_matches == 0)
-        return error_set(error, ENODEV, "there is no GPU '%s': this host has %s", selector,
-                         known.data ?: "none");
-    if (n_matches > 1)
-        return error_set(error, ENOTUNIQ, "'%s' needs its PCI domain: this host has %s", selector,
-                         buffer_string(&known));
-    return 0;
-}
-
-struct card card_make(enum vendor vendor, const char *address) {
-    struct card card = {
-        .index = -1,
-        .vendor = vendor,
-        .render_minor = -1,
-        .hip_ordinal = -1,
-        .kfd_bank_bytes = BYTES_UNKNOWN,
-    };
-
-    TEXT_COPY(card.address, address);
-    return card;
-}
-
-static enum card_state state_of(const struct pci_device *device, enum vendor vendor) {
-    if (streq(device->driver, vendor_ops(vendor)->driver))
-        return CARD_PRESENT;
-    /* Vendors' variants, such as nvgrace_gpu_vfio_pci, count too. */
-    if (strstr(device->driver, "vfio"))
-        return CARD_PASSTHROUGH;
-    /* Where sysfs does not name the driver, amdgpu's own files still give it away. */
-    if (isempty(device->driver) && !exists_in(device->path, "uevent") &&
-        exists_in(device->path, "mem_info_vram_total"))
-        return CARD_PRESENT;
-    return CARD_DETACHED;
-}
+#include "probe/sys/pci.h"
+#include "probe/vendors.h"
 
 int probe_card_state(const struct probe *probe, const struct card *card) {
-    struct pci_device device;
-
-    if (pci_find(probe, card->address, &device) >= 0)
-        return (int)state_of(&device, card->vendor);
-    return card->nvml_only ? CARD_PRESENT : -ENODEV;
+    return pci_card_state(&probe->sysroot, card, vendor_ops(card->vendor)->driver);
 }
 
 static int add_from_sysfs(const struct probe *probe, struct card_list *list) {
     _cleanup_free_ struct pci_device *devices = NULL;
     size_t n_devices = 0;
 
-    int r = pci_list_gpus(probe, &devices, &n_devices);
+    int r = pci_list_gpus(&probe->sysroot, &devices, &n_devices);
     for (size_t i = 0; r >= 0 && i < n_devices; i++)
         for (enum vendor vendor = 0; r >= 0 && vendor < N_VENDORS; vendor++) {
             const struct pci_device *device = &devices[i];
@@ -104,7 +25,7 @@ static int add_from_sysfs(const struct probe *probe, struct card_list *list) {
             struct card card = card_make(vendor, device->address);
             card.index = device->drm_index;
             card.render_minor = device->render_minor;
-            card.state = state_of(device, vendor);
+            card.state = pci_device_state(device, vendor_ops(vendor)->driver);
             TEXT_COPY(card.driver, device->driver);
             r = ARRAY_APPEND(list->cards, list->n_cards, card);
         }

@@ -1,9 +1,6 @@
 #include "probe/probe.h"
 
-#include <sys/stat.h>
-
 #include "common/text.h"
-#include "probe/sys/host.h"
 
 #define LIST_SEPARATORS ", \t"
 
@@ -32,18 +29,6 @@ static bool nvidia_smi_is_installed(void) {
         path += size + (path[size] == ':');
     }
     return false;
-}
-
-static int set_sysroot(struct probe *probe, const char *sysroot, struct error *error) {
-    struct stat status;
-
-    if (isempty(sysroot))
-        return 0;
-    if (!realpath(sysroot, probe->sysroot) || stat(probe->sysroot, &status) < 0)
-        return error_set(error, errno, "cannot use the sysroot %s: %m", sysroot);
-    if (!S_ISDIR(status.st_mode))
-        return error_set(error, ENOTDIR, "cannot use the sysroot %s: %m", sysroot);
-    return 0;
 }
 
 static int add_selector(struct probe *probe, const char *word, struct error *error) {
@@ -80,11 +65,10 @@ int probe_init(struct probe *probe, const char *sysroot, enum gpu_backend backen
         backend = nvidia_smi_is_installed() ? GPU_BACKEND_NVIDIA : GPU_BACKEND_AMD;
     *probe = (struct probe){.backend = backend};
 
-    int r = set_sysroot(probe, sysroot, error);
+    int r = sysroot_init(&probe->sysroot, sysroot, error);
     if (r < 0)
         return r;
-    probe->meminfo_virtualized = meminfo_is_virtualized(probe);
-    probe->cma_bytes = host_read_cma_bytes(probe);
+    probe->host = host_read_setup(&probe->sysroot);
     return set_selection(probe, gpus, error);
 }
 
@@ -101,4 +85,8 @@ int probe_check_backend(const struct probe *probe, enum gpu_backend wanted, stru
                      "the broker serves only the %s backend: restart berthd with --gpu-backend %s "
                      "or --gpu-backend all",
                      backend_names[probe->backend], backend_names[wanted]);
+}
+
+void probe_read_host(const struct probe *probe, struct host_reading *ret) {
+    host_read(&probe->sysroot, &probe->host, &(struct pool_estimate){0}, BYTES_UNKNOWN, ret);
 }

@@ -1,8 +1,8 @@
 #include "probe/reader.h"
 
-#include "common/array.h"
-#include "probe/sys/host.h"
-#include "probe/vendor.h"
+#include "common/text.h"
+#include "probe/discover.h"
+#include "probe/vendors.h"
 
 /* A sensor is a question to the card's firmware, which can take seconds when that is unwell.
  * Resting many times as long as the last one took keeps them from holding up the readings that
@@ -67,7 +67,8 @@ void card_reader_read(struct card_reader *reader, const struct read_request *req
         ret->error = error;
     } else
         read_sensors(reader, request->sensors, ret);
-    host_read(&reader->probe, &reader->pool_estimate, ret->pools[POOL_GTT].used_bytes, &ret->host);
+    host_read(&reader->probe.sysroot, &reader->probe.host, &reader->pool_estimate,
+              ret->pools[POOL_GTT].used_bytes, &ret->host);
 }
 
 bool card_reader_search_due(const struct card_reader *reader) {
@@ -76,13 +77,4 @@ bool card_reader_search_due(const struct card_reader *reader) {
 
 bool card_reader_search(struct card_reader *reader) {
     return !reader->ops->search || reader->ops->search(reader);
-}
-
-int reading_add_process(struct reading *reading, const struct process_stat *stat) {
-    struct gpu_process process = {.id = stat->id, .host_bytes = process_host_bytes(stat->id.pid)};
-
-    memcpy(process.name, stat->name, sizeof(process.name));
-    if (ARRAY_APPEND(reading->processes, reading->n_processes, process) < 0)
-        return -ENOMEM;
-    return (int)reading->n_processes - 1;
 }

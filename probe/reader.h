@@ -17,13 +17,6 @@
 
 #include "probe/probe.h"
 
-struct read_request {
-    const struct process_id *processes; /* look through these now: the members of leases */
-    size_t n_processes;
-    bool sensors; /* refresh them; they can be slow, so not during a handoff */
-    bool search;  /* start a search even if nothing calls for one, as before giving up on memory */
-};
-
 struct card_reader;
 
 /* Copies both arguments and touches nothing until the first reading. A rebind needs a new one. */

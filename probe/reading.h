@@ -94,6 +94,13 @@ struct reading {
     struct host_reading host;
 };
 
+struct read_request {
+    const struct process_id *processes; /* look through these now: the members of leases */
+    size_t n_processes;
+    bool sensors; /* refresh them; they can be slow, so not during a handoff */
+    bool search;  /* start a search even if nothing calls for one, as before giving up on memory */
+};
+
 /* A reading in which everything is unknown. */
 void reading_init(struct reading *reading);
 void reading_done(struct reading *reading);

@@ -24,8 +24,8 @@ void report_host(cJSON *status, const struct probe *probe, const struct host_rea
     json_set_int(status, "api", BERTH_API_VERSION);
     json_set_string(status, "version", BERTH_VERSION);
     json_set_string(status, "backend", gpu_backend_to_string(probe->backend));
-    if (*probe->sysroot)
-        json_set_string(status, "sysroot", probe->sysroot);
+    if (*probe->sysroot.path)
+        json_set_string(status, "sysroot", probe->sysroot.path);
 
     cJSON *row = json_set_object(status, "host");
     json_set_u64(row, "ram_total", host->total_bytes);

@@ -18,7 +18,3 @@ cJSON *report_process(cJSON *squatters, const struct card *card, const struct gp
 
 /* Adds the card's variables to an "env" object, with null for one to unset. */
 void report_environment(cJSON *env, const struct card *card);
-
-/* The whole status object of a host with no broker. It reads every card once, search included, and
- * gives up on one that hangs. */
-int report_snapshot(const struct probe *probe, cJSON **ret, struct error *error);

@@ -1,4 +1,6 @@
-/* One reading of every card, each on a thread, for a program with no event loop. */
+#include "probe/snapshot.h"
+
+#include "probe/discover.h"
 #include "probe/reader.h"
 #include "probe/report.h"
 #include "probe/sys/background-call.h"

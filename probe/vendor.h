@@ -1,8 +1,8 @@
 /* What the probe needs from each vendor. */
 #pragma once
 
-#include "probe/reader.h"
-#include "probe/sys/pci.h"
+#include "probe/card-list.h"
+#include "probe/probe.h"
 #include "probe/sys/pool-estimate.h"
 
 /* The head of each vendor's reader. */
@@ -38,15 +38,3 @@ struct vendor_ops {
     bool (*search_due)(const struct card_reader *reader);
     bool (*search)(struct card_reader *reader);
 };
-
-extern const struct vendor_ops amd_ops, nvidia_ops;
-
-static inline const struct vendor_ops *vendor_ops(enum vendor vendor) {
-    return vendor == VENDOR_AMD ? &amd_ops : &nvidia_ops;
-}
-
-/* A card of which nothing else is known yet. */
-struct card card_make(enum vendor vendor, const char *address);
-
-/* Appends a process to the reading and returns its index, or -ENOMEM. */
-int reading_add_process(struct reading *reading, const struct process_stat *stat);

@@ -5,6 +5,7 @@
 #include "brokerd/broker.h"
 #include "brokerd/loop.h"
 #include "common/text.h"
+#include "probe/discover.h"
 #include "probe/sys/background-call.h"
 #include "probe/sys/hotplug.h"
 

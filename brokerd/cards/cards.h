@@ -2,6 +2,7 @@
 #pragma once
 
 #include "brokerd/cards/station.h"
+#include "probe/discover.h"
 #include "probe/probe.h"
 
 struct cards {

@@ -11,6 +11,7 @@
 #include "brokerd/loop.h"
 #include "common/array.h"
 #include "common/text.h"
+#include "probe/discover.h"
 
 #define SENSORS_INTERVAL_USEC USEC_PER_SEC
 
@@ -41,7 +42,7 @@ void station_free(struct station *station) {
 /* The lock is a name in the abstract socket namespace: it needs no directory that all users can
  * write to, and it goes when its process does. A sysroot's cards are not the host's. */
 int station_lock(struct station *station, struct error *error) {
-    const char *sysroot = station->broker->cards.probe.sysroot;
+    const char *sysroot = station->broker->cards.probe.sysroot.path;
     const struct card *card = &station->gpu.card;
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     struct stat root = {0};

@@ -4,6 +4,7 @@
 
 #include "brokerd/leases/procfs.h"
 #include "common/text.h"
+#include "probe/sys/process.h"
 
 #define REFRESH_INTERVAL_USEC (20 * USEC_PER_MSEC)
 /* A process may be looked at between its fork and the exec that gives it BERTH_LEASE, so each is

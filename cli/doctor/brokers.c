@@ -43,9 +43,9 @@ int private_broker_start(const struct doctor_target *target, const char *floor_m
     size_t argc = 11;
     int r;
 
-    if (*doctor->probe.sysroot) {
+    if (*doctor->probe.sysroot.path) {
         argv[argc++] = "--sysroot";
-        argv[argc++] = doctor->probe.sysroot;
+        argv[argc++] = doctor->probe.sysroot.path;
     }
     if (floor_mib) {
         argv[argc++] = "--headroom-mib";

@@ -3,6 +3,7 @@
 #include "cli/doctor/doctor.h"
 #include "common/fileio.h"
 #include "common/text.h"
+#include "probe/sys/process.h"
 
 /* The broker's own default grace. */
 #define RETURN_TIMEOUT_USEC (30 * USEC_PER_SEC)
@@ -37,7 +38,7 @@ struct counters counters_read(const struct doctor_target *target, pid_t pid) {
 
     card_reader_read(target->reader, &(struct read_request){0}, &reading);
     (void)snprintf(path, sizeof(path), "%s/sys/bus/pci/devices/%s/mem_info_preempt_used",
-                   target->doctor->probe.sysroot, target->card->address);
+                   target->doctor->probe.sysroot.path, target->card->address);
     (void)read_attribute_u64(AT_FDCWD, path, &pinned_bytes);
 
     return (struct counters){{

@@ -3,6 +3,7 @@
 
 #include "cli/doctor/child.h"
 #include "cli/doctor/findings.h"
+#include "probe/discover.h"
 #include "probe/reader.h"
 
 /* The size of a trial allocation. It is large enough to stand out from a desktop's own use of

@@ -9,6 +9,7 @@
 #include "common/fileio.h"
 #include "common/text.h"
 #include "common/version.h"
+#include "probe/discover.h"
 
 #define OS_RELEASE_MAX_BYTES (16 * KIB)
 
@@ -33,7 +34,7 @@ void check_system(struct doctor *doctor) {
     read_distribution(distribution, sizeof(distribution));
     findings_add(findings, VERDICT_OK, "system", NULL, "Berth %s on %s, Linux %s, %s",
                  BERTH_VERSION, distribution, system.release, system.machine);
-    if (*doctor->probe.sysroot)
+    if (*doctor->probe.sysroot.path)
         findings_add(findings, VERDICT_WARNING, "sysroot", NULL,
                      "a sysroot is in use: this report is not about real hardware");
 
@@ -82,7 +83,7 @@ static void check_node(struct doctor *doctor, const char *name, const char *if_m
     char path[PATH_MAX + 64], remedy[256];
     struct stat node;
 
-    (void)snprintf(path, sizeof(path), "%s%s", doctor->probe.sysroot, name);
+    (void)snprintf(path, sizeof(path), "%s%s", doctor->probe.sysroot.path, name);
     if (stat(path, &node) < 0) {
         findings_add(findings, VERDICT_FAILED, "device node", if_missing, "%s is missing", name);
     } else if (access(path, R_OK | W_OK) < 0) {
@@ -99,7 +100,7 @@ void check_device_nodes(struct doctor *doctor, const struct card_list *cards) {
     bool seen[N_VENDORS] = {false};
     char path[PATH_MAX + 64];
 
-    (void)snprintf(path, sizeof(path), "%s/dev", doctor->probe.sysroot);
+    (void)snprintf(path, sizeof(path), "%s/dev", doctor->probe.sysroot.path);
     if (access(path, F_OK) < 0) {
         findings_add(&doctor->findings, VERDICT_SKIPPED, "device node", NULL,
                      "the sysroot has no dev/");

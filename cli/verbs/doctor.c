@@ -8,6 +8,7 @@
 #include "cli/verbs/verbs.h"
 #include "common/socket.h"
 #include "common/text.h"
+#include "probe/discover.h"
 
 struct doctor_options {
     struct client_options client;

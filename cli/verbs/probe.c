@@ -1,7 +1,7 @@
 /* berthctl probe: one look at the cards, with no broker. */
 #include "cli/verbs/verbs.h"
 #include "cli/view/status.h"
-#include "probe/report.h"
+#include "probe/snapshot.h"
 
 struct probe_options {
     enum gpu_backend backend;

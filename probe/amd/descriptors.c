@@ -12,7 +12,7 @@
 #define FDINFO_MAX (8 * KIB)
 
 struct target {
-    const struct probe *probe;
+    const struct sysroot *sysroot;
     const char *address;
     pid_t pid;
 };
@@ -30,7 +30,7 @@ static bool means_gone(int r) {
 static bool is_another_cards_node(const struct target *target, unsigned minor) {
     char name[NAME_MAX + 1], address[PCI_ADDRESS_SIZE];
 
-    return read_link_name_in(SYSROOT_PATH(target->probe, "/sys/dev/char/%d:%u", DRM_MAJOR, minor),
+    return read_link_name_in(SYSROOT_PATH(target->sysroot, "/sys/dev/char/%d:%u", DRM_MAJOR, minor),
                              "device", name, sizeof(name)) >= 0 &&
            pci_address_normalize(name, address) >= 0 && !streq(address, target->address);
 }
@@ -74,9 +74,9 @@ static int read_descriptor(const struct target *target, struct descriptor now,
     int fd = now.fd;
     char text[FDINFO_MAX];
 
-    int r =
-        read_attribute(AT_FDCWD, SYSROOT_PATH(target->probe, "/proc/%d/fdinfo/%d", target->pid, fd),
-                       text, sizeof(text));
+    int r = read_attribute(AT_FDCWD,
+                           SYSROOT_PATH(target->sysroot, "/proc/%d/fdinfo/%d", target->pid, fd),
+                           text, sizeof(text));
     if (r < 0)
         return means_gone(r) ? 0 : -EACCES;
     if (!fdinfo_parse(text, &now.info) || !streq(now.info.address, target->address))
@@ -95,12 +95,12 @@ static void replace(struct descriptors *list, struct descriptors *found) {
     *list = TAKE_VALUE(*found, (struct descriptors){0});
 }
 
-int descriptors_scan(struct descriptors *list, const struct probe *probe, const char *address,
+int descriptors_scan(struct descriptors *list, const struct sysroot *sysroot, const char *address,
                      pid_t pid) {
     _cleanup_(descriptors_done) struct descriptors found = {0};
-    const struct target target = {probe, address, pid};
+    const struct target target = {sysroot, address, pid};
 
-    _cleanup_closedir_ DIR *directory = opendir(SYSROOT_PATH(probe, "/proc/%d/fd", pid));
+    _cleanup_closedir_ DIR *directory = opendir(SYSROOT_PATH(sysroot, "/proc/%d/fd", pid));
     if (!directory) {
         if (!means_gone(-errno))
             return -EACCES;
@@ -122,10 +122,10 @@ int descriptors_scan(struct descriptors *list, const struct probe *probe, const 
     return 0;
 }
 
-int descriptors_refresh(struct descriptors *list, const struct probe *probe, const char *address,
-                        pid_t pid) {
+int descriptors_refresh(struct descriptors *list, const struct sysroot *sysroot,
+                        const char *address, pid_t pid) {
     _cleanup_(descriptors_done) struct descriptors found = {0};
-    const struct target target = {probe, address, pid};
+    const struct target target = {sysroot, address, pid};
 
     for (size_t i = 0; i < list->n_items; i++) {
         int r = read_descriptor(&target, list->items[i], list, &found);
@@ -133,7 +133,7 @@ int descriptors_refresh(struct descriptors *list, const struct probe *probe, con
             return r;
     }
     if (found.n_items < list->n_items)
-        return descriptors_scan(list, probe, address, pid);
+        return descriptors_scan(list, sysroot, address, pid);
     replace(list, &found);
     return 0;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "probe/amd/fdinfo.h"
-#include "probe/probe.h"
+#include "probe/sys/sysroot.h"
 
 struct descriptor {
     int fd;
@@ -22,8 +22,8 @@ void descriptors_done(struct descriptors *list);
  * -EACCES and leave the list as it was. */
 
 /* Looks through all its descriptors. -ESRCH, with the list emptied, if /proc does not show it. */
-int descriptors_scan(struct descriptors *list, const struct probe *probe, const char *address,
+int descriptors_scan(struct descriptors *list, const struct sysroot *sysroot, const char *address,
                      pid_t pid);
 /* Reads only the listed ones again, unless one has gone: the client may have moved to another. */
-int descriptors_refresh(struct descriptors *list, const struct probe *probe, const char *address,
-                        pid_t pid);
+int descriptors_refresh(struct descriptors *list, const struct sysroot *sysroot,
+                        const char *address, pid_t pid);

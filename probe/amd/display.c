@@ -5,6 +5,7 @@
 
 #include "common/fileio.h"
 #include "common/text.h"
+#include "probe/sys/fields.h"
 #include "probe/sys/sysroot.h"
 
 #define STATUS_MAX (8 * KIB)
@@ -55,7 +56,7 @@ static bool is_known_to_hide(const char *name) {
     return starts_with_any(name, prefixes, ELEMENTSOF(prefixes));
 }
 
-enum compositor_sign compositor_sign_of(const struct probe *probe,
+enum compositor_sign compositor_sign_of(const struct sysroot *sysroot,
                                         const struct process_stat *stat) {
     char status[STATUS_MAX], path[32];
     uint64_t uid;
@@ -65,7 +66,7 @@ enum compositor_sign compositor_sign_of(const struct probe *probe,
 
     (void)snprintf(path, sizeof(path), "/proc/%d/status", stat->id.pid);
     if (is_known_to_hide(stat->name) ||
-        (read_attribute(AT_FDCWD, SYSROOT_PATH(probe, "%s", path), status, sizeof(status)) < 0 &&
+        (read_attribute(AT_FDCWD, SYSROOT_PATH(sysroot, "%s", path), status, sizeof(status)) < 0 &&
          read_attribute(AT_FDCWD, path, status, sizeof(status)) < 0) ||
         find_u64(status, "Uid:", &uid) < 0 || uid != getuid())
         return COMPOSITOR_UNLIKELY;

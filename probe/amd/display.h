@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/process.h"
-#include "probe/probe.h"
+#include "probe/sys/sysroot.h"
 
 /* For a card's directory in sysfs. It reads cached state, so it does not wake the card. */
 bool display_is_enabled(const char *device_path);
@@ -16,4 +16,5 @@ enum compositor_sign {
 };
 
 bool compositor_is_named(const char *name);
-enum compositor_sign compositor_sign_of(const struct probe *probe, const struct process_stat *stat);
+enum compositor_sign compositor_sign_of(const struct sysroot *sysroot,
+                                        const struct process_stat *stat);

@@ -1,7 +1,7 @@
 #include "probe/amd/fdinfo.h"
 
 #include "common/text.h"
-#include "probe/sys/sysroot.h"
+#include "probe/sys/fields.h"
 
 static bool is_word(const char *text, const char *word) {
     const char *rest = startswith(text, word);

@@ -1,11 +1,13 @@
+#include "probe/amd/identify.h"
+
 #include <amdgpu_drm.h>
 
 #include "common/fileio.h"
 #include "common/library.h"
 #include "common/text.h"
 #include "probe/amd/chips.h"
-#include "probe/amd/identify.h"
 #include "probe/amd/kfd.h"
+#include "probe/sys/fields.h"
 #include "probe/sys/pci.h"
 #include "probe/sys/sysroot.h"
 
@@ -57,13 +59,13 @@ static int ask_driver_if_apu(int render_minor) {
 }
 
 /* For a chip that the table lacks. Returns as ask_driver_if_apu() does. */
-static int find_if_apu(const struct probe *probe, const struct card *card, const struct card *known,
-                       const char *path) {
+static int find_if_apu(const struct sysroot *sysroot, const struct card *card,
+                       const struct card *known, const char *path) {
     if (known && known->kind_known)
         return known->apu;
 
     int r = -ENODATA;
-    if (isempty(probe->sysroot) && card->state == CARD_PRESENT && card->render_minor >= 0 &&
+    if (isempty(sysroot->path) && card->state == CARD_PRESENT && card->render_minor >= 0 &&
         !pci_is_suspended(path))
         r = ask_driver_if_apu(card->render_minor);
     if (r >= 0)
@@ -116,11 +118,11 @@ static void set_support(struct card *card, unsigned target, bool listed) {
 }
 
 /* `node` is NULL if KFD does not list the card. */
-static void identify_card(const struct probe *probe, struct card *card, const struct card *known,
-                          const struct kfd_node *node) {
+static void identify_card(const struct sysroot *sysroot, struct card *card,
+                          const struct card *known, const struct kfd_node *node) {
     struct pci_device device;
 
-    if (pci_find(probe, card->address, &device) < 0) {
+    if (pci_find(sysroot, card->address, &device) < 0) {
         card->state = CARD_DETACHED;
         device = (struct pci_device){0};
     }
@@ -128,7 +130,7 @@ static void identify_card(const struct probe *probe, struct card *card, const st
     unsigned target = node ? node->target : 0;
     const struct amd_chip *chip =
         amd_chip_find(read_core_version(device.path), target, device.device_id);
-    int apu = chip ? chip->apu : find_if_apu(probe, card, known, device.path);
+    int apu = chip ? chip->apu : find_if_apu(sysroot, card, known, device.path);
 
     card->kind_known = apu >= 0;
     card->apu = apu != 0;
@@ -147,7 +149,7 @@ int amd_identify(const struct probe *probe, const struct card_list *previous,
     _cleanup_free_ struct kfd_node *nodes = NULL;
     size_t n_nodes;
 
-    int r = kfd_list_nodes(probe, &nodes, &n_nodes);
+    int r = kfd_list_nodes(&probe->sysroot, &nodes, &n_nodes);
     if (r < 0)
         return r;
 
@@ -165,7 +167,7 @@ int amd_identify(const struct probe *probe, const struct card_list *previous,
             card->kfd_gpu_id = node->gpu_id;
             card->kfd_bank_bytes = node->bank_bytes;
         }
-        identify_card(probe, card, card_list_find(previous, card->address), node);
+        identify_card(&probe->sysroot, card, card_list_find(previous, card->address), node);
     }
     return 0;
 }

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "common/array.h"
+#include "probe/sys/fields.h"
 #include "probe/sys/sysroot.h"
 
 #define NODES "/sys/class/kfd/kfd/topology/nodes"
@@ -42,8 +43,8 @@ static bool read_node(const char *path, struct kfd_node *ret) {
     return true;
 }
 
-int kfd_list_nodes(const struct probe *probe, struct kfd_node **ret, size_t *ret_count) {
-    _cleanup_closedir_ DIR *directory = opendir(SYSROOT_PATH(probe, NODES));
+int kfd_list_nodes(const struct sysroot *sysroot, struct kfd_node **ret, size_t *ret_count) {
+    _cleanup_closedir_ DIR *directory = opendir(SYSROOT_PATH(sysroot, NODES));
     _cleanup_free_ struct kfd_node *nodes = NULL;
     _cleanup_free_ int *numbers = NULL;
     size_t n_nodes = 0, n_numbers = 0;
@@ -55,7 +56,7 @@ int kfd_list_nodes(const struct probe *probe, struct kfd_node **ret, size_t *ret
 
     for (size_t i = 0; i < n_numbers; i++) {
         struct kfd_node node;
-        if (read_node(SYSROOT_PATH(probe, NODES "/%d", numbers[i]), &node) &&
+        if (read_node(SYSROOT_PATH(sysroot, NODES "/%d", numbers[i]), &node) &&
             ARRAY_APPEND(nodes, n_nodes, node) < 0)
             return -ENOMEM;
     }
@@ -65,10 +66,10 @@ int kfd_list_nodes(const struct probe *probe, struct kfd_node **ret, size_t *ret
 }
 
 /* KFD's numbers are the initial namespace's. In any other they would name strangers. */
-static bool pids_are_ours(const struct probe *probe) {
+static bool pids_are_ours(const struct sysroot *sysroot) {
     struct stat status;
 
-    return stat(SYSROOT_PATH(probe, "/proc/self/ns/pid"), &status) < 0 ||
+    return stat(SYSROOT_PATH(sysroot, "/proc/self/ns/pid"), &status) < 0 ||
            status.st_ino == INITIAL_PID_NAMESPACE_INODE;
 }
 
@@ -88,16 +89,16 @@ static bool read_process(const char *path, uint32_t gpu_id, uint64_t *ret_bytes)
     return directory && directory_next_number(directory, "vram_") < 0;
 }
 
-int kfd_list_processes(const struct probe *probe, uint32_t gpu_id, struct kfd_process **ret,
+int kfd_list_processes(const struct sysroot *sysroot, uint32_t gpu_id, struct kfd_process **ret,
                        size_t *ret_count) {
     _cleanup_closedir_ DIR *directory =
-        pids_are_ours(probe) ? opendir(SYSROOT_PATH(probe, PROCESSES)) : NULL;
+        pids_are_ours(sysroot) ? opendir(SYSROOT_PATH(sysroot, PROCESSES)) : NULL;
     _cleanup_free_ struct kfd_process *processes = NULL;
     size_t n_processes = 0;
 
     for (pid_t pid; (pid = directory_next_number(directory, "")) >= 0;) {
         struct kfd_process process = {.pid = pid};
-        if (read_process(SYSROOT_PATH(probe, PROCESSES "/%d", pid), gpu_id, &process.bytes) &&
+        if (read_process(SYSROOT_PATH(sysroot, PROCESSES "/%d", pid), gpu_id, &process.bytes) &&
             ARRAY_APPEND(processes, n_processes, process) < 0)
             return -ENOMEM;
     }

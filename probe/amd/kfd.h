@@ -1,7 +1,8 @@
 /* KFD, the compute half of amdgpu: the order in which HIP sees cards, and who has it open. */
 #pragma once
 
-#include "probe/probe.h"
+#include "probe/card.h"
+#include "probe/sys/sysroot.h"
 
 struct kfd_node {
     char address[PCI_ADDRESS_SIZE]; /* empty if the node does not say */
@@ -15,7 +16,7 @@ struct kfd_node {
 bool kfd_node_parse(const char *properties, struct kfd_node *ret);
 
 /* The GPU nodes in HIP's order, for free(). None without KFD. */
-int kfd_list_nodes(const struct probe *probe, struct kfd_node **ret, size_t *ret_count);
+int kfd_list_nodes(const struct sysroot *sysroot, struct kfd_node **ret, size_t *ret_count);
 
 struct kfd_process {
     pid_t pid;      /* the entry can outlive its process */
@@ -23,5 +24,5 @@ struct kfd_process {
 };
 
 /* The processes that may use the card, for free(). Every user's are listed. */
-int kfd_list_processes(const struct probe *probe, uint32_t gpu_id, struct kfd_process **ret,
+int kfd_list_processes(const struct sysroot *sysroot, uint32_t gpu_id, struct kfd_process **ret,
                        size_t *ret_count);

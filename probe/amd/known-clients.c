@@ -6,8 +6,8 @@
 #include "common/array.h"
 #include "common/text.h"
 #include "probe/amd/kfd.h"
+#include "probe/sys/process.h"
 #include "probe/sys/sysroot.h"
-#include "probe/vendor.h"
 
 /* Each costs every reading a system call, and a longer list would help nobody. */
 #define SUSPECTS_MAX 256
@@ -88,7 +88,7 @@ static int update_contexts(struct known_clients *known) {
     _cleanup_free_ pid_t *orphaned = NULL;
     size_t n_contexts = 0, n_orphaned = 0;
 
-    int r = kfd_list_processes(known->probe, known->card->kfd_gpu_id, &contexts, &n_contexts);
+    int r = kfd_list_processes(known->sysroot, known->card->kfd_gpu_id, &contexts, &n_contexts);
     for (size_t i = 0; i < known->n_entries; i++)
         known->entries[i].has_context = false;
 
@@ -114,7 +114,7 @@ static int observe(const struct known_clients *known, struct known_process *entr
     bool whole = entry->wanted || entry->unobserved || entry->descriptors.n_items == 0;
 
     int r = (whole ? descriptors_scan : descriptors_refresh)(
-        &entry->descriptors, known->probe, known->card->address, entry->stat.id.pid);
+        &entry->descriptors, known->sysroot, known->card->address, entry->stat.id.pid);
     entry->wanted = false;
     /* KFD vouches for the process, so if /proc lacks it, /proc is hiding it. */
     entry->unobserved = r == -EACCES || (r == -ESRCH && entry->has_context);
@@ -174,7 +174,7 @@ static bool is_worth_suspecting(const struct known_clients *known,
     struct stat status;
 
     return stat->parent > PID_KTHREADD ||
-           (lstat(SYSROOT_PATH(known->probe, "/proc/%d", stat->id.pid), &status) == 0 &&
+           (lstat(SYSROOT_PATH(known->sysroot, "/proc/%d", stat->id.pid), &status) == 0 &&
             status.st_uid != 0);
 }
 
@@ -190,13 +190,13 @@ int known_clients_examine(struct known_clients *known, pid_t pid) {
 
     /* The next update looks again, once the process's identity is pinned down. */
     drop_suspect(known, pid);
-    int r = descriptors_scan(&found, known->probe, known->card->address, pid);
+    int r = descriptors_scan(&found, known->sysroot, known->card->address, pid);
     if (found.n_items > 0)
         return enroll(known, pid, &entry);
     if (r == -EACCES && known->n_suspects < SUSPECTS_MAX && read_live_stat(pid, &stat) >= 0 &&
         is_worth_suspecting(known, &stat))
         return ARRAY_APPEND(known->suspects, known->n_suspects,
-                            (struct suspect){stat.id, compositor_sign_of(known->probe, &stat)});
+                            (struct suspect){stat.id, compositor_sign_of(known->sysroot, &stat)});
     return r == -ENOMEM ? r : 0;
 }
 

@@ -3,7 +3,8 @@
 
 #include "probe/amd/descriptors.h"
 #include "probe/amd/display.h"
-#include "probe/reader.h"
+#include "probe/card.h"
+#include "probe/reading.h"
 
 struct known_process {
     struct process_stat stat;
@@ -21,7 +22,7 @@ struct suspect {
 };
 
 struct known_clients {
-    const struct probe *probe;
+    const struct sysroot *sysroot;
     const struct card *card;
     struct known_process *entries;
     size_t n_entries;

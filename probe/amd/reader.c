@@ -1,11 +1,13 @@
+#include "probe/amd/reader.h"
+
 #include "common/text.h"
 #include "probe/amd/identify.h"
 #include "probe/amd/known-clients.h"
 #include "probe/amd/search.h"
 #include "probe/amd/sensors.h"
 #include "probe/amd/walk.h"
+#include "probe/sys/pci.h"
 #include "probe/sys/sysroot.h"
-#include "probe/vendor.h"
 
 #define PCI_VENDOR_AMD 0x1002
 
@@ -107,10 +109,10 @@ static int amd_read(struct card_reader *base, const struct read_request *request
                     struct reading *reading, struct error *error) {
     struct amd_reader *reader = amd_reader(base);
 
-    reader->known.probe = &base->probe;
+    reader->known.sysroot = &base->probe.sysroot;
     reader->known.card = &base->card;
     if (isempty(reader->device.address) &&
-        pci_find(&base->probe, base->card.address, &reader->device) < 0) {
+        pci_find(&base->probe.sysroot, base->card.address, &reader->device) < 0) {
         reader->device = (struct pci_device){0};
         return error_set(error, ENODEV, "%s has left the bus", base->card.address);
     }
@@ -148,7 +150,7 @@ static bool amd_search(struct card_reader *base) {
 
     if (!reader->plan.running) {
         search_plan_started(&reader->plan);
-        walk_start(&reader->walk, &base->probe);
+        walk_start(&reader->walk, &base->probe.sysroot);
     }
     for (pid_t pid; (pid = walk_step(&reader->walk)) >= 0;) {
         if (pid > 0)

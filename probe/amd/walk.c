@@ -3,9 +3,9 @@
 #include "common/array.h"
 #include "probe/sys/sysroot.h"
 
-void walk_start(struct walk *walk, const struct probe *probe) {
+void walk_start(struct walk *walk, const struct sysroot *sysroot) {
     walk_done(walk);
-    walk->directory = opendir(SYSROOT_PATH(probe, "/proc"));
+    walk->directory = opendir(SYSROOT_PATH(sysroot, "/proc"));
 }
 
 void walk_done(struct walk *walk) {

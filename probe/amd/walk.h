@@ -1,7 +1,7 @@
 /* Goes through /proc in small steps, highest PID first: a newcomer to a card is most often new. */
 #pragma once
 
-#include "probe/probe.h"
+#include "probe/sys/sysroot.h"
 
 /* A zeroed struct is a walk that is over. */
 struct walk {
@@ -10,7 +10,7 @@ struct walk {
     size_t n_pids;
 };
 
-void walk_start(struct walk *walk, const struct probe *probe);
+void walk_start(struct walk *walk, const struct sysroot *sysroot);
 void walk_done(struct walk *walk);
 
 /* The next PID; 0 for a step spent on listing them; -1 at the end. */

@@ -1,7 +1,9 @@
+#include "probe/nvidia/identify.h"
+
 #include "common/array.h"
 #include "common/text.h"
 #include "probe/nvidia/nvml.h"
-#include "probe/vendor.h"
+#include "probe/sys/pci.h"
 
 /* Takes over what NVML said of the card, now or earlier. */
 static int merge(struct card_list *list, const struct card *described) {
@@ -32,7 +34,7 @@ static int describe(const struct nvml *nvml, unsigned index, struct card *ret,
     *ret = card_make(VENDOR_NVIDIA, address);
     ret->index = (int)index;
     ret->kind_known = true;
-    TEXT_COPY(ret->driver, nvidia_ops.driver);
+    TEXT_COPY(ret->driver, NVIDIA_DRIVER);
     if (nvml->nvmlDeviceGetName(device, ret->name, sizeof(ret->name)) != NVML_SUCCESS)
         TEXT_COPY(ret->name, "NVIDIA GPU");
     if (nvml->nvmlDeviceGetCudaComputeCapability(device, &major, &minor) == NVML_SUCCESS)
@@ -54,7 +56,7 @@ static int ask_nvml(const struct probe *probe, const struct card_list *previous,
     bool complete = true;
     unsigned count;
 
-    if (nvml_open(&nvml, probe, &list->warning) < 0 ||
+    if (nvml_open(&nvml, &probe->sysroot, &list->warning) < 0 ||
         nvml_check(&nvml, nvml.nvmlDeviceGetCount_v2(&count), "count cards", &list->warning) < 0)
         return false;
 
@@ -89,7 +91,8 @@ static int recall_cards(const struct probe *probe, const struct card_list *previ
         const struct card *known = &previous->cards[i];
 
         if (known->state == CARD_PRESENT && !isempty(known->uuid) &&
-            probe_card_state(probe, known) == CARD_PRESENT && merge(list, known) < 0)
+            pci_card_state(&probe->sysroot, known, NVIDIA_DRIVER) == CARD_PRESENT &&
+            merge(list, known) < 0)
             return -ENOMEM;
     }
     return 0;

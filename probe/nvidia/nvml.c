@@ -26,11 +26,11 @@ static const struct library_symbol symbols[] = {
     {0},
 };
 
-int nvml_open(struct nvml *nvml, const struct probe *probe, struct error *error) {
+int nvml_open(struct nvml *nvml, const struct sysroot *sysroot, struct error *error) {
     _cleanup_(library_closep) void *handle = NULL;
     const char *chosen = getenv("BERTH_NVML_LIBRARY");
 
-    if (isempty(chosen) && !isempty(probe->sysroot))
+    if (isempty(chosen) && !isempty(sysroot->path))
         return error_set(error, ENOENT, "NVML is not used with --sysroot");
 
     const char *names[] = {isempty(chosen) ? "libnvidia-ml.so.1" : chosen, NULL};

@@ -1,7 +1,7 @@
 /* The part of NVIDIA's management library that Berth uses. It is loaded at run time. */
 #pragma once
 
-#include "probe/probe.h"
+#include "probe/sys/sysroot.h"
 
 enum nvml_result {
     NVML_SUCCESS = 0,
@@ -70,7 +70,7 @@ struct nvml {
 };
 
 /* Opens $BERTH_NVML_LIBRARY if it is set; else the system's, but never under a sysroot. */
-int nvml_open(struct nvml *nvml, const struct probe *probe, struct error *error);
+int nvml_open(struct nvml *nvml, const struct sysroot *sysroot, struct error *error);
 void nvml_close(struct nvml *nvml);
 
 /* 0 for NVML_SUCCESS, else -EIO and "NVML cannot ACTION: ...". */
@@ -79,6 +79,3 @@ int nvml_check(const struct nvml *nvml, int result, const char *action, struct e
 /* -EOPNOTSUPP if NVML does not report this card's memory at all, and -EIO for other failures. */
 int nvml_read_memory(const struct nvml *nvml, struct nvml_device *device, struct nvml_memory *ret,
                      struct error *error);
-
-int nvidia_identify(const struct probe *probe, const struct card_list *previous,
-                    struct card_list *list);

@@ -1,11 +1,15 @@
+#include "probe/nvidia/reader.h"
+
 #include <math.h>
 
 #include "common/array.h"
 #include "common/text.h"
+#include "probe/nvidia/identify.h"
 #include "probe/nvidia/nvml.h"
 #include "probe/sensors.h"
+#include "probe/sys/pci.h"
+#include "probe/sys/process.h"
 #include "probe/sys/sysroot.h"
-#include "probe/vendor.h"
 
 #define PCI_VENDOR_NVIDIA 0x10de
 
@@ -41,7 +45,7 @@ static int open_device(struct nvidia_reader *reader, struct error *error) {
 
     if (nvml->handle)
         return 0;
-    int r = nvml_open(nvml, &reader->base.probe, error);
+    int r = nvml_open(nvml, &reader->base.probe.sysroot, error);
     if (r < 0)
         return r;
     return nvml_check(nvml,
@@ -62,8 +66,8 @@ static int read_memory(struct nvidia_reader *reader, struct error *error) {
 
 /* In a container, NVML may give the host's PIDs, which here belong to strangers or to nobody.
  * Returns 1 if the process has the driver open, 0 if not, and -EACCES if it will not say. */
-static int has_driver_open(const struct probe *probe, pid_t pid) {
-    const char *path = SYSROOT_PATH(probe, "/proc/%d/fd", pid);
+static int has_driver_open(const struct sysroot *sysroot, pid_t pid) {
+    const char *path = SYSROOT_PATH(sysroot, "/proc/%d/fd", pid);
 
     _cleanup_closedir_ DIR *directory = opendir(path);
     if (!directory)
@@ -82,7 +86,7 @@ static int has_driver_open(const struct probe *probe, pid_t pid) {
 }
 
 /* A process that both computes and draws is on both lists, with its whole use each time. */
-static int add_process(const struct probe *probe, const struct nvml_process *listed,
+static int add_process(const struct sysroot *sysroot, const struct nvml_process *listed,
                        struct reading *reading) {
     struct process_stat stat;
 
@@ -90,7 +94,7 @@ static int add_process(const struct probe *probe, const struct nvml_process *lis
         if (reading->processes[i].id.pid == (pid_t)listed->pid)
             return 0;
     if (process_stat_read((pid_t)listed->pid, &stat) < 0 || stat.exited ||
-        has_driver_open(probe, stat.id.pid) == 0)
+        has_driver_open(sysroot, stat.id.pid) == 0)
         return 0;
 
     int index = reading_add_process(reading, &stat);
@@ -135,7 +139,7 @@ static int read_processes(const struct nvidia_reader *reader, nvml_process_liste
         return nvml_check(&reader->nvml, result, "list the card's processes", error);
 
     for (unsigned i = 0; i < count; i++)
-        if (add_process(&reader->base.probe, &processes[i], reading) < 0)
+        if (add_process(&reader->base.probe.sysroot, &processes[i], reading) < 0)
             return error_oom(error);
     return 0;
 }
@@ -171,7 +175,7 @@ static bool nvidia_read_sensors(struct card_reader *base) {
     struct sensor_query query = {.device = reader->device};
     struct error error;
 
-    if (nvml_open(&query.nvml, &base->probe, &error) < 0)
+    if (nvml_open(&query.nvml, &base->probe.sysroot, &error) < 0)
         return false;
     sensors_ask(&reader->sensor_query, &type, &query, base->sensors);
     return true;
@@ -199,9 +203,9 @@ static int nvidia_read(struct card_reader *base, _unused_ const struct read_requ
     struct nvidia_reader *reader = nvidia_reader(base);
 
     /* Any call would wake it. It sleeps only with no work on it, so its last figures stand. */
-    reading->suspended =
-        reader->vram.total_bytes > 0 &&
-        pci_is_suspended(SYSROOT_PATH(&base->probe, "/sys/bus/pci/devices/%s", base->card.address));
+    reading->suspended = reader->vram.total_bytes > 0 &&
+                         pci_is_suspended(SYSROOT_PATH(
+                             &base->probe.sysroot, "/sys/bus/pci/devices/%s", base->card.address));
     reading->stable = reading->searched = true;
 
     int r = reading->suspended ? 0 : read_awake(reader, reading, error);
@@ -214,7 +218,7 @@ static int nvidia_read(struct card_reader *base, _unused_ const struct read_requ
 
 const struct vendor_ops nvidia_ops = {
     .pci_vendor_id = PCI_VENDOR_NVIDIA,
-    .driver = "nvidia",
+    .driver = NVIDIA_DRIVER,
     .identify = nvidia_identify,
     .reader_size = sizeof(struct nvidia_reader),
     .reader_done = nvidia_reader_done,

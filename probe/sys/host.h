@@ -1,15 +1,20 @@
 /* Reads the host's RAM and works out the headroom. docs/headroom.md explains each term. */
 #pragma once
 
-#include "probe/probe.h"
+#include "probe/host-reading.h"
 #include "probe/sys/pool-estimate.h"
+#include "probe/sys/sysroot.h"
 
-/* Whether something other than the kernel, such as LXCFS, serves /proc/meminfo. */
-bool meminfo_is_virtualized(const struct probe *probe);
-/* The size of the CMA pageblocks. It is fixed at boot, and slow to read on a large machine. */
-uint64_t host_read_cma_bytes(const struct probe *probe);
+/* The facts about the host's RAM that are fixed at boot. They are slow to read on a large machine.
+ */
+struct host_setup {
+    bool meminfo_virtualized; /* LXCFS or the like serves /proc/meminfo in place of the kernel */
+    uint64_t cma_bytes;       /* the size of the CMA pageblocks */
+};
 
-/* probe_read_host() for a caller that reads one card again and again, and so can estimate TTM's
- * pool. `gtt_bytes` is that card's use just now, or BYTES_UNKNOWN. */
-void host_read(const struct probe *probe, struct pool_estimate *estimate, uint64_t gtt_bytes,
-               struct host_reading *ret);
+struct host_setup host_read_setup(const struct sysroot *sysroot);
+
+/* A caller that reads one card again and again keeps `estimate`, from which TTM's pool is
+ * estimated. `gtt_bytes` is that card's use just now, or BYTES_UNKNOWN. */
+void host_read(const struct sysroot *sysroot, const struct host_setup *setup,
+               struct pool_estimate *estimate, uint64_t gtt_bytes, struct host_reading *ret);

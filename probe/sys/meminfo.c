@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "common/text.h"
-#include "probe/sys/sysroot.h"
+#include "probe/sys/fields.h"
 
 uint64_t find_kib(const char *text, const char *key) {
     uint64_t kib;

@@ -2,6 +2,7 @@
 
 #include "common/array.h"
 #include "common/text.h"
+#include "probe/sys/fields.h"
 #include "probe/sys/sysroot.h"
 
 #define CLASS_DISPLAY 0x03 /* not just VGA: Strix Halo can be an "other" display controller */
@@ -81,30 +82,30 @@ static int first_number_in(const char *path, const char *prefix) {
 }
 
 /* The bus also has the cards that are on no DRM driver. */
-static int list_bus(const struct probe *probe, struct pci_list *list) {
-    _cleanup_closedir_ DIR *bus = opendir(SYSROOT_PATH(probe, "/sys/bus/pci/devices"));
+static int list_bus(const struct sysroot *sysroot, struct pci_list *list) {
+    _cleanup_closedir_ DIR *bus = opendir(SYSROOT_PATH(sysroot, "/sys/bus/pci/devices"));
     int r = 0;
 
     for (const struct dirent *entry; r >= 0 && bus && (entry = readdir(bus));) {
-        const char *path = SYSROOT_PATH(probe, "/sys/bus/pci/devices/%s", entry->d_name);
+        const char *path = SYSROOT_PATH(sysroot, "/sys/bus/pci/devices/%s", entry->d_name);
         unsigned class = read_hex(path, "class");
         if (entry->d_name[0] == '.' || (class != 0 && !pci_class_is_gpu(class)))
             continue;
 
-        const char *nodes = SYSROOT_PATH(probe, "/sys/bus/pci/devices/%s/drm", entry->d_name);
+        const char *nodes = SYSROOT_PATH(sysroot, "/sys/bus/pci/devices/%s/drm", entry->d_name);
         r = pci_list_add(list, path, first_number_in(nodes, "card"),
                          first_number_in(nodes, "renderD"));
     }
     return r;
 }
 
-static int list_drm_nodes(const struct probe *probe, struct pci_list *list, bool render) {
-    _cleanup_closedir_ DIR *class = opendir(SYSROOT_PATH(probe, "/sys/class/drm"));
+static int list_drm_nodes(const struct sysroot *sysroot, struct pci_list *list, bool render) {
+    _cleanup_closedir_ DIR *class = opendir(SYSROOT_PATH(sysroot, "/sys/class/drm"));
     const char *prefix = render ? "renderD" : "card";
     int r = 0;
 
     for (int number; r >= 0 && (number = directory_next_number(class, prefix)) >= 0;)
-        r = pci_list_add(list, SYSROOT_PATH(probe, "/sys/class/drm/%s%d/device", prefix, number),
+        r = pci_list_add(list, SYSROOT_PATH(sysroot, "/sys/class/drm/%s%d/device", prefix, number),
                          render ? -1 : number, render ? number : -1);
     return r;
 }
@@ -113,11 +114,11 @@ static int compare_addresses(const void *a, const void *b) {
     return strcmp(((const struct pci_device *)a)->address, ((const struct pci_device *)b)->address);
 }
 
-int pci_list_gpus(const struct probe *probe, struct pci_device **ret, size_t *ret_count) {
+int pci_list_gpus(const struct sysroot *sysroot, struct pci_device **ret, size_t *ret_count) {
     struct pci_list list = {0};
 
-    if (list_bus(probe, &list) < 0 || list_drm_nodes(probe, &list, false) < 0 ||
-        list_drm_nodes(probe, &list, true) < 0) {
+    if (list_bus(sysroot, &list) < 0 || list_drm_nodes(sysroot, &list, false) < 0 ||
+        list_drm_nodes(sysroot, &list, true) < 0) {
         free(list.devices);
         return -ENOMEM;
     }
@@ -128,15 +129,36 @@ int pci_list_gpus(const struct probe *probe, struct pci_device **ret, size_t *re
     return 0;
 }
 
-int pci_find(const struct probe *probe, const char *address, struct pci_device *ret) {
-    if (pci_read(SYSROOT_PATH(probe, "/sys/bus/pci/devices/%s", address), ret) >= 0)
+int pci_find(const struct sysroot *sysroot, const char *address, struct pci_device *ret) {
+    if (pci_read(SYSROOT_PATH(sysroot, "/sys/bus/pci/devices/%s", address), ret) >= 0)
         return 0;
 
     /* A container or a sysroot may show the class and not the bus. */
-    _cleanup_closedir_ DIR *class = opendir(SYSROOT_PATH(probe, "/sys/class/drm"));
+    _cleanup_closedir_ DIR *class = opendir(SYSROOT_PATH(sysroot, "/sys/class/drm"));
     for (int index; (index = directory_next_number(class, "card")) >= 0;)
-        if (pci_read(SYSROOT_PATH(probe, "/sys/class/drm/card%d/device", index), ret) >= 0 &&
+        if (pci_read(SYSROOT_PATH(sysroot, "/sys/class/drm/card%d/device", index), ret) >= 0 &&
             streq(ret->address, address))
             return 0;
     return -ENODEV;
+}
+
+enum card_state pci_device_state(const struct pci_device *device, const char *driver) {
+    if (streq(device->driver, driver))
+        return CARD_PRESENT;
+    /* Vendors' variants, such as nvgrace_gpu_vfio_pci, count too. */
+    if (strstr(device->driver, "vfio"))
+        return CARD_PASSTHROUGH;
+    /* Where sysfs does not name the driver, amdgpu's own files still give it away. */
+    if (isempty(device->driver) && !exists_in(device->path, "uevent") &&
+        exists_in(device->path, "mem_info_vram_total"))
+        return CARD_PRESENT;
+    return CARD_DETACHED;
+}
+
+int pci_card_state(const struct sysroot *sysroot, const struct card *card, const char *driver) {
+    struct pci_device device;
+
+    if (pci_find(sysroot, card->address, &device) >= 0)
+        return (int)pci_device_state(&device, driver);
+    return card->nvml_only ? CARD_PRESENT : -ENODEV;
 }

@@ -1,14 +1,28 @@
 #include "probe/sys/sysroot.h"
 
-#include <ctype.h>
 #include <stdarg.h>
+#include <sys/stat.h>
 
 #include "common/fileio.h"
 #include "common/text.h"
+#include "probe/sys/fields.h"
 
-const char *sysroot_path(char out[static PATH_MAX], const struct probe *probe, const char *format,
-                         ...) {
-    size_t root_size = (size_t)(stpcpy(out, probe->sysroot) - out);
+int sysroot_init(struct sysroot *sysroot, const char *folder, struct error *error) {
+    struct stat status;
+
+    *sysroot = (struct sysroot){0};
+    if (isempty(folder))
+        return 0;
+    if (!realpath(folder, sysroot->path) || stat(sysroot->path, &status) < 0)
+        return error_set(error, errno, "cannot use the sysroot %s: %m", folder);
+    if (!S_ISDIR(status.st_mode))
+        return error_set(error, ENOTDIR, "cannot use the sysroot %s: %m", folder);
+    return 0;
+}
+
+const char *sysroot_path(char out[static PATH_MAX], const struct sysroot *sysroot,
+                         const char *format, ...) {
+    size_t root_size = (size_t)(stpcpy(out, sysroot->path) - out);
     va_list arguments;
 
     va_start(arguments, format);
@@ -68,40 +82,4 @@ static int compare_numbers(const void *a, const void *b) {
 void sort_numbers(int *numbers, size_t count) {
     if (count > 1)
         qsort(numbers, count, sizeof(*numbers), compare_numbers);
-}
-
-const char *find_line(const char *text, const char *key) {
-    for (;;) {
-        const char *rest = startswith(text, key);
-        if (rest)
-            return rest + strspn(rest, " \t");
-        text = strchr(text, '\n');
-        if (!text)
-            return NULL;
-        text++;
-    }
-}
-
-int find_u64(const char *text, const char *key, uint64_t *ret) {
-    const char *value = find_line(text, key);
-    return value ? take_u64(&value, ret) : -ENOENT;
-}
-
-void copy_until(char *out, size_t capacity, const char *text, const char *ends) {
-    size_t size = strcspn(text, ends);
-
-    text_copy(out, MIN(capacity, size + 1), text);
-}
-
-int take_u64(const char **text, uint64_t *ret) {
-    uint64_t number = 0;
-
-    if (!isdigit((unsigned char)**text))
-        return -EINVAL;
-    for (; isdigit((unsigned char)**text); ++*text)
-        if (__builtin_mul_overflow(number, 10, &number) ||
-            __builtin_add_overflow(number, **text - '0', &number))
-            return -ERANGE;
-    *ret = number;
-    return 0;
 }

@@ -12,23 +12,23 @@
 #define ONE_GIB CLIENT "drm-resident-gtt:\t1024 MiB\n"
 
 struct scene {
-    struct probe probe;
+    struct sysroot sysroot;
     struct card card;
     struct known_clients known;
     struct reading reading;
 };
 
 #define OWN_PATH(scene, format, ...) \
-    SYSROOT_PATH(&(scene)->probe, "/proc/%d/" format, getpid(), ##__VA_ARGS__)
+    SYSROOT_PATH(&(scene)->sysroot, "/proc/%d/" format, getpid(), ##__VA_ARGS__)
 
 static int set_up(void **state) {
     struct scene *scene = *state = calloc(1, sizeof(*scene));
 
-    TEXT_COPY(scene->probe.sysroot, "/tmp/berth-clients-XXXXXX");
+    TEXT_COPY(scene->sysroot.path, "/tmp/berth-clients-XXXXXX");
     TEXT_COPY(scene->card.address, "0000:c2:00.0");
     scene->card.kfd_gpu_id = 9;
-    scene->known = (struct known_clients){.probe = &scene->probe, .card = &scene->card};
-    return !mkdtemp(scene->probe.sysroot) || make_directories(OWN_PATH(scene, "fd"), 0700) < 0 ||
+    scene->known = (struct known_clients){.sysroot = &scene->sysroot, .card = &scene->card};
+    return !mkdtemp(scene->sysroot.path) || make_directories(OWN_PATH(scene, "fd"), 0700) < 0 ||
            make_directories(OWN_PATH(scene, "fdinfo"), 0700) < 0;
 }
 
@@ -42,7 +42,7 @@ static int tear_down(void **state) {
 
     known_clients_done(&scene->known);
     reading_done(&scene->reading);
-    return nftw(scene->probe.sysroot, remove_file, 8, FTW_DEPTH | FTW_PHYS);
+    return nftw(scene->sysroot.path, remove_file, 8, FTW_DEPTH | FTW_PHYS);
 }
 
 static void put(const char *path, const char *text) {
@@ -66,10 +66,10 @@ static void make_unreadable(struct scene *scene, int fd) {
 }
 
 static void open_kfd(struct scene *scene, const char *bytes) {
-    const struct probe *probe = &scene->probe;
+    const struct sysroot *sysroot = &scene->sysroot;
 
-    (void)make_directories(SYSROOT_PATH(probe, "/sys/class/kfd/kfd/proc/%d", getpid()), 0700);
-    put(SYSROOT_PATH(probe, "/sys/class/kfd/kfd/proc/%d/vram_9", getpid()), bytes);
+    (void)make_directories(SYSROOT_PATH(sysroot, "/sys/class/kfd/kfd/proc/%d", getpid()), 0700);
+    put(SYSROOT_PATH(sysroot, "/sys/class/kfd/kfd/proc/%d/vram_9", getpid()), bytes);
 }
 
 static const struct reading *take_reading(struct scene *scene, bool as_member) {
