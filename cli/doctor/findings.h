@@ -1,7 +1,7 @@
 /* The doctor's report: a line a check, with nothing in it that says who ran it or where. */
 #pragma once
 
-#include "cli/view/terminal.h"
+#include "common/terminal.h"
 
 enum verdict {
     VERDICT_OK,

@@ -1,6 +1,6 @@
 #include "cli/blocking/broker.h"
 #include "cli/verbs/verbs.h"
-#include "cli/view/terminal.h"
+#include "common/terminal.h"
 #include "common/text.h"
 #include "common/version.h"
 

@@ -3,10 +3,10 @@
 #include "cli/blocking/broker.h"
 #include "cli/job/supervise.h"
 #include "cli/verbs/verbs.h"
-#include "cli/view/terminal.h"
 #include "client/launch/command.h"
 #include "client/lease/request.h"
 #include "common/process.h"
+#include "common/terminal.h"
 #include "common/text.h"
 
 struct scope_options {

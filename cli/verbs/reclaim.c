@@ -3,7 +3,7 @@
 
 #include "cli/blocking/broker.h"
 #include "cli/verbs/verbs.h"
-#include "cli/view/terminal.h"
+#include "common/terminal.h"
 
 struct reclaim_options {
     struct client_options client;

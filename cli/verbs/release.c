@@ -1,8 +1,8 @@
 /* berthctl release: end a lease, and wait to hear whether its memory came back. */
 #include "cli/blocking/broker.h"
 #include "cli/verbs/verbs.h"
-#include "cli/view/terminal.h"
 #include "client/lease/report.h"
+#include "common/terminal.h"
 
 int verb_release(int argc, char **argv) {
     _cleanup_json_ cJSON *request = message_new(MESSAGE_RELEASE), *ending = NULL;

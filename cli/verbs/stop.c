@@ -1,7 +1,7 @@
 /* berthctl stop and cancel, which differ only in whether a running lease is touched. */
 #include "cli/blocking/broker.h"
 #include "cli/verbs/verbs.h"
-#include "cli/view/terminal.h"
+#include "common/terminal.h"
 
 static int withdraw(struct command_line command, enum message_op op, const char *outcome, int argc,
                     char **argv) {

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "cli/view/progress.h"
 #include "client/lease/describe.h"
+#include "common/progress.h"
 
 void view_lease_event(const struct client_lease *lease, const struct lease_event *event,
                       _unused_ void *userdata) {

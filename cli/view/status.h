@@ -1,8 +1,8 @@
 /* The status object and events, for people. */
 #pragma once
 
-#include "cli/view/terminal.h"
 #include "common/json.h"
+#include "common/terminal.h"
 
 /* Appends whole lines, none wider than the terminal. It serves for `probe`'s object too. */
 void view_status(const struct terminal *terminal, struct buffer *out, const cJSON *status);

@@ -1,5 +1,5 @@
 /* A bar on standard error while a model loads. It is drawn only on a terminal, and only while
- * berthctl is in its foreground. */
+ * this process is in its foreground. */
 #pragma once
 
 #include "common/macro.h"

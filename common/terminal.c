@@ -1,4 +1,4 @@
-#include "cli/view/terminal.h"
+#include "common/terminal.h"
 
 #include <limits.h>
 #include <stdarg.h>

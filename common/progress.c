@@ -1,7 +1,7 @@
-#include "cli/view/progress.h"
+#include "common/progress.h"
 
-#include "cli/view/terminal.h"
 #include "common/fileio.h"
+#include "common/terminal.h"
 #include "common/units.h"
 
 #define CLEAR_LINE "\r\033[K"
