@@ -4,5 +4,5 @@ $(BUILD)/bin/berth-gateway: $(call objects,gateway/main.c)
 	$(link)
 all: $(BUILD)/bin/berth-gateway
 
-$(BUILD)/bin/berth-gateway: $(call archives,gateway cli client probe common)
+$(BUILD)/bin/berth-gateway: $(call archives,gateway client probe common)
 $(BUILD)/bin/berth-gateway: LIBS += $(call libs,libcjson)

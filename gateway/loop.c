@@ -12,7 +12,7 @@ enum {
 
 int gateway_run(struct proxy *proxy, int stop_fd) {
     struct http_server *server = api_server_http(proxy->server);
-    struct client_lease *lease = proxy->upstream->lease;
+    struct client_lease *lease = &proxy->upstream->lease;
 
     for (;;) {
         usec_t deadline_usec = proxy_step(proxy);
@@ -38,6 +38,14 @@ int gateway_run(struct proxy *proxy, int stop_fd) {
         /* In this order, what the worker has sent reaches its client in the same turn. */
         http_client_process(proxy->client);
         http_server_process(server);
+        client_lease_process(lease);
+    }
+}
+
+void gateway_wait_while(struct client_lease *lease, enum client_lease_state state) {
+    while (lease->state == state) {
+        (void)poll(&(struct pollfd){client_lease_fd(lease), POLLIN, 0}, 1,
+                   poll_timeout_msec(client_lease_deadline(lease)));
         client_lease_process(lease);
     }
 }

@@ -4,8 +4,6 @@
 #include <signal.h>
 #include <sys/signalfd.h>
 
-#include "cli/blocking/lease.h"
-#include "common/api/models.h"
 #include "common/process.h"
 #include "common/text.h"
 #include "gateway/loop.h"
@@ -44,28 +42,26 @@ static void announce(const struct gateway_port *port, const char *model_id, bool
     (void)fflush(stdout);
 }
 
-static int serve(const struct serve_options *options, struct lease_options *lease_options,
-                 struct client_lease *lease, int signal_fd) {
-    _cleanup_free_ char *model_id = api_model_id(lease_options->model);
+static int serve(const struct serve_options *options, struct upstream *upstream, int signal_fd) {
     _cleanup_(gateway_port_done) struct gateway_port port = {0};
     _cleanup_http_client_ struct http_client *client = NULL;
     struct error error;
 
-    int r = model_id ? http_client_new(&client, &error) : error_oom(&error);
+    int r = http_client_new(&client, &error);
     if (r >= 0)
-        r = gateway_port_open(&port, options->listen, getenv("BERTH_API_KEY"), model_id, &error);
+        r = gateway_port_open(&port, options->listen, getenv("BERTH_API_KEY"), upstream->model_id,
+                              &error);
     if (r < 0) {
         log_error("%s", error.message);
         return EXIT_FAILURE;
     }
-    announce(&port, model_id, lease_options->client.json);
+    announce(&port, upstream->model_id, upstream->options.client.json);
 
-    struct upstream upstream = {model_id, lease, lease_options, options->idle_usec};
     _cleanup_(proxy_done) struct proxy proxy = {
         .server = port.server,
         .client = client,
-        .upstream = &upstream,
-        .wait_usec = lease_options->wait_usec,
+        .upstream = upstream,
+        .wait_usec = upstream->options.wait_usec,
     };
     proxy_start(&proxy);
     return gateway_run(&proxy, signal_fd);
@@ -73,8 +69,7 @@ static int serve(const struct serve_options *options, struct lease_options *leas
 
 /* The first signal stops the server and ends the lease. A second one kills the process, which
  * spares the wait for the memory to come back. */
-static int serve_until_signal(const struct serve_options *options,
-                              struct lease_options *lease_options, struct client_lease *lease) {
+static int serve_until_signal(const struct serve_options *options, struct upstream *upstream) {
     struct signalfd_siginfo received;
     sigset_t signals;
 
@@ -89,18 +84,20 @@ static int serve_until_signal(const struct serve_options *options,
     (void)signal(SIGPIPE, SIG_IGN);
     (void)pthread_sigmask(SIG_BLOCK, &signals, NULL);
 
-    int status = serve(options, lease_options, lease, fd);
+    int status = serve(options, upstream, fd);
     while (read(fd, &received, sizeof(received)) > 0)
         continue;
     (void)pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
-    lease_finish(lease);
+
+    client_lease_end(&upstream->lease);
+    gateway_wait_while(&upstream->lease, CLIENT_LEASE_ENDING);
     return status;
 }
 
 static int run(int argc, char **argv) {
     struct serve_options options = {LISTEN_DEFAULT, USEC_INFINITY};
     struct lease_options lease_options = LEASE_OPTIONS_INIT;
-    _cleanup_client_lease_ struct client_lease lease = CLIENT_LEASE_INIT;
+    _cleanup_(upstream_done) struct upstream upstream = UPSTREAM_INIT;
     const struct command_line command = {
         .name = "berthctl serve",
         .description =
@@ -124,10 +121,13 @@ static int run(int argc, char **argv) {
         return EXIT_USAGE;
     }
 
-    lease_options.name = lease_options.name ?: "serve";
-    lease_options.pinned = false;
-    return lease_prepare(&lease, &lease_options, NULL)
-               ?: serve_until_signal(&options, &lease_options, &lease);
+    r = upstream_open(&upstream, &lease_options, options.idle_usec);
+    if (r < 0) {
+        (void)log_error_errno(r, "cannot prepare the lease: %m");
+        return EXIT_FAILURE;
+    }
+    gateway_wait_while(&upstream.lease, CLIENT_LEASE_PREPARING);
+    return client_lease_exit_status(&upstream.lease) ?: serve_until_signal(&options, &upstream);
 }
 
 int main(int argc, char **argv) {

@@ -45,7 +45,7 @@ static int start(struct forward *forward, struct http_client *client,
     const struct http_request request = {
         .url = url,
         .body = body,
-        .key = client_lease_worker_key(upstream->lease),
+        .key = client_lease_worker_key(&upstream->lease),
         .on_data = on_data,
         .userdata = forward,
     };

@@ -2,8 +2,6 @@
 
 #include "gateway/proxy/proxy.h"
 
-#include "cli/verbs/verbs.h"
-
 #define STEP_AGAIN ((usec_t)0)
 #define STEP_WAIT USEC_INFINITY
 
@@ -113,7 +111,7 @@ static usec_t wait_end_usec(const struct proxy *proxy, const struct api_job *job
 }
 
 static void refuse_first(struct proxy *proxy) {
-    const char *reason = proxy->upstream->lease->reason.message;
+    const char *reason = proxy->upstream->lease.reason.message;
     struct api_job *job = api_server_take(proxy->server);
 
     api_job_finish(job, api_reply_error(&job->request, HTTP_UNAVAILABLE, "no_lease", NULL,
@@ -145,9 +143,9 @@ static usec_t stop(struct proxy *proxy, int exit_status) {
 }
 
 static usec_t step_without_lease(struct proxy *proxy, const struct api_job *first) {
-    const struct client_lease *lease = proxy->upstream->lease;
+    const struct client_lease *lease = &proxy->upstream->lease;
     usec_t now = now_usec(CLOCK_MONOTONIC);
-    bool timed_out = client_lease_exit_status(lease) == EXIT_NO_LEASE &&
+    bool timed_out = lease->failure == CLIENT_LEASE_FAILURE_NO_LEASE &&
                      now >= saturating_add(lease->submitted_usec, proxy->wait_usec);
 
     /* A busy card is no reason to exit. Any other refusal of the first lease would only recur. */
@@ -157,7 +155,8 @@ static usec_t step_without_lease(struct proxy *proxy, const struct api_job *firs
     if (!first)
         return STEP_WAIT;
 
-    if (client_lease_exit_status(lease) != 0 && proxy->asked_for_usec == first->arrived_usec) {
+    if (lease->failure != CLIENT_LEASE_FAILURE_NONE &&
+        proxy->asked_for_usec == first->arrived_usec) {
         refuse_first(proxy);
     } else {
         usec_t end_usec = wait_end_usec(proxy, first);
@@ -177,7 +176,7 @@ usec_t proxy_step(struct proxy *proxy) {
         return stop(proxy, EXIT_SUCCESS);
 
     const struct api_job *first = api_server_peek(proxy->server);
-    switch (proxy->upstream->lease->state) {
+    switch (proxy->upstream->lease.state) {
     case CLIENT_LEASE_WAITING:
         return step_waiting(proxy, first);
     case CLIENT_LEASE_HELD:

@@ -3,19 +3,25 @@
  * nothing of HTTP clients. */
 #pragma once
 
-#include "cli/blocking/lease.h"
+#include "client/lease/lease.h"
 
 struct upstream {
-    /* Set by the caller. */
-    const char *model_id;
-    struct client_lease *lease; /* prepared */
-    struct lease_options *lease_options;
+    char *model_id;
+    struct lease_options options;
+    struct client_lease lease;
     usec_t idle_usec; /* how long an unused lease is kept */
 
     bool ready;            /* this lease's worker has described itself */
     bool served;           /* it has been given a request */
     usec_t last_used_usec; /* when a lease was last granted, used or given up */
 };
+
+#define UPSTREAM_INIT ((struct upstream){.lease = CLIENT_LEASE_INIT})
+
+/* Starts to check and estimate the model; the lease is CLIENT_LEASE_PREPARING meanwhile. The
+ * options' strings are borrowed. The upstream must not move afterwards. */
+int upstream_open(struct upstream *upstream, const struct lease_options *options, usec_t idle_usec);
+void upstream_done(struct upstream *upstream);
 
 /* Asks the broker for a lease. The broker refuses it if the card is not free within `wait_usec`,
  * which does not count the time that the model takes to load. */
