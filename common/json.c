@@ -139,7 +139,7 @@ usec_t json_get_seconds(const cJSON *object, const char *key, usec_t fallback) {
     return is_number(item) ? seconds_to_usec(item->valuedouble) : fallback;
 }
 
-/* Returns NULL, or what the value should have been. */
+/* Returns NULL on success, or else a description of the value that was expected. */
 static const char *read_field(const cJSON *item, enum json_field_type type, void *member) {
     switch (type) {
     case JSON_FIELD_STRING:

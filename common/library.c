@@ -8,7 +8,8 @@ int library_open(const char *const *names, const struct library_symbol *symbols,
     _cleanup_(library_closep) void *handle = NULL;
     const char *const *name;
 
-    /* Never unmapped: GPU runtimes leave threads and exit handlers behind that still run code. */
+    /* The library is never unmapped, because GPU runtimes leave threads and exit handlers behind.
+     */
     for (name = names; *name; name++) {
         handle = dlopen(*name, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
         if (handle)

@@ -14,8 +14,8 @@ void log_message(int priority, int error, const char *format, ...) _printf_(3, 4
 #define log_warning(...) log_message(LOG_WARNING, errno, __VA_ARGS__)
 #define log_error(...) log_message(LOG_ERR, errno, __VA_ARGS__)
 
-/* Out of line: where gcc 14.2 sees the absolute value taken of a -errno, it drops the negation but
- * keeps the range, and every error becomes EIO. */
+/* The absolute value. It is not inline because gcc 14.2 miscompiles it when it can see that the
+ * argument is -errno: it drops the negation but keeps the range, and every error becomes EIO. */
 int errno_magnitude(int error);
 
 /* An error of either sign, as a value that compilers and analysers know to be negative. */

@@ -28,7 +28,8 @@ void spelling_offer(struct spelling *spelling, const char *candidate) {
         }
     }
 
-    /* "headroom" is nearer to "headroom-mib" than its four missing letters say. */
+    /* A prefix counts as near: "headroom" should suggest "headroom-mib", though four letters
+     * differ. */
     size_t distance = n > 2 && strncasecmp(candidate, spelling->typed, n) == 0 ? 1 : row[n];
     if (!spelling->nearest || distance < spelling->distance) {
         spelling->nearest = candidate;
@@ -98,7 +99,7 @@ int option_keyword(const struct option_spec *spec, const char *value, void *memb
     return 0;
 }
 
-/* Passes a parser's result on, with the words for a failure. */
+/* Returns a parser's result, and fills `error` if that is a failure. */
 static int explain(int r, const char *value, const char *expected, struct error *error) {
     if (r == -ERANGE)
         return error_set(error, r, "%s is too large", value);

@@ -66,7 +66,7 @@ static int process_check_alive(struct process_id id) {
 }
 
 bool process_is_alive(struct process_id id) {
-    /* Failing to look, for want of a descriptor say, is no proof of death. */
+    /* If /proc cannot be read, as when descriptors have run out, the process counts as alive. */
     return process_check_alive(id) != -ESRCH;
 }
 
@@ -75,7 +75,7 @@ int process_open(struct process_id id) {
     if (fd < 0)
         return negative_errno();
 
-    /* Checked after the open: the descriptor then pins the process that was checked. */
+    /* The start time is checked after the open, so the PID cannot have been reused in between. */
     int r = process_check_alive(id);
     return r < 0 ? r : TAKE_FD(fd);
 }

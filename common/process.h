@@ -34,13 +34,13 @@ bool process_is_alive(struct process_id id);
 
 /* A pidfd for exactly this process; -ESRCH if it has exited or its PID has a new owner. */
 int process_open(struct process_id id);
-/* Never reaches a later owner of the PID. */
+/* Signals exactly this process, and never a later one with the same PID. */
 int process_signal(struct process_id id, int signal_number);
 
 /* The path of another of Berth's programs, which is installed beside the running one. */
 int process_sibling_program(const char *name, char **ret_path);
 
-/* Up to the hard limit. The usual soft one, 1,024, is only there for select(). */
+/* Raises the soft limit to the hard one. The usual soft limit, 1,024, exists only for select(). */
 void process_raise_descriptor_limit(void);
 
 /* Opens a placeholder for each standard stream that the caller closed, so that no other descriptor

@@ -7,7 +7,7 @@
 enum message_op {
     MESSAGE_UNKNOWN, /* a newer peer may send ops that are not listed here */
 
-    /* From a client. The broker answers those from MESSAGE_STOP on with the same op. */
+    /* From a client. The broker answers the last six with a message of the same op. */
     MESSAGE_ACQUIRE,
     MESSAGE_REATTACH,
     MESSAGE_JOIN,

@@ -6,7 +6,7 @@
 #define KEY_SIZE 49 /* 192 bits in hex, and a NUL */
 
 int key_generate(char key[static KEY_SIZE]);
-/* Takes the same time wherever the two differ. */
+/* Compares in constant time, so that timing does not show how much of a guess was right. */
 bool key_matches(const char *key, const char *offered);
 
 /* SplitMix64. Any value is a good seed. */

@@ -20,7 +20,8 @@ static const char *const style_codes[] = {
     [STYLE_BAD] = "1;31",
 };
 
-/* From the variables alone: loading the locale costs more than the rest of `status`. */
+/* Reads the variables directly, because loading the locale takes longer than the rest of `status`.
+ */
 static bool locale_is_utf8(void) {
     static const char *const names[] = {"LC_ALL", "LC_CTYPE", "LANG"};
 
@@ -118,7 +119,7 @@ void terminal_bar(const struct terminal *terminal, struct buffer *out, enum styl
                   double fraction, double mark, unsigned width) {
     _cleanup_buffer_ struct buffer cells = {0};
     unsigned n_cells = width - 2;
-    /* Anything at all fills one cell. */
+    /* Any fraction above zero fills at least one cell. */
     unsigned n_filled = fraction > 0 ? (unsigned)MAX(MIN(fraction, 1) * n_cells + 0.5, 1) : 0;
     unsigned marked = mark < 0 ? UINT_MAX : (unsigned)MIN(mark * n_cells, n_cells - 1);
 

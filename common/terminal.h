@@ -1,4 +1,4 @@
-/* What an output can show, and drawing within that. */
+/* Finds what an output can show (colour, Unicode, width), and draws text and bars to fit. */
 #pragma once
 
 #include "common/buffer.h"
@@ -22,7 +22,8 @@ enum style {
     STYLE_BAD,
 };
 
-/* Appends users' text, made inert and cut to `width` columns. Returns the columns it took. */
+/* Appends users' text, with control characters escaped, and cut to `width` columns. Returns the
+ * columns it took. */
 unsigned terminal_text(const struct terminal *terminal, struct buffer *out, enum style style,
                        const char *text, unsigned width);
 
@@ -37,5 +38,5 @@ void terminal_bar(const struct terminal *terminal, struct buffer *out, enum styl
 /* These write to standard output, and return the exit status. */
 int print_text(const struct buffer *text);
 int print_json(const cJSON *json);
-/* Users' text as one inert line. */
+/* Prints one line, with control characters escaped. */
 int print_line(const char *format, ...) _printf_(1, 2);

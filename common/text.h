@@ -43,8 +43,8 @@ void utf8_append(struct buffer *out, uint32_t codepoint);
 /* Appends the bytes, with U+FFFD for each one that is not part of a character. */
 void text_append_valid(struct buffer *out, const char *bytes, size_t size);
 
-/* Appends the string as one inert line: control characters, direction overrides and stray bytes
- * become escapes such as \x1b. */
+/* Appends the string as one line that cannot act on a terminal: control characters, direction
+ * overrides and stray bytes become escapes such as \x1b. */
 void text_append_printable(struct buffer *out, const char *string);
 
 /* The same into a fixed buffer, cut to fit. Returns `destination`. */

@@ -5,14 +5,14 @@
 #include "common/buffer.h"
 #include "common/json.h"
 
-#define WIRE_FDS_MAX 64                  /* a model split into more files than this is unheard of */
+#define WIRE_FDS_MAX 64                  /* more than the files of any split model */
 #define WIRE_LINE_MAX_DEFAULT (64 * MIB) /* for replies; a server sets its own, far lower */
 
 struct wire {
     int fd;
     size_t line_max;
     struct buffer input, output;
-    size_t input_searched; /* so much of the input is known to hold no newline */
+    size_t input_searched; /* this many bytes of input are known to hold no newline */
     int fds[WIRE_FDS_MAX]; /* received and not yet taken */
     size_t n_fds;
 };

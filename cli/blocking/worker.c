@@ -31,7 +31,8 @@ static int on_data(const char *data, size_t size, void *userdata) {
     return r;
 }
 
-/* A broker that restarts during a long reply must be dialled again before it gives the lease up. */
+/* Keeps processing the lease during a long reply. A broker that has restarted ends a lease whose
+ * client does not come back in time. */
 static int on_tick(void *userdata) {
     const struct exchange *exchange = userdata;
     const struct worker_call *call = exchange->call;

@@ -1,4 +1,4 @@
-/* Asking a lease's worker, while keeping in touch with the broker. */
+/* Sends a request to a lease's worker, and keeps processing the lease while it waits. */
 #pragma once
 
 #include "cli/blocking/lease.h"
@@ -16,7 +16,7 @@ struct worker_call {
 };
 
 /* Returns the HTTP status, and appends a reply that is not streamed to `body`. -EIO if the worker
- * has died or its GPU has faulted: that of a new lease may do better. */
+ * has died or its GPU has faulted, in which case a new lease's worker may succeed. */
 int worker_call(struct client_lease *lease, struct http_client *client,
                 const struct worker_call *call, struct buffer *body, struct error *error);
 /* The answer to GET /v1/models. */

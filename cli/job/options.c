@@ -8,7 +8,7 @@ void job_options_done(struct job_options *options) {
     free(TAKE_PTR(options->containers.items));
 }
 
-/* A mistake here would otherwise show only at the first drain, perhaps days later. */
+/* URLs are checked at once, or a mistake would show only at the first drain, perhaps days later. */
 static int option_url(const struct option_spec *spec, const char *value, void *member,
                       struct error *error) {
     if (!startswith(value, "http://") && !startswith(value, "https://"))

@@ -15,8 +15,8 @@
 #define COMMAND_LINE_MAX (4 * MIB)
 
 /* systemd and timeout(1) signal the main process first, and the others a moment later. */
-#define STRAGGLER_NSEC 20000000L
-/* A witness that someone has stopped must not hold a signal up for good. */
+#define LATE_SIGNAL_NSEC 20000000L
+/* The wait for an answer is limited, because someone may have stopped the witness. */
 #define ANSWER_MSEC 2000
 
 static bool take_signal(int signal_number, long timeout_nsec) {
@@ -31,7 +31,9 @@ static bool take_signal(int signal_number, long timeout_nsec) {
                sigtimedwait(&set, NULL, &(struct timespec){.tv_nsec = timeout_nsec})) > 0;
 }
 
-/* `pkill berthctl` misses the job, so it must miss the witness too, with or without -f. */
+/* `pkill berthctl` does not signal the job. If it matched the witness, berthctl would take the
+ * signal for one to the whole group and not pass it on. So both the name and the command line
+ * change. */
 static void change_name(void) {
     _cleanup_buffer_ struct buffer command = {0};
 
@@ -49,7 +51,7 @@ static _Noreturn void serve(int fd) {
     (void)sigfillset(&all);
     (void)sigprocmask(SIG_SETMASK, &all, NULL);
 
-    /* A copy of the broker's socket, or of a caller's pipe, would keep it open. */
+    /* Close all else: a copy of the broker's socket or of a caller's pipe would keep that open. */
     if (dup2(fd, STDIN_FILENO) < 0)
         _exit(EXIT_FAILURE);
     closefrom(STDIN_FILENO + 1);
@@ -61,7 +63,7 @@ static _Noreturn void serve(int fd) {
                 continue;
             continue;
         }
-        bool seen = take_signal(signal_number, STRAGGLER_NSEC);
+        bool seen = take_signal(signal_number, LATE_SIGNAL_NSEC);
         (void)send(STDIN_FILENO, &seen, sizeof(seen), MSG_NOSIGNAL);
     }
     _exit(EXIT_SUCCESS);
@@ -113,8 +115,8 @@ bool witness_shared_signal(const struct witness *witness, int signal_number) {
     if (!ask(witness, signal_number))
         return false;
 
-    /* A repeat that came meanwhile may have merged with the first in the witness, and would then
-     * pass for ours alone. */
+    /* If the group got the signal twice, the witness may hold only one, since pending signals
+     * merge. Take the repeat now, or it would look as if berthctl alone had got it. */
     while (signal_number < SIGRTMIN && take_signal(signal_number, 0))
         (void)ask(witness, signal_number);
     return true;

@@ -1,4 +1,4 @@
-/* Telling a signal that was sent to the whole process group from one sent to berthctl alone.
+/* Tells a signal that was sent to the whole process group from one sent to berthctl alone.
  *
  * The job shares the group, so it has had the first kind already and must not get it again. Nothing
  * in a signal says how it was addressed. So a third process, the witness, sits in the group with
@@ -19,8 +19,9 @@ struct witness {
 int witness_start(struct witness *witness);
 void witness_done(struct witness *witness);
 
-/* Drops the signals that it has had so far. */
+/* Makes the witness drop the signals that it has had so far. */
 void witness_forget(const struct witness *witness);
 
-/* For a signal that was just taken. False if there is no telling: twice is better than never. */
+/* Whether the witness also got the signal that berthctl has just taken. If it does not answer, the
+ * result is false, because it is better for the job to get a signal twice than never. */
 bool witness_shared_signal(const struct witness *witness, int signal_number);

@@ -84,7 +84,7 @@ static void add_message(cJSON *messages, const char *role, const char *content) 
     json_set_string(message, "content", content);
 }
 
-/* What was not set goes as null, which asks for the default. */
+/* An option that was not given is sent as null, which asks the worker for its default. */
 static char *format_request(const struct generator *generator) {
     const struct generate_options *options = &generator->options;
     _cleanup_json_ cJSON *json = cJSON_CreateObject();
@@ -112,8 +112,8 @@ static char *format_request(const struct generator *generator) {
     return json_format(json);
 }
 
-/* A model's words must not drive the terminal, but its lines and tabs are its own. */
-static void append_inert(struct buffer *out, const char *text) {
+/* Escapes control characters, so that a model cannot drive the terminal. Newlines and tabs stay. */
+static void append_escaped(struct buffer *out, const char *text) {
     while (*text) {
         size_t size = strcspn(text, "\n\t");
         _cleanup_free_ char *part = strndup(text, size);
@@ -125,7 +125,7 @@ static void append_inert(struct buffer *out, const char *text) {
     }
 }
 
-/* Output that goes to a program is the continuation to the byte. */
+/* Adds no newline to standard output unless it is a terminal, so a program gets the exact text. */
 static void end_line(struct generator *generator) {
     FILE *stream = TAKE_PTR(generator->open_line);
 
@@ -134,7 +134,7 @@ static void end_line(struct generator *generator) {
 }
 
 static int show(struct generator *generator, FILE *stream, const char *text) {
-    _cleanup_buffer_ struct buffer inert = {0};
+    _cleanup_buffer_ struct buffer escaped = {0};
 
     if (isempty(text))
         return 0;
@@ -144,8 +144,8 @@ static int show(struct generator *generator, FILE *stream, const char *text) {
     generator->open_line = text[strlen(text) - 1] == '\n' ? NULL : stream;
 
     if (stream == stderr || generator->to_terminal) {
-        append_inert(&inert, text);
-        text = buffer_string(&inert);
+        append_escaped(&escaped, text);
+        text = buffer_string(&escaped);
     }
     if (fputs(text, stream) < 0 || fflush(stream) != 0)
         return error_set(&generator->failure, errno, "cannot write the output: %m");
@@ -240,7 +240,8 @@ static int generate(struct generator *generator, struct error *error) {
     return 0;
 }
 
-/* After a fault on managed memory, the broker gives the card's next worker none. */
+/* A lost worker is tried once more. If it faulted on managed memory, the broker starts the next one
+ * on device memory, so the second try may succeed. */
 static int generate_under_lease(struct generator *generator) {
     for (bool first = true;; first = false) {
         struct error error;
@@ -259,7 +260,8 @@ static int generate_under_lease(struct generator *generator) {
     }
 }
 
-/* Said now, rather than after the wait for a card and the load. */
+/* These are checked here so that the user does not first wait for a card and for the model to load.
+ */
 static const char *find_mistake(const struct generator *generator) {
     const struct generate_options *options = &generator->options;
 

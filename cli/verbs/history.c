@@ -18,7 +18,7 @@ static const struct option_spec history_specs[] = {
     {0},
 };
 
-/* New columns go at the end: scripts count them. */
+/* Add new columns at the end, because scripts select columns by position. */
 static const char *const csv_columns[] = {
     "ended_at",
     "lease",
@@ -39,7 +39,8 @@ static const char *const csv_columns[] = {
     "command",
 };
 
-/* Takes the descriptor. A line that a crash cut short is counted, and costs no other. */
+/* Takes the descriptor. A line that a crash cut short is counted as damaged, and reading goes on.
+ */
 static int read_records(int fd, cJSON *records, unsigned *n_damaged) {
     _cleanup_free_ char *line = NULL;
     size_t capacity = 0;

@@ -115,7 +115,7 @@ static int lease_for_later(struct client_lease *lease, struct scope_options *sco
     if (status != 0)
         return status;
 
-    /* Nobody could release a lease whose id went nowhere. */
+    /* If the id cannot be printed, nobody could release the lease later, so end it now. */
     (void)signal(SIGPIPE, SIG_IGN);
     status = print_grant(lease, scope);
     if (status != 0)
@@ -123,7 +123,7 @@ static int lease_for_later(struct client_lease *lease, struct scope_options *sco
     return status;
 }
 
-/* The lease is already looked after, so the job needs no wrapper and takes berthctl's place. */
+/* The lease has its own owner or ttl, so the job needs no wrapper, and berthctl execs it. */
 static int join(const struct client_options *client, const char *id, char *const *argv) {
     _cleanup_(command_done) struct command job = COMMAND_INIT;
     _cleanup_json_ cJSON *request = message_new(MESSAGE_JOIN), *grant = NULL;

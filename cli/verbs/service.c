@@ -87,7 +87,7 @@ static const char *flag_value(const struct service *service, const char *flag) {
     return NULL;
 }
 
-/* Returns the program's exit status. It explains its own failure. */
+/* Returns the program's exit status. The program prints its own errors. */
 static int run_program(const char *const *argv) {
     _cleanup_subprocess_ struct subprocess program = SUBPROCESS_INIT;
 
@@ -182,7 +182,7 @@ static int install(const struct service *service) {
 }
 
 static int uninstall(const struct service *service) {
-    /* Failures here only mean that it was not running. */
+    /* These fail if the broker was not running, which does not matter. */
     if (!service->no_start)
         (void)SYSTEMCTL(service, "disable", "--now", "berthd.socket", "berthd.service");
     if (!service->no_start && service->system)

@@ -99,7 +99,7 @@ static int draw(const char *socket_path) {
     return print_text(&screen);
 }
 
-/* Redraws until a key quits, which gives 0, or a signal wants the terminal back. */
+/* Redraws until the user quits or a signal arrives. Returns the signal's number, or 0. */
 static int show(const char *socket_path, usec_t interval_usec, int signal_fd) {
     struct pollfd fds[] = {{signal_fd, POLLIN, 0}, {isatty(STDIN_FILENO) ? 0 : -1, POLLIN, 0}};
     struct signalfd_siginfo info;
@@ -153,7 +153,7 @@ static int run_live(const char *socket_path, usec_t interval_usec) {
     }
 
     for (int number; (number = show_on_own_screen(socket_path, interval_usec, signal_fd)) != 0;)
-        raise_unblocked(number); /* and after Ctrl-Z and fg, round again */
+        raise_unblocked(number); /* this returns after Ctrl-Z and fg */
     return EXIT_SUCCESS;
 }
 

@@ -5,7 +5,8 @@ int options_parse_at_most_one(const struct command_line *command, int argc, char
     if (n_operands > 1)
         return log_error_errno(EINVAL, "unexpected argument \"%s\"; see %s --help", argv[1],
                                command->name);
-    /* An unset shell variable must not come to mean the default, which may be every lease. */
+    /* An unset shell variable leaves an empty operand. Refuse it, since the default may be every
+     * lease. */
     if (n_operands == 1 && !*argv[0])
         return log_error_errno(EINVAL, "the name or id is empty");
     return n_operands;

@@ -19,7 +19,8 @@ static const cJSON *find_id(const cJSON *rows, const char *id) {
     return NULL;
 }
 
-/* The queue runs one way, so this ends at a lease or at a reason that names nobody. */
+/* A request waits only behind earlier ones, so this loop ends: at a granted lease, or at a reason
+ * that names no lease. */
 static const cJSON *find_obstacle(const cJSON *status, const cJSON *request) {
     const cJSON *waiting = json_get(status, "waiting"), *lease = NULL;
 

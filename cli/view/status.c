@@ -5,7 +5,7 @@
 #include "common/text.h"
 
 #define LABEL_COLUMNS 8    /* "  VRAM  " */
-#define FIGURES_COLUMNS 45 /* the longest text after a bar, near enough */
+#define FIGURES_COLUMNS 45 /* about the longest text that follows a bar */
 #define BAR_COLUMNS_MIN 12
 #define BAR_COLUMNS_MAX 50
 #define NEARLY_FULL 0.9
@@ -133,7 +133,7 @@ static void list_membership(struct buffer *list, const cJSON *lease) {
         list_printf(list, "ends in %s", FORMAT_DURATION(expires_usec));
 }
 
-/* A long id gives way to the facts after it. */
+/* A long id is cut, so that the figures after it still fit. */
 static void view_heading(const struct terminal *terminal, struct buffer *out, enum style style,
                          const char *id, const char *facts) {
     unsigned room = terminal->columns - 4;
@@ -239,7 +239,7 @@ static void view_card(const struct terminal *terminal, struct buffer *out, const
             view_lease(terminal, out, lease);
             held = true;
         }
-    /* Only a broker knows that there is no lease. */
+    /* `berthctl probe` asks no broker, so it cannot say that the card has no lease. */
     if (usable && !held && json_get(status, "counters"))
         view_line(terminal, out, STYLE_GOOD, "free", 2);
     buffer_putc(out, '\n');
@@ -325,7 +325,7 @@ static void view_note(const struct terminal *terminal, struct buffer *out, enum 
     buffer_putc(out, '\n');
 }
 
-/* A lease may outlast its card, and then has no heading to stand under. */
+/* Leases are listed under their cards. This lists those whose card has gone. */
 static void view_cardless_leases(const struct terminal *terminal, struct buffer *out,
                                  const cJSON *status) {
     const cJSON *lease, *card;

@@ -1,10 +1,11 @@
-/* The status object and events, for people. */
+/* Formats the status object and events for people to read. */
 #pragma once
 
 #include "common/json.h"
 #include "common/terminal.h"
 
-/* Appends whole lines, none wider than the terminal. It serves for `probe`'s object too. */
+/* Appends whole lines, none wider than the terminal. It also takes the object of `berthctl probe`.
+ */
 void view_status(const struct terminal *terminal, struct buffer *out, const cJSON *status);
 
 typedef void row_viewer(const struct terminal *terminal, struct buffer *out, const cJSON *row);

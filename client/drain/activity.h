@@ -1,4 +1,4 @@
-/* Reading an engine's own account of whether it is serving a request. */
+/* Parses an engine's answer to the question whether it is serving a request. */
 #pragma once
 
 #include "common/buffer.h"

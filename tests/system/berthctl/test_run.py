@@ -1,4 +1,4 @@
-"""`berthctl run`: the drain ladder, restarts, idleness and parking."""
+"""`berthctl run`: the steps of a drain, restarts, idleness and parking."""
 
 import http.server
 import json
@@ -91,7 +91,7 @@ def kinds(rig):
         ),
     ],
 )
-def test_the_ladder_waits_for_a_boundary_then_posts_then_signals(
+def test_a_drain_waits_for_a_boundary_then_posts_then_signals(
     rig, api, option, path, busy, idle
 ):
     api.replies[path] = busy
@@ -209,7 +209,7 @@ def test_two_restarting_engines_do_not_ping_pong(rig):
     rig.assert_promise_kept()
 
 
-def test_each_turn_of_a_restarted_engine_gets_the_whole_ladder(rig):
+def test_each_turn_of_a_restarted_engine_gets_the_whole_drain(rig):
     source = """
 import os, signal
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
