@@ -91,9 +91,7 @@ def kinds(rig):
         ),
     ],
 )
-def test_a_drain_waits_for_a_boundary_then_posts_then_signals(
-    rig, api, option, path, busy, idle
-):
+def test_a_drain_waits_for_a_boundary_then_posts_then_signals(rig, api, option, path, busy, idle):
     api.replies[path] = busy
     holder = engine(rig, option, api.url, "--drain-post", f"{api.url}/free", "--drain-body", "[1]")
     states_at_post = []

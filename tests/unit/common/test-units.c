@@ -44,8 +44,21 @@ TEST(figures_are_written_for_reading) {
     assert_string_equal(FORMAT_TIMESTAMP(USEC_PER_DAY + 5), "1970-01-02T00:00:00.000005Z");
 }
 
+TEST(a_timestamp_is_read_back_as_it_was_written) {
+    const usec_t written_usec = UINT64_C(1700000000123456);
+    usec_t usec = 0;
+
+    assert_int_equal(parse_timestamp(FORMAT_TIMESTAMP(written_usec), &usec), 0);
+    assert_int_equal(usec, written_usec);
+    assert_int_equal(parse_timestamp("1970-01-01T00:00:02Z", &usec), 0);
+    assert_int_equal(usec, 2 * USEC_PER_SEC);
+    assert_int_equal(parse_timestamp("2024-01-01T00:00:00+01:00", &usec), -EINVAL);
+    assert_int_equal(parse_timestamp("", &usec), -EINVAL);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_timestamp_is_read_back_as_it_was_written),
         cmocka_unit_test(sizes_read_as_people_type_them),
         cmocka_unit_test(durations_read_as_people_type_them),
         cmocka_unit_test(doubtful_quantities_are_refused),
