@@ -7,6 +7,7 @@ struct architecture {
     const char *name; /* as in general.architecture */
     /* Adds the operations of builder.layer. It is called for each layer in turn. */
     void (*describe_layer)(struct builder *builder);
+    struct own_keys own_keys;
 };
 
 extern const struct architecture architecture_llama, architecture_qwen2, architecture_qwen3,

@@ -69,7 +69,7 @@ static const struct gguf_tensor *take_vector(struct builder *builder, const char
     return found;
 }
 
-static const struct tensor *add_weight(struct builder *builder, const struct gguf_tensor *found) {
+static struct tensor *add_weight(struct builder *builder, const struct gguf_tensor *found) {
     struct tensor *tensor;
 
     if (!found)
@@ -93,6 +93,26 @@ static const char *layer_name(const struct builder *builder, const char *name,
 
 const struct tensor *builder_matrix(struct builder *builder, const char *name, struct shape shape) {
     return add_weight(builder, take(builder, LAYER_NAME(builder, name), shape, GGUF_REQUIRED));
+}
+
+const struct tensor *builder_matrix_rows(struct builder *builder, const char *name,
+                                         struct shape whole, uint32_t first_row, uint32_t n_rows) {
+    struct tensor *part =
+        add_weight(builder, take(builder, LAYER_NAME(builder, name), whole, GGUF_REQUIRED));
+
+    if (!part)
+        return NULL;
+    uint64_t row_bytes = tensor_row_bytes(part->type, part->columns);
+    part->rows = n_rows;
+    part->bytes = row_bytes * n_rows * part->depth;
+    part->data = (const char *)part->data + first_row * row_bytes;
+    part->file_offset += first_row * row_bytes;
+    part->layer_gap_bytes = (whole.rows - n_rows) * row_bytes;
+    return part;
+}
+
+bool builder_has(const struct builder *builder, const char *name) {
+    return gguf_find_tensor(builder->gguf, LAYER_NAME(builder, name));
 }
 
 const struct tensor *builder_vector(struct builder *builder, const char *name, uint32_t size,

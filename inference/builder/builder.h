@@ -41,6 +41,11 @@ struct shape {
 const struct tensor *builder_matrix(struct builder *builder, const char *name, struct shape shape);
 const struct tensor *builder_vector(struct builder *builder, const char *name, uint32_t size,
                                     enum gguf_need need);
+/* Takes n_rows rows, from first_row on, of each layer of a matrix that joins several. */
+const struct tensor *builder_matrix_rows(struct builder *builder, const char *name,
+                                         struct shape whole, uint32_t first_row, uint32_t n_rows);
+/* Whether the file has a tensor of this name in the current layer. */
+bool builder_has(const struct builder *builder, const char *name);
 
 /* Adds a tensor that the current layer keeps from one batch to the next. */
 const struct tensor *builder_state(struct builder *builder, const char *name, enum tensor_type type,

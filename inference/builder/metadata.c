@@ -46,6 +46,20 @@ bool metadata_flag(struct metadata *metadata, const char *name, bool fallback) {
     return value;
 }
 
+bool metadata_layer_flag(struct metadata *metadata, const char *name, bool fallback) {
+    struct gguf_array flags = {0};
+
+    if (metadata->status >= 0)
+        metadata->status = gguf_get_array(metadata->gguf, metadata_key(metadata, name),
+                                          GGUF_OPTIONAL, GGUF_BOOL, &flags, metadata->error);
+    if (metadata->status <= 0)
+        return fallback;
+    if (metadata->layer < flags.count)
+        return flags.next[metadata->layer] != 0;
+    metadata_fail(metadata, EBADMSG, "%s has no item for layer %u", metadata->key, metadata->layer);
+    return fallback;
+}
+
 const char *metadata_string(struct metadata *metadata, const char *name, const char *fallback) {
     const char *value = fallback;
 

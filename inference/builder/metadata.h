@@ -33,5 +33,7 @@ uint32_t metadata_count(struct metadata *metadata, const char *name, uint32_t fa
 /* A fallback of 0 makes the key required. A value of 0 counts as absent, because some converters
  * write that for a value that is not set. */
 float metadata_positive(struct metadata *metadata, const char *name, float fallback);
+/* Reads the current layer's item of an array of flags. */
+bool metadata_layer_flag(struct metadata *metadata, const char *name, bool fallback);
 bool metadata_flag(struct metadata *metadata, const char *name, bool fallback);
 const char *metadata_string(struct metadata *metadata, const char *name, const char *fallback);

@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "common/text.h"
-#include "inference/builder/metadata.h"
 #include "inference/program/op.h"
 
 /* These are far past any real model, and small enough that no size overflows. */
@@ -129,18 +128,27 @@ static void require_flag(struct metadata *metadata, const char *name, bool imple
                       value ? "true" : "false");
 }
 
-static void refuse_unimplemented(struct metadata *metadata) {
+static bool implements(const struct own_keys *own, const char *name) {
+    for (const char *const *key = own->implemented; key && *key; key++)
+        if (streq(*key, name))
+            return true;
+    return false;
+}
+
+static void refuse_unimplemented(struct metadata *metadata, const struct own_keys *own) {
     for (size_t i = 0; i < ELEMENTSOF(unimplemented); i++)
-        if (!is_neutral(metadata->gguf, metadata_key(metadata, unimplemented[i].name),
+        if (!implements(own, unimplemented[i].name) &&
+            !is_neutral(metadata->gguf, metadata_key(metadata, unimplemented[i].name),
                         unimplemented[i].neutral))
             metadata_fail(metadata, EOPNOTSUPP, "%s is not supported", metadata->key);
-    require_flag(metadata, "attention.causal", true);
+    if (!implements(own, "attention.causal"))
+        require_flag(metadata, "attention.causal", true);
     require_flag(metadata, "expert_weights_norm", true);
     require_flag(metadata, "use_parallel_residual", false);
 }
 
-int parameters_read(const struct gguf *gguf, const char *architecture, struct parameters *ret,
-                    struct error *error) {
+int parameters_read(const struct gguf *gguf, const char *architecture, const struct own_keys *own,
+                    struct parameters *ret, struct error *error) {
     struct metadata metadata = {.gguf = gguf, .architecture = architecture, .error = error};
     struct parameters p = {0};
 
@@ -159,7 +167,9 @@ int parameters_read(const struct gguf *gguf, const char *architecture, struct pa
         read_rope(&metadata, p.context_length, &p.layers[metadata.layer]);
     }
 
-    refuse_unimplemented(&metadata);
+    if (own->read && metadata.status >= 0)
+        own->read(&metadata, &p);
+    refuse_unimplemented(&metadata, own);
     if (metadata.status < 0) {
         parameters_done(&p);
         return metadata.status;

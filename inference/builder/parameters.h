@@ -1,7 +1,7 @@
 /* A model's hyperparameters: read from its metadata, and checked against each other. */
 #pragma once
 
-#include "inference/gguf/gguf.h"
+#include "inference/builder/metadata.h"
 
 /* How the tokens' outputs become one embedding. The numbers are those of the file's pooling_type.
  */
@@ -49,8 +49,17 @@ struct parameters {
 /* This is far past any real model, and small enough that no size overflows. */
 #define CONTEXT_LENGTH_MAX (1U << 24)
 
+/* What an architecture reads beyond the keys that all have. A zeroed struct adds nothing. */
+struct own_keys {
+    /* Keys that other architectures refuse, and that this one implements. NULL ends the list. */
+    const char *const *implemented;
+    /* Called after the common keys have been read, to add to them or change them. Per-layer arrays
+     * are read at metadata.layer, which the function sets. */
+    void (*read)(struct metadata *metadata, struct parameters *parameters);
+};
+
 /* Returns -EOPNOTSUPP if the file has a setting that would change its answers and that the worker
  * does not implement. */
-int parameters_read(const struct gguf *gguf, const char *architecture, struct parameters *ret,
-                    struct error *error);
+int parameters_read(const struct gguf *gguf, const char *architecture, const struct own_keys *own,
+                    struct parameters *ret, struct error *error);
 void parameters_done(struct parameters *parameters);

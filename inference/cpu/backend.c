@@ -137,7 +137,8 @@ static int page_in(const struct program *program, const struct backend_options *
 
         if (tensor->role != ROLE_WEIGHT)
             continue;
-        if (madvise((char *)tensor->data - lead_bytes, lead_bytes + tensor->bytes,
+        uint64_t span_bytes = weight_layer_offset(tensor, tensor->depth) - tensor->layer_gap_bytes;
+        if (madvise((char *)tensor->data - lead_bytes, lead_bytes + span_bytes,
                     MADV_POPULATE_READ) < 0 &&
             errno == EFAULT)
             return error_set(error, EIO, "cannot read tensor %s", tensor->name);

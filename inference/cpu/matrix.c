@@ -118,8 +118,8 @@ static void multiply_tile(const struct job *job, const struct tensor *matrix, si
     bool quantized = tensor_type_is_quantized(matrix->type);
     const struct tile tile = {
         .type = matrix->type,
-        .data =
-            (const uint8_t *)matrix->data + ((size_t)share.expert * matrix->rows + row) * row_bytes,
+        .data = (const uint8_t *)matrix->data + weight_layer_offset(matrix, share.expert) +
+                row * row_bytes,
         .row_bytes = row_bytes,
         .n_rows = tile_height(matrix, row),
         .n_columns = matrix->columns,

@@ -1,5 +1,6 @@
 #include "inference/gpu/tensors.h"
 
+#include "common/array.h"
 #include "inference/device/upload.h"
 #include "inference/gpu/repack.h"
 
@@ -80,17 +81,22 @@ static void repack_upload(const struct upload *upload, const void *from, void *t
     repack_rows(matrix->type, matrix->columns, from, to, n_rows);
 }
 
-static struct upload upload_of(const struct tensor *weight, const struct tensor_plan *planned,
-                               void *destination) {
-    size_t n_rows = (size_t)weight->depth * weight->rows;
+/* A weight takes one upload for each run of it that lies in one piece in the file. */
+static size_t upload_count(const struct tensor *weight) {
+    return weight->layer_gap_bytes > 0 ? weight->depth : 1;
+}
+
+static struct upload upload_of(const struct tensor *weight, size_t run,
+                               const struct tensor_plan *planned, uint8_t *destination) {
+    size_t n_rows = (size_t)weight->depth * weight->rows, n_runs = upload_count(weight);
 
     return (struct upload){
         .fd = weight->fd,
-        .file_offset_bytes = weight->file_offset,
-        .n_units = n_rows,
+        .file_offset_bytes = weight->file_offset + weight_layer_offset(weight, run),
+        .n_units = n_rows / n_runs,
         .file_unit_bytes = weight->bytes / n_rows,
         .device_unit_bytes = planned->bytes / n_rows,
-        .destination = destination,
+        .destination = destination + run * (planned->bytes / n_runs),
         .repack = planned->packed ? repack_upload : NULL,
         .userdata = weight,
     };
@@ -115,11 +121,8 @@ static int write_weight(const struct tensors *tensors, const struct tensor *weig
 static int load_weights(const struct tensors *tensors, const struct program *program,
                         const struct plan *plan, struct device *device,
                         const struct backend_options *options, struct error *error) {
-    _cleanup_free_ struct upload *uploads = calloc(program->n_tensors, sizeof(*uploads));
+    _cleanup_free_ struct upload *uploads = NULL;
     size_t n_uploads = 0;
-
-    if (!uploads)
-        return error_oom(error);
 
     for (size_t i = 0; i < program->n_tensors; i++) {
         const struct tensor *tensor = program->tensors[i];
@@ -127,7 +130,11 @@ static int load_weights(const struct tensors *tensors, const struct program *pro
         if (tensor->role != ROLE_WEIGHT || plan->tensors[i].home != HOME_RESIDENT)
             continue;
         if (tensor->fd >= 0) {
-            uploads[n_uploads++] = upload_of(tensor, &plan->tensors[i], tensors->on_device[i]);
+            for (size_t run = 0; run < upload_count(tensor); run++)
+                if (ARRAY_APPEND(uploads, n_uploads,
+                                 upload_of(tensor, run, &plan->tensors[i], tensors->on_device[i])) <
+                    0)
+                    return error_oom(error);
             continue;
         }
         int r = write_weight(tensors, tensor, &plan->tensors[i], error);

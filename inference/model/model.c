@@ -106,7 +106,8 @@ static int model_check(struct model *model, struct error *error) {
     r = find_architecture(model, error);
     if (r < 0)
         return r;
-    r = parameters_read(model->gguf, model->architecture->name, &model->parameters, error);
+    r = parameters_read(model->gguf, model->architecture->name, &model->architecture->own_keys,
+                        &model->parameters, error);
     if (r < 0)
         return r;
     r = model_build_program(model, (struct program_options){0}, &program, error);

@@ -29,6 +29,9 @@ struct tensor {
     const void *data;
     int fd; /* negative if the weight is in no file */
     uint64_t file_offset;
+    /* Bytes of the file between one layer of depth and the next. It is 0 unless the weight is a
+     * part of each layer of a larger tensor. */
+    uint64_t layer_gap_bytes;
 
     /* Set for a weight that is computed, such as a table of rotations. Such a weight may be large,
      * so it has no `data` until program_compute_weights(). The program frees `source` and `data`.
@@ -36,3 +39,8 @@ struct tensor {
     void (*compute)(const struct tensor *tensor, void *out);
     void *source;
 };
+
+/* Where one layer of a weight's depth starts, counted from `data` or from `file_offset`. */
+static inline uint64_t weight_layer_offset(const struct tensor *weight, size_t layer) {
+    return layer * (weight->bytes / weight->depth + weight->layer_gap_bytes);
+}
