@@ -97,7 +97,7 @@ size_t card_environment(const struct card *card,
     char ordinal[16] = "", tag[sizeof("pci-") + PCI_ADDRESS_SIZE];
     size_t n = 0;
 
-    /* ROCr's filter is the lowest, so it also covers OpenCL and whatever else skips HIP. */
+    /* ROCr lies below HIP, so its filter also covers OpenCL and anything else that bypasses HIP. */
     if (card->vendor == VENDOR_AMD && card->hip_ordinal >= 0)
         (void)snprintf(ordinal, sizeof(ordinal), "%d", card->hip_ordinal);
     ret[n++] = variable("ROCR_VISIBLE_DEVICES", ordinal);
@@ -113,7 +113,8 @@ size_t card_environment(const struct card *card,
     for (char *c = tag; (c = strpbrk(c, ":."));)
         *c = '_';
     ret[n++] = variable("DRI_PRIME", tag);
-    /* For Vulkan, the first would outrank DRI_PRIME, and the second hides the other cards. */
+    /* For Vulkan, MESA_VK_DEVICE_SELECT would outrank DRI_PRIME, so it is unset. The variable after
+     * it hides the other cards. */
     ret[n++] = variable("MESA_VK_DEVICE_SELECT", NULL);
     ret[n++] = variable("MESA_VK_DEVICE_SELECT_FORCE_DEFAULT_DEVICE", "1");
     return n;

@@ -1,4 +1,4 @@
-/* What a card is: the facts that hold for as long as one driver stays bound to it. Plain data. */
+/* The facts about a card that hold for as long as one driver stays bound to it. Plain data. */
 #pragma once
 
 #include "common/error.h"

@@ -32,7 +32,7 @@ static int add_from_sysfs(const struct probe *probe, struct card_list *list) {
     return r;
 }
 
-/* A card that is off its driver has nothing to say about itself. */
+/* A card that is off its driver cannot be identified, so keep what was known of it before. */
 static void recall_absent_card(struct card *card, const struct card *known) {
     struct card now = *card;
 
@@ -49,8 +49,8 @@ static bool index_is_taken(const struct card_list *list, const struct card *card
     return false;
 }
 
-/* A DRM number is a fact, so any other card with the same index gives way: a remembered one by
- * going without, NVML's by taking the next that is free. */
+/* Makes indices unique. An AMD card on its driver always keeps its DRM number. In a clash, a card
+ * that is off its driver loses its index, and an NVIDIA card takes the next free one. */
 static void settle_indices(struct card_list *list) {
     for (size_t i = list->n_cards; i-- > 0;) {
         struct card *card = &list->cards[i];

@@ -4,9 +4,9 @@
 #include "probe/discover.h"
 #include "probe/vendors.h"
 
-/* A sensor is a question to the card's firmware, which can take seconds when that is unwell.
- * Resting many times as long as the last one took keeps them from holding up the readings that
- * matter. */
+/* Reading a sensor asks the card's firmware, which can take seconds when it is in trouble. After
+ * each read, sensors are left alone for many times as long as it took, so that they do not delay
+ * the memory readings. */
 #define SENSOR_REST_FACTOR 20
 #define SENSOR_REST_MAX_USEC USEC_PER_MINUTE
 
@@ -44,7 +44,8 @@ static void read_sensors(struct card_reader *reader, bool refresh, struct readin
         memcpy(reading->sensors, reader->sensors, sizeof(reading->sensors));
 }
 
-/* A reader is made anew after a VFIO hold, perhaps before anyone has heard where the card went. */
+/* After a VFIO hold, a new reader may start before discovery has noticed that the card is on
+ * another driver. So a reader checks the driver until it has once found the right one. */
 static int check_bound(struct card_reader *reader, struct error *error) {
     if (!reader->bound && probe_card_state(&reader->probe, &reader->card) != CARD_PRESENT)
         return error_set(error, ENODEV, "%s is not on its driver", reader->card.address);

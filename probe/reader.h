@@ -19,7 +19,8 @@
 
 struct card_reader;
 
-/* Copies both arguments and touches nothing until the first reading. A rebind needs a new one. */
+/* Copies both arguments, and opens nothing until the first reading. A card whose driver has been
+ * bound again needs a new reader. */
 int card_reader_new(const struct probe *probe, const struct card *card, struct card_reader **ret);
 /* NVML lets go of its devices only with its last user. So to hand over one NVIDIA card, free the
  * readers of all of them before making the others' anew. It can block, as a reading can. */

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-/* Sensors answer in about a millisecond. This is well short of making a reading stale. */
+/* Sensors answer in about a millisecond. Waiting this long does not make a reading stale. */
 #define ANSWER_TIMEOUT_USEC (500 * USEC_PER_MSEC)
 
 void sensors_ask(struct background_call **pending, const struct background_call_type *type,

@@ -5,7 +5,7 @@
 #include "probe/report.h"
 #include "probe/sys/background-call.h"
 
-/* Far more than a search of a crowded host or NVML's start takes. */
+/* This is far longer than it takes to search a crowded host's /proc or to start NVML. */
 #define ANSWER_TIMEOUT_USEC (5 * USEC_PER_SEC)
 
 struct survey {

@@ -5,7 +5,7 @@
 #include "probe/probe.h"
 #include "probe/sys/pool-estimate.h"
 
-/* The head of each vendor's reader. */
+/* The first member of each vendor's own reader struct. */
 struct card_reader {
     const struct vendor_ops *ops;
     struct probe probe;
@@ -28,13 +28,12 @@ struct vendor_ops {
 
     size_t reader_size; /* of the struct that starts with a card_reader; it is zeroed */
     void (*reader_done)(struct card_reader *reader);
-    /* Fills all but the time, the sensors and the host. After an error the reading is thrown away.
-     */
+    /* Fills everything but the time, the sensors and the host. An error discards the reading. */
     int (*read)(struct card_reader *reader, const struct read_request *request,
                 struct reading *reading, struct error *error);
-    /* After a good reading of a card that is awake. False if it left the last figures standing. */
+    /* Called after a good reading of a card that is awake. False if it kept the last figures. */
     bool (*read_sensors)(struct card_reader *reader);
-    /* NULL if the driver lists its own clients. */
+    /* Both are NULL if the driver lists its clients, so that /proc need not be searched. */
     bool (*search_due)(const struct card_reader *reader);
     bool (*search)(struct card_reader *reader);
 };

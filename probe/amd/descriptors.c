@@ -35,8 +35,8 @@ static bool is_another_cards_node(const struct target *target, unsigned minor) {
            pci_address_normalize(name, address) >= 0 && !streq(address, target->address);
 }
 
-/* Weeds out most descriptors for the price of a readlink(). A container can give a node any name,
- * so only the device number or the fdinfo settles it. */
+/* Rules out most descriptors with one readlink(). A container can give a node any name, so only the
+ * device number or the fdinfo shows for certain that it is a client. */
 static int may_be_client(const struct target *target, int directory_fd,
                          struct descriptor *descriptor) {
     char name[16], link[PATH_MAX];
@@ -50,7 +50,7 @@ static int may_be_client(const struct target *target, int directory_fd,
     if (!strchr(link, '/'))
         return 0;
 
-    /* From the cache alone: the file could be on a network mount that has died. */
+    /* Use cached attributes only, because the file could be on a network mount that has died. */
     if (statx(directory_fd, name, AT_STATX_DONT_SYNC, STATX_TYPE, &status) == 0 &&
         S_ISCHR(status.stx_mode)) {
         descriptor->primary = status.stx_rdev_minor < DRM_RENDER_MINOR_MIN;

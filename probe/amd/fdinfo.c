@@ -33,8 +33,8 @@ static uint64_t find_bytes(const char *text, const char *before, enum pool pool,
     return parse_bytes(find_line(text, key));
 }
 
-/* Three names for one figure, newest first. "drm-total-" is another figure: where buffers would
- * like to be, not where they are. */
+/* Kernels have had three names for the resident bytes, tried here newest first. "drm-total-" is a
+ * different figure: it counts buffers by the pool that they prefer. */
 static uint64_t find_resident(const char *text, enum pool pool) {
     uint64_t bytes = find_bytes(text, "drm-resident-", pool, "");
 

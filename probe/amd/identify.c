@@ -29,7 +29,7 @@ static unsigned read_core_version(const char *path) {
     return version;
 }
 
-/* The kernel's own answer: 1 for an APU, 0 for a discrete card. Asking wakes the card. */
+/* Asks the driver, which wakes the card. Returns 1 for an APU and 0 for a discrete card. */
 static int ask_driver_if_apu(int render_minor) {
     struct libdrm {
         int (*drmCommandWrite)(int fd, unsigned long command, void *data, unsigned long size);
@@ -71,7 +71,7 @@ static int find_if_apu(const struct sysroot *sysroot, const struct card *card,
     if (r >= 0)
         return r;
 
-    /* Only the one kind has each of these, though their absence proves nothing. */
+    /* Only APUs have `uma`, and only discrete cards have `board_info`. A card may have neither. */
     if (exists_in(path, "uma"))
         return 1;
     return exists_in(path, "board_info") ? 0 : r;

@@ -1,4 +1,4 @@
-/* Telling which AMD chip each card is. */
+/* Works out which AMD chip each card is. */
 #pragma once
 
 #include "probe/card-list.h"

@@ -65,7 +65,7 @@ int kfd_list_nodes(const struct sysroot *sysroot, struct kfd_node **ret, size_t 
     return 0;
 }
 
-/* KFD's numbers are the initial namespace's. In any other they would name strangers. */
+/* KFD lists PIDs of the initial namespace. In any other, they would name unrelated processes. */
 static bool pids_are_ours(const struct sysroot *sysroot) {
     struct stat status;
 
@@ -73,7 +73,7 @@ static bool pids_are_ours(const struct sysroot *sysroot) {
            status.st_ino == INITIAL_PID_NAMESPACE_INODE;
 }
 
-/* False if the process is kept from this card: then it has a file only for others. */
+/* False if the process may not use this card, in which case it has files only for other cards. */
 static bool read_process(const char *path, uint32_t gpu_id, uint64_t *ret_bytes) {
     char name[32];
 

@@ -9,7 +9,7 @@
 #include "probe/sys/process.h"
 #include "probe/sys/sysroot.h"
 
-/* Each costs every reading a system call, and a longer list would help nobody. */
+/* Each suspect costs every reading a system call, so their number is limited. */
 #define SUSPECTS_MAX 256
 #define PID_KTHREADD 2
 /* Keeps the ids made up for KFD's figures apart from DRM's. */
@@ -53,7 +53,7 @@ static void remove_entry(struct known_clients *known, size_t index) {
     ARRAY_REMOVE(known->entries, known->n_entries, index);
 }
 
-/* Nothing that was known of a process may pass to the next owner of its PID. */
+/* Forgets processes that have exited, so that a new process with the same PID inherits nothing. */
 static int drop_dead(struct known_clients *known) {
     for (size_t i = known->n_entries; i-- > 0;) {
         struct known_process *entry = &known->entries[i];
@@ -76,7 +76,7 @@ static int drop_dead(struct known_clients *known) {
 static bool context_is_orphaned(const struct known_clients *known, pid_t pid) {
     const struct known_process *entry = find_entry(known, pid);
 
-    /* With a client of its own, the new owner has most likely opened KFD as well. */
+    /* If the PID's new process has a client of its own, it has most likely opened KFD as well. */
     for (size_t i = 0; i < known->n_orphaned_contexts; i++)
         if (known->orphaned_contexts[i] == pid)
             return !entry || entry->descriptors.n_items == 0;
@@ -116,7 +116,7 @@ static int observe(const struct known_clients *known, struct known_process *entr
     int r = (whole ? descriptors_scan : descriptors_refresh)(
         &entry->descriptors, known->sysroot, known->card->address, entry->stat.id.pid);
     entry->wanted = false;
-    /* KFD vouches for the process, so if /proc lacks it, /proc is hiding it. */
+    /* KFD lists the process, so it exists. If /proc does not show it, it is hidden from us. */
     entry->unobserved = r == -EACCES || (r == -ESRCH && entry->has_context);
     return r == -ENOMEM ? r : 0;
 }
@@ -188,7 +188,8 @@ int known_clients_examine(struct known_clients *known, pid_t pid) {
         return 0;
     }
 
-    /* The next update looks again, once the process's identity is pinned down. */
+    /* What this scan finds is not kept. The next update scans again, once the process's start time
+     * is recorded. */
     drop_suspect(known, pid);
     int r = descriptors_scan(&found, known->sysroot, known->card->address, pid);
     if (found.n_items > 0)
@@ -263,7 +264,7 @@ static int report_entry(const struct known_clients *known, struct reading *readi
         r = report_descriptor(known, reading, index, &entry->descriptors.items[i].info,
                               entry->unobserved ? CLIENT_REMEMBERED : CLIENT_OBSERVED);
 
-    /* KFD's figure overlaps fdinfo's, so it can stand in for it and never add to it. */
+    /* KFD counts the same buffers as fdinfo, so its figure is used only where fdinfo gives none. */
     if (entry->unobserved && entry->descriptors.n_items == 0 && reading->hip_pool >= 0 &&
         entry->kfd_bytes <= FDINFO_BYTES_MAX) {
         struct fdinfo info = {.client_id = KFD_CLIENT_BIT | (uint64_t)entry->stat.id.pid};

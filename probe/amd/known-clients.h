@@ -26,7 +26,8 @@ struct known_clients {
     const struct card *card;
     struct known_process *entries;
     size_t n_entries;
-    /* KFD's entries that have outlived their process, and so say nothing of the PID's next one. */
+    /* PIDs that KFD still lists though their process has exited. These say nothing about a new
+     * process with the same PID. */
     pid_t *orphaned_contexts;
     size_t n_orphaned_contexts;
     struct suspect *suspects;

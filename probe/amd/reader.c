@@ -11,7 +11,7 @@
 
 #define PCI_VENDOR_AMD 0x1002
 
-/* How long a reading may have to wait for a search to make way. */
+/* The longest that one slice of a search runs, and so the longest that it delays a reading. */
 #define SEARCH_SLICE_USEC 200
 /* Counters that move through this many tries are reported as they are, marked unstable. */
 #define TRIES_MAX 3
@@ -128,7 +128,7 @@ static int amd_read(struct card_reader *base, const struct read_request *request
     if (known_clients_report(&reader->known, reading) < 0)
         return error_oom(error);
 
-    /* Figures that moved mid-scan would call for searches that can find nothing. */
+    /* Skip an unstable reading: its figures would start searches that can find nothing. */
     if (reading->stable || request->search || !reader->plan.ever_finished)
         search_plan_observe(&reader->plan, unexplained_in(reading), request->search,
                             reading->began_usec);
@@ -155,7 +155,8 @@ static bool amd_search(struct card_reader *base) {
     for (pid_t pid; (pid = walk_step(&reader->walk)) >= 0;) {
         if (pid > 0)
             (void)known_clients_examine(&reader->known, pid);
-        /* A find may explain all the bytes, and a reading would then call off the rest. */
+        /* After finding a client, ask for a reading. If that client explains all the bytes, the
+         * reading ends the search. */
         if (now_usec(CLOCK_MONOTONIC) >= deadline_usec)
             return reader->plan.ever_finished && reader->known.n_entries > n_known;
     }

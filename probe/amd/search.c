@@ -5,7 +5,8 @@
 #define SLACK_MIN_BYTES ((int64_t)(256 * KIB))
 #define SLACK_MAX_BYTES ((int64_t)(8 * MIB))
 
-/* A descriptor can dodge one search, by passing to a process that was already looked at. */
+/* A search misses a descriptor that is passed to a process which it has already looked at. So a
+ * search that explained nothing is repeated once, after this long. */
 #define SECOND_LOOK_USEC USEC_PER_SEC
 
 struct unexplained unexplained_in(const struct reading *reading) {
@@ -19,7 +20,7 @@ struct unexplained unexplained_in(const struct reading *reading) {
     return result;
 }
 
-/* By how much `a` is above `b`, in the pool where that is most. */
+/* Returns the most by which `a` is above `b` in either pool. */
 static int64_t excess(struct unexplained a, struct unexplained b) {
     int64_t vram = a.bytes[POOL_VRAM] - b.bytes[POOL_VRAM];
     int64_t gtt = a.bytes[POOL_GTT] - b.bytes[POOL_GTT];
@@ -65,7 +66,8 @@ void search_plan_observe(struct search_plan *plan, struct unexplained now, bool 
     else
         plan->forced |= force;
 
-    /* Back at the lowest level searched, there is no room left for a stranger. */
+    /* At the lowest level that was ever searched, no bytes are left for an unknown client to
+     * hold. */
     if (plan->ever_finished && distance(now, plan->lowest) <= plan->slack_bytes) {
         plan->last = plan->lowest;
         plan->second_look_usec = 0;

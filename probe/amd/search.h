@@ -1,9 +1,9 @@
-/* When /proc is worth searching for clients. Pure logic, over the bytes in each pool that no known
- * client explains.
+/* Decides when to search /proc for clients, from the bytes in each pool that no known client
+ * explains. It makes no system calls.
  *
- * Some always are: the kernel's own buffers. So a search is due only when their number moves to a
- * level that has not been searched. A fall counts as well as a rise, since a newcomer's bytes can
- * arrive while a dead process's larger ones leave. */
+ * The kernel's own buffers are always unexplained. So a search is due only when the unexplained
+ * bytes move to a level that has not been searched. A fall counts as well as a rise, since a new
+ * client's bytes can arrive while a dead process's larger ones leave. */
 #pragma once
 
 #include "probe/reading.h"

@@ -1,4 +1,5 @@
-/* Goes through /proc in small steps, highest PID first: a newcomer to a card is most often new. */
+/* Goes through /proc in small steps. The highest PIDs come first, because a process that has just
+ * opened a card has most often just started. */
 #pragma once
 
 #include "probe/sys/sysroot.h"

@@ -5,7 +5,7 @@
 #include "probe/nvidia/nvml.h"
 #include "probe/sys/pci.h"
 
-/* Takes over what NVML said of the card, now or earlier. */
+/* Adds a card that NVML described, now or earlier, or replaces what sysfs said of it. */
 static int merge(struct card_list *list, const struct card *described) {
     struct card *card = (struct card *)card_list_find(list, described->address);
 
@@ -98,7 +98,7 @@ static int recall_cards(const struct probe *probe, const struct card_list *previ
     return 0;
 }
 
-/* Whether the list lacks no card that NVML has, as far as can be told without opening it. */
+/* Whether the list already has every card of NVML's, as far as can be told without opening NVML. */
 static bool is_up_to_date(const struct card_list *previous, const struct card_list *list) {
     size_t n_awaiting = 0, n_nvidia = 0;
 
@@ -106,7 +106,8 @@ static bool is_up_to_date(const struct card_list *previous, const struct card_li
         n_awaiting += awaits_nvml(&list->cards[i]);
         n_nvidia += list->cards[i].vendor == VENDOR_NVIDIA;
     }
-    /* With none on the bus at first, only NVML can tell a sandbox from a host that has none. */
+    /* If the first discovery finds no card on the bus, this may be a sandbox that hides the bus,
+     * and only NVML can tell. */
     return previous ? n_awaiting == previous->n_withheld : n_nvidia > 0 && n_awaiting == 0;
 }
 

@@ -57,15 +57,15 @@ static int read_memory(struct nvidia_reader *reader, struct error *error) {
     struct nvml_memory memory;
 
     int r = nvml_read_memory(&reader->nvml, reader->device, &memory, error);
-    /* What the driver reserves is no one's to lease, so total less used is what is really free. */
+    /* No job can use what the driver reserves. Leave it out, so that total less used is free. */
     if (r >= 0)
         reader->vram =
             (struct pool_reading){saturating_sub(memory.total, memory.reserved), memory.used};
     return r;
 }
 
-/* In a container, NVML may give the host's PIDs, which here belong to strangers or to nobody.
- * Returns 1 if the process has the driver open, 0 if not, and -EACCES if it will not say. */
+/* In a container, NVML may give the host's PIDs, which here name unrelated processes or none.
+ * Returns 1 if the process has the driver open, 0 if not, and -EACCES if it cannot be read. */
 static int has_driver_open(const struct sysroot *sysroot, pid_t pid) {
     const char *path = SYSROOT_PATH(sysroot, "/proc/%d/fd", pid);
 
@@ -202,7 +202,8 @@ static int nvidia_read(struct card_reader *base, _unused_ const struct read_requ
                        struct reading *reading, struct error *error) {
     struct nvidia_reader *reader = nvidia_reader(base);
 
-    /* Any call would wake it. It sleeps only with no work on it, so its last figures stand. */
+    /* Any NVML call would wake a suspended card. It sleeps only when it has no work, so its last
+     * figures still hold. */
     reading->suspended = reader->vram.total_bytes > 0 &&
                          pci_is_suspended(SYSROOT_PATH(
                              &base->probe.sysroot, "/sys/bus/pci/devices/%s", base->card.address));

@@ -3,9 +3,10 @@
 
 #include "common/units.h"
 
-/* The rest of the line that starts with `key`, less leading blanks; or NULL. */
+/* Finds the line that starts with `key`, and returns what follows the key and any blanks; or
+ * NULL. */
 const char *find_line(const char *text, const char *key);
-/* The decimal number there. -ENOENT if there is no such line. */
+/* Reads the decimal number that follows `key`. -ENOENT if there is no such line. */
 int find_u64(const char *text, const char *key, uint64_t *ret);
 /* Copies `text` up to the first of the characters in `ends`, or as much as fits. */
 void copy_until(char *out, size_t capacity, const char *text, const char *ends);

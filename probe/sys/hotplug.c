@@ -17,7 +17,8 @@ int hotplug_new(struct hotplug **ret) {
     if (!hotplug)
         return -ENOMEM;
 
-    /* udevd speaks once a node has its permissions. Without it, there is only the kernel. */
+    /* udevd reports a device once its node has the right permissions. Where udevd is not running,
+     * listen to the kernel. */
     const char *source = access("/run/udev/control", F_OK) == 0 ? "udev" : "kernel";
     hotplug->udev = udev_new();
     if (hotplug->udev)
@@ -50,7 +51,7 @@ int hotplug_fd(const struct hotplug *hotplug) {
     return udev_monitor_get_fd(hotplug->monitor);
 }
 
-/* From the path alone: after a removal, sysfs has nothing left to ask. */
+/* Takes the address from the path, because sysfs no longer has a device that was removed. */
 static bool find_address(const char *devpath, char ret[static PCI_ADDRESS_SIZE]) {
     char copy[PATH_MAX];
 

@@ -1,12 +1,12 @@
-/* Says when a GPU appears, vanishes or changes its driver. The only file that needs libudev, so
- * only a program that calls it must link that. */
+/* Reports that a card has appeared, vanished or changed its driver. Only this file needs libudev,
+ * so only a program that calls it must link that library. */
 #pragma once
 
 #include "probe/card.h"
 
 struct hotplug;
 
-/* Open it before the first probe_discover(), so that nothing falls between the two. */
+/* Open it before the first discovery, so that no change is missed in between. */
 int hotplug_new(struct hotplug **ret);
 struct hotplug *hotplug_free(struct hotplug *hotplug);
 DEFINE_CLEANUP(struct hotplug *, hotplug_free);

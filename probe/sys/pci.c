@@ -81,7 +81,7 @@ static int first_number_in(const char *path, const char *prefix) {
     return directory_next_number(directory, prefix);
 }
 
-/* The bus also has the cards that are on no DRM driver. */
+/* Lists the PCI bus, which also has the cards that are on no DRM driver. */
 static int list_bus(const struct sysroot *sysroot, struct pci_list *list) {
     _cleanup_closedir_ DIR *bus = opendir(SYSROOT_PATH(sysroot, "/sys/bus/pci/devices"));
     int r = 0;

@@ -1,4 +1,4 @@
-/* GPUs as sysfs lists them, before any vendor's driver is asked. Nothing here wakes a card. */
+/* Lists cards as sysfs shows them, without asking any driver. Nothing here wakes a card. */
 #pragma once
 
 #include "probe/card.h"
@@ -24,5 +24,5 @@ int pci_card_state(const struct sysroot *sysroot, const struct card *card, const
 
 /* Whether a PCI class code is one that a GPU can have. */
 bool pci_class_is_gpu(unsigned long class);
-/* For a device's directory. One with no runtime power management is awake. */
+/* `path` is the device's directory. A device with no runtime power management counts as awake. */
 bool pci_is_suspended(const char *path);

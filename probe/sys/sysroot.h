@@ -1,5 +1,5 @@
-/* The kernel's files, under the probe's sysroot. Everything is opened by path each time, since test
- * beds replace files by rename. A path is a format for an absolute one. */
+/* Reads the kernel's files, on the real host or under a folder that stands in for it. Each file is
+ * opened by path every time, because test beds replace files by rename. */
 #pragma once
 
 #include <limits.h>
@@ -14,7 +14,8 @@ struct sysroot {
 /* `folder` is NULL or empty for the real host. */
 int sysroot_init(struct sysroot *sysroot, const char *folder, struct error *error);
 
-/* A path too long to exist comes out empty, and so fails to open. */
+/* Formats an absolute path and puts the sysroot before it. A path that is too long comes out empty,
+ * and so fails to open. */
 const char *sysroot_path(char out[static PATH_MAX], const struct sysroot *sysroot,
                          const char *format, ...) _printf_(3, 4);
 /* The result lives until the end of the enclosing block. */
@@ -30,5 +31,5 @@ int read_link_name_in(const char *directory, const char *name, char *out, size_t
 /* The next entry of a directory, which may be NULL, that is `prefix` and then only digits. Returns
  * that number, or -1 at the end. */
 int directory_next_number(DIR *directory, const char *prefix);
-/* Such numbers come in no order, or in that of their text. */
+/* Sorts such numbers, since a directory lists them in no useful order. */
 void sort_numbers(int *numbers, size_t count);
