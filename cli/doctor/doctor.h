@@ -3,6 +3,7 @@
 
 #include "cli/doctor/child.h"
 #include "cli/doctor/findings.h"
+#include "common/text.h"
 #include "probe/discover.h"
 #include "probe/reader.h"
 
@@ -30,11 +31,24 @@ struct doctor_target {
     bool leased;        /* a broker that was already running schedules the card */
 };
 
+/* The card's row in a broker's status, or NULL. */
+static inline const cJSON *status_find_card(const cJSON *status, const struct card *card) {
+    const cJSON *row;
+
+    cJSON_ArrayForEach(row, json_get(status, "gpus"))
+        if (streq(json_get_string(row, "addr", ""), card->address))
+            return row;
+    return NULL;
+}
+
 /* host.c */
 void check_system(struct doctor *doctor);
 void check_device_nodes(struct doctor *doctor, const struct card_list *cards);
 /* False if the card cannot be read. */
 bool check_card(const struct doctor_target *target);
+/* Says whether the release rule is exact on the card. `status` is that of a broker which schedules
+ * it, because what is in doubt depends on which processes that broker can read. */
+void check_release_rule(const struct doctor_target *target, const cJSON *status);
 
 /* worker.c */
 void check_runtime(struct doctor_target *target);

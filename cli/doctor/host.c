@@ -1,4 +1,4 @@
-/* What the doctor can tell from the kernel's files alone. */
+/* The doctor's checks that run nothing on the card. */
 #include <grp.h>
 #include <math.h>
 #include <pwd.h>
@@ -6,6 +6,7 @@
 #include <sys/utsname.h>
 
 #include "cli/doctor/doctor.h"
+#include "cli/view/doubt.h"
 #include "common/fileio.h"
 #include "common/text.h"
 #include "common/version.h"
@@ -152,4 +153,14 @@ bool check_card(const struct doctor_target *target) {
     else
         check_pools(target, &reading);
     return reading.result >= 0;
+}
+
+void check_release_rule(const struct doctor_target *target, const cJSON *status) {
+    _cleanup_buffer_ struct buffer advice = {0};
+
+    view_doubt_advice(&advice, status_find_card(status, target->card),
+                      json_get_u64(status, "doubt_max", 0));
+    findings_add(target->findings, advice.size > 0 ? VERDICT_WARNING : VERDICT_OK, "release rule",
+                 NULL, "%s",
+                 advice.size > 0 ? buffer_string(&advice) : "it is exact: nothing is in doubt");
 }

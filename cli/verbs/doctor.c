@@ -52,15 +52,6 @@ static cJSON *find_broker(const struct doctor_options *options, struct findings 
     return TAKE_PTR(status);
 }
 
-static bool broker_schedules(const cJSON *status, const struct card *card) {
-    const cJSON *gpu;
-
-    cJSON_ArrayForEach(gpu, json_get(status, "gpus"))
-        if (streq(json_get_string(gpu, "addr", ""), card->address))
-            return json_get_bool(gpu, "scheduled");
-    return false;
-}
-
 static void enter_card(const struct card *card) {
     struct card_variable variables[CARD_VARIABLES_MAX];
     size_t count = card_environment(card, variables);
@@ -110,6 +101,10 @@ static void examine_under_lease(struct doctor_target *target,
     else
         held = take_lease(target, &lease_options, &lease);
 
+    _cleanup_json_ cJSON *status = NULL;
+    if (held && !target->leased && broker_status(broker.socket, &status) == 0)
+        check_release_rule(target, status);
+
     struct counters idle = counters_read(target, 0);
     /* Even `berth-worker info` starts the runtime, so it too waits for the lease. */
     if (held)
@@ -149,10 +144,12 @@ static void examine_card(struct doctor *doctor, const struct doctor_options *opt
         .card = card,
         .reader = reader,
         .device = card->vendor == VENDOR_AMD ? "hip" : "cuda",
-        .leased = broker_schedules(status, card),
+        .leased = json_get_bool(status_find_card(status, card), "scheduled"),
     };
     if (!check_card(&target))
         return;
+    if (target.leased)
+        check_release_rule(&target, status);
     enter_card(card);
     examine_under_lease(&target, options);
     cJSON_Delete(target.info);

@@ -5,8 +5,7 @@
 #include "probe/sys/pool-estimate.h"
 #include "probe/sys/sysroot.h"
 
-/* The facts about the host's RAM that are fixed at boot. They are slow to read on a large machine.
- */
+/* Facts about the host's RAM that are fixed at boot, and slow to read on a large machine. */
 struct host_setup {
     bool meminfo_virtualized; /* LXCFS or the like serves /proc/meminfo in place of the kernel */
     uint64_t cma_bytes;       /* the size of the CMA pageblocks */

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from harness.broker import BERTHCTL, BERTHD, wait_until
 from harness.hip import LIBRARY, hip_env, needs_hip
-from harness.host import SimHost
+from harness.host import Desktop, SimHost
 
 pytestmark = needs_hip
 
@@ -54,6 +54,7 @@ def test_a_sound_apu_passes_and_each_call_moves_its_own_counter(host):
         "runtime",
         "targets",
         "lease",
+        "release rule",
         "kernels",
         "no-copy gate",
         "greedy parity",
@@ -135,6 +136,22 @@ def test_managed_memory_that_the_runtime_refuses_is_only_a_warning(host):
 
     assert (status, failures(findings)) == (0, [])
     assert by_name(findings)["managed memory"]["verdict"] == "warning"
+
+
+@pytest.mark.parametrize(
+    ("flags", "in_doubt"), [(None, True), ([], True), (["--doubt-max-mib", "0"], False)]
+)
+def test_it_says_when_a_desktop_puts_a_release_in_doubt(stack, start_broker, flags, in_doubt):
+    host = stack.enter_context(Desktop())
+    env = {"BERTH_SIMHIP": "devices=0"}
+    if flags is not None:
+        broker = start_broker(host, *flags)
+        broker.wait_for(lambda status: status["squatters"])
+        env |= broker.env
+    finding = by_name(examine(host, **env)[1])["release rule"]
+
+    assert finding["verdict"] == ("warning" if in_doubt else "ok")
+    assert ("doubt-max-mib = 0" in finding["detail"]) == in_doubt
 
 
 def beside_worker(tmp_path, script):
