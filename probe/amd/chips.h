@@ -5,7 +5,7 @@
 
 /* A graphics core's version and KFD's gfx_target_version are both written this way. They are two
  * different numbers: core 11.0.1 is gfx1103, and core 11.0.3 is gfx1101. */
-#define AMD_VERSION(major, minor, step) ((major)*10000 + (minor)*100 + (step))
+#define AMD_VERSION(major, minor, step) ((major) * 10000 + (minor) * 100 + (step))
 
 struct amd_chip {
     unsigned core, target;

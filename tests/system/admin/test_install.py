@@ -27,6 +27,9 @@ def test_the_main_job_runs_from_a_prefix_and_uninstall_leaves_nothing(tmp_path, 
     prefix = tmp_path / "opt/berth"
     unit = (prefix / "lib/systemd/system/berthd.service").read_text()
     assert "\nExecStart=/opt/berth/bin/berthd " in unit
+    worker_unit = (prefix / "lib/systemd/system/berth-worker@.service").read_text()
+    assert "\nCacheDirectory=berth-worker\n" in worker_unit
+    assert "XDG_CACHE_HOME=%C/berth-worker" in worker_unit
     assert (prefix / "share/man/man5/berth.conf.5").exists()
 
     broker = start_broker(host, program=prefix / "bin/berthd")
