@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/api/server.h"
-#include "inference/server/service.h"
+#include "inference/server/service/service.h"
 
 /* Takes the listener's socket and starts to accept requests. The key is borrowed. */
 int server_start(const struct service *service, struct http_listener *listener, const char *key,

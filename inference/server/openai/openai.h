@@ -1,7 +1,7 @@
 /* The handlers of OpenAI's routes. They only translate between JSON and the server's own types. */
 #pragma once
 
-#include "inference/server/answer.h"
+#include "inference/server/service/answer.h"
 
 route_handler openai_chat;          /* POST /v1/chat/completions */
 route_handler openai_show_prompt;   /* POST /apply-template, which takes the same body */

@@ -1,7 +1,7 @@
 /* Reads the options that chat and text completions share. */
 #pragma once
 
-#include "inference/server/chat-request.h"
+#include "inference/server/service/chat-request.h"
 
 /* Sets the defaults, then what the request gives. A failure other than -ENOMEM has been replied
  * to. Call chat_request_done() either way. */

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/random.h"
-#include "inference/server/completion.h"
+#include "inference/server/service/completion.h"
 
 /* The names that differ between the two kinds of completion. */
 struct openai_reply_kind {

@@ -1,4 +1,4 @@
-#include "inference/server/completion.h"
+#include "inference/server/service/completion.h"
 
 struct completion {
     struct answer answer;

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "inference/scheduler/generation.h"
-#include "inference/server/answer.h"
-#include "inference/server/chat-request.h"
+#include "inference/server/service/answer.h"
+#include "inference/server/service/chat-request.h"
 
 struct completion_result {
     enum {

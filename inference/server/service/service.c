@@ -1,4 +1,4 @@
-#include "inference/server/service.h"
+#include "inference/server/service/service.h"
 
 #include "common/api/body.h"
 #include "common/api/models.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "inference/sample/sampler.h"
-#include "inference/server/service.h"
+#include "inference/server/service/service.h"
 
 #define CHAT_STOPS_MAX 64
 

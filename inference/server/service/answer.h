@@ -4,7 +4,7 @@
  * server submits to the scheduler. So several requests can be open at once. */
 #pragma once
 
-#include "inference/server/service.h"
+#include "inference/server/service/service.h"
 
 /* A member of the handler's own state, which CONTAINER_OF() leads back to. */
 struct answer {

@@ -1,4 +1,4 @@
-#include "inference/server/chat-request.h"
+#include "inference/server/service/chat-request.h"
 
 #include <limits.h>
 #include <sys/random.h>
