@@ -35,10 +35,10 @@ const struct api_route api_routes[] = {
     {"GET", "/slots", &api_dialect_openai, .answer = answer_slots},
     {"GET", "/v1/models", &api_dialect_openai, .answer = answer_models},
     {"GET", "/v1/models/", &api_dialect_openai, .answer = answer_models},
-    {"POST", "/v1/chat/completions", &api_dialect_openai, .task = API_TASK_CHAT},
-    {"POST", "/v1/completions", &api_dialect_openai, .task = API_TASK_COMPLETE_TEXT},
-    {"POST", "/v1/embeddings", &api_dialect_openai, .task = API_TASK_EMBED},
-    {"POST", "/apply-template", &api_dialect_openai, .task = API_TASK_SHOW_PROMPT},
+    {"POST", "/v1/chat/completions", &api_dialect_openai, .action = API_ACTION_CHAT},
+    {"POST", "/v1/completions", &api_dialect_openai, .action = API_ACTION_COMPLETE_TEXT},
+    {"POST", "/v1/embeddings", &api_dialect_openai, .action = API_ACTION_EMBED},
+    {"POST", "/apply-template", &api_dialect_openai, .action = API_ACTION_SHOW_PROMPT},
     {0},
 };
 

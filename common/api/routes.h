@@ -4,12 +4,12 @@
 #include "common/api/request.h"
 
 /* What a route needs the model for. */
-enum api_task {
-    API_TASK_NONE,
-    API_TASK_CHAT,
-    API_TASK_SHOW_PROMPT,
-    API_TASK_COMPLETE_TEXT,
-    API_TASK_EMBED,
+enum api_action {
+    API_ACTION_NONE,
+    API_ACTION_CHAT,
+    API_ACTION_SHOW_PROMPT,
+    API_ACTION_COMPLETE_TEXT,
+    API_ACTION_EMBED,
 };
 
 /* What a server can say about itself without the model. */
@@ -23,8 +23,9 @@ struct api_route {
     const char *path;   /* one that ends in a slash also takes everything below it */
     const struct api_dialect *dialect;
 
-    /* Either a task, for which the request joins the queue, or a function that answers at once. */
-    enum api_task task;
+    /* Either an action, for which the request joins the queue, or a function that answers at once.
+     */
+    enum api_action action;
     int (*answer)(struct api_request *request, const struct api_status *status);
     bool is_public; /* needs no key */
 };

@@ -10,9 +10,9 @@ struct api_server {
     const struct api_route *routes;
 
     pthread_mutex_t lock; /* guards the members below */
-    pthread_cond_t job_queued;
-    struct list queue; /* struct api_job, oldest first */
-    size_t n_jobs;     /* queued or taken */
+    pthread_cond_t request_queued;
+    struct list queue; /* struct api_pending, oldest first */
+    size_t n_pending;  /* queued or taken */
     cJSON *model_list;
     bool stopping;
 };
@@ -33,64 +33,65 @@ static int reply_stopping(struct api_request *request) {
 }
 
 /* With the lock held. */
-static void job_free(struct api_job *job, int result) {
-    job->server->n_jobs--;
-    list_remove(&job->link);
-    api_request_end(&job->request, result);
-    free(job);
+static void pending_free(struct api_pending *pending, int result) {
+    pending->server->n_pending--;
+    list_remove(&pending->link);
+    api_request_end(&pending->request, result);
+    free(pending);
 }
 
-void api_job_finish(struct api_job *job, int result) {
-    LOCKED(&job->server->lock);
-    job_free(job, result);
+void api_pending_finish(struct api_pending *pending, int result) {
+    LOCKED(&pending->server->lock);
+    pending_free(pending, result);
 }
 
-void api_job_refuse_stopping(struct api_job *job) {
-    api_job_finish(job, reply_stopping(&job->request));
+void api_pending_refuse_stopping(struct api_pending *pending) {
+    api_pending_finish(pending, reply_stopping(&pending->request));
 }
 
-void api_job_put_back(struct api_job *job) {
-    struct api_server *server = job->server;
+void api_pending_put_back(struct api_pending *pending) {
+    struct api_server *server = pending->server;
 
     LOCKED(&server->lock);
-    if (api_request_is_abandoned(&job->request)) {
-        job_free(job, 0);
+    if (api_request_is_abandoned(&pending->request)) {
+        pending_free(pending, 0);
         return;
     }
 
     struct list *position = server->queue.next;
     while (position != &server->queue &&
-           CONTAINER_OF(position, struct api_job, link)->arrived_usec < job->arrived_usec)
+           CONTAINER_OF(position, struct api_pending, link)->arrived_usec < pending->arrived_usec)
         position = position->next;
-    list_insert_before(position, &job->link);
-    pthread_cond_signal(&server->job_queued);
+    list_insert_before(position, &pending->link);
+    pthread_cond_signal(&server->request_queued);
 }
 
 /* With the lock held. */
-static struct api_job *first_job(const struct api_server *server) {
-    return list_is_empty(&server->queue) ? NULL
-                                         : CONTAINER_OF(server->queue.next, struct api_job, link);
+static struct api_pending *first_pending(const struct api_server *server) {
+    return list_is_empty(&server->queue)
+               ? NULL
+               : CONTAINER_OF(server->queue.next, struct api_pending, link);
 }
 
-const struct api_job *api_server_peek(struct api_server *server) {
+const struct api_pending *api_server_peek(struct api_server *server) {
     LOCKED(&server->lock);
-    return first_job(server);
+    return first_pending(server);
 }
 
-struct api_job *api_server_take(struct api_server *server) {
+struct api_pending *api_server_take(struct api_server *server) {
     LOCKED(&server->lock);
-    struct api_job *job = first_job(server);
-    if (job) {
-        list_remove(&job->link);
-        job->n_tries++;
+    struct api_pending *pending = first_pending(server);
+    if (pending) {
+        list_remove(&pending->link);
+        pending->n_tries++;
     }
-    return job;
+    return pending;
 }
 
 void api_server_wait(struct api_server *server) {
     LOCKED(&server->lock);
-    while (!first_job(server))
-        pthread_cond_wait(&server->job_queued, &server->lock);
+    while (!first_pending(server))
+        pthread_cond_wait(&server->request_queued, &server->lock);
 }
 
 /* Takes the request's exchange if it succeeds. */
@@ -102,18 +103,18 @@ static int enqueue(struct api_server *server, const struct api_route *route,
     if (server->stopping)
         return reply_stopping(request);
 
-    struct api_job *job = malloc(sizeof(*job));
-    if (!job)
+    struct api_pending *pending = malloc(sizeof(*pending));
+    if (!pending)
         return -ENOMEM;
-    *job = (struct api_job){
+    *pending = (struct api_pending){
         .request = {.exchange = TAKE_PTR(request->exchange), .dialect = request->dialect},
         .route = route,
         .arrived_usec = now_usec(CLOCK_MONOTONIC),
         .server = server,
     };
-    list_insert_before(&server->queue, &job->link);
-    server->n_jobs++;
-    pthread_cond_signal(&server->job_queued);
+    list_insert_before(&server->queue, &pending->link);
+    server->n_pending++;
+    pthread_cond_signal(&server->request_queued);
     return 0;
 }
 
@@ -121,9 +122,9 @@ static void on_abandoned(void *userdata) {
     struct api_server *server = userdata;
 
     LOCKED(&server->lock);
-    LIST_FOREACH(struct api_job, job, &server->queue, link)
-        if (api_request_is_abandoned(&job->request))
-            job_free(job, 0);
+    LIST_FOREACH(struct api_pending, pending, &server->queue, link)
+        if (api_request_is_abandoned(&pending->request))
+            pending_free(pending, 0);
 }
 
 /* Routing */
@@ -172,7 +173,7 @@ static int dispatch(struct api_server *server, const struct api_route *route,
         return enqueue(server, route, request);
 
     LOCKED(&server->lock);
-    return route->answer(request, &(struct api_status){server->model_list, server->n_jobs});
+    return route->answer(request, &(struct api_status){server->model_list, server->n_pending});
 }
 
 static void on_request(struct http_exchange *exchange, void *userdata) {
@@ -201,7 +202,7 @@ int api_server_new(struct http_listener *listener, struct api_server_options opt
         .key = options.key,
         .routes = options.routes,
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .job_queued = PTHREAD_COND_INITIALIZER,
+        .request_queued = PTHREAD_COND_INITIALIZER,
         .model_list = options.model_list,
     };
     list_init(&server->queue);
@@ -218,8 +219,8 @@ int api_server_new(struct http_listener *listener, struct api_server_options opt
 static void close_queue(struct api_server *server) {
     LOCKED(&server->lock);
     server->stopping = true;
-    LIST_FOREACH(struct api_job, job, &server->queue, link)
-        job_free(job, reply_stopping(&job->request));
+    LIST_FOREACH(struct api_pending, pending, &server->queue, link)
+        pending_free(pending, reply_stopping(&pending->request));
 }
 
 void api_server_free(struct api_server *server) {

@@ -14,7 +14,7 @@ struct api_server;
 
 /* A request that needs the model. Its body has been checked, but it waits as text, which is far
  * smaller than the parsed form: call api_request_parse() to get that. */
-struct api_job {
+struct api_pending {
     struct api_request request;
     const struct api_route *route;
     usec_t arrived_usec;
@@ -34,7 +34,7 @@ struct api_server_options {
 /* Takes the listener's socket. */
 int api_server_new(struct http_listener *listener, struct api_server_options options,
                    struct api_server **ret, struct error *error);
-/* Refuses what is still queued. Finish or put back every job that was taken first. */
+/* Refuses what is still queued. Finish or put back every request that was taken first. */
 void api_server_free(struct api_server *server);
 DEFINE_CLEANUP(struct api_server *, api_server_free);
 
@@ -42,17 +42,18 @@ struct http_server *api_server_http(const struct api_server *server);
 /* Takes the list, and answers with it from now on. */
 void api_server_set_models(struct api_server *server, cJSON *model_list);
 
-/* Blocks until a job is queued. For an owner that runs the HTTP server on a thread. */
+/* Blocks until a request is queued. For an owner that runs the HTTP server on a thread. */
 void api_server_wait(struct api_server *server);
-/* The oldest queued job, or NULL. For an owner that runs the HTTP server in its own loop: a job
- * whose client hangs up leaves the queue, and is freed, in the next http_server_process(). */
-const struct api_job *api_server_peek(struct api_server *server);
-/* Removes the oldest job from the queue and returns it, or NULL. */
-struct api_job *api_server_take(struct api_server *server);
+/* The oldest queued request, or NULL. For an owner that runs the HTTP server in its own loop: a
+ * request whose client hangs up leaves the queue, and is freed, in the next http_server_process().
+ */
+const struct api_pending *api_server_peek(struct api_server *server);
+/* Removes the oldest request from the queue and returns it, or NULL. */
+struct api_pending *api_server_take(struct api_server *server);
 
-/* Returns a job to its place in the queue. Nothing of its reply may have been sent. */
-void api_job_put_back(struct api_job *job);
-/* Ends the reply as api_request_end() does, and frees the job. */
-void api_job_finish(struct api_job *job, int result);
-/* Finishes the job with the error that says that the server is stopping. */
-void api_job_refuse_stopping(struct api_job *job);
+/* Returns a request to its place in the queue. Nothing of its reply may have been sent. */
+void api_pending_put_back(struct api_pending *pending);
+/* Ends the reply as api_request_end() does, and frees the request. */
+void api_pending_finish(struct api_pending *pending, int result);
+/* Finishes the request with the error that says that the server is stopping. */
+void api_pending_refuse_stopping(struct api_pending *pending);

@@ -46,31 +46,31 @@ static usec_t step_query(struct proxy *proxy) {
 
 /* Forwarding */
 
-static struct api_job *end_forward(struct proxy *proxy) {
+static struct api_pending *end_forward(struct proxy *proxy) {
     forward_done(&proxy->forward);
     upstream_end_request(proxy->upstream);
-    return TAKE_PTR(proxy->job);
+    return TAKE_PTR(proxy->pending);
 }
 
 /* A request that has had no part of its reply goes to the next worker, but only once. */
 static void on_worker_lost(struct proxy *proxy, const struct error *error) {
-    struct api_job *job = end_forward(proxy);
+    struct api_pending *pending = end_forward(proxy);
 
     log_warning("%s", error->message);
     upstream_give_up(proxy->upstream);
-    if (!job->request.streaming && job->n_tries == 1)
-        api_job_put_back(job);
+    if (!pending->request.streaming && pending->n_tries == 1)
+        api_pending_put_back(pending);
     else
-        api_job_finish(job, api_reply_error(&job->request, HTTP_BAD_GATEWAY, "worker_failed", NULL,
-                                            "%s", error->message));
+        api_pending_finish(pending, api_reply_error(&pending->request, HTTP_BAD_GATEWAY,
+                                                    "worker_failed", NULL, "%s", error->message));
 }
 
 static void begin_forward(struct proxy *proxy) {
     struct error error;
 
-    proxy->job = api_server_take(proxy->server);
+    proxy->pending = api_server_take(proxy->server);
     upstream_begin_request(proxy->upstream);
-    if (forward_start(&proxy->forward, proxy->client, proxy->upstream, &proxy->job->request,
+    if (forward_start(&proxy->forward, proxy->client, proxy->upstream, &proxy->pending->request,
                       &error) < 0)
         on_worker_lost(proxy, &error);
 }
@@ -79,19 +79,19 @@ static usec_t step_forward(struct proxy *proxy) {
     struct error error;
 
     int r = forward_result(&proxy->forward, &error);
-    if (r == -EINPROGRESS && !api_request_is_abandoned(&proxy->job->request))
+    if (r == -EINPROGRESS && !api_request_is_abandoned(&proxy->pending->request))
         return STEP_WAIT;
 
     if (r < 0 && r != -EINPROGRESS) {
         on_worker_lost(proxy, &error);
     } else {
         r = r < 0 ? 0 : forward_reply(&proxy->forward, r);
-        api_job_finish(end_forward(proxy), r);
+        api_pending_finish(end_forward(proxy), r);
     }
     return STEP_AGAIN;
 }
 
-static usec_t step_held(struct proxy *proxy, const struct api_job *first) {
+static usec_t step_held(struct proxy *proxy, const struct api_pending *first) {
     if (!proxy->upstream->ready)
         return step_query(proxy);
     if (!first || !upstream_takes_request(proxy->upstream))
@@ -105,21 +105,21 @@ static usec_t step_held(struct proxy *proxy, const struct api_job *first) {
 
 /* When the request has waited too long. Time behind other requests, while the gateway had the card,
  * does not count. */
-static usec_t wait_end_usec(const struct proxy *proxy, const struct api_job *job) {
-    return saturating_add(MAX(job->arrived_usec, proxy->upstream->last_used_usec),
+static usec_t wait_end_usec(const struct proxy *proxy, const struct api_pending *pending) {
+    return saturating_add(MAX(pending->arrived_usec, proxy->upstream->last_used_usec),
                           proxy->wait_usec);
 }
 
 static void refuse_first(struct proxy *proxy) {
     const char *reason = proxy->upstream->lease.reason.message;
-    struct api_job *job = api_server_take(proxy->server);
+    struct api_pending *pending = api_server_take(proxy->server);
 
-    api_job_finish(job, api_reply_error(&job->request, HTTP_UNAVAILABLE, "no_lease", NULL,
-                                        "no lease on the GPU: %s",
-                                        *reason ? reason : "the broker cannot be reached"));
+    api_pending_finish(pending, api_reply_error(&pending->request, HTTP_UNAVAILABLE, "no_lease",
+                                                NULL, "no lease on the GPU: %s",
+                                                *reason ? reason : "the broker cannot be reached"));
 }
 
-static usec_t step_waiting(struct proxy *proxy, const struct api_job *first) {
+static usec_t step_waiting(struct proxy *proxy, const struct api_pending *first) {
     if (first || proxy->starting)
         return STEP_WAIT;
     return upstream_withdraw(proxy->upstream) ? STEP_AGAIN : STEP_WAIT;
@@ -127,7 +127,7 @@ static usec_t step_waiting(struct proxy *proxy, const struct api_job *first) {
 
 /* No new lease can be asked for until the last one's memory is back, so the gateway keeps the time
  * here. While a lease is waiting, the broker keeps it. */
-static usec_t step_ending(struct proxy *proxy, const struct api_job *first) {
+static usec_t step_ending(struct proxy *proxy, const struct api_pending *first) {
     usec_t end_usec = first ? wait_end_usec(proxy, first) : STEP_WAIT;
 
     if (now_usec(CLOCK_MONOTONIC) < end_usec)
@@ -142,7 +142,7 @@ static usec_t stop(struct proxy *proxy, int exit_status) {
     return STEP_AGAIN;
 }
 
-static usec_t step_without_lease(struct proxy *proxy, const struct api_job *first) {
+static usec_t step_without_lease(struct proxy *proxy, const struct api_pending *first) {
     const struct client_lease *lease = &proxy->upstream->lease;
     usec_t now = now_usec(CLOCK_MONOTONIC);
     bool timed_out = lease->failure == CLIENT_LEASE_FAILURE_NO_LEASE &&
@@ -171,11 +171,11 @@ static usec_t step_without_lease(struct proxy *proxy, const struct api_job *firs
 usec_t proxy_step(struct proxy *proxy) {
     /* A transfer that has begun is finished, whatever happens to the lease meanwhile. */
     if (proxy->forward.transfer)
-        return proxy->job ? step_forward(proxy) : step_query(proxy);
+        return proxy->pending ? step_forward(proxy) : step_query(proxy);
     if (upstream_is_stopped(proxy->upstream))
         return stop(proxy, EXIT_SUCCESS);
 
-    const struct api_job *first = api_server_peek(proxy->server);
+    const struct api_pending *first = api_server_peek(proxy->server);
     switch (proxy->upstream->lease.state) {
     case CLIENT_LEASE_WAITING:
         return step_waiting(proxy, first);
@@ -197,6 +197,6 @@ void proxy_start(struct proxy *proxy) {
 
 void proxy_done(struct proxy *proxy) {
     forward_done(&proxy->forward);
-    if (proxy->job)
-        api_job_refuse_stopping(TAKE_PTR(proxy->job));
+    if (proxy->pending)
+        api_pending_refuse_stopping(TAKE_PTR(proxy->pending));
 }

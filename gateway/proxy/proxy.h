@@ -16,8 +16,8 @@ struct proxy {
     usec_t wait_usec; /* how long a request waits for the card */
 
     struct forward forward;
-    struct api_job *job; /* the one that is being forwarded, or NULL */
-    bool starting;       /* the first lease, which shows whether the model loads, is undecided */
+    struct api_pending *pending; /* the one that is being forwarded, or NULL */
+    bool starting; /* the first lease, which shows whether the model loads, is undecided */
     /* The request that the lease was asked for, which is known by its time of arrival. */
     usec_t asked_for_usec;
 

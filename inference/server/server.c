@@ -8,14 +8,14 @@
 #define OPEN_REQUESTS_MAX 1
 
 static route_handler *const handlers[] = {
-    [API_TASK_CHAT] = openai_chat,
-    [API_TASK_SHOW_PROMPT] = openai_show_prompt,
-    [API_TASK_COMPLETE_TEXT] = openai_complete_text,
-    [API_TASK_EMBED] = openai_embed,
+    [API_ACTION_CHAT] = openai_chat,
+    [API_ACTION_SHOW_PROMPT] = openai_show_prompt,
+    [API_ACTION_COMPLETE_TEXT] = openai_complete_text,
+    [API_ACTION_EMBED] = openai_embed,
 };
 
 struct open_request {
-    struct api_job *job; /* NULL if the slot is free */
+    struct api_pending *pending; /* NULL if the slot is free */
     struct answer *answer;
 };
 
@@ -39,26 +39,27 @@ static bool has_faulted(const struct service *service) {
     return service->device && device_has_faulted(service->device);
 }
 
-static int call_handler(const struct service *service, struct api_job *job, struct answer **ret) {
+static int call_handler(const struct service *service, struct api_pending *pending,
+                        struct answer **ret) {
     if (!service->engine)
-        return api_reply_error(&job->request, HTTP_NOT_FOUND, "model_not_found", "model",
+        return api_reply_error(&pending->request, HTTP_NOT_FOUND, "model_not_found", "model",
                                "this lease has no model; ask for one with --model");
-    return api_request_parse(&job->request)
-               ?: handlers[job->route->task](service, &job->request, ret);
+    return api_request_parse(&pending->request)
+               ?: handlers[pending->route->action](service, &pending->request, ret);
 }
 
-/* Takes jobs from the queue until one needs the model. */
+/* Takes requests from the queue until one needs the model. */
 static void fill_slot(const struct service *service, struct api_server *server,
                       struct open_request *slot) {
-    for (struct api_job *job; !slot->job && (job = api_server_take(server));) {
+    for (struct api_pending *pending; !slot->pending && (pending = api_server_take(server));) {
         struct answer *answer = NULL;
 
-        int r = call_handler(service, job, &answer);
+        int r = call_handler(service, pending, &answer);
         if (answer) {
-            *slot = (struct open_request){job, answer};
+            *slot = (struct open_request){pending, answer};
             scheduler_submit(service->scheduler, answer->task);
         } else {
-            api_job_finish(job, r);
+            api_pending_finish(pending, r);
         }
     }
 }
@@ -83,14 +84,14 @@ static void review_slot(const struct service *service, struct open_request *slot
     struct task *task = answer->task;
     int r;
 
-    if (api_request_is_abandoned(&slot->job->request))
+    if (api_request_is_abandoned(&slot->pending->request))
         scheduler_cancel(service->scheduler, task);
     if (!task->ended)
         return;
 
     if (task->status < 0) {
         *error = task->error;
-        r = reply_task_failure(service, &slot->job->request, task);
+        r = reply_task_failure(service, &slot->pending->request, task);
     } else {
         r = answer->on_task_done(answer);
     }
@@ -99,7 +100,7 @@ static void review_slot(const struct service *service, struct open_request *slot
         return;
     }
     answer->free(answer);
-    api_job_finish(TAKE_PTR(slot->job), r);
+    api_pending_finish(TAKE_PTR(slot->pending), r);
 }
 
 int server_run(const struct service *service, struct api_server *server, struct error *error) {
@@ -116,15 +117,15 @@ int server_run(const struct service *service, struct api_server *server, struct 
         if (service->scheduler)
             scheduler_step(service->scheduler);
         for (struct open_request *slot = slots; slot < end; slot++)
-            if (slot->job)
+            if (slot->pending)
                 review_slot(service, slot, error);
     }
 
     for (struct open_request *slot = slots; slot < end; slot++)
-        if (slot->job) {
+        if (slot->pending) {
             scheduler_cancel(service->scheduler, slot->answer->task);
             slot->answer->free(slot->answer);
-            api_job_refuse_stopping(slot->job);
+            api_pending_refuse_stopping(slot->pending);
         }
     return -EIO;
 }

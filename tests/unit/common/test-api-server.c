@@ -32,9 +32,9 @@ static int answer_count(struct api_request *request, const struct api_status *st
 }
 
 static const struct api_route routes[] = {
-    {"POST", "/jobs", &api_dialect_openai, .task = API_TASK_CHAT},
-    {"GET", "/jobs", &api_dialect_openai, .answer = answer_count},
-    {"POST", "/lines", &lines, .task = API_TASK_CHAT},
+    {"POST", "/queue", &api_dialect_openai, .action = API_ACTION_CHAT},
+    {"GET", "/queue", &api_dialect_openai, .answer = answer_count},
+    {"POST", "/lines", &lines, .action = API_ACTION_CHAT},
     {0},
 };
 
@@ -113,7 +113,7 @@ static void expect(const struct rig *rig, const char *path, const char *key, con
     query_expect(rig, &query, status, text);
 }
 
-static struct api_job *submit(const struct rig *rig, struct query *query, const char *path) {
+static struct api_pending *submit(const struct rig *rig, struct query *query, const char *path) {
     query_start(rig, query, path, KEY, "{}");
     while (!api_server_peek(rig->server))
         turn(rig);
@@ -123,60 +123,61 @@ static struct api_job *submit(const struct rig *rig, struct query *query, const 
 TEST(several_requests_are_open_at_once) {
     const struct rig *rig = *state;
     struct query first, second;
-    struct api_job *slow = submit(rig, &first, "/jobs"), *quick = submit(rig, &second, "/jobs");
+    struct api_pending *slow = submit(rig, &first, "/queue"),
+                       *quick = submit(rig, &second, "/queue");
 
-    expect(rig, "/jobs", KEY, NULL, HTTP_OK, "2");
+    expect(rig, "/queue", KEY, NULL, HTTP_OK, "2");
     assert_int_equal(api_stream(&slow->request, "start", "1"), 0);
     while (first.reply.size == 0)
         turn(rig);
 
-    api_job_finish(quick, api_reply(&quick->request, HTTP_OK, "{}"));
+    api_pending_finish(quick, api_reply(&quick->request, HTTP_OK, "{}"));
     query_expect(rig, &second, HTTP_OK, "{}");
-    api_job_finish(slow, api_stream(&slow->request, NULL, "2"));
+    api_pending_finish(slow, api_stream(&slow->request, NULL, "2"));
     query_expect(rig, &first, HTTP_OK, "event: start\ndata: 1\n\ndata: 2\n\n");
-    expect(rig, "/jobs", KEY, NULL, HTTP_OK, "0");
+    expect(rig, "/queue", KEY, NULL, HTTP_OK, "0");
 }
 
 TEST(each_route_speaks_its_own_dialect) {
     const struct rig *rig = *state;
     struct query query;
 
-    expect(rig, "/jobs", NULL, "{}", HTTP_UNAUTHORIZED, NULL);
+    expect(rig, "/queue", NULL, "{}", HTTP_UNAUTHORIZED, NULL);
     expect(rig, "/lines", NULL, "[", HTTP_BAD_REQUEST,
            "{\"bare\":\"the request is not a valid JSON object\"}");
     expect(rig, "/lines", NULL, NULL, HTTP_METHOD_NOT_ALLOWED, "{\"bare\":\"/lines takes POST\"}");
 
-    struct api_job *job = submit(rig, &query, "/lines");
-    assert_int_equal(api_stream(&job->request, NULL, "1"), 0);
-    api_job_finish(job, api_reject(&job->request, NULL, "no"));
+    struct api_pending *pending = submit(rig, &query, "/lines");
+    assert_int_equal(api_stream(&pending->request, NULL, "1"), 0);
+    api_pending_finish(pending, api_reject(&pending->request, NULL, "no"));
     while (query.reply.size == 0)
         turn(rig);
     assert_string_equal(http_transfer_content_type(query.transfer), "application/x-ndjson");
     query_expect(rig, &query, HTTP_OK, "1\n{\"bare\":\"no\"}\n");
 }
 
-TEST(jobs_that_are_put_back_keep_their_order_and_leave_with_their_clients) {
+TEST(requests_that_are_put_back_keep_their_order_and_leave_with_their_clients) {
     const struct rig *rig = *state;
     struct query queries[3];
-    struct api_job *jobs[3];
+    struct api_pending *pending[3];
 
-    for (size_t i = 0; i < ELEMENTSOF(jobs); i++)
-        jobs[i] = submit(rig, &queries[i], "/jobs");
-    api_job_put_back(jobs[1]);
-    api_job_put_back(jobs[0]);
-    assert_ptr_equal(api_server_peek(rig->server), jobs[0]);
+    for (size_t i = 0; i < ELEMENTSOF(pending); i++)
+        pending[i] = submit(rig, &queries[i], "/queue");
+    api_pending_put_back(pending[1]);
+    api_pending_put_back(pending[0]);
+    assert_ptr_equal(api_server_peek(rig->server), pending[0]);
 
     /* One that is queued leaves by itself. One that was taken stays its owner's to finish. */
     query_done(&queries[1]);
     query_done(&queries[2]);
-    while (!api_request_is_abandoned(&jobs[2]->request))
+    while (!api_request_is_abandoned(&pending[2]->request))
         turn(rig);
-    expect(rig, "/jobs", KEY, NULL, HTTP_OK, "2");
-    api_job_finish(jobs[2], 0);
+    expect(rig, "/queue", KEY, NULL, HTTP_OK, "2");
+    api_pending_finish(pending[2], 0);
 
-    assert_ptr_equal(api_server_take(rig->server), jobs[0]);
+    assert_ptr_equal(api_server_take(rig->server), pending[0]);
     assert_null(api_server_peek(rig->server));
-    api_job_refuse_stopping(jobs[0]);
+    api_pending_refuse_stopping(pending[0]);
     query_expect(rig, &queries[0], HTTP_UNAVAILABLE, NULL);
 }
 
@@ -185,7 +186,7 @@ int main(void) {
         cmocka_unit_test_setup_teardown(several_requests_are_open_at_once, set_up, tear_down),
         cmocka_unit_test_setup_teardown(each_route_speaks_its_own_dialect, set_up, tear_down),
         cmocka_unit_test_setup_teardown(
-            jobs_that_are_put_back_keep_their_order_and_leave_with_their_clients, set_up,
+            requests_that_are_put_back_keep_their_order_and_leave_with_their_clients, set_up,
             tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
