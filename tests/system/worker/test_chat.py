@@ -176,3 +176,17 @@ def test_a_template_that_is_not_understood_is_never_guessed_at(tmp_path):
         assert "include" in notice and "llama-server" in notice
         assert api.error(CHAT, asking("hello"))["code"] == "unsupported_template"
         assert api.ask("/v1/completions", {"prompt": "The", "max_tokens": 1})["choices"]
+
+
+@pytest.mark.parametrize(
+    ("taught", "opening"),
+    [
+        ("<tool_call>", '{"name": "get_weather", "arguments":'),
+        ("<tool_call><function=", "<function=get_weather>\n"),
+    ],
+)
+def test_a_forced_call_starts_in_the_format_that_the_template_teaches(tmp_path, taught, opening):
+    model = tiny_model_with_template(tmp_path / "m.gguf", "{# " + taught + " #}Go.")
+    body = asking("hello", tools=[WEATHER_TOOL], tool_choice=WEATHER_TOOL)
+    with Worker(model) as worker, worker.api() as api:
+        assert api.ask("/apply-template", body)["prompt"] == "Go.<tool_call>\n" + opening
