@@ -2,49 +2,34 @@
 
 #include <math.h>
 
-static const struct tensor *activation(struct builder *builder, const char *name,
-                                       uint32_t columns) {
-    return builder_activation(builder, name, TENSOR_F32, columns);
-}
+#include "inference/arch/pieces.h"
 
-static const struct tensor *norm(struct builder *builder, const char *name, uint32_t size) {
-    return builder_vector(builder, name, size, GGUF_REQUIRED);
-}
-
-static struct op_input normed_residual(struct builder *builder, const char *norm_name) {
-    const struct parameters *p = builder->parameters;
-
-    return (struct op_input){builder->residual, norm(builder, norm_name, p->width), p->epsilon};
-}
-
-/* Gives a projection its next matrix, NAME.weight, and NAME.bias if the file has one. */
-static void add_matrix(struct builder *builder, struct project_op *project, const char *name,
-                       const struct tensor *output) {
-    const struct tensor *input = project->product.input.rows, *matrix, *bias;
-    char part[GGUF_TENSOR_NAME_MAX];
+/* Some files join the three matrices into one. */
+static void project_heads(struct builder *builder, const struct attention_op *attention) {
+    static const char *const names[] = {"attn_q", "attn_k", "attn_v"};
+    const struct tensor *outputs[] = {attention->queries, attention->keys, attention->values};
+    struct project_op project = {.product.input =
+                                     piece_normed_residual(builder, "attn_norm.weight")};
+    struct shape joined = {builder->parameters->width, 0, 1};
 
     if (builder->status < 0)
         return;
-    (void)snprintf(part, sizeof(part), "%s.weight", name);
-    matrix = builder_matrix(builder, part, (struct shape){input->columns, output->columns, 1});
-    (void)snprintf(part, sizeof(part), "%s.bias", name);
-    bias = builder_vector(builder, part, output->columns, GGUF_OPTIONAL);
-    if (project_add_matrix(project, matrix, bias, output) < 0)
-        builder_fail(builder, E2BIG, "%s does not fit in a projection, which takes %d matrices",
-                     name, OP_MATRICES_MAX);
-}
-
-static void add_to_residual(struct builder *builder, const char *name, const struct tensor *input) {
-    struct project_op project = {.product.input.rows = input, .accumulate = true};
-
-    add_matrix(builder, &project, name, builder->residual);
+    for (size_t i = 0; i < ELEMENTSOF(outputs); i++)
+        joined.rows += outputs[i]->columns;
+    for (uint32_t i = 0, row = 0; i < ELEMENTSOF(outputs); row += outputs[i++]->columns)
+        if (builder_has(builder, "attn_qkv.weight"))
+            (void)project_add_matrix(
+                &project,
+                builder_matrix_rows(builder, "attn_qkv.weight", joined, row, outputs[i]->columns),
+                NULL, outputs[i]);
+        else
+            piece_add_matrix(builder, &project, names[i], outputs[i]);
     builder_add(builder, (struct op){OP_PROJECT, .project = project});
 }
 
 void layer_attention(struct builder *builder, struct attention_style style) {
     const struct layer_parameters *p = builder_layer(builder);
     struct shape cache = {p->head_size, builder->program->context_length, p->n_kv_heads};
-    struct project_op project = {0};
     struct attention_op attention = {
         .rotations = builder_rotations(builder, &p->rope, "rope_freqs.weight"),
         .pairing = style.pairing,
@@ -55,55 +40,85 @@ void layer_attention(struct builder *builder, struct attention_style style) {
         .epsilon = builder->parameters->epsilon,
     };
 
-    attention.queries = activation(builder, "queries", p->n_heads * p->head_size);
-    attention.keys = activation(builder, "keys", p->n_kv_heads * p->head_size);
-    attention.values = activation(builder, "values", p->n_kv_heads * p->head_size);
+    attention.queries = piece_activation(builder, "queries", p->n_heads * p->head_size);
+    attention.keys = piece_activation(builder, "keys", p->n_kv_heads * p->head_size);
+    attention.values = piece_activation(builder, "values", p->n_kv_heads * p->head_size);
     attention.key_cache = builder_state(builder, "key_cache", TENSOR_F16, cache);
     attention.value_cache = builder_state(builder, "value_cache", TENSOR_F16, cache);
-    attention.output = activation(builder, "attended", p->n_heads * p->head_size);
+    attention.output = piece_activation(builder, "attended", p->n_heads * p->head_size);
 
-    project.product.input = normed_residual(builder, "attn_norm.weight");
-    add_matrix(builder, &project, "attn_q", attention.queries);
-    add_matrix(builder, &project, "attn_k", attention.keys);
-    add_matrix(builder, &project, "attn_v", attention.values);
     if (style.head_norms) {
-        attention.query_norm = norm(builder, "attn_q_norm.weight", p->head_size);
-        attention.key_norm = norm(builder, "attn_k_norm.weight", p->head_size);
+        attention.query_norm = piece_vector(builder, "attn_q_norm.weight", p->head_size);
+        attention.key_norm = piece_vector(builder, "attn_k_norm.weight", p->head_size);
     }
 
-    builder_add(builder, (struct op){OP_PROJECT, .project = project});
+    project_heads(builder, &attention);
     builder_add(builder, (struct op){OP_ATTENTION, .attention = attention});
-    add_to_residual(builder, "attn_output", attention.output);
+    piece_add_to_residual(builder, "attn_output", attention.output);
 }
 
-void layer_feed_forward(struct builder *builder) {
+void layer_feed_forward(struct builder *builder, const char *norm_name) {
     const struct layer_parameters *p = builder_layer(builder);
     struct shape shape = {builder->parameters->width, p->feed_forward_width, 1};
-    struct gated_op gated = {.product.input = normed_residual(builder, "ffn_norm.weight")};
+    struct gated_op gated = {.product.input = piece_normed_residual(builder, norm_name)};
 
     gated.product.matrices[0] = builder_matrix(builder, "ffn_gate.weight", shape);
     gated.product.matrices[1] = builder_matrix(builder, "ffn_up.weight", shape);
-    gated.output = activation(builder, "gated", shape.rows);
+    gated.output = piece_activation(builder, "gated", shape.rows);
     builder_add(builder, (struct op){OP_GATED, .gated = gated});
-    add_to_residual(builder, "ffn_down", gated.output);
+    piece_add_to_residual(builder, "ffn_down", gated.output);
 }
 
-void layer_experts(struct builder *builder) {
+void layer_take_experts(struct builder *builder, struct op_product *product) {
+    const struct layer_parameters *p = builder_layer(builder);
+    static const char *const names[] = {"ffn_gate_exps.weight", "ffn_up_exps.weight"};
+    const char *joined_name = "ffn_gate_up_exps.weight";
+    struct shape shape = {builder->parameters->width, p->expert_width, p->n_experts};
+    struct shape joined = {shape.columns, 2 * shape.rows, shape.depth};
+
+    for (uint32_t i = 0; i < ELEMENTSOF(names); i++)
+        product->matrices[i] =
+            builder_has(builder, joined_name)
+                ? builder_matrix_rows(builder, joined_name, joined, i * shape.rows, shape.rows)
+                : builder_matrix(builder, names[i], shape);
+}
+
+/* An expert that every token uses, weighted by a gate of its own. */
+static void add_shared_expert(struct builder *builder, struct op_input input) {
+    struct shape shape = {builder->parameters->width, builder_layer(builder)->shared_expert_width,
+                          1};
+    struct gated_op gated = {.product.input = input};
+    struct damp_op damp = {.input = input};
+
+    gated.product.matrices[0] = builder_matrix(builder, "ffn_gate_shexp.weight", shape);
+    gated.product.matrices[1] = builder_matrix(builder, "ffn_up_shexp.weight", shape);
+    gated.output = damp.output = piece_activation(builder, "shared_gated", shape.rows);
+    damp.weights =
+        builder_matrix(builder, "ffn_gate_inp_shexp.weight", (struct shape){shape.columns, 1, 1});
+    if (damp.weights && block_format_of(damp.weights->type).values > 1)
+        builder_fail(builder, EOPNOTSUPP, "tensor %s has type %s, but must not be quantised",
+                     damp.weights->name, tensor_type_name(damp.weights->type));
+
+    builder_add(builder, (struct op){OP_GATED, .gated = gated});
+    builder_add(builder, (struct op){OP_DAMP, .damp = damp});
+    piece_add_to_residual(builder, "ffn_down_shexp", gated.output);
+}
+
+void layer_experts(struct builder *builder, const char *norm_name) {
     const struct layer_parameters *p = builder_layer(builder);
     struct shape up = {builder->parameters->width, p->expert_width, p->n_experts};
-    struct route_op route = {.product.input = normed_residual(builder, "ffn_norm.weight")};
+    struct route_op route = {.product.input = piece_normed_residual(builder, norm_name)};
     struct gated_op gated = {.product.input = route.product.input};
     struct project_op down = {.outputs = {builder->residual}, .accumulate = true};
 
     route.product.matrices[0] =
         builder_matrix(builder, "ffn_gate_inp.weight", (struct shape){up.columns, p->n_experts, 1});
     route.experts = builder_activation(builder, "experts", TENSOR_I32, p->n_experts_used);
-    route.weights = activation(builder, "expert_weights", p->n_experts_used);
+    route.weights = piece_activation(builder, "expert_weights", p->n_experts_used);
 
     gated.product.experts = route.experts;
-    gated.product.matrices[0] = builder_matrix(builder, "ffn_gate_exps.weight", up);
-    gated.product.matrices[1] = builder_matrix(builder, "ffn_up_exps.weight", up);
-    gated.output = activation(builder, "gated", p->n_experts_used * up.rows);
+    layer_take_experts(builder, &gated.product);
+    gated.output = piece_activation(builder, "gated", p->n_experts_used * up.rows);
 
     down.product.input.rows = gated.output;
     down.product.experts = route.experts;
@@ -113,5 +128,8 @@ void layer_experts(struct builder *builder) {
 
     builder_add(builder, (struct op){OP_ROUTE, .route = route});
     builder_add(builder, (struct op){OP_GATED, .gated = gated});
+    /* This comes between, because it must read the residual before anything is added to it. */
+    if (p->shared_expert_width > 0)
+        add_shared_expert(builder, route.product.input);
     builder_add(builder, (struct op){OP_PROJECT, .project = down});
 }

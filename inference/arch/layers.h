@@ -11,6 +11,8 @@ struct attention_style {
 };
 
 void layer_attention(struct builder *builder, struct attention_style style);
-void layer_feed_forward(struct builder *builder);
+void layer_feed_forward(struct builder *builder, const char *norm_name);
 /* A set of feed-forward networks, from which a router picks a few for each token. */
-void layer_experts(struct builder *builder);
+void layer_experts(struct builder *builder, const char *norm_name);
+/* Gives a product the experts' gate and up matrices, which some files join into one. */
+void layer_take_experts(struct builder *builder, struct op_product *product);

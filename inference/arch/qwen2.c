@@ -4,7 +4,7 @@
 
 static void describe_layer(struct builder *builder) {
     layer_attention(builder, (struct attention_style){.pairing = ROPE_HALVES});
-    layer_feed_forward(builder);
+    layer_feed_forward(builder, "ffn_norm.weight");
 }
 
 const struct architecture architecture_qwen2 = {"qwen2", describe_layer};

@@ -4,7 +4,7 @@
 
 static void describe_layer(struct builder *builder) {
     layer_attention(builder, (struct attention_style){.pairing = ROPE_HALVES, .head_norms = true});
-    layer_feed_forward(builder);
+    layer_feed_forward(builder, "ffn_norm.weight");
 }
 
 const struct architecture architecture_qwen3 = {"qwen3", describe_layer};

@@ -35,6 +35,7 @@ struct layer_parameters {
     struct rope rope;
     uint32_t feed_forward_width;
     uint32_t n_experts, n_experts_used, expert_width; /* all 0 in a layer with no experts */
+    uint32_t shared_expert_width; /* 0 if there is no expert that every token uses */
 };
 
 struct parameters {

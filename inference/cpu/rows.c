@@ -1,4 +1,4 @@
-/* The operations that work on each token's row alone: the embedding and the norm. */
+/* The operations that work on each token's row alone. */
 #include <math.h>
 
 #include "inference/cpu/step.h"
@@ -41,6 +41,38 @@ static void norm_tokens(const void *job, size_t begin, size_t end) {
                  step_row(step, op->output, t));
 }
 
+static float damp_score(const struct damp_op *op, const float *row) {
+    const float *norm = op->input.norm->data;
+    size_t n_columns = op->weights->columns;
+    float weights[SUPERBLOCK_VALUES], score = 0, squares = 0;
+
+    for (size_t first = 0; first < n_columns; first += ELEMENTSOF(weights)) {
+        size_t n = MIN(n_columns - first, ELEMENTSOF(weights));
+
+        dequantize(op->weights->type,
+                   (const char *)op->weights->data + tensor_row_bytes(op->weights->type, first), n,
+                   weights);
+        for (size_t i = 0; i < n; i++) {
+            score += weights[i] * norm[first + i] * row[first + i];
+            squares += row[first + i] * row[first + i];
+        }
+    }
+    return score / sqrtf(squares / (float)n_columns + op->input.epsilon);
+}
+
+static void damp_tokens(const void *job, size_t begin, size_t end) {
+    const struct step *step = job;
+    const struct damp_op *op = &step->op->damp;
+
+    for (size_t t = begin; t < end; t++) {
+        float gate = 1 / (1 + expf(-damp_score(op, step_input(step, &op->input, t))));
+        float *out = step_row(step, op->output, t);
+
+        for (size_t i = 0; i < op->output->columns; i++)
+            out[i] *= gate;
+    }
+}
+
 static void run_embed(const struct step *step) {
     pool_run(step->cpu->pool, embed_tokens, step, step->batch->n_tokens);
 }
@@ -49,5 +81,10 @@ static void run_norm(const struct step *step) {
     pool_run(step->cpu->pool, norm_tokens, step, step->batch->n_tokens);
 }
 
+static void run_damp(const struct step *step) {
+    pool_run(step->cpu->pool, damp_tokens, step, step->batch->n_tokens);
+}
+
 const struct cpu_op cpu_embed = {.run = run_embed};
 const struct cpu_op cpu_norm = {.run = run_norm};
+const struct cpu_op cpu_damp = {.run = run_damp};

@@ -46,7 +46,7 @@ struct cpu_op {
     void (*run)(const struct step *step);
 };
 
-extern const struct cpu_op cpu_embed, cpu_norm;               /* rows.c */
+extern const struct cpu_op cpu_embed, cpu_norm, cpu_damp;     /* rows.c */
 extern const struct cpu_op cpu_project, cpu_gated, cpu_route; /* matrix.c */
 extern const struct cpu_op cpu_attention;                     /* attention.c */
 

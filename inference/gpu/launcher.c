@@ -15,6 +15,7 @@ static const struct {
     [KERNEL_START_BATCH] = {"start_batch", START_THREADS},
     [KERNEL_EMBED] = {"embed", EMBED_THREADS},
     [KERNEL_RMS_NORM] = {"rms_norm", NORM_THREADS},
+    [KERNEL_DAMP] = {"damp", DAMP_THREADS},
     [KERNEL_MATVEC] = {"matvec", MATVEC_THREADS},
     [KERNEL_TO_HALVES] = {"to_halves", NORM_THREADS},
     [KERNEL_MATMUL] = {"matmul", MATMUL_THREADS},

@@ -18,7 +18,7 @@ struct gpu_op {
 /* Returns NULL if the table has no row for this kind. */
 const struct gpu_op *gpu_op_find(enum op_kind kind);
 
-extern const struct gpu_op gpu_embed, gpu_norm;               /* rows.c */
+extern const struct gpu_op gpu_embed, gpu_norm, gpu_damp;     /* rows.c */
 extern const struct gpu_op gpu_project, gpu_gated, gpu_route; /* matrix.c */
 extern const struct gpu_op gpu_attention;                     /* attention.c */
 

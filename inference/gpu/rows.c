@@ -1,4 +1,4 @@
-/* Launches the operations that work on each token's row alone: the embedding and the norm. */
+/* Launches the operations that work on each token's row alone. */
 #include "inference/gpu/ops.h"
 #include "inference/gpu/repack.h"
 #include "kernels/gpu/arguments.h"
@@ -35,5 +35,22 @@ static void launch_norm(struct launcher *launcher, const struct op *op, const st
     launch_kernel(launcher, KERNEL_RMS_NORM, batch->n_tokens, 1, 1, &arguments);
 }
 
+static void launch_damp(struct launcher *launcher, const struct op *op, const struct batch *batch) {
+    const struct damp_op *damp = &op->damp;
+    struct damp_arguments arguments = {
+        .in = input_address(launcher, &damp->input, batch),
+        .norm = address_of(launcher, damp->input.norm),
+        .weights = address_of(launcher, damp->weights),
+        .out = address_of(launcher, damp->output),
+        .type = damp->weights->type,
+        .columns = damp->weights->columns,
+        .width = damp->output->columns,
+        .epsilon = damp->input.epsilon,
+    };
+
+    launch_kernel(launcher, KERNEL_DAMP, batch->n_tokens, 1, 1, &arguments);
+}
+
 const struct gpu_op gpu_embed = {.supports = supports_embed, .launch = launch_embed};
 const struct gpu_op gpu_norm = {.launch = launch_norm};
+const struct gpu_op gpu_damp = {.launch = launch_damp};

@@ -68,6 +68,12 @@ static void list_route(const struct op *op, struct operand_list *list) {
     add(list, op->route.weights, OPERAND_WRITTEN);
 }
 
+static void list_damp(const struct op *op, struct operand_list *list) {
+    add_input(list, &op->damp.input);
+    add(list, op->damp.weights, OPERAND_READ);
+    add(list, op->damp.output, OPERAND_READ | OPERAND_WRITTEN);
+}
+
 static const struct {
     const char *name;
     void (*list_operands)(const struct op *op, struct operand_list *list);
@@ -78,6 +84,7 @@ static const struct {
     [OP_GATED] = {"gated", list_gated},
     [OP_ATTENTION] = {"attention", list_attention},
     [OP_ROUTE] = {"route", list_route},
+    [OP_DAMP] = {"damp", list_damp},
 };
 static_assert(ELEMENTSOF(kinds) == N_OP_KINDS, "every kind of operation needs a row");
 

@@ -93,6 +93,12 @@ struct route_op {
     const struct tensor *experts, *weights;
 };
 
+/* output *= sigmoid(weights · x). The weights are one row of F32, F16 or BF16, and x has a norm. */
+struct damp_op {
+    struct op_input input;
+    const struct tensor *weights, *output;
+};
+
 enum op_kind {
     OP_EMBED,
     OP_NORM,
@@ -100,6 +106,7 @@ enum op_kind {
     OP_GATED,
     OP_ATTENTION,
     OP_ROUTE,
+    OP_DAMP,
     N_OP_KINDS,
 };
 
@@ -112,6 +119,7 @@ struct op {
         struct gated_op gated;
         struct attention_op attention;
         struct route_op route;
+        struct damp_op damp;
     };
 };
 

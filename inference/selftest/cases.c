@@ -10,6 +10,11 @@ const struct kernel_case kernel_cases[] = {
     {"embed", OP_EMBED, .each_type = true, .n_tokens = 3, .columns = 512, .rows = {11}},
     {"embed/ragged", OP_EMBED, .n_tokens = 2, .columns = 172, .rows = {5}},
     {"norm", OP_NORM, .quick = true, .n_tokens = 3, .columns = 301, .norm = true},
+    {"damp", OP_DAMP, .n_tokens = 3, .columns = 1100, .rows = {530}, .norm = true},
+    {"damp/F16", OP_DAMP, .n_tokens = 1, .columns = 70, .types = {TENSOR_F16}, .rows = {9},
+     .norm = true},
+    {"damp/BF16", OP_DAMP, .n_tokens = 2, .columns = 64, .types = {TENSOR_BF16}, .rows = {32},
+     .norm = true},
 
     {"vector", OP_PROJECT, .each_type = true, .n_tokens = 1, .columns = 1280, .rows = {37}},
     {"vector/three matrices", OP_PROJECT, .quick = true, .n_tokens = 2, .columns = 256,

@@ -85,11 +85,18 @@ static void make_route(struct synthetic *s, const struct kernel_case *spec, stru
     op->route.weights = synthetic_activation(s, spec->n_used);
 }
 
+static void make_damp(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
+    op->damp.input = make_input(s, spec, spec->columns);
+    op->damp.weights = synthetic_matrix(s, spec->types[0], spec->columns, 1, 1);
+    op->damp.output = synthetic_activation(s, spec->rows[0]);
+}
+
 /* Each of these gives an operation of its kind random operands of the case's shapes. */
 static void (*const makers[N_OP_KINDS])(struct synthetic *, const struct kernel_case *,
                                         struct op *) = {
     [OP_EMBED] = make_embed, [OP_NORM] = make_norm,           [OP_PROJECT] = make_project,
     [OP_GATED] = make_gated, [OP_ATTENTION] = make_attention, [OP_ROUTE] = make_route,
+    [OP_DAMP] = make_damp,
 };
 
 static const struct device_buffer *buffer_of(const struct runner *runner,

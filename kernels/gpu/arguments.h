@@ -48,6 +48,17 @@ struct norm_arguments {
     float epsilon;
 };
 
+/* damp: a block a token. */
+#define DAMP_THREADS 512
+
+struct damp_arguments {
+    const float *in, *norm;
+    const void *weights;
+    float *out;
+    uint32_t type, columns, width;
+    float epsilon;
+};
+
 /* The input of a matrix product: rows of floats, each RMS-normalised if `norm` is set. */
 struct product_input {
     const float *rows, *norm;

@@ -120,6 +120,7 @@ DEVICE uint32_t block_x() { return __nvvm_read_ptx_sreg_ctaid_x(); }
 DEVICE uint32_t block_y() { return __nvvm_read_ptx_sreg_ctaid_y(); }
 DEVICE uint32_t block_z() { return __nvvm_read_ptx_sreg_ctaid_z(); }
 DEVICE float fast_exp2(float x) { return __nvvm_ex2_approx_ftz_f(x); }
+DEVICE float fast_log2(float x) { return __nvvm_lg2_approx_ftz_f(x); }
 DEVICE float fast_reciprocal(float x) { return __nvvm_rcp_approx_ftz_f(x); }
 DEVICE float fast_rsqrt(float x) { return __nvvm_rsqrt_approx_ftz_f(x); }
 
@@ -130,6 +131,7 @@ DEVICE uint32_t block_x() { return __builtin_amdgcn_workgroup_id_x(); }
 DEVICE uint32_t block_y() { return __builtin_amdgcn_workgroup_id_y(); }
 DEVICE uint32_t block_z() { return __builtin_amdgcn_workgroup_id_z(); }
 DEVICE float fast_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
+DEVICE float fast_log2(float x) { return __builtin_amdgcn_logf(x); }
 DEVICE float fast_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
 DEVICE float fast_rsqrt(float x) { return __builtin_amdgcn_rsqf(x); }
 
