@@ -6,6 +6,7 @@ import ctypes
 import itertools
 import os
 import random
+import re
 import struct
 import subprocess
 import sys
@@ -168,10 +169,10 @@ def test_the_compilers_own_scans_across_lanes_add_up(host, tmp_path, arch):
     [
         ('asm volatile("v_cubeid_f32 v1, v0, v0, v0")', "unknown mnemonic v_cubeid_f32"),
         ('asm volatile("v_add_nc_u16 v1, v0, v0 clamp")', "unknown form of v_add_nc_u16"),
-        ("words[(1ull << 40) + lane] = 1", "Memory access fault"),
+        ("words[(1ull << 40) + lane] = 1", "Memory access fault|Synchronize gave 700"),
     ],
 )
 def test_a_kernel_that_cannot_be_run_ends_loudly(host, tmp_path, body, said):
     run, results = launch(host, tmp_path, "gfx1151", [body], [0] * 32)
     assert (run.returncode != 0, results) == (True, [])
-    assert said in run.stderr.decode()
+    assert re.search(said, run.stderr.decode())

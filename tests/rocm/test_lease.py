@@ -11,7 +11,7 @@ from harness.clients import python
 from harness.host import SimDesktop, SimHost
 from harness.models import EXCHANGES, STORIES, TINY_MODEL
 from harness.worker import Worker
-from real_rocm import LIBRARY, WORKER, rocm_env, traced
+from real_rocm import LIBRARY, MAJOR_VERSION, WORKER, rocm_env, traced
 
 HELLO = EXCHANGES["hello"]
 GENERATE = ["generate", "--model", TINY_MODEL, "--temperature", "0", HELLO["question"]]
@@ -85,21 +85,27 @@ def test_a_job_gets_the_cpus_text_on_a_busy_desktop_and_both_pools_come_back(tra
     assert "matmul" in kernels and "matvec" in kernels
 
 
-@pytest.mark.parametrize(
-    ("env", "settings"),
-    [
-        ({}, {"arch": "gfx1103"}),
-        ({"HSA_ENABLE_SDMA": "0"}, {}),
-        ({}, {"version": "1.11"}),
-    ],
-    ids=["gfx1103", "no SDMA", "Debian 12's KFD"],
-)
-def test_the_tiny_model_gives_its_answer(host, trace, env, settings):
-    with brokered(host, env, trace=trace, **settings) as broker:
-        run = berthctl(broker, *GENERATE)
+@pytest.mark.parametrize("sdma", ["0", "1"])
+def test_a_780m_gives_the_tiny_models_answer_with_and_without_sdma(trace, sdma):
+    env = {"HSA_ENABLE_SDMA": sdma}
+    with SimHost("780m-w7900") as host, brokered(host, env, trace=trace) as broker:
+        run = berthctl(broker, *GENERATE, "--gpu", host.addresses[1])
+        assert "gfx1103" in broker.log
     assert (run.returncode, run.stdout.strip()) == (0, HELLO["answer"]), run.stderr
     assert traced(trace, "code")
-    assert bool(traced(trace, "sdma")) == ("HSA_ENABLE_SDMA" not in env)
+    assert bool(traced(trace, "sdma")) == (sdma == "1")
+
+
+@pytest.mark.parametrize(
+    ("settings", "refused"),
+    [({"refuse": "svm"}, True), ({"version": "1.11"}, MAJOR_VERSION >= 7)],
+    ids=["by the driver", "on Debian 12's kernel"],
+)
+def test_refused_managed_memory_is_retried_as_device_memory(host, settings, refused):
+    with brokered(host, **settings) as broker:
+        run = berthctl(broker, *GENERATE)
+        assert len(broker.events("worker.retried")) == refused
+    assert (run.returncode, run.stdout.strip()) == (0, HELLO["answer"]), run.stderr
 
 
 @pytest.mark.parametrize("fault", ["memory", "reset", "hang"])
