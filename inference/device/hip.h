@@ -8,6 +8,7 @@ extern const struct runtime runtime_hip;
 
 /* What the runtime takes for itself. docs/gpu.md says how these were measured. */
 #define HIP_OWN_POOL_BYTES (8 * MIB)
+#define HIP_OWN_GTT_BYTES (8 * MIB) /* whichever pool is HIP's */
 #define HIP_OWN_HOST_BYTES (128 * MIB)
 
 enum {

@@ -77,6 +77,8 @@ static int report_for_mode(const struct model *model, uint32_t context_length,
         .gtt_bytes = in_gtt ? estimate.device_bytes : 0,
         .process_bytes = estimate.process_bytes,
     };
+    if (kind == DEVICE_HIP)
+        ret->gtt_bytes += HIP_OWN_GTT_BYTES;
     return 0;
 }
 

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness.host import MIB
+from harness.host import MIB, SimHost
 from harness.models import TINY_MODEL
 from harness.worker import Worker
 from real_rocm import rocm_env, run_worker
@@ -47,13 +47,23 @@ def test_a_leases_worker_reports_refused_managed_memory_as_a_fault(host):
         assert "managed_refused" in worker.outcome["reason"]
 
 
-@pytest.mark.parametrize("alloc", ["auto", "device"])
-def test_the_estimate_covers_the_runtimes_own_memory(host, alloc):
-    flags = ["--json", "--model", TINY_MODEL, "--alloc", alloc]
-    needs = json.loads(run_worker(host, "estimate", *flags).stdout)
-    with Worker(TINY_MODEL, host.env | rocm_env(), device="hip", alloc=alloc) as worker:
-        assert worker.outcome["op"] == "ready", worker.outcome
-        (books,) = [process for process in host.ledger()["processes"] if process["alive"]]
+@pytest.mark.parametrize(
+    ("machine", "pool", "alloc"),
+    [
+        ("strix-halo", "gtt", "auto"),
+        ("strix-halo", "gtt", "device"),
+        ("strix-halo-96g", "vram", "auto"),
+    ],
+)
+def test_the_estimate_covers_the_runtimes_own_memory(machine, pool, alloc):
+    flags = ["--json", "--model", TINY_MODEL, "--alloc", alloc, "--hip-pool", pool]
+    with SimHost(machine) as host:
+        needs = json.loads(run_worker(host, "estimate", *flags).stdout)
+        with Worker(TINY_MODEL, host.env | rocm_env(), device="hip", alloc=alloc) as worker:
+            assert worker.outcome["op"] == "ready", worker.outcome
+            (books,) = [process for process in host.ledger()["processes"] if process["alive"]]
 
-    assert books["gtt"] <= needs["gtt_bytes"] <= books["gtt"] + 8 * MIB
+    # The upper bounds also show that no scratch is reserved.
+    assert books["vram"] <= needs["vram_bytes"] <= books["vram"] + 8 * MIB
+    assert books["gtt"] <= needs["gtt_bytes"] <= books["gtt"] + 16 * MIB
     assert books["host"] <= needs["process_bytes"]

@@ -60,7 +60,7 @@ def test_each_pool_is_covered_with_little_to_spare(stack, tmp_path, machine, all
     # The estimate takes the top of the runtime's measured range, and the fixture its middle.
     rotations = CONTEXT * HEAD_SIZE * 4  # on the heap, which the books do not see
     assert_covers(needs["vram_bytes"], books["vram"], 4 * MIB)
-    assert_covers(needs["gtt_bytes"], books["gtt"], 4 * MIB)
+    assert_covers(needs["gtt_bytes"], books["gtt"], 12 * MIB)
     assert_covers(needs["process_bytes"], books["host"] + rotations, 32 * MIB)
     assert needs["host_bytes"] == needs["gtt_bytes"] + needs["process_bytes"]
 
@@ -69,7 +69,7 @@ def test_each_pool_is_covered_with_little_to_spare(stack, tmp_path, machine, all
 def test_the_runtimes_own_memory_is_covered_for_the_smallest_model(stack):
     books = books_of(stack.enter_context(SimHost("strix-halo")), TINY_MODEL, "auto", 256)
     needs = estimate(TINY_MODEL, "--context", 256)
-    assert_covers(needs["gtt_bytes"], books["gtt"], 4 * MIB)
+    assert_covers(needs["gtt_bytes"], books["gtt"], 12 * MIB)
     assert_covers(needs["process_bytes"], books["host"], 32 * MIB)
 
 
@@ -103,7 +103,7 @@ def test_the_cpu_takes_what_was_estimated_and_no_second_copy(tmp_path):
 
 def test_a_discrete_card_needs_host_ram_only_for_the_runtime(tmp_path):
     model = random_model(tmp_path / "8b.gguf", "--shape", "8b", "--sparse")
-    for card, host_mib in (["--vendor", "nvidia"], 16), (["--discrete", "--alloc", "managed"], 144):
+    for card, host_mib in (["--vendor", "nvidia"], 16), (["--discrete", "--alloc", "managed"], 152):
         needs = estimate(model, *card)
         assert needs["cache_bytes"] == GIB and needs["context"] == 8192
         assert 0 < needs["vram_bytes"] - needs["weight_bytes"] - GIB < needs["weight_bytes"] / 10
@@ -121,7 +121,7 @@ def test_the_device_variable_is_heeded():
 
 def test_a_person_gets_a_line_for_each_pool():
     lines = run_estimate(TINY_MODEL, "--context", 1024, "--hip-pool", "vram").stdout.splitlines()
-    assert "GTT       0 B" in lines
+    assert "GTT       8 MiB" in lines
     assert any(line.startswith("KV cache") and line.endswith("1024 tokens") for line in lines)
 
 
