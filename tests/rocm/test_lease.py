@@ -130,6 +130,15 @@ def test_a_job_sees_only_its_own_card_whatever_filters_it_was_started_with():
             assert (device["addr"], device["arch"]) == (address, arch)
 
 
+def test_the_doctor_finds_nothing_wrong(host):
+    with brokered(host, run="waves") as broker:
+        run = berthctl(broker, "doctor", "--json", *host.flags)
+    findings = {finding["check"]: finding for finding in json.loads(run.stdout)["checks"]}
+    assert run.returncode == 0, findings
+    for check in "kernels", "no-copy gate", "device memory", "pinned memory", "managed memory":
+        assert findings[check]["verdict"] == "ok", findings[check]
+
+
 def test_decoding_goes_on_without_graphs_after_an_invalidated_capture(host, tmp_path):
     library = tmp_path / "invalidating.so"
     command = ["cc", "-shared", "-fPIC", f'-DLIBRARY="{LIBRARY}"', "-o", library]
