@@ -17,7 +17,7 @@ static uint64_t sum_kib(const char *text, const char *prefix, const char *const 
     char key[64];
 
     for (; *keys; keys++) {
-        strcpy(stpcpy(stpcpy(key, prefix), *keys), ":");
+        (void)snprintf(key, sizeof(key), "%s%s:", prefix, *keys);
         bytes = saturating_add(bytes, known_or_zero(find_kib(text, key)));
     }
     return bytes;
