@@ -129,9 +129,9 @@ def test_a_waiter_and_the_status_name_each_term(halo, start_broker):
     shown = subprocess.check_output([BERTHCTL, "status"], env=broker.environment, text=True)
 
     terms = "MemAvailable 10 GiB, less 3 GiB in CMA, plus 5 GiB in TTM's pool, plus 7 GiB of ZFS's"
-    assert "19 GiB is available" in reason.replace(".0", "")
-    assert terms in reason.replace(".0", "")
-    assert " ".join(shown.split()).replace(".0", "").count(terms) == 2
+    assert "19 GiB is available" in reason
+    assert terms in reason
+    assert " ".join(shown.split()).count(terms) == 2
 
 
 def run_under_lease(host, broker, **sizes):
