@@ -4,7 +4,7 @@ import json
 import subprocess
 
 import pytest
-from harness.broker import BERTHCTL
+from harness.broker import BERTHCTL, wait_until
 from harness.host import GIB, KERNELS, MIB, SimDesktop
 
 TOLERANCE = 16 * MIB
@@ -273,7 +273,7 @@ def test_the_closing_line_the_event_and_the_history_give_residual_and_doubt(hidd
     assert "1 GiB in doubt" in said
 
     assert pick(broker.wait_for_event("lease.freed"), "bytes", "doubt") == (200 * MIB, CAP)
-    record = json.loads(berthctl(broker, "history", "--json"))
+    [record] = wait_until(lambda: json.loads(berthctl(broker, "history", "--json")))
     assert pick(record, "gtt_residual", "doubt") == (200 * MIB, CAP)
     assert broker.status()["gpus"][0]["gtt_drift"] == 200 * MIB
 
