@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.hip import hip_env
 from harness.host import BUILD
-from real_rocm import MAJOR_VERSION, rocm_env
+from real_rocm import rocm_env
 
 
 def results(host, env):
@@ -20,6 +20,6 @@ def results(host, env):
 def test_the_same_calls_give_the_same_results(host):
     real, simulated = results(host, rocm_env()), results(host, hip_env())
     assert real["init"] == 0
-    if MAJOR_VERSION >= 7:  # it says "invalid value", and the simulated runtime follows ROCm 6
-        assert real.pop("no blocks") != 0 and simulated.pop("no blocks") != 0
+    # Releases differ in the error for an empty grid: 9 in ROCm 6.3, and 1 since.
+    assert real.pop("no blocks") != 0 and simulated.pop("no blocks") != 0
     assert simulated == real
