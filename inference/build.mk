@@ -1,7 +1,7 @@
 $(call archives,inference): $(call objects,$(call sources,inference))
 
 INFERENCE_ARCHIVES := $(call archives,inference kernels common)
-INFERENCE_LIBS = $(call libs,libcjson libpcre2-8)
+INFERENCE_LIBS = $(call libs,libcjson libpcre2-8 libutf8proc)
 
 INFERENCE_PROGRAMS := $(BUILD)/bin/berth-worker \
 	$(foreach folder,gguf tokenizer engine device gpu server,$(call unit_tests,$(folder)))

@@ -3,7 +3,7 @@
 #   WERROR=1                     make warnings errors
 #   SANITIZE=address,undefined   build with those sanitizers; give it a BUILD of its own
 
-PACKAGES := libcjson libsystemd libudev libdrm libmicrohttpd libcurl libpcre2-8
+PACKAGES := libcjson libsystemd libudev libdrm libmicrohttpd libcurl libpcre2-8 libutf8proc
 
 WARNINGS := -Wall -Wextra -Wformat=2 -Wshadow -Wundef -Wvla -Wwrite-strings \
 	-Wstrict-prototypes -Wmissing-prototypes -Wno-missing-field-initializers \

@@ -4,10 +4,12 @@
 #include "common/units.h"
 #include "inference/tokenizer/merge.h"
 #include "inference/tokenizer/vocabulary.h"
+#include "inference/tokenizer/wordpiece.h"
 
 struct encoder {
     const struct tokenizer *tokenizer;
     struct tokens *out;
+    size_t n_max;
     struct buffer word; /* in the vocabulary's spelling */
     struct merger merger;
     bool after_text; /* false at the start, and right after an added token */
@@ -18,7 +20,8 @@ static void encoder_done(struct encoder *encoder) {
     merger_done(&encoder->merger);
 }
 
-static int flush_word(struct encoder *encoder) {
+/* With `try_whole`, a word that is a token is taken without merging. */
+static int flush_word(struct encoder *encoder, bool try_whole) {
     const struct tokenizer *tokenizer = encoder->tokenizer;
     struct buffer *word = &encoder->word;
     int32_t id = TOKEN_NONE;
@@ -26,12 +29,12 @@ static int flush_word(struct encoder *encoder) {
     if (word->failed || word->size == 0)
         return buffer_status(word);
 
-    if (tokenizer->rule && tokenizer->rule->whole_words)
+    if (try_whole)
         id = string_table_find(&tokenizer->ordinary, word->data, word->size);
     int r = id >= 0 ? tokens_append(encoder->out, id)
                     : merger_run(&encoder->merger, tokenizer, word->data, word->size, encoder->out);
     buffer_truncate(word, 0);
-    return r;
+    return r == 0 && encoder->out->count > encoder->n_max ? -EMSGSIZE : r;
 }
 
 static int encode_bpe_word(const char *word, size_t size, void *userdata) {
@@ -39,7 +42,7 @@ static int encode_bpe_word(const char *word, size_t size, void *userdata) {
 
     for (size_t i = 0; i < size; i++)
         utf8_append(&encoder->word, byte_to_character((uint8_t)word[i]));
-    return flush_word(encoder);
+    return flush_word(encoder, encoder->tokenizer->rule->whole_words);
 }
 
 static bool word_ends_in_space(const struct buffer *word) {
@@ -61,21 +64,50 @@ static int encode_sentencepiece(struct encoder *encoder, const char *text, size_
             continue;
         }
         if (!encoder->tokenizer->spans_words && !word_ends_in_space(&encoder->word)) {
-            int r = flush_word(encoder);
+            int r = flush_word(encoder, false);
             if (r < 0)
                 return r;
         }
         buffer_puts(&encoder->word, SENTENCEPIECE_SPACE);
     }
-    return flush_word(encoder);
+    return flush_word(encoder, false);
+}
+
+/* A word is a whole line, or a run of newlines. */
+static int encode_lines(struct encoder *encoder, const char *text, size_t size) {
+    for (size_t i = 0; i < size; i++) {
+        bool is_newline = text[i] == '\n';
+
+        if (text[i] == ' ')
+            buffer_puts(&encoder->word, SENTENCEPIECE_SPACE);
+        else
+            buffer_putc(&encoder->word, text[i]);
+
+        if (i + 1 == size || is_newline != (text[i + 1] == '\n')) {
+            int r = flush_word(encoder, is_newline);
+            if (r < 0)
+                return r;
+        }
+    }
+    return 0;
 }
 
 static int encode_fragment(struct encoder *encoder, const char *text, size_t size) {
+    const struct tokenizer *tokenizer = encoder->tokenizer;
+
     if (size == 0)
         return 0;
-    if (encoder->tokenizer->rule)
-        return splitter_run(encoder->tokenizer->splitter, text, size, encode_bpe_word, encoder);
-    return encode_sentencepiece(encoder, text, size);
+    switch (tokenizer->kind) {
+    case TOKENIZER_SENTENCEPIECE:
+        return encode_sentencepiece(encoder, text, size);
+    case TOKENIZER_BYTE_BPE:
+        return splitter_run(tokenizer->splitter, text, size, encode_bpe_word, encoder);
+    case TOKENIZER_CHARACTER_BPE:
+        return encode_lines(encoder, text, size);
+    case TOKENIZER_WORDPIECE:
+        return wordpiece_encode(tokenizer, text, size, encoder->n_max, encoder->out);
+    }
+    return -EINVAL;
 }
 
 /* Plain text has no markup flags. As in the reference tokenizers, it may spell any added token
@@ -128,8 +160,10 @@ static int encode_marker(struct encoder *encoder, const char *text, size_t size,
 }
 
 static int encode(const struct tokenizer *tokenizer, const char *text, const char *is_markup,
-                  const char *const *spelled_markers, size_t size, struct tokens *out) {
-    _cleanup_(encoder_done) struct encoder encoder = {.tokenizer = tokenizer, .out = out};
+                  const char *const *spelled_markers, size_t size, size_t n_max,
+                  struct tokens *out) {
+    _cleanup_(encoder_done) struct encoder encoder = {
+        .tokenizer = tokenizer, .out = out, .n_max = n_max};
     size_t start = 0;
 
     /* The vocabulary's spelling can make a word three times as long, and offsets into a word have
@@ -147,9 +181,10 @@ static int encode(const struct tokenizer *tokenizer, const char *text, const cha
             i++;
             continue;
         }
-        if (encode_fragment(&encoder, text + start, i - start) < 0 ||
-            encode_marker(&encoder, text + i, n, id) < 0)
-            return -ENOMEM;
+        int r = encode_fragment(&encoder, text + start, i - start)
+                    ?: encode_marker(&encoder, text + i, n, id);
+        if (r < 0)
+            return r;
         start = i += n;
     }
     return encode_fragment(&encoder, text + start, size - start);
@@ -157,15 +192,46 @@ static int encode(const struct tokenizer *tokenizer, const char *text, const cha
 
 int tokenizer_encode(const struct tokenizer *tokenizer, const char *text, size_t size,
                      struct tokens *out) {
-    return encode(tokenizer, text, NULL, NULL, size, out);
+    return encode(tokenizer, text, NULL, NULL, size, SIZE_MAX, out);
+}
+
+/* Tells from a lower bound, without tokenising, that the text takes more than n_max tokens. A byte
+ * is at least one nth of a token, where n is the size of the longest piece that can hold it beside
+ * one of its neighbours. WordPiece drops characters, so it has no such bound. */
+static bool surely_exceeds(const struct tokenizer *tokenizer, const struct buffer *text,
+                           size_t n_max) {
+    const uint8_t *bytes = (const uint8_t *)text->data;
+    unsigned with_previous = 0;
+    double n_tokens = 0;
+
+    if (text->size <= n_max || tokenizer->kind == TOKENIZER_WORDPIECE)
+        return false;
+
+    for (size_t i = 0; i + 1 < text->size && n_tokens <= (double)n_max + 1; i++) {
+        unsigned with_next = tokenizer->longest_piece_with[bytes[i]][bytes[i + 1]];
+        unsigned longest = MAX(with_previous, with_next);
+
+        n_tokens += 1.0 / MAX(longest, 1U);
+        with_previous = with_next;
+    }
+    return n_tokens > (double)n_max + 1;
+}
+
+int tokenizer_encode_at_most(const struct tokenizer *tokenizer, const struct prompt *prompt,
+                             size_t n_max, struct tokens *out) {
+    if (prompt->text.failed || prompt->is_markup.failed)
+        return -ENOMEM;
+    if (surely_exceeds(tokenizer, &prompt->text, n_max))
+        return -EMSGSIZE;
+
+    int r = encode(tokenizer, buffer_string(&prompt->text), buffer_string(&prompt->is_markup),
+                   prompt->spelled_markers, prompt->text.size, n_max, out);
+    return r == 0 && out->count > n_max ? -EMSGSIZE : r;
 }
 
 int tokenizer_encode_prompt(const struct tokenizer *tokenizer, const struct prompt *prompt,
                             struct tokens *out) {
-    if (prompt->text.failed || prompt->is_markup.failed)
-        return -ENOMEM;
-    return encode(tokenizer, buffer_string(&prompt->text), buffer_string(&prompt->is_markup),
-                  prompt->spelled_markers, prompt->text.size, out);
+    return tokenizer_encode_at_most(tokenizer, prompt, SIZE_MAX, out);
 }
 
 static void prompt_add(struct prompt *prompt, const char *text, size_t size, bool is_markup) {

@@ -72,7 +72,7 @@ static int offer_pair(struct merger *merger, const struct tokenizer *tokenizer, 
     if (pair.id < 0)
         return 0;
 
-    if (tokenizer->rule) {
+    if (tokenizer->kind != TOKENIZER_SENTENCEPIECE) {
         int32_t rank = merge_rank(tokenizer, word + pair.start, left_size, pair.size);
         if (rank < 0)
             return 0;
@@ -134,11 +134,11 @@ static int join_pairs(struct merger *merger, const struct tokenizer *tokenizer, 
     return 0;
 }
 
-/* SentencePiece falls back on bytes. BPE's characters are bytes already, and the references drop
- * one that the vocabulary lacks. */
+/* A character with no token becomes its bytes. In byte-level BPE it is a byte already, and the
+ * references drop it. */
 static int append_fallback(const struct tokenizer *tokenizer, const char *bytes, size_t size,
                            struct tokens *out) {
-    for (size_t i = 0; i < size && !tokenizer->rule; i++) {
+    for (size_t i = 0; i < size && tokenizer->kind != TOKENIZER_BYTE_BPE; i++) {
         int32_t id = tokenizer->byte_ids[(uint8_t)bytes[i]];
         if (id != TOKEN_NONE && tokens_append(out, id) < 0)
             return -ENOMEM;

@@ -27,32 +27,51 @@ static const struct split_rule smollm = {
     .pattern = CONTRACTION "| ?\\p{L}+|\\p{N}| ?" SYMBOL "+|[" SPACE "]+(?=\\p{N})|" BLANKS,
 };
 
-static const struct split_rule llama3 = {
-    .pattern = "(?i:" CONTRACTION ")|" LEAD "\\p{L}+|\\p{N}{1,3}| ?" SYMBOL "+[\\r\\n]*|" NEWLINES
-               "|" BLANKS,
-    .whole_words = true,
-    .add_bos = true,
-};
+#define LLAMA3_PATTERN \
+    "(?i:" CONTRACTION ")|" LEAD "\\p{L}+|\\p{N}{1,3}| ?" SYMBOL "+[\\r\\n]*|" NEWLINES "|" BLANKS
+
+static const struct split_rule llama3 = {LLAMA3_PATTERN, .whole_words = true, .add_bos = true};
+static const struct split_rule glm4 = {LLAMA3_PATTERN, .whole_words = true};
+static const struct split_rule dbrx = {.pattern = LLAMA3_PATTERN};
 
 static const struct split_rule qwen2 = {
     .pattern =
         "(?i:" CONTRACTION ")|" LEAD "\\p{L}+|\\p{N}| ?" SYMBOL "+[\\r\\n]*|" NEWLINES "|" BLANKS,
 };
 
+/* As Qwen2, but combining marks belong to their word. */
+static const struct split_rule qwen35 = {
+    .pattern = "(?i:" CONTRACTION ")|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^" SPACE
+               "\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" NEWLINES "|" BLANKS,
+};
+
+/* A word ends where lower case gives way to upper case. */
+#define CASED_WORD "(?:" LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER "*)"
+
 static const struct split_rule tekken = {
-    .pattern = LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER "*|\\p{N}| ?" SYMBOL
-                          "+[\\r\\n/]*|" NEWLINES "|" BLANKS,
+    .pattern = CASED_WORD "|\\p{N}| ?" SYMBOL "+[\\r\\n/]*|" NEWLINES "|" BLANKS,
     .whole_words = true,
     .add_bos = true,
 };
 
+static const struct split_rule gpt4o = {
+    .pattern =
+        CASED_WORD "(?i:" CONTRACTION ")?|\\p{N}{1,3}| ?" SYMBOL "+[\\r\\n/]*|" NEWLINES "|" BLANKS,
+};
+
 static const struct {
-    const char *name;
     const struct split_rule *rule;
+    const char *names[9]; /* up to the first NULL */
 } rule_names[] = {
-    {"gpt-2", &gpt2},    {"smollm", &smollm},          {"llama-bpe", &llama3},
-    {"llama3", &llama3}, {"llama-v3", &llama3},        {"falcon3", &llama3},
-    {"qwen2", &qwen2},   {"deepseek-r1-qwen", &qwen2}, {"tekken", &tekken},
+    {&gpt2, {"gpt-2", "phi-2", "olmo", "mpt", "exaone4", "gigachat", "mellum", "trillion"}},
+    {&smollm, {"smollm", "starcoder", "refact", "command-r", "exaone", "minerva-7b", "codeshell"}},
+    {&llama3, {"llama-bpe", "llama3", "llama-v3", "falcon3", "falcon-h1", "lfm2", "midm-2.0"}},
+    {&glm4, {"glm4", "glm5"}},
+    {&dbrx, {"dbrx", "smaug-bpe", "chatglm-bpe"}},
+    {&qwen2, {"qwen2", "deepseek-r1-qwen", "hunyuan", "stablelm2", "megrez", "solar-open"}},
+    {&qwen35, {"qwen35"}},
+    {&tekken, {"tekken", "pixtral"}},
+    {&gpt4o, {"gpt-4o", "llama4", "minimax-m2"}},
 };
 
 struct splitter {
@@ -68,8 +87,9 @@ static void match_data_freep(pcre2_match_data **match) {
 
 const struct split_rule *split_rule_find(const char *name) {
     for (size_t i = 0; i < ELEMENTSOF(rule_names); i++)
-        if (streq(rule_names[i].name, name))
-            return rule_names[i].rule;
+        for (const char *const *known = rule_names[i].names; *known; known++)
+            if (streq(*known, name))
+                return rule_names[i].rule;
     return NULL;
 }
 

@@ -56,6 +56,11 @@ int tokenizer_encode(const struct tokenizer *tokenizer, const char *text, size_t
 int tokenizer_encode_prompt(const struct tokenizer *tokenizer, const struct prompt *prompt,
                             struct tokens *out);
 
+/* Like tokenizer_encode_prompt(), but returns -EMSGSIZE if `out` would hold more than n_max tokens.
+ * The work is bounded by n_max, however long the prompt is. */
+int tokenizer_encode_at_most(const struct tokenizer *tokenizer, const struct prompt *prompt,
+                             size_t n_max, struct tokens *out);
+
 /* The bytes that a token stands for, which may be part of a character; for a control token, its
  * spelling. Empty for an id outside the vocabulary. */
 struct gguf_string tokenizer_piece(const struct tokenizer *tokenizer, int32_t id);

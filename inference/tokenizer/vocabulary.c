@@ -3,12 +3,11 @@
 #include <ctype.h>
 
 #include "common/text.h"
+#include "inference/tokenizer/special.h"
 
 /* What a bad file may cost: about four times the largest published vocabulary. */
 #define TOKENS_MAX (1 << 20)
 #define MERGES_MAX (1 << 21)
-
-#define KEY(name) "tokenizer.ggml." name
 
 /* As numbered in the file. */
 enum token_type {
@@ -18,11 +17,6 @@ enum token_type {
     TYPE_USER_DEFINED,
     TYPE_UNUSED,
     TYPE_BYTE,
-};
-
-/* A file names one token as the end, and a chat model often stops with another. */
-static const char *const end_spellings[] = {
-    "<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|end|>",
 };
 
 /* The inverse of byte_to_character(), or -1. */
@@ -102,6 +96,17 @@ static void added_tokens_add(struct added_tokens *added, struct gguf_string spel
     added->has_last_byte[(uint8_t)spelling.data[spelling.size - 1]] = true;
 }
 
+/* Notes the pairs of bytes in `text`, which a token of at most `size` bytes can stand for. */
+static void note_neighbours(struct tokenizer *tokenizer, struct gguf_string text, size_t size) {
+    const uint8_t *bytes = (const uint8_t *)text.data;
+
+    for (size_t i = 1; i < text.size; i++) {
+        uint16_t *longest = &tokenizer->longest_piece_with[bytes[i - 1]][bytes[i]];
+
+        *longest = MAX(*longest, (uint16_t)size);
+    }
+}
+
 static void add_token(struct tokenizer *tokenizer, int32_t id, struct gguf_string spelling,
                       int32_t type) {
     char *piece = tokenizer->pieces + tokenizer->piece_offsets[id], *end = piece;
@@ -119,7 +124,7 @@ static void add_token(struct tokenizer *tokenizer, int32_t id, struct gguf_strin
         *end++ = (char)byte;
     } else if (type == TYPE_UNUSED) {
         tokenizer->flags[id] = TOKEN_CONTROL;
-    } else if (tokenizer->rule) {
+    } else if (tokenizer->kind == TOKENIZER_BYTE_BPE) {
         string_table_add(&tokenizer->ordinary, spelling, id);
         end = unspell_bpe(spelling, piece);
     } else {
@@ -132,6 +137,13 @@ static void add_token(struct tokenizer *tokenizer, int32_t id, struct gguf_strin
         for (size_t i = 0; i < ELEMENTSOF(tokenizer->byte_ids); i++)
             if (tokenizer->byte_ids[i] == TOKEN_NONE)
                 tokenizer->byte_ids[i] = id;
+
+    /* Except in byte-level BPE, text may also write a token's spaces as U+2581. */
+    struct gguf_string plain = {piece, (size_t)(end - piece)};
+    struct gguf_string longest = tokenizer->kind == TOKENIZER_BYTE_BPE ? plain : spelling;
+    note_neighbours(tokenizer, plain, longest.size);
+    if (longest.size > plain.size)
+        note_neighbours(tokenizer, longest, longest.size);
     tokenizer->piece_offsets[id + 1] = (uint32_t)(end - tokenizer->pieces);
 }
 
@@ -172,20 +184,31 @@ static int get_column(const struct tokenizer *tokenizer, const struct gguf *gguf
 static int load_tokens(struct tokenizer *tokenizer, const struct gguf *gguf, struct error *error) {
     struct gguf_array spellings, types;
 
-    int r = gguf_get_array(gguf, KEY("tokens"), GGUF_REQUIRED, GGUF_STRING, &spellings, error);
+    int r = gguf_get_array(gguf, TOKENIZER_KEY("tokens"), GGUF_REQUIRED, GGUF_STRING, &spellings,
+                           error);
     if (r < 0)
         return r;
     r = allocate_tokens(tokenizer, spellings, gguf, error);
     if (r < 0)
         return r;
-    r = get_column(tokenizer, gguf, KEY("token_type"), GGUF_I32, &types, error);
+    r = get_column(tokenizer, gguf, TOKENIZER_KEY("token_type"), GGUF_I32, &types, error);
     if (r < 0)
         return r;
 
     for (size_t i = 0; i < ELEMENTSOF(tokenizer->byte_ids); i++)
         tokenizer->byte_ids[i] = TOKEN_NONE;
-    for (int32_t id = 0; id < tokenizer->info.n_tokens; id++)
-        add_token(tokenizer, id, gguf_array_take_string(&spellings), gguf_array_take_i32(&types));
+
+    struct named_tokens named;
+    named_tokens_read(gguf, &named);
+    for (int32_t id = 0; id < tokenizer->info.n_tokens; id++) {
+        struct gguf_string spelling = gguf_array_take_string(&spellings);
+        int32_t type = gguf_array_take_i32(&types);
+
+        if ((type == TYPE_NORMAL || type == TYPE_UNUSED) && is_bracketed(spelling) &&
+            token_must_be_control(&named, id, spelling))
+            type = TYPE_CONTROL;
+        add_token(tokenizer, id, spelling, type);
+    }
     return 0;
 }
 
@@ -196,7 +219,7 @@ static int load_sentencepiece(struct tokenizer *tokenizer, const struct gguf *gg
     int r = load_tokens(tokenizer, gguf, error);
     if (r < 0)
         return r;
-    r = get_column(tokenizer, gguf, KEY("scores"), GGUF_F32, &scores, error);
+    r = get_column(tokenizer, gguf, TOKENIZER_KEY("scores"), GGUF_F32, &scores, error);
     if (r < 0)
         return r;
 
@@ -206,18 +229,17 @@ static int load_sentencepiece(struct tokenizer *tokenizer, const struct gguf *gg
     for (size_t id = 0; scores.count > 0; id++)
         tokenizer->scores[id] = gguf_array_take_float(&scores);
 
-    tokenizer->info.bos = 1;
-    tokenizer->info.eos = 2;
-    tokenizer->info.add_bos = tokenizer->add_space_prefix = true;
-    return gguf_get_bool(gguf, KEY("add_space_prefix"), GGUF_OPTIONAL, &tokenizer->add_space_prefix,
-                         error);
+    tokenizer->add_space_prefix = true;
+    return gguf_get_bool(gguf, TOKENIZER_KEY("add_space_prefix"), GGUF_OPTIONAL,
+                         &tokenizer->add_space_prefix, error);
 }
 
 static int load_merges(struct tokenizer *tokenizer, const struct gguf *gguf, struct error *error) {
     struct string_table *table = &tokenizer->merges;
     struct gguf_array merges;
 
-    int r = gguf_get_array(gguf, KEY("merges"), GGUF_REQUIRED, GGUF_STRING, &merges, error);
+    int r =
+        gguf_get_array(gguf, TOKENIZER_KEY("merges"), GGUF_REQUIRED, GGUF_STRING, &merges, error);
     if (r < 0)
         return r;
     if (merges.count > MERGES_MAX)
@@ -231,65 +253,48 @@ static int load_merges(struct tokenizer *tokenizer, const struct gguf *gguf, str
     return 0;
 }
 
-static int load_bpe(struct tokenizer *tokenizer, const struct gguf *gguf, struct error *error) {
+static int load_byte_bpe(struct tokenizer *tokenizer, const struct gguf *gguf,
+                         struct error *error) {
     if (splitter_new(tokenizer->rule, &tokenizer->splitter) < 0)
         return error_oom(error);
 
-    tokenizer->info.bos = tokenizer->info.eos = TOKEN_NONE;
-    tokenizer->info.add_bos = tokenizer->rule->add_bos;
-    int r = load_tokens(tokenizer, gguf, error);
+    return load_tokens(tokenizer, gguf, error) ?: load_merges(tokenizer, gguf, error);
+}
+
+static int load_character_bpe(struct tokenizer *tokenizer, const struct gguf *gguf,
+                              struct error *error) {
+    return load_tokens(tokenizer, gguf, error) ?: load_merges(tokenizer, gguf, error);
+}
+
+static int load_wordpiece(struct tokenizer *tokenizer, const struct gguf *gguf,
+                          struct error *error) {
+    tokenizer->lower_case = true;
+    int r = gguf_get_bool(gguf, TOKENIZER_KEY("normalizer.lowercase"), GGUF_OPTIONAL,
+                          &tokenizer->lower_case, error);
     if (r < 0)
         return r;
-    return load_merges(tokenizer, gguf, error);
+
+    tokenizer->strip_accents = tokenizer->lower_case;
+    r = gguf_get_bool(gguf, TOKENIZER_KEY("normalizer.strip_accents"), GGUF_OPTIONAL,
+                      &tokenizer->strip_accents, error);
+    return r < 0 ? r : load_tokens(tokenizer, gguf, error);
 }
 
-/* `id` holds the default. Converters write ids outside the vocabulary to mean none. */
-static int load_id(const struct tokenizer *tokenizer, const struct gguf *gguf, const char *key,
-                   int32_t *id, struct error *error) {
-    uint32_t value = (uint32_t)*id;
-
-    int r = gguf_get_u32(gguf, key, GGUF_OPTIONAL, &value, error);
-    *id = value < (uint32_t)tokenizer->info.n_tokens ? (int32_t)value : TOKEN_NONE;
-    return r;
-}
-
-static void mark_end(struct tokenizer *tokenizer, int32_t id) {
-    if (id == TOKEN_NONE)
-        return;
-
-    tokenizer->flags[id] |= TOKEN_END;
-    if (tokenizer->flags[id] & TOKEN_MARKER)
-        tokenizer->flags[id] |= TOKEN_CONTROL;
-}
-
-static int load_special_ids(struct tokenizer *tokenizer, const struct gguf *gguf,
-                            struct error *error) {
-    struct tokenizer_info *info = &tokenizer->info;
-    int32_t end_of_turn = TOKEN_NONE, end_of_message = TOKEN_NONE;
-
-    if (load_id(tokenizer, gguf, KEY("bos_token_id"), &info->bos, error) < 0 ||
-        load_id(tokenizer, gguf, KEY("eos_token_id"), &info->eos, error) < 0 ||
-        load_id(tokenizer, gguf, KEY("eot_token_id"), &end_of_turn, error) < 0 ||
-        load_id(tokenizer, gguf, KEY("eom_token_id"), &end_of_message, error) < 0 ||
-        gguf_get_bool(gguf, KEY("add_bos_token"), GGUF_OPTIONAL, &info->add_bos, error) < 0 ||
-        gguf_get_bool(gguf, KEY("add_eos_token"), GGUF_OPTIONAL, &info->add_eos, error) < 0)
-        return -EBADMSG;
-    info->add_bos &= info->bos != TOKEN_NONE;
-    info->add_eos &= info->eos != TOKEN_NONE;
-
-    mark_end(tokenizer, info->eos);
-    mark_end(tokenizer, end_of_turn);
-    mark_end(tokenizer, end_of_message);
-    for (size_t i = 0; i < ELEMENTSOF(end_spellings); i++)
-        mark_end(tokenizer, tokenizer_find_marker(tokenizer, end_spellings[i]));
-    return 0;
-}
+static const struct {
+    const char *name; /* the value of tokenizer.ggml.model */
+    int (*load)(struct tokenizer *tokenizer, const struct gguf *gguf, struct error *error);
+} kinds[] = {
+    [TOKENIZER_SENTENCEPIECE] = {"llama", load_sentencepiece},
+    [TOKENIZER_BYTE_BPE] = {"gpt2", load_byte_bpe},
+    [TOKENIZER_CHARACTER_BPE] = {"gemma4", load_character_bpe},
+    [TOKENIZER_WORDPIECE] = {"bert", load_wordpiece},
+};
 
 static int read_split_rule(const struct gguf *gguf, const struct split_rule **ret,
                            struct error *error) {
     const char *name = NULL;
 
-    int r = gguf_get_string(gguf, KEY("pre"), GGUF_OPTIONAL, &name, error);
+    int r = gguf_get_string(gguf, TOKENIZER_KEY("pre"), GGUF_OPTIONAL, &name, error);
     if (r < 0)
         return r;
     if (isempty(name) || streq(name, "default"))
@@ -303,23 +308,20 @@ static int read_split_rule(const struct gguf *gguf, const struct split_rule **re
     return 0;
 }
 
-/* The rule is NULL for SentencePiece. */
-static int read_kind(const struct gguf *gguf, const struct split_rule **ret_rule,
-                     struct error *error) {
-    const char *kind = "none";
+/* Returns the kind. */
+static int read_kind(const struct gguf *gguf, struct error *error) {
+    const char *name = "none";
 
-    int r = gguf_get_string(gguf, KEY("model"), GGUF_OPTIONAL, &kind, error);
+    int r = gguf_get_string(gguf, TOKENIZER_KEY("model"), GGUF_OPTIONAL, &name, error);
     if (r < 0)
         return r;
 
-    *ret_rule = NULL;
-    if (streq(kind, "llama"))
-        return 0;
-    if (streq(kind, "gpt2"))
-        return read_split_rule(gguf, ret_rule, error);
-    if (streq(kind, "none") || streq(kind, "no_vocab"))
+    for (size_t kind = 0; kind < ELEMENTSOF(kinds); kind++)
+        if (streq(name, kinds[kind].name))
+            return (int)kind;
+    if (streq(name, "none") || streq(name, "no_vocab"))
         return gguf_error(gguf, error, ENODATA, "it has no tokenizer");
-    return gguf_error(gguf, error, EOPNOTSUPP, "the tokenizer \"%.64s\" is not supported", kind);
+    return gguf_error(gguf, error, EOPNOTSUPP, "the tokenizer \"%.64s\" is not supported", name);
 }
 
 /* The format lets a file leave these columns out. But without types its markers cannot be told from
@@ -334,20 +336,27 @@ static int require_column(const struct gguf *gguf, const char *key, enum gguf_ty
     return MIN(r, 0);
 }
 
+/* Returns the kind. Only byte-level BPE has a rule. */
 static int check_support(const struct gguf *gguf, const struct split_rule **ret_rule,
                          struct error *error) {
-    int r = read_kind(gguf, ret_rule, error)
-                ?: require_column(gguf, KEY("token_type"), GGUF_I32, error);
-    return r < 0 || *ret_rule ? r : require_column(gguf, KEY("scores"), GGUF_F32, error);
+    int kind = read_kind(gguf, error), r = MIN(kind, 0);
+
+    if (kind == TOKENIZER_BYTE_BPE)
+        r = read_split_rule(gguf, ret_rule, error);
+    else if (kind == TOKENIZER_SENTENCEPIECE)
+        r = require_column(gguf, TOKENIZER_KEY("scores"), GGUF_F32, error);
+    return r ?: require_column(gguf, TOKENIZER_KEY("token_type"), GGUF_I32, error) ?: kind;
 }
 
 int tokenizer_check(const struct gguf *gguf, uint32_t n_model_tokens, struct error *error) {
     const struct split_rule *rule;
     struct gguf_array spellings;
 
-    int r =
-        check_support(gguf, &rule, error)
-            ?: gguf_get_array(gguf, KEY("tokens"), GGUF_REQUIRED, GGUF_STRING, &spellings, error);
+    int r = check_support(gguf, &rule, error);
+    if (r < 0)
+        return r;
+    r = gguf_get_array(gguf, TOKENIZER_KEY("tokens"), GGUF_REQUIRED, GGUF_STRING, &spellings,
+                       error);
     if (r < 0)
         return r;
     if (spellings.count > n_model_tokens)
@@ -365,12 +374,12 @@ int tokenizer_new(const struct gguf *gguf, struct tokenizer **ret, struct error 
     int r = check_support(gguf, &tokenizer->rule, error);
     if (r < 0)
         return r;
-    r = tokenizer->rule ? load_bpe(tokenizer, gguf, error)
-                        : load_sentencepiece(tokenizer, gguf, error);
+    tokenizer->kind = (enum tokenizer_kind)r;
+    r = kinds[tokenizer->kind].load(tokenizer, gguf, error);
     if (r < 0)
         return r;
 
-    r = load_special_ids(tokenizer, gguf, error);
+    r = special_tokens_load(tokenizer, gguf, error);
     if (r < 0)
         return r;
     *ret = TAKE_PTR(tokenizer);

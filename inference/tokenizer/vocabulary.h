@@ -1,7 +1,7 @@
-/* What a tokenizer holds: vocabulary.c loads it, and encode.c and merge.c work from it.
+/* What a tokenizer holds: vocabulary.c and special.c load it, and the encoders work from it.
  *
- * A token's spelling is the string in the file. SentencePiece spells a space as U+2581, and
- * byte-level BPE spells every byte as a printable character. Its piece is the plain bytes. */
+ * A token's spelling is the string in the file. Byte-level BPE spells every byte as a printable
+ * character, and the other kinds spell a space as U+2581. A token's piece is the plain bytes. */
 #pragma once
 
 #include "inference/tokenizer/split.h"
@@ -10,6 +10,15 @@
 
 #define SPELLING_BYTES_MAX 1024 /* four times the longest in a published vocabulary */
 #define SENTENCEPIECE_SPACE "\xe2\x96\x81"
+
+#define TOKENIZER_KEY(name) "tokenizer.ggml." name
+
+enum tokenizer_kind {
+    TOKENIZER_SENTENCEPIECE, /* merges characters, by their scores */
+    TOKENIZER_BYTE_BPE,      /* merges bytes, by rank, within the words of a split rule */
+    TOKENIZER_CHARACTER_BPE, /* Gemma 4: merges characters, by rank, within a line */
+    TOKENIZER_WORDPIECE,     /* BERT: takes the longest piece that starts what is left of a word */
+};
 
 enum token_flag {
     TOKEN_CONTROL = 1 << 0,
@@ -26,6 +35,7 @@ struct added_tokens {
 };
 
 struct tokenizer {
+    enum tokenizer_kind kind;
     struct tokenizer_info info;
     uint8_t *flags;
     char *pieces;            /* all of them, back to back */
@@ -34,16 +44,24 @@ struct tokenizer {
     struct string_table ordinary; /* what merging may yield, which is never a marker */
     struct added_tokens added;
 
+    /* For each two bytes, the size of the longest piece in which they are neighbours. */
+    uint16_t longest_piece_with[256][256];
+
+    struct string_table merges; /* both kinds of BPE: "left right" to its rank */
+    int32_t byte_ids[256];      /* for characters that have no token */
+
     /* Byte-level BPE. */
-    const struct split_rule *rule; /* NULL for SentencePiece */
+    const struct split_rule *rule;
     struct splitter *splitter;
-    struct string_table merges; /* "left right" to its rank */
 
     /* SentencePiece. */
     float *scores;
-    int32_t byte_ids[256]; /* for characters that have no token */
     bool add_space_prefix;
     bool spans_words; /* some token has a space after other text */
+
+    /* WordPiece. */
+    int32_t unknown;
+    bool lower_case, strip_accents;
 };
 
 /* The character that byte-level BPE writes for a byte: itself if it is printable in Latin-1, and

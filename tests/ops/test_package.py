@@ -15,7 +15,7 @@ CHECKS = re.findall(r"^check_(\w+)\(\) {$", GUEST.read_text(), re.M)
 
 # What the package depends on, a systemd with user sessions, and a kernel that needs no initramfs.
 GUEST_PACKAGES = (
-    "libcjson1 libcurl4 libmicrohttpd12 libpcre2-8-0 jq"
+    "libcjson1 libcurl4 libmicrohttpd12 libpcre2-8-0 libutf8proc2 jq"
     " dbus libpam-systemd systemd-sysv udev linux-image-cloud-amd64"
 )
 

@@ -1,2 +1,2 @@
 $(call fuzzer,template): $(call archives,inference common)
-$(call fuzzer,template): LIBS += $(call libs,libcjson libpcre2-8)
+$(call fuzzer,template): LIBS += $(INFERENCE_LIBS)

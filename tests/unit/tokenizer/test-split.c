@@ -30,6 +30,13 @@ TEST(the_rules_differ_on_digits_case_and_newlines) {
     assert_splits("llama-bpe", "I|'M| McCoy|'s| | |123|45|.\n|/(|a|(b|");
     assert_splits("qwen2", "I|'M| McCoy|'s| | |1|2|3|4|5|.\n|/(|a|(b|");
     assert_splits("tekken", "I|'M| Mc|Coy|'s| | |1|2|3|4|5|.\n/|(a|(b|");
+    assert_splits("smaug-bpe", "I|'M| McCoy|'s| | |123|45|.\n|/(|a|(b|");
+    assert_splits("gpt-4o", "I'M| Mc|Coy's| | |123|45|.\n/|(a|(b|");
+}
+
+TEST(only_the_later_qwen_rule_keeps_marks_in_their_word) {
+    assert_splits("qwen2", "क|िस|ी|");
+    assert_splits("qwen35", "किसी|");
 }
 
 TEST(a_stray_byte_is_a_word) {
@@ -38,7 +45,8 @@ TEST(a_stray_byte_is_a_word) {
 
 /* Quadratic time would make these take hours. */
 TEST(very_long_runs_are_split) {
-    static const char *const rules[] = {"gpt-2", "smollm", "llama-bpe", "qwen2", "tekken"};
+    static const char *const rules[] = {"gpt-2",  "smollm", "llama-bpe", "qwen2",
+                                        "qwen35", "tekken", "gpt-4o"};
     static const char runs[] = " \nAa1!\xff";
 
     for (size_t i = 0; i < ELEMENTSOF(rules); i++) {
@@ -59,6 +67,7 @@ TEST(very_long_runs_are_split) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_rules_differ_on_digits_case_and_newlines),
+        cmocka_unit_test(only_the_later_qwen_rule_keeps_marks_in_their_word),
         cmocka_unit_test(a_stray_byte_is_a_word),
         cmocka_unit_test(very_long_runs_are_split),
     };

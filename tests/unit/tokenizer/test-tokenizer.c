@@ -46,29 +46,35 @@ static void model_done(struct model *model) {
 }
 #define _cleanup_model_ _cleanup_(model_done)
 
+/* Adds the tokens to the header, and opens it. */
+static int model_open_header(struct model *model, struct header *header, const char *kind,
+                             const struct entry *tokens, size_t n_tokens) {
+    header_set_string(header, "tokenizer.ggml.model", kind);
+    header_begin_array(header, "tokenizer.ggml.tokens", VALUE_STRING, n_tokens);
+    for (size_t i = 0; i < n_tokens; i++)
+        header_put_string(header, tokens[i].spelling);
+    header_begin_array(header, "tokenizer.ggml.token_type", VALUE_I32, n_tokens);
+    for (size_t i = 0; i < n_tokens; i++)
+        header_put_integer(header, (uint64_t)tokens[i].type, 4);
+
+    _cleanup_close_ int fd = memory_file(header, 0);
+    model_done(model);
+    assert_int_equal(gguf_open_fds(&fd, 1, "m.gguf", &model->gguf, &model->error), 0);
+    return tokenizer_new(model->gguf, &model->tokenizer, &model->error);
+}
+
 static int model_open(struct model *model, const char *kind, const char *rule, size_t n_scores) {
     _cleanup_header_ struct header header = {0};
 
-    header_set_string(&header, "tokenizer.ggml.model", kind);
     header_set_string(&header, "tokenizer.ggml.pre", rule);
     header_set_u32(&header, "tokenizer.ggml.eot_token_id", UINT32_MAX);
-    header_begin_array(&header, "tokenizer.ggml.tokens", VALUE_STRING, ELEMENTSOF(entries));
-    for (size_t i = 0; i < ELEMENTSOF(entries); i++)
-        header_put_string(&header, entries[i].spelling);
-    header_begin_array(&header, "tokenizer.ggml.token_type", VALUE_I32, ELEMENTSOF(entries));
-    for (size_t i = 0; i < ELEMENTSOF(entries); i++)
-        header_put_integer(&header, (uint64_t)entries[i].type, 4);
     header_begin_array(&header, "tokenizer.ggml.scores", VALUE_F32, n_scores);
     for (size_t i = 0; i < n_scores; i++)
         header_put_float(&header, -(float)i);
     header_begin_array(&header, "tokenizer.ggml.merges", VALUE_STRING, 2);
     header_put_string(&header, "a b");
     header_put_string(&header, "b c");
-
-    _cleanup_close_ int fd = memory_file(&header, 0);
-    model_done(model);
-    assert_int_equal(gguf_open_fds(&fd, 1, "m.gguf", &model->gguf, &model->error), 0);
-    return tokenizer_new(model->gguf, &model->tokenizer, &model->error);
+    return model_open_header(model, &header, kind, entries, ELEMENTSOF(entries));
 }
 
 static void model_open_small(struct model *model, const char *kind, const char *rule) {
@@ -177,15 +183,121 @@ TEST(special_tokens_are_known) {
     assert_false(tokenizer_is_end(tokenizer, TOKEN_NONE));
 }
 
+static bool ends_reply(const struct model *model, const char *spelling) {
+    return tokenizer_is_end(model->tokenizer, tokenizer_find_marker(model->tokenizer, spelling));
+}
+
+TEST(gemma_merges_the_characters_of_a_line_by_rank) {
+    static const struct entry tokens[] = {
+        {"<eos>", CONTROL},   {"<bos>", CONTROL},
+        {"<turn|>", CONTROL}, {"<|tool_response>", USER_DEFINED},
+        {"<0xC3>", BYTE},     {"<0xA9>", BYTE},
+        {"a", NORMAL},        {"b", NORMAL},
+        {"▁", NORMAL},        {"▁b", NORMAL},
+        {"a▁", NORMAL},       {"\n", NORMAL},
+        {"\n\n", NORMAL},     {"b\n", NORMAL},
+    };
+    _cleanup_header_ struct header header = {0};
+    _cleanup_model_ struct model model = {0};
+
+    header_begin_array(&header, "tokenizer.ggml.merges", VALUE_STRING, 3);
+    header_put_string(&header, "b \n");
+    header_put_string(&header, "a ▁");
+    header_put_string(&header, "▁ b");
+    assert_int_equal(model_open_header(&model, &header, "gemma4", tokens, ELEMENTSOF(tokens)), 0);
+
+    assert_encodes(&model, "a b b\n\né", "a ,b, b,\n\n,\xc3,\xa9,");
+    assert_true(tokenizer_info(model.tokenizer)->add_bos);
+    assert_true(ends_reply(&model, "<turn|>") && ends_reply(&model, "<|tool_response>"));
+}
+
+TEST(wordpiece_normalises_and_takes_the_longest_piece) {
+    static const struct entry tokens[] = {
+        {"[UNK]", UNKNOWN}, {"[CLS]", CONTROL}, {"[SEP]", CONTROL}, {"▁ca", NORMAL},
+        {"▁caf", NORMAL},   {"e", NORMAL},      {"fe", NORMAL},     {"▁!", NORMAL},
+        {"▁港", NORMAL},    {"▁e", NORMAL},
+    };
+    _cleanup_header_ struct header header = {0};
+    _cleanup_model_ struct model model = {0};
+    char word[102] = {0};
+
+    assert_int_equal(model_open_header(&model, &header, "bert", tokens, ELEMENTSOF(tokens)), 0);
+    assert_encodes(&model,
+                   " CAFÉ!e港\u00a0c\x01\xff"
+                   "a\tcafx",
+                   " caf,e, !, e, 港, ca,[UNK],");
+    assert_encodes(&model, memset(word, 'e', 101), "[UNK],");
+
+    const struct tokenizer_info *info = tokenizer_info(model.tokenizer);
+    assert_true(info->add_bos && info->bos == 1 && info->add_eos && info->eos == 2);
+}
+
+TEST(markers_with_the_wrong_type_are_still_markers) {
+    static const struct entry tokens[] = {
+        {"<stop>", NORMAL},   {"<|im_start|>", NORMAL}, {"<|im_end|>", UNUSED}, {"<b>", NORMAL},
+        {"<|end|>", CONTROL}, {"<|return|>", CONTROL},  {"<|call|>", CONTROL},
+    };
+    _cleanup_model_ struct model model = {0};
+
+    for (size_t n_tokens = 5; n_tokens <= 7; n_tokens += 2) {
+        _cleanup_header_ struct header header = {0};
+
+        header_set_string(&header, "tokenizer.ggml.pre", "qwen2");
+        header_set_u32(&header, "tokenizer.ggml.eos_token_id", 0);
+        header_begin_array(&header, "tokenizer.ggml.merges", VALUE_STRING, 0);
+        assert_int_equal(model_open_header(&model, &header, "gpt2", tokens, n_tokens), 0);
+
+        assert_prompt(&model, "<|im_start|>", "", "<|im_end|>", "<|im_start|>,<|im_end|>,");
+        assert_true(ends_reply(&model, "<stop>") && ends_reply(&model, "<|im_end|>"));
+        assert_int_equal(tokenizer_find_marker(model.tokenizer, "<b>"), TOKEN_NONE);
+        /* With gpt-oss's two ends in the vocabulary, <|end|> is none. */
+        assert_int_equal(ends_reply(&model, "<|end|>"), n_tokens == 5);
+    }
+}
+
+TEST(a_limit_refuses_exactly_the_prompts_that_pass_it) {
+    static const char *const parts[] = {"a", "b", "abb", "s ", "s▁", " ", "<t>>", "\n", "z"};
+    _cleanup_model_ struct model model = {0};
+    uint64_t seed = 1;
+
+    model_open_small(&model, "llama", "default");
+    for (int round = 0; round < 500; round++) {
+        _cleanup_prompt_ struct prompt prompt = {0};
+        _cleanup_tokens_ struct tokens all = {0}, fitting = {0}, cut = {0};
+        size_t first = random_next(&seed), n_kinds = 1 + random_next(&seed) % 3;
+
+        for (int i = 0; i < 40; i++)
+            prompt_add_markup(&prompt,
+                              parts[(first + random_next(&seed) % n_kinds) % ELEMENTSOF(parts)]);
+        assert_int_equal(tokenizer_encode_prompt(model.tokenizer, &prompt, &all), 0);
+        assert_int_equal(tokenizer_encode_at_most(model.tokenizer, &prompt, all.count, &fitting),
+                         0);
+        assert_int_equal(tokenizer_encode_at_most(model.tokenizer, &prompt, all.count - 1, &cut),
+                         -EMSGSIZE);
+    }
+}
+
+TEST(a_prompt_far_past_a_limit_is_not_tokenised) {
+    _cleanup_model_ struct model model = {0};
+    _cleanup_prompt_ struct prompt prompt = {0};
+    _cleanup_tokens_ struct tokens tokens = {0};
+
+    model_open_small(&model, "gpt2", "qwen2");
+    for (int i = 0; i < 1000; i++)
+        prompt_add_markup(&prompt, "ab");
+    assert_int_equal(tokenizer_encode_at_most(model.tokenizer, &prompt, 500, &tokens), -EMSGSIZE);
+    assert_int_equal(tokens.count, 0);
+}
+
 TEST(what_is_not_known_is_refused) {
     _cleanup_model_ struct model model = {0};
 
-    assert_int_equal(model_open(&model, "gpt2", "gpt-4o", 0), -EOPNOTSUPP);
-    assert_message(model.error.message, "split rule \"gpt-4o\"");
+    assert_int_equal(model_open(&model, "gpt2", "kimi-k2", 0), -EOPNOTSUPP);
+    assert_message(model.error.message, "split rule \"kimi-k2\"");
     assert_int_equal(model_open(&model, "gpt2", "default", 0), -EOPNOTSUPP);
     assert_message(model.error.message, "names no split rule");
-    assert_int_equal(model_open(&model, "bert", "", 0), -EOPNOTSUPP);
-    assert_message(model.error.message, "\"bert\"");
+    assert_int_equal(model_open(&model, "t5", "", 0), -EOPNOTSUPP);
+    assert_message(model.error.message, "\"t5\"");
     assert_int_equal(model_open(&model, "llama", "", 3), -EBADMSG);
     assert_message(model.error.message, "scores has 3 items");
 }
@@ -268,6 +380,11 @@ int main(void) {
         cmocka_unit_test(ordinary_text_is_tokenised_across_the_joins_of_a_prompt),
         cmocka_unit_test(plain_text_has_added_tokens_but_no_control_tokens),
         cmocka_unit_test(special_tokens_are_known),
+        cmocka_unit_test(gemma_merges_the_characters_of_a_line_by_rank),
+        cmocka_unit_test(wordpiece_normalises_and_takes_the_longest_piece),
+        cmocka_unit_test(markers_with_the_wrong_type_are_still_markers),
+        cmocka_unit_test(a_limit_refuses_exactly_the_prompts_that_pass_it),
+        cmocka_unit_test(a_prompt_far_past_a_limit_is_not_tokenised),
         cmocka_unit_test(what_is_not_known_is_refused),
         cmocka_unit_test(the_published_gpt2_vectors_match),
         cmocka_unit_test(the_published_sentencepiece_vectors_match),
