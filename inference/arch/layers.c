@@ -29,22 +29,24 @@ static void project_heads(struct builder *builder, const struct attention_op *at
 
 void layer_attention(struct builder *builder, struct attention_style style) {
     const struct layer_parameters *p = builder_layer(builder);
-    struct shape cache = {p->head_size, builder->program->context_length, p->n_kv_heads};
     struct attention_op attention = {
         .rotations = builder_rotations(builder, &p->rope, "rope_freqs.weight"),
         .pairing = style.pairing,
         .n_heads = p->n_heads,
         .n_kv_heads = p->n_kv_heads,
         .head_size = p->head_size,
+        .window = p->window,
+        .gated = style.gated,
         .scale = 1 / sqrtf((float)p->head_size),
         .epsilon = builder->parameters->epsilon,
     };
 
-    attention.queries = piece_activation(builder, "queries", p->n_heads * p->head_size);
+    attention.queries =
+        piece_activation(builder, "queries", p->n_heads * p->head_size << style.gated);
     attention.keys = piece_activation(builder, "keys", p->n_kv_heads * p->head_size);
     attention.values = piece_activation(builder, "values", p->n_kv_heads * p->head_size);
-    attention.key_cache = builder_state(builder, "key_cache", TENSOR_F16, cache);
-    attention.value_cache = builder_state(builder, "value_cache", TENSOR_F16, cache);
+    attention.key_cache = builder_cache(builder, "key_cache");
+    attention.value_cache = builder_cache(builder, "value_cache");
     attention.output = piece_activation(builder, "attended", p->n_heads * p->head_size);
 
     if (style.head_norms) {

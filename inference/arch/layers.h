@@ -8,6 +8,7 @@
 struct attention_style {
     enum rope_pairing pairing;
     bool head_norms; /* each head of the queries and keys is normalised before it turns */
+    bool gated;      /* the queries come with gates, as in struct attention_op */
 };
 
 void layer_attention(struct builder *builder, struct attention_style style);

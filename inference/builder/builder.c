@@ -120,9 +120,34 @@ const struct tensor *builder_vector(struct builder *builder, const char *name, u
     return add_weight(builder, take_vector(builder, LAYER_NAME(builder, name), size, need));
 }
 
+static const struct tensor *add_state(struct builder *builder, const char *name, enum store store,
+                                      enum tensor_type type, struct shape shape) {
+    struct tensor *tensor = add_tensor(builder, LAYER_NAME(builder, name), ROLE_STATE, type, shape);
+
+    if (tensor)
+        tensor->store = store;
+    return tensor;
+}
+
 const struct tensor *builder_state(struct builder *builder, const char *name, enum tensor_type type,
                                    struct shape shape) {
-    return add_tensor(builder, LAYER_NAME(builder, name), ROLE_STATE, type, shape);
+    shape.depth = builder->program->n_slots;
+    return add_state(builder, name, STORE_SLOTS, type, shape);
+}
+
+const struct tensor *builder_cache(struct builder *builder, const char *name) {
+    const struct program *program = builder->program;
+    const struct layer_parameters *p = builder_layer(builder);
+    bool slides = p->window > 0 && program->n_pages[STORE_WINDOW_PAGES] > 0;
+    enum store store = slides ? STORE_WINDOW_PAGES : STORE_PAGES;
+
+    if (program->cache_type == TENSOR_Q8_0 && p->head_size % PAGE_GROUP_VALUES != 0)
+        builder_fail(builder, EINVAL,
+                     "an 8-bit KV cache needs heads of a multiple of %u values, and these have %u",
+                     PAGE_GROUP_VALUES, p->head_size);
+    return add_state(
+        builder, name, store, program->cache_type,
+        (struct shape){p->head_size, p->n_kv_heads * PAGE_TOKENS, program->n_pages[store]});
 }
 
 const struct tensor *builder_activation(struct builder *builder, const char *name,
@@ -222,7 +247,7 @@ static void add_head(struct builder *builder) {
     const struct tensor *output =
         add_weight(builder, take(builder, "output.weight", shape, GGUF_OPTIONAL)) ?: table;
     const struct tensor *logits = add_tensor(builder, "logits", ROLE_ACTIVATION, TENSOR_F32,
-                                             (struct shape){shape.rows, 1, 1});
+                                             (struct shape){shape.rows, program->n_logit_rows, 1});
 
     program->to_hidden = (struct op){OP_NORM, .norm = {input, hidden}};
     program->to_logits =

@@ -10,7 +10,7 @@
 struct builder {
     const struct gguf *gguf;
     const struct parameters *parameters;
-    struct program *program; /* with its context length and batch size set */
+    struct program *program; /* with its sizes set */
     struct error *error;
     int status;
 
@@ -47,7 +47,10 @@ const struct tensor *builder_matrix_rows(struct builder *builder, const char *na
 /* Whether the file has a tensor of this name in the current layer. */
 bool builder_has(const struct builder *builder, const char *name);
 
-/* Adds a tensor that the current layer keeps from one batch to the next. */
+/* Adds a paged cache for the current layer's keys or values. */
+const struct tensor *builder_cache(struct builder *builder, const char *name);
+/* Adds a tensor that the current layer keeps from one batch to the next, with a slot of this shape
+ * for each sequence. The shape's depth is ignored. */
 const struct tensor *builder_state(struct builder *builder, const char *name, enum tensor_type type,
                                    struct shape shape);
 /* Layers that ask for the same name and width get the same tensor. */

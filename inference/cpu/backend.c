@@ -1,5 +1,6 @@
 #include "inference/cpu/backend.h"
 
+#include <string.h>
 #include <sys/mman.h>
 
 #include "common/units.h"
@@ -12,6 +13,7 @@ struct cpu_backend {
     struct cpu *cpu;
     void **addresses;  /* of each tensor that is not a weight */
     uint32_t n_tokens; /* in the last batch */
+    uint32_t n_projected;
 };
 
 static struct cpu_backend *cpu_backend_of(struct backend *backend) {
@@ -32,22 +34,34 @@ static int backend_wait(_unused_ struct backend *backend, _unused_ struct error 
     return 0;
 }
 
-static const float *compute_logits(struct cpu_backend *self, uint32_t row) {
-    return cpu_logits(self->cpu, self->program, row, self->addresses);
+static int backend_project(struct backend *backend, uint32_t first_row, uint32_t n_rows,
+                           _unused_ struct error *error) {
+    struct cpu_backend *self = cpu_backend_of(backend);
+
+    (void)cpu_logits(self->cpu, self->program, first_row, n_rows, self->addresses);
+    self->n_projected = n_rows;
+    return 0;
+}
+
+static const float *logits_of(const struct cpu_backend *self, size_t row) {
+    const struct tensor *logits = program_logits(self->program);
+
+    return (const float *)self->addresses[logits->index] + row * logits->columns;
 }
 
 static int backend_logits(struct backend *backend, uint32_t row, const float **ret_logits,
                           _unused_ struct error *error) {
-    *ret_logits = compute_logits(cpu_backend_of(backend), row);
+    *ret_logits = logits_of(cpu_backend_of(backend), row);
     return 0;
 }
 
-static int backend_top(struct backend *backend, uint32_t row, struct scored_token *best,
-                       size_t n_best, _unused_ struct error *error) {
+static int backend_top(struct backend *backend, struct scored_token *best, size_t n_best,
+                       _unused_ struct error *error) {
     struct cpu_backend *self = cpu_backend_of(backend);
 
-    scored_tokens_select(compute_logits(self, row), program_logits(self->program)->columns, best,
-                         n_best);
+    for (size_t row = 0; row < self->n_projected; row++)
+        scored_tokens_select(logits_of(self, row), program_logits(self->program)->columns,
+                             best + row * n_best, n_best);
     return 0;
 }
 
@@ -65,6 +79,28 @@ static int backend_activation(struct backend *backend, const struct tensor *tens
                               const void **ret_rows, _unused_ struct error *error) {
     *ret_rows = cpu_backend_of(backend)->addresses[tensor->index];
     return 0;
+}
+
+static char *state_layer(struct backend *backend, const struct tensor *tensor, uint32_t layer) {
+    return (char *)cpu_backend_of(backend)->addresses[tensor->index] +
+           layer * tensor_layer_bytes(tensor);
+}
+
+static int backend_read_state(struct backend *backend, const struct tensor *tensor, uint32_t layer,
+                              void *out, _unused_ struct error *error) {
+    memcpy(out, state_layer(backend, tensor, layer), tensor_layer_bytes(tensor));
+    return 0;
+}
+
+static int backend_write_state(struct backend *backend, const struct tensor *tensor, uint32_t layer,
+                               const void *contents, _unused_ struct error *error) {
+    memcpy(state_layer(backend, tensor, layer), contents, tensor_layer_bytes(tensor));
+    return 0;
+}
+
+static int backend_copy_state(struct backend *backend, const struct tensor *tensor, uint32_t from,
+                              uint32_t to, struct error *error) {
+    return backend_write_state(backend, tensor, to, state_layer(backend, tensor, from), error);
 }
 
 #define READ_ITEM_BYTES (64 * KIB)
@@ -116,10 +152,14 @@ static void backend_free(struct backend *backend) {
 static const struct backend_ops cpu_backend_ops = {
     .evaluate = backend_evaluate,
     .wait = backend_wait,
+    .project = backend_project,
     .logits = backend_logits,
     .top = backend_top,
     .hidden = backend_hidden,
     .activation = backend_activation,
+    .copy_state = backend_copy_state,
+    .read_state = backend_read_state,
+    .write_state = backend_write_state,
     .measure_read = backend_measure_read,
     .free = backend_free,
 };

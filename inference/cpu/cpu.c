@@ -19,10 +19,10 @@ void cpu_run(struct cpu *cpu, const struct op *op, const struct batch *batch,
     cpu_ops[op->kind]->run(&step);
 }
 
-const float *cpu_logits(struct cpu *cpu, const struct program *program, uint32_t row,
-                        void *const *addresses) {
-    cpu_run(cpu, &program->to_logits, &(struct batch){.n_tokens = 1, .first_input_row = row},
-            addresses);
+const float *cpu_logits(struct cpu *cpu, const struct program *program, uint32_t first_row,
+                        uint32_t n_rows, void *const *addresses) {
+    cpu_run(cpu, &program->to_logits,
+            &(struct batch){.n_tokens = n_rows, .first_input_row = first_row}, addresses);
     return addresses[program_logits(program)->index];
 }
 

@@ -22,6 +22,6 @@ void *cpu_allocate(size_t size_bytes);
  * at addresses[tensor.index]. The result does not depend on the number of threads. */
 void cpu_run(struct cpu *cpu, const struct op *op, const struct batch *batch,
              void *const *addresses);
-/* Runs program.to_logits on one row of the last batch, and returns the logits. */
-const float *cpu_logits(struct cpu *cpu, const struct program *program, uint32_t row,
-                        void *const *addresses);
+/* Runs program.to_logits on some rows of the last batch, and returns the logits. */
+const float *cpu_logits(struct cpu *cpu, const struct program *program, uint32_t first_row,
+                        uint32_t n_rows, void *const *addresses);

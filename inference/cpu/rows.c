@@ -4,10 +4,9 @@
 #include "inference/cpu/step.h"
 #include "kernels/cpu/dequantize.h"
 
-void rms_norm(const float *values, const struct tensor *norm, float epsilon, float *out) {
-    const float *weights = norm->data;
-    size_t n = norm->columns, i = 0;
-    float sums[8] = {0}, total = 0, scale;
+float rms_factor(const float *values, size_t n, float epsilon) {
+    float sums[8] = {0}, total = 0;
+    size_t i = 0;
 
     for (; i + 8 <= n; i += 8)
         for (size_t j = 0; j < 8; j++)
@@ -16,9 +15,14 @@ void rms_norm(const float *values, const struct tensor *norm, float epsilon, flo
         total += values[i] * values[i];
     for (size_t j = 0; j < 8; j++)
         total += sums[j];
+    return 1 / sqrtf(total / (float)n + epsilon);
+}
 
-    scale = 1 / sqrtf(total / (float)n + epsilon);
-    for (i = 0; i < n; i++)
+void rms_norm(const float *values, const struct tensor *norm, float epsilon, float *out) {
+    const float *weights = norm->data;
+    float scale = rms_factor(values, norm->columns, epsilon);
+
+    for (size_t i = 0; i < norm->columns; i++)
         out[i] = values[i] * scale * weights[i];
 }
 
@@ -27,9 +31,14 @@ static void embed_tokens(const void *job, size_t begin, size_t end) {
     const struct tensor *table = step->op->embed.table;
     size_t row_bytes = tensor_row_bytes(table->type, table->columns);
 
-    for (size_t t = begin; t < end; t++)
+    for (size_t t = begin; t < end; t++) {
+        float *out = step_row(step, step->op->embed.output, t), scale = step->op->embed.scale;
+
         dequantize(table->type, (const char *)table->data + step->batch->tokens[t] * row_bytes,
-                   table->columns, step_row(step, step->op->embed.output, t));
+                   table->columns, out);
+        for (size_t i = 0; scale != 0 && i < table->columns; i++)
+            out[i] *= scale;
+    }
 }
 
 static void norm_tokens(const void *job, size_t begin, size_t end) {

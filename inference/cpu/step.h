@@ -50,5 +50,7 @@ extern const struct cpu_op cpu_embed, cpu_norm, cpu_damp;     /* rows.c */
 extern const struct cpu_op cpu_project, cpu_gated, cpu_route; /* matrix.c */
 extern const struct cpu_op cpu_attention;                     /* attention.c */
 
+/* Returns 1 / sqrt(mean(values²) + epsilon). */
+float rms_factor(const float *values, size_t n, float epsilon);
 /* Normalises norm->columns values, as struct op_input describes. `out` may be `values`. */
 void rms_norm(const float *values, const struct tensor *norm, float epsilon, float *out);

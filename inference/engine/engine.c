@@ -1,26 +1,28 @@
 #include "inference/engine/engine.h"
 
 #include <assert.h>
+#include <math.h>
 #include <string.h>
 
 #include "inference/cpu/backend.h"
 #include "inference/device/memory.h"
 #include "inference/gpu/gpu.h"
 
-struct sequence {
-    struct engine *engine;
-    int32_t *tokens; /* those whose keys and values are in the cache */
-    size_t n_tokens;
-};
-
 struct engine {
     const struct model *model;
     struct program program;
     struct backend *backend;
-    struct sequence *sequence; /* the one that uses the program's state, or NULL */
+    struct cache *cache;
 
-    /* The last step's outputs are these rows of its batch. */
-    uint32_t first_output_row, n_outputs;
+    int32_t *tokens;       /* of the last step */
+    uint32_t *output_rows; /* the row of its batch that gives each output */
+    size_t n_outputs;
+
+    /* The back end holds the logits of these outputs. `best` has n_best tokens for each. */
+    size_t first_projected, n_projected, n_best;
+    struct scored_token *best;
+    float *capped_logits; /* one row, if the program has a cap */
+
     /* The back end gives the hidden values of all rows at once. They are kept here from then until
      * its next call. */
     const float *hidden_rows;
@@ -61,12 +63,27 @@ static int load(struct engine *engine, const struct engine_options *options, str
     return cpu_backend_new(program, &options->backend, &engine->backend, error);
 }
 
+static int allocate_buffers(struct engine *engine) {
+    const struct program *program = &engine->program;
+
+    engine->tokens = calloc(program->batch_size, sizeof(*engine->tokens));
+    engine->output_rows = calloc(program->batch_size, sizeof(*engine->output_rows));
+    engine->best = calloc((size_t)program->n_logit_rows * TOP_TOKENS_MAX, sizeof(*engine->best));
+    engine->capped_logits =
+        calloc(program->logit_cap > 0 ? program_logits(program)->columns : 1, sizeof(float));
+    if (!engine->tokens || !engine->output_rows || !engine->best || !engine->capped_logits)
+        return -ENOMEM;
+    return cache_new(program, engine->backend, &engine->cache);
+}
+
 int engine_new(const struct model *model, const struct engine_options *options, struct engine **ret,
                struct error *error) {
     _cleanup_(engine_freep) struct engine *engine = calloc(1, sizeof(*engine));
     const struct program_options program_options = {
         .context_length = options->context_length,
         .for_gpu = options->device != NULL,
+        .n_parallel = options->n_parallel,
+        .byte_cache = options->byte_cache,
     };
     struct error cause;
     int r;
@@ -80,6 +97,8 @@ int engine_new(const struct model *model, const struct engine_options *options, 
     r = load(engine, options, &cause);
     if (r < 0)
         return gguf_error(model_file(model), error, r, "%s", cause.message);
+    if (allocate_buffers(engine) < 0)
+        return error_oom(error);
     *ret = TAKE_PTR(engine);
     return 0;
 }
@@ -87,7 +106,11 @@ int engine_new(const struct model *model, const struct engine_options *options, 
 void engine_free(struct engine *engine) {
     if (!engine)
         return;
-    assert(!engine->sequence);
+    cache_free(engine->cache);
+    free(engine->tokens);
+    free(engine->output_rows);
+    free(engine->best);
+    free(engine->capped_logits);
     if (engine->backend)
         engine->backend->ops->free(engine->backend);
     program_done(&engine->program);
@@ -106,45 +129,24 @@ uint32_t engine_batch_size(const struct engine *engine) {
     return engine->program.batch_size;
 }
 
+uint32_t engine_n_parallel(const struct engine *engine) {
+    return engine->program.n_parallel;
+}
+
+uint32_t engine_n_sequences(const struct engine *engine) {
+    return engine->program.n_slots;
+}
+
+struct cache *engine_cache(const struct engine *engine) {
+    return engine->cache;
+}
+
 int sequence_new(struct engine *engine, struct sequence **ret, struct error *error) {
-    if (engine->sequence)
-        return error_set(error, EBUSY, "the engine has no room for another sequence");
+    int r = cache_add_sequence(engine->cache, ret);
 
-    _cleanup_free_ struct sequence *sequence = calloc(1, sizeof(*sequence));
-    if (!sequence)
-        return error_oom(error);
-    sequence->engine = engine;
-    sequence->tokens = calloc(engine->program.context_length, sizeof(*sequence->tokens));
-    if (!sequence->tokens)
-        return error_oom(error);
-    *ret = engine->sequence = TAKE_PTR(sequence);
-    return 0;
-}
-
-void sequence_free(struct sequence *sequence) {
-    if (!sequence)
-        return;
-    sequence->engine->sequence = NULL;
-    free(sequence->tokens);
-    free(sequence);
-}
-
-size_t sequence_length(const struct sequence *sequence) {
-    return sequence->n_tokens;
-}
-
-size_t sequence_shared_length(const struct sequence *sequence, const int32_t *tokens,
-                              size_t n_tokens) {
-    size_t n = 0;
-
-    while (n < MIN(n_tokens, sequence->n_tokens) && tokens[n] == sequence->tokens[n])
-        n++;
-    return n;
-}
-
-size_t sequence_rewind(struct sequence *sequence, size_t n_tokens) {
-    sequence->n_tokens = MIN(sequence->n_tokens, n_tokens);
-    return sequence->n_tokens;
+    if (r == -EBUSY)
+        return error_set(error, r, "the engine has no room for another sequence");
+    return r < 0 ? error_oom(error) : 0;
 }
 
 /* The result of every call to the back end passes through here. */
@@ -152,8 +154,7 @@ static int after_backend_call(struct engine *engine, int r) {
     engine->hidden_rows = NULL;
     if (r < 0) {
         engine->n_outputs = 0;
-        if (engine->sequence)
-            engine->sequence->n_tokens = 0;
+        cache_clear(engine->cache);
     }
     return r;
 }
@@ -176,25 +177,30 @@ int engine_check_tokens(const struct engine *engine, size_t position, const int3
 
 int engine_step(struct engine *engine, const struct span *spans, size_t n_spans,
                 struct error *error) {
-    const struct span *span = &spans[0];
-    struct sequence *sequence = span->sequence;
+    struct batch_span places[BATCH_SPANS_MAX];
+    struct batch batch = {engine->tokens, 0, places, .n_spans = (uint32_t)n_spans};
     int r;
 
-    assert(n_spans == 1 && sequence == engine->sequence);
-    r = engine_check_tokens(engine, sequence->n_tokens, span->tokens, span->n_tokens, error);
+    assert(n_spans >= 1 && n_spans <= engine->program.n_parallel);
+    for (const struct span *span = spans; span < spans + n_spans; span++) {
+        r = engine_check_tokens(engine, sequence_length(span->sequence), span->tokens,
+                                span->n_tokens, error);
+        if (r < 0)
+            return r;
+    }
+    r = cache_append(engine->cache, spans, n_spans, places, error);
     if (r < 0)
-        return r;
-    assert(span->n_tokens <= engine->program.batch_size && span->n_outputs <= span->n_tokens);
+        return r == -ENOSPC ? r : after_backend_call(engine, r);
 
-    const struct batch batch = {
-        .tokens = span->tokens,
-        .n_tokens = span->n_tokens,
-        .position = (uint32_t)sequence->n_tokens,
-    };
-    memcpy(sequence->tokens + sequence->n_tokens, span->tokens, span->n_tokens * sizeof(int32_t));
-    sequence->n_tokens += span->n_tokens;
-    engine->first_output_row = span->n_tokens - span->n_outputs;
-    engine->n_outputs = span->n_outputs;
+    engine->n_outputs = engine->n_projected = 0;
+    for (const struct span *span = spans; span < spans + n_spans; span++) {
+        assert(batch.n_tokens + span->n_tokens <= engine->program.batch_size &&
+               span->n_outputs <= span->n_tokens);
+        memcpy(engine->tokens + batch.n_tokens, span->tokens, span->n_tokens * sizeof(int32_t));
+        batch.n_tokens += span->n_tokens;
+        for (uint32_t row = batch.n_tokens - span->n_outputs; row < batch.n_tokens; row++)
+            engine->output_rows[engine->n_outputs++] = row;
+    }
     return after_backend_call(engine,
                               engine->backend->ops->evaluate(engine->backend, &batch, error));
 }
@@ -203,43 +209,95 @@ int engine_wait(struct engine *engine, struct error *error) {
     return after_backend_call(engine, engine->backend->ops->wait(engine->backend, error));
 }
 
-static uint32_t output_row(const struct engine *engine, size_t output) {
-    assert(output < engine->n_outputs);
-    return engine->first_output_row + (uint32_t)output;
+static int check_output(const struct engine *engine, size_t output, struct error *error) {
+    if (output < engine->n_outputs)
+        return 0;
+    return error_set(error, EIO, "the step's results were lost when the device failed");
+}
+
+/* Has the back end compute an output's logits, unless it holds them. The outputs in the following
+ * rows come along, because they cost almost nothing more. Returns the output's place among them. */
+static int project(struct engine *engine, size_t output, struct error *error) {
+    const uint32_t *rows = engine->output_rows + output;
+    uint32_t n = 1;
+
+    int r = check_output(engine, output, error);
+    if (r < 0)
+        return r;
+    if (output - engine->first_projected < engine->n_projected)
+        return (int)(output - engine->first_projected);
+
+    while (n < engine->program.n_logit_rows && output + n < engine->n_outputs &&
+           rows[n] == rows[0] + n)
+        n++;
+    engine->first_projected = output;
+    engine->n_projected = n;
+    engine->n_best = 0;
+    return after_backend_call(engine,
+                              engine->backend->ops->project(engine->backend, rows[0], n, error));
+}
+
+/* The cap keeps the logits' order, so it can be applied after the best have been selected. */
+static float cap_logit(const struct engine *engine, float logit) {
+    float cap = engine->program.logit_cap;
+
+    return cap > 0 ? cap * tanhf(logit / cap) : logit;
 }
 
 int engine_logits(struct engine *engine, size_t output, const float **ret_logits,
                   struct error *error) {
     struct backend *backend = engine->backend;
 
-    return after_backend_call(
-        engine, backend->ops->logits(backend, output_row(engine, output), ret_logits, error));
+    int r = project(engine, output, error);
+    if (r >= 0)
+        r = after_backend_call(engine,
+                               backend->ops->logits(backend, (uint32_t)r, ret_logits, error));
+    if (r < 0 || engine->program.logit_cap == 0)
+        return r;
+    for (size_t i = 0; i < program_logits(&engine->program)->columns; i++)
+        engine->capped_logits[i] = cap_logit(engine, (*ret_logits)[i]);
+    *ret_logits = engine->capped_logits;
+    return 0;
 }
 
 int engine_top(struct engine *engine, size_t output, struct scored_token *best, size_t n_best,
                struct error *error) {
     struct backend *backend = engine->backend;
     size_t n = MIN(n_best, model_info(engine->model)->n_vocabulary);
-    int r;
 
     assert(n_best >= 1 && n_best <= TOP_TOKENS_MAX);
-    r = backend->ops->top(backend, output_row(engine, output), best, n, error);
-    return after_backend_call(engine, r) < 0 ? r : (int)n;
+    int place = project(engine, output, error);
+    if (place < 0)
+        return place;
+    if (n > engine->n_best) {
+        int r = after_backend_call(engine, backend->ops->top(backend, engine->best, n, error));
+        if (r < 0)
+            return r;
+        engine->n_best = n;
+    }
+    for (size_t i = 0; i < n; i++) {
+        best[i] = engine->best[place * engine->n_best + i];
+        best[i].logit = cap_logit(engine, best[i].logit);
+    }
+    return (int)n;
 }
 
 int engine_hidden(struct engine *engine, size_t output, const float **ret_values,
                   struct error *error) {
-    size_t row = output_row(engine, output);
+    int r = check_output(engine, output, error);
 
+    if (r < 0)
+        return r;
     if (!engine->hidden_rows) {
         const float *rows;
-        int r = engine->backend->ops->hidden(engine->backend, &rows, error);
 
+        r = engine->backend->ops->hidden(engine->backend, &rows, error);
         if (after_backend_call(engine, r) < 0)
             return r;
         engine->hidden_rows = rows;
     }
-    *ret_values = engine->hidden_rows + row * model_info(engine->model)->width;
+    *ret_values = engine->hidden_rows +
+                  (size_t)engine->output_rows[output] * model_info(engine->model)->width;
     return 0;
 }
 

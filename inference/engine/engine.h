@@ -1,20 +1,20 @@
 /* An engine runs a model on the CPU or a GPU: it holds the loaded weights and the memory for the
- * state of its sequences. A sequence is one conversation: its tokens, and their KV cache.
+ * state of its sequences, which cache.h describes.
  *
  * One thread at a time may use an engine and its sequences. */
 #pragma once
 
 #include "inference/device/device.h"
+#include "inference/engine/cache.h"
 #include "inference/model/model.h"
-#include "inference/program/backend.h"
 
 struct engine;
-struct sequence;
 
 /* A zeroed struct runs on the CPU, with the defaults. */
 struct engine_options {
-    struct device *device; /* from device_open(); it must outlive the engine */
-    uint32_t context_length;
+    struct device *device;               /* from device_open(); it must outlive the engine */
+    uint32_t context_length, n_parallel; /* these three are as in struct program_options */
+    bool byte_cache;
     struct backend_options backend;
 };
 
@@ -25,44 +25,32 @@ void engine_free(struct engine *engine);
 DEFINE_CLEANUP(struct engine *, engine_free);
 
 const struct model *engine_model(const struct engine *engine);
-/* The most tokens in one sequence. */
+struct cache *engine_cache(const struct engine *engine);
+/* The most tokens in one sequence, and about the most in all of them together. */
 uint32_t engine_context_length(const struct engine *engine);
 /* The most tokens in one step. */
 uint32_t engine_batch_size(const struct engine *engine);
+/* The most spans in one step. */
+uint32_t engine_n_parallel(const struct engine *engine);
+/* The most sequences that can exist, which is more than that. */
+uint32_t engine_n_sequences(const struct engine *engine);
 
-/* Makes an empty sequence, which must be freed before the engine. An engine has state for one
- * sequence, so this returns -EBUSY while another exists. */
+/* Makes an empty sequence, which must be freed before the engine. Returns -EBUSY if there are
+ * engine_n_sequences() already. */
 int sequence_new(struct engine *engine, struct sequence **ret, struct error *error);
-void sequence_free(struct sequence *sequence);
-DEFINE_CLEANUP(struct sequence *, sequence_free);
-
-size_t sequence_length(const struct sequence *sequence);
-/* How many of the first `tokens` the sequence also starts with. */
-size_t sequence_shared_length(const struct sequence *sequence, const int32_t *tokens,
-                              size_t n_tokens);
-/* Forgets all but the first n_tokens, and returns how many were kept. Go on from the result, not
- * from n_tokens: state that cannot be cut at every token may keep fewer. */
-size_t sequence_rewind(struct sequence *sequence, size_t n_tokens);
-
-/* Tokens to append to a sequence in one step. A slice of a prompt is a long span, and decoding is
- * a span of one token. The last n_outputs tokens each give an output, to be read after the step. */
-struct span {
-    struct sequence *sequence;
-    const int32_t *tokens;
-    uint32_t n_tokens, n_outputs;
-};
 
 /* Checks that the tokens can follow `position` others. Returns -EINVAL for no tokens or for one
  * outside the vocabulary, and -E2BIG if they would not fit the context. */
 int engine_check_tokens(const struct engine *engine, size_t position, const int32_t *tokens,
                         size_t n_tokens, struct error *error);
 
-/* Evaluates the spans as one batch. Each span needs a sequence of its own, and together they hold
- * at most engine_batch_size() tokens. A GPU may still be working when this returns.
+/* Evaluates the spans as one batch. There are at most engine_n_parallel() of them, each with a
+ * sequence of its own, and together they hold at most engine_batch_size() tokens. A GPU may still
+ * be working when this returns.
  *
- * If engine_check_tokens() refuses a span, nothing changes. Any other failure, here or in the calls
- * below, is the device's. It empties every sequence, because their state can no longer be trusted.
- */
+ * Nothing changes if engine_check_tokens() refuses a span, or if the cache has no room, which gives
+ * -ENOSPC. Any other failure, here or in the calls below, is the device's. It empties every
+ * sequence, because their state can no longer be trusted. */
 int engine_step(struct engine *engine, const struct span *spans, size_t n_spans,
                 struct error *error);
 /* Waits until the last step has ended. */

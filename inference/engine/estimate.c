@@ -18,15 +18,14 @@ static bool add_buffers(struct estimate *estimate, const struct device_info *dev
     return placement.unified;
 }
 
-int model_estimate(const struct model *model, uint32_t context_length,
+int model_estimate(const struct model *model, struct program_options options,
                    const struct device_info *device, struct estimate *ret, struct error *error) {
     _cleanup_(program_done) struct program program = {0};
     struct gpu_needs needs;
     int r;
 
-    r = model_build_program(model,
-                            (struct program_options){context_length, .for_gpu = device != NULL},
-                            &program, error);
+    options.for_gpu = device != NULL;
+    r = model_build_program(model, options, &program, error);
     if (r < 0)
         return r;
     *ret = (struct estimate){

@@ -14,6 +14,7 @@ struct estimate {
     uint64_t process_bytes;
 };
 
-/* `device` is NULL for the CPU. Only its attributes and its allocation mode are read. */
-int model_estimate(const struct model *model, uint32_t context_length,
+/* `device` is NULL for the CPU, and decides options.for_gpu. Only its attributes and its allocation
+ * mode are read. */
+int model_estimate(const struct model *model, struct program_options options,
                    const struct device_info *device, struct estimate *ret, struct error *error);

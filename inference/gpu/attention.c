@@ -1,4 +1,4 @@
-/* Launches attention, for one token or for a batch. */
+/* Launches attention: with tiles for a long span, and token by token for the short ones. */
 #include <assert.h>
 
 #include "inference/gpu/ops.h"
@@ -6,27 +6,35 @@
 
 static_assert(HEAD_SIZE_MAX <= ATTENTION_HEAD_SIZE_MAX, "a head must fit in a wave");
 
+/* A span of up to this many tokens would leave most of a tile empty. */
+#define SHORT_SPAN_MAX 8
+/* The scratch buffers hold this many splits of each head, for all the rows of a launch together. */
+#define SPLIT_ROWS_MAX 256
+
 static void plan_attention(const struct op *op, _unused_ uint32_t n_tokens,
                            struct scratch_sizes *sizes) {
-    uint64_t n_parts = (uint64_t)op->attention.n_heads * ATTENTION_SPLITS_MAX;
+    uint64_t n_parts = (uint64_t)op->attention.n_heads * SPLIT_ROWS_MAX;
 
     scratch_need(sizes, SCRATCH_SPLIT_VALUES, n_parts * op->attention.head_size * sizeof(float));
     scratch_need(sizes, SCRATCH_SPLIT_STATES, n_parts * sizeof(struct softmax_state));
 }
 
 static struct attention_arguments attention_arguments(const struct launcher *launcher,
-                                                      const struct op *op, uint32_t n_tokens) {
-    const struct attention_op *attention = &op->attention;
+                                                      const struct attention_op *attention) {
+    const struct tensor *cache = attention->key_cache;
+    struct attention_reach reach = attention_reach(attention);
 
     return (struct attention_arguments){
         .state = scratch_of(launcher, SCRATCH_BATCH),
+        .pages = page_table_of(launcher, 0, cache->store),
         .queries = address_of(launcher, attention->queries),
         .keys = address_of(launcher, attention->keys),
         .values = address_of(launcher, attention->values),
         .query_norm = address_of(launcher, attention->query_norm),
         .key_norm = address_of(launcher, attention->key_norm),
+        .sinks = address_of(launcher, attention->sinks),
         .rotations = address_of(launcher, attention->rotations),
-        .key_cache = address_of(launcher, attention->key_cache),
+        .key_cache = address_of(launcher, cache),
         .value_cache = address_of(launcher, attention->value_cache),
         .out = address_of(launcher, attention->output),
         .split_values = scratch_of(launcher, SCRATCH_SPLIT_VALUES),
@@ -35,49 +43,94 @@ static struct attention_arguments attention_arguments(const struct launcher *lau
         .n_kv_heads = attention->n_kv_heads,
         .group_size = attention->n_heads / attention->n_kv_heads,
         .head_size = attention->head_size,
-        .n_rotated = attention->rotations->columns,
+        .n_rotated = attention->rotations ? attention->rotations->columns : 0,
         .rotate_halves = attention->pairing == ROPE_HALVES,
-        .context_length = attention->key_cache->rows,
-        .n_tokens = n_tokens,
+        .normalizes_values = attention->normalizes_values,
+        .gated = attention->gated,
+        .byte_cache = cache->type == TENSOR_Q8_0,
+        .head_page_bytes = (uint32_t)(PAGE_TOKENS * tensor_row_bytes(cache->type, cache->columns)),
+        .slot_pages = N_PAGED_STORES * launcher->table_pages,
+        .reach_back = reach.back,
+        .reach_ahead = reach.ahead,
         .scale = attention->scale,
         .epsilon = attention->epsilon,
     };
 }
 
-static void attend_token(struct launcher *launcher, struct attention_arguments *a, bool deep) {
-    if (!deep) {
-        launch_kernel(launcher, KERNEL_ATTEND_WHOLE, a->group_size, a->n_kv_heads, 1, a);
-        return;
-    }
-
-    unsigned n_sets = DIV_ROUND_UP(a->group_size, ATTENTION_SHARED_HEADS);
-    unsigned n_splits = launcher->n_processors / (n_sets * a->n_kv_heads);
-
-    a->n_splits = MIN(MAX(n_splits, 1), ATTENTION_SPLITS_MAX);
-    launch_kernel(launcher, KERNEL_ATTEND_SPLIT, n_sets, a->n_kv_heads, a->n_splits, a);
-    launch_kernel(launcher, KERNEL_MERGE_SPLITS, a->n_heads, 1, 1, a);
+/* Into how many parts to split the positions, so that about n_wanted blocks run. */
+static uint32_t count_splits(uint32_t n_wanted, uint32_t n_blocks, uint32_t n_rows) {
+    return MAX(MIN(MIN(n_wanted / n_blocks, ATTENTION_SPLITS_MAX), SPLIT_ROWS_MAX / n_rows), 1);
 }
 
-static void attend_batch(struct launcher *launcher, const struct attention_arguments *a) {
+static void merge(struct launcher *launcher, const struct attention_arguments *a, uint32_t n_rows) {
+    if (a->n_splits > 1)
+        launch_kernel(launcher, KERNEL_MERGE_SPLITS, a->n_heads, n_rows, 1, a);
+}
+
+static void attend_rows(struct launcher *launcher, struct attention_arguments a, uint32_t n_rows,
+                        bool deep) {
+    unsigned n_sets = DIV_ROUND_UP(a.group_size, ATTENTION_SHARED_HEADS(a.head_size));
+    bool large = a.head_size > 256;
+
+    a.n_splits = 1;
+    if (!deep && !large && n_rows * a.n_heads <= 2 * launcher->n_processors) {
+        launch_kernel(launcher, KERNEL_ATTEND_WHOLE, a.group_size, a.n_kv_heads, n_rows, &a);
+        return;
+    }
+    /* Rows differ in length, so several of them get more, smaller blocks. */
+    if (deep)
+        a.n_splits = count_splits(launcher->n_processors * MIN(n_rows, 2),
+                                  n_sets * a.n_kv_heads * n_rows, n_rows);
+    launch_kernel(launcher, large ? KERNEL_ATTEND_SPLIT_512 : KERNEL_ATTEND_SPLIT, n_sets,
+                  a.n_kv_heads, n_rows * a.n_splits, &a);
+    merge(launcher, &a, n_rows);
+}
+
+static void attend_span(struct launcher *launcher, struct attention_arguments a, uint32_t n_rows,
+                        bool deep) {
+    enum kernel kernel = a.head_size <= 64    ? KERNEL_ATTEND_SPAN_64
+                         : a.head_size <= 128 ? KERNEL_ATTEND_SPAN_128
+                         : a.head_size <= 256 ? KERNEL_ATTEND_SPAN_256
+                                              : KERNEL_ATTEND_SPAN_512;
+    uint32_t n_blocks = DIV_ROUND_UP(n_rows * a.group_size, ATTENTION_TILE_QUERIES(a.head_size));
+
+    a.n_splits = deep ? count_splits(launcher->n_processors, n_blocks * a.n_kv_heads, n_rows) : 1;
+    launch_kernel(launcher, kernel, n_blocks, a.n_kv_heads, a.n_splits, &a);
+    merge(launcher, &a, n_rows);
+}
+
+/* Leaves the arguments as those of an attention whose heads are all in place. */
+static void rotate_batch(struct launcher *launcher, struct attention_arguments *a,
+                         uint32_t n_rows) {
     launch_kernel(launcher, KERNEL_ROTATE_BATCH,
                   DIV_ROUND_UP(a->n_heads + 2 * a->n_kv_heads, ATTENTION_THREADS / WAVE_SIZE),
-                  a->n_tokens, 1, a);
-    launch_kernel(launcher, a->head_size <= 64 ? KERNEL_ATTEND_BATCH_64 : KERNEL_ATTEND_BATCH_128,
-                  DIV_ROUND_UP(a->n_tokens * a->group_size, ATTENTION_TILE_QUERIES), a->n_kv_heads,
-                  1, a);
+                  n_rows, 1, a);
+    a->keys = a->values = a->query_norm = NULL;
+    a->n_rotated = 0;
 }
 
 static void launch_attention(struct launcher *launcher, const struct op *op,
                              const struct batch *batch) {
-    struct attention_arguments arguments = attention_arguments(launcher, op, batch->n_tokens);
+    struct attention_arguments a = attention_arguments(launcher, &op->attention);
+    bool deep = batch_is_deep(batch) && a.reach_back >= DEEP_POSITION;
 
-    if (batch->n_tokens > 1 && arguments.head_size <= 128) {
-        attend_batch(launcher, &arguments);
-        return;
+    /* Tokens of one span read each other's keys, so those must be in the cache first. */
+    if (batch->n_tokens > batch->n_spans)
+        rotate_batch(launcher, &a, batch->n_tokens);
+
+    while (a.span < batch->n_spans) {
+        uint32_t n_rows = 0;
+
+        a.first_row = batch->spans[a.span].first_row;
+        while (a.span < batch->n_spans && batch->spans[a.span].n_tokens <= SHORT_SPAN_MAX)
+            n_rows += batch->spans[a.span++].n_tokens;
+        if (n_rows > 0) {
+            attend_rows(launcher, a, n_rows, deep);
+        } else {
+            attend_span(launcher, a, batch->spans[a.span].n_tokens, deep);
+            a.span++;
+        }
     }
-    /* A larger head's tiles do not fit in a wave's registers, so its batch goes token by token. */
-    for (; arguments.token < batch->n_tokens; arguments.token++)
-        attend_token(launcher, &arguments, position_is_deep(batch->position + arguments.token));
 }
 
 const struct gpu_op gpu_attention = {.plan = plan_attention, .launch = launch_attention};

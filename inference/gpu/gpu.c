@@ -1,20 +1,25 @@
 #include "inference/gpu/gpu.h"
 
+#include <string.h>
+
 #include "inference/gpu/runner.h"
 
 /* The fastest of this many reads counts, because the first is slow while the memory's clocks rise.
  */
 #define READ_ATTEMPTS 4
+/* A larger batch takes so long that launching its kernels one by one does not hold it up. */
+#define GRAPH_TOKENS_MAX 32
 
 struct gpu {
     struct backend backend;
     struct runner runner;
     struct device *device;
     uint32_t n_tokens; /* in the last batch */
+    uint32_t n_projected;
 
-    /* The launches of program.ops for one token, indexed by position_is_deep(). Each graph is
-     * recorded when it is first needed. */
-    struct stream_graph *graphs[2];
+    /* The launches of program.ops for small batches, by graph_index(). Each graph is recorded
+     * when it is first needed. */
+    struct stream_graph *graphs[4 * GRAPH_TOKENS_MAX];
     bool uses_graphs;
 };
 
@@ -31,13 +36,24 @@ static int run_ops(struct gpu *gpu, const struct batch *batch, struct error *err
     return r;
 }
 
+/* Graphs are kept for batches of one span, and for those whose spans are all single tokens. Returns
+ * -ENOENT for any other. */
+static int graph_index(const struct batch *batch) {
+    if (batch->n_tokens > GRAPH_TOKENS_MAX ||
+        (batch->n_spans > 1 && batch->n_spans < batch->n_tokens))
+        return -ENOENT;
+    return 4 * ((int)batch->n_tokens - 1) + 2 * (batch->n_spans > 1) + batch_is_deep(batch);
+}
+
 /* Returns NULL if the batch must be launched kernel by kernel. */
 static const struct stream_graph *graph_for(struct gpu *gpu, const struct batch *batch) {
-    struct stream_graph **graph = &gpu->graphs[position_is_deep(batch->position)];
+    int index = graph_index(batch);
     struct error error;
 
-    if (!gpu->uses_graphs || batch->n_tokens > 1)
+    if (!gpu->uses_graphs || index < 0)
         return NULL;
+
+    struct stream_graph **graph = &gpu->graphs[index];
     if (*graph)
         return *graph;
 
@@ -66,39 +82,35 @@ static int gpu_wait(struct backend *backend, struct error *error) {
     return stream_wait(gpu_of(backend)->runner.stream, error);
 }
 
-static int run_to_logits(struct runner *runner, uint32_t row, struct error *error) {
-    return runner_run(runner, &runner->program->to_logits,
-                      &(struct batch){.n_tokens = 1, .first_input_row = row}, error);
+static int gpu_project_rows(struct backend *backend, uint32_t first_row, uint32_t n_rows,
+                            struct error *error) {
+    struct gpu *gpu = gpu_of(backend);
+
+    gpu->n_projected = n_rows;
+    return runner_run(&gpu->runner, &gpu->runner.program->to_logits,
+                      &(struct batch){.n_tokens = n_rows, .first_input_row = first_row}, error);
 }
 
 static int gpu_logits(struct backend *backend, uint32_t row, const float **ret_logits,
                       struct error *error) {
     struct runner *runner = &gpu_of(backend)->runner;
-    int r;
 
-    r = run_to_logits(runner, row, error);
-    if (r < 0)
-        return r;
-    return runner_fetch(runner, program_logits(runner->program), 1, (const void **)ret_logits,
+    return runner_fetch(runner, program_logits(runner->program), row, 1, (const void **)ret_logits,
                         error);
 }
 
-static int gpu_top(struct backend *backend, uint32_t row, struct scored_token *best, size_t n_best,
+static int gpu_top(struct backend *backend, struct scored_token *best, size_t n_best,
                    struct error *error) {
-    struct runner *runner = &gpu_of(backend)->runner;
-    int r;
+    struct gpu *gpu = gpu_of(backend);
 
-    r = run_to_logits(runner, row, error);
-    if (r < 0)
-        return r;
-    return runner_top(runner, best, n_best, error);
+    return runner_top(&gpu->runner, gpu->n_projected, best, n_best, error);
 }
 
 static int gpu_activation(struct backend *backend, const struct tensor *tensor,
                           const void **ret_rows, struct error *error) {
     struct gpu *gpu = gpu_of(backend);
 
-    return runner_fetch(&gpu->runner, tensor, gpu->n_tokens, ret_rows, error);
+    return runner_fetch(&gpu->runner, tensor, 0, gpu->n_tokens, ret_rows, error);
 }
 
 static int gpu_hidden(struct backend *backend, const float **ret_rows, struct error *error) {
@@ -110,6 +122,66 @@ static int gpu_hidden(struct backend *backend, const float **ret_rows, struct er
     if (r < 0)
         return r;
     return gpu_activation(backend, op->norm.output, (const void **)ret_rows, error);
+}
+
+/* Where one layer of a state tensor is: at an offset in a buffer, or else on the host. */
+struct state_place {
+    const struct device_buffer *buffer;
+    uint64_t offset_bytes;
+    char *address;
+};
+
+static struct state_place find_state(const struct runner *runner, const struct tensor *tensor,
+                                     uint32_t layer) {
+    const struct tensor_plan *planned = &runner->plan.tensors[tensor->index];
+    const struct tensors *tensors = &runner->tensors;
+    uint64_t offset_bytes = planned->offset_bytes + layer * tensor_layer_bytes(tensor);
+
+    if (planned->home == HOME_HOST)
+        return (struct state_place){.address =
+                                        (char *)tensors->host_state[tensor->index] + offset_bytes};
+
+    const struct device_buffer *buffer = planned->home == HOME_RESIDENT
+                                             ? &tensors->resident
+                                             : &tensors->buffers[tensor->index].buffer;
+    return (struct state_place){buffer, offset_bytes, (char *)buffer->data + offset_bytes};
+}
+
+static int gpu_copy_state(struct backend *backend, const struct tensor *tensor, uint32_t from,
+                          uint32_t to, _unused_ struct error *error) {
+    struct runner *runner = &gpu_of(backend)->runner;
+    struct state_place source = find_state(runner, tensor, from);
+    char *target = find_state(runner, tensor, to).address;
+
+    if (source.buffer)
+        stream_copy(runner->stream, target, source.address, tensor_layer_bytes(tensor));
+    else
+        memcpy(target, source.address, tensor_layer_bytes(tensor));
+    return 0;
+}
+
+static int gpu_read_state(struct backend *backend, const struct tensor *tensor, uint32_t layer,
+                          void *out, struct error *error) {
+    struct state_place place = find_state(&gpu_of(backend)->runner, tensor, layer);
+
+    if (place.buffer)
+        return gpu_wait(backend, error)
+                   ?: device_buffer_read(place.buffer, place.offset_bytes, out,
+                                         tensor_layer_bytes(tensor), error);
+    memcpy(out, place.address, tensor_layer_bytes(tensor));
+    return 0;
+}
+
+static int gpu_write_state(struct backend *backend, const struct tensor *tensor, uint32_t layer,
+                           const void *contents, struct error *error) {
+    struct state_place place = find_state(&gpu_of(backend)->runner, tensor, layer);
+
+    if (place.buffer)
+        return gpu_wait(backend, error)
+                   ?: device_buffer_write(place.buffer, place.offset_bytes, contents,
+                                          tensor_layer_bytes(tensor), error);
+    memcpy(place.address, contents, tensor_layer_bytes(tensor));
+    return 0;
 }
 
 static int gpu_measure_read(struct backend *backend, double *ret_bytes_per_second,
@@ -153,10 +225,14 @@ static void gpu_free(struct backend *backend) {
 static const struct backend_ops gpu_backend_ops = {
     .evaluate = gpu_evaluate,
     .wait = gpu_wait,
+    .project = gpu_project_rows,
     .logits = gpu_logits,
     .top = gpu_top,
     .hidden = gpu_hidden,
     .activation = gpu_activation,
+    .copy_state = gpu_copy_state,
+    .read_state = gpu_read_state,
+    .write_state = gpu_write_state,
     .measure_read = gpu_measure_read,
     .free = gpu_free,
 };
@@ -200,7 +276,7 @@ int gpu_backend_needs(const struct program *program, struct gpu_needs *ret, stru
         return error_oom(error);
 
     *ret = (struct gpu_needs){.resident_bytes = memory_footprint_bytes(plan.resident_bytes),
-                              .shared_bytes = memory_footprint_bytes(TOP_KEYS_BYTES)};
+                              .shared_bytes = memory_footprint_bytes(TOP_KEYS_BYTES(program))};
     for (size_t i = 0; i < N_SCRATCH; i++)
         ret->resident_bytes += memory_footprint_bytes(plan.scratch.bytes[i]);
     for (size_t i = 0; i < program->n_tensors; i++) {

@@ -6,6 +6,7 @@
 #include "kernels/gpu/arguments.h"
 
 static_assert(N_KERNELS <= 64, "launcher.launched has a bit for each kernel");
+static_assert(BATCH_SPANS_MAX <= START_SPANS_MAX, "one launch must take all of a batch");
 static_assert(TOP_TOKENS_MAX <= SELECT_WANTED_MAX, "the best tokens must fit in shared memory");
 
 static const struct {
@@ -13,6 +14,7 @@ static const struct {
     unsigned n_threads;
 } kernels[N_KERNELS] = {
     [KERNEL_START_BATCH] = {"start_batch", START_THREADS},
+    [KERNEL_STORE_WORDS] = {"store_words", STORE_THREADS},
     [KERNEL_EMBED] = {"embed", EMBED_THREADS},
     [KERNEL_RMS_NORM] = {"rms_norm", NORM_THREADS},
     [KERNEL_DAMP] = {"damp", DAMP_THREADS},
@@ -24,10 +26,13 @@ static const struct {
     [KERNEL_MIX_EXPERTS] = {"mix_experts", MIX_THREADS},
     [KERNEL_ATTEND_WHOLE] = {"attend_whole", ATTENTION_THREADS},
     [KERNEL_ATTEND_SPLIT] = {"attend_split", ATTENTION_THREADS},
+    [KERNEL_ATTEND_SPLIT_512] = {"attend_split_512", ATTENTION_THREADS},
     [KERNEL_MERGE_SPLITS] = {"merge_splits", ATTENTION_THREADS},
     [KERNEL_ROTATE_BATCH] = {"rotate_batch", ATTENTION_THREADS},
-    [KERNEL_ATTEND_BATCH_64] = {"attend_batch_64", ATTENTION_TILE_THREADS},
-    [KERNEL_ATTEND_BATCH_128] = {"attend_batch_128", ATTENTION_TILE_THREADS},
+    [KERNEL_ATTEND_SPAN_64] = {"attend_span_64", ATTENTION_THREADS},
+    [KERNEL_ATTEND_SPAN_128] = {"attend_span_128", ATTENTION_THREADS},
+    [KERNEL_ATTEND_SPAN_256] = {"attend_span_256", ATTENTION_THREADS},
+    [KERNEL_ATTEND_SPAN_512] = {"attend_span_512", ATTENTION_THREADS},
     [KERNEL_SELECT_TOP] = {"select_top", SELECT_THREADS},
     [KERNEL_READ_MEMORY] = {"read_memory", READ_THREADS},
 };
@@ -59,27 +64,55 @@ void launch_kernel(struct launcher *launcher, enum kernel kernel, unsigned x, un
                   (struct launch_shape){x, y, z, kernels[kernel].n_threads}, arguments);
 }
 
+/* Sends the parts of a span's page table that differ from what the device has. */
+static void update_page_table(struct launcher *launcher, const struct batch_span *span,
+                              enum store store) {
+    uint32_t *table = page_table_of(launcher, span->slot, store);
+    uint32_t *known = launcher->page_tables + (table - page_table_of(launcher, 0, 0));
+    uint32_t n_pages = DIV_ROUND_UP(span->position + span->n_tokens, PAGE_TOKENS);
+
+    for (uint32_t first = 0; first < n_pages; first++) {
+        if (known[first] == span_page(span, store, first))
+            continue;
+
+        struct store_arguments arguments = {
+            table + first, MIN(n_pages - first, STORE_THREADS), {0}};
+        for (uint32_t i = 0; i < arguments.n_words; i++)
+            arguments.words[i] = known[first + i] = span_page(span, store, first + i);
+        launch_kernel(launcher, KERNEL_STORE_WORDS, 1, 1, 1, &arguments);
+    }
+}
+
 void launch_batch_start(struct launcher *launcher, const struct batch *batch) {
     struct start_arguments arguments = {
         .state = scratch_of(launcher, SCRATCH_BATCH),
-        .batch.position = batch->position,
+        .n_spans = batch->n_spans,
     };
 
     assert(batch->n_tokens <= BATCH_TOKENS_MAX);
-    memcpy(arguments.batch.tokens, batch->tokens, batch->n_tokens * sizeof(*batch->tokens));
+    for (size_t i = 0; i < batch->n_spans; i++) {
+        const struct batch_span *span = &batch->spans[i];
+
+        arguments.spans[i] =
+            (struct span_state){span->first_row, span->n_tokens, span->position, span->slot};
+        update_page_table(launcher, span, STORE_PAGES);
+        if (span->pages[STORE_WINDOW_PAGES])
+            update_page_table(launcher, span, STORE_WINDOW_PAGES);
+    }
+    memcpy(arguments.tokens, batch->tokens, batch->n_tokens * sizeof(*batch->tokens));
     launch_kernel(launcher, KERNEL_START_BATCH, 1, 1, 1, &arguments);
 }
 
 void launch_select_plan(const struct tensor *values, struct scratch_sizes *sizes) {
     /* Each pass leaves at most half as many keys as the one before, so all the passes fit in twice
      * the room of the first. */
-    uint64_t n_blocks = DIV_ROUND_UP(values->columns, SELECT_SPAN);
+    uint64_t n_blocks = (uint64_t)values->rows * DIV_ROUND_UP(values->columns, SELECT_SPAN);
 
     scratch_need(sizes, SCRATCH_KEYS, 2 * n_blocks * SELECT_WANTED_MAX * sizeof(uint64_t));
 }
 
-void launch_select(struct launcher *launcher, const struct tensor *values, uint32_t n_wanted,
-                   uint64_t *out) {
+void launch_select(struct launcher *launcher, const struct tensor *values, uint32_t n_rows,
+                   uint32_t n_wanted, uint64_t *out) {
     uint64_t *spare = scratch_of(launcher, SCRATCH_KEYS);
     struct select_arguments pass = {
         .values = address_of(launcher, values),
@@ -90,12 +123,12 @@ void launch_select(struct launcher *launcher, const struct tensor *values, uint3
     do {
         pass.n_blocks = DIV_ROUND_UP(pass.n_inputs, SELECT_SPAN);
         pass.out = pass.n_blocks == 1 ? out : spare;
-        launch_kernel(launcher, KERNEL_SELECT_TOP, pass.n_blocks, 1, 1, &pass);
+        launch_kernel(launcher, KERNEL_SELECT_TOP, pass.n_blocks, n_rows, 1, &pass);
 
         pass.values = NULL;
         pass.keys = pass.out;
         pass.n_inputs = pass.n_blocks * n_wanted;
-        spare += pass.n_inputs;
+        spare += (size_t)n_rows * pass.n_inputs;
     } while (pass.n_blocks > 1);
 }
 

@@ -9,6 +9,7 @@
 
 enum kernel {
     KERNEL_START_BATCH,
+    KERNEL_STORE_WORDS,
     KERNEL_EMBED,
     KERNEL_RMS_NORM,
     KERNEL_DAMP,
@@ -20,10 +21,13 @@ enum kernel {
     KERNEL_MIX_EXPERTS,
     KERNEL_ATTEND_WHOLE,
     KERNEL_ATTEND_SPLIT,
+    KERNEL_ATTEND_SPLIT_512,
     KERNEL_MERGE_SPLITS,
     KERNEL_ROTATE_BATCH,
-    KERNEL_ATTEND_BATCH_64,
-    KERNEL_ATTEND_BATCH_128,
+    KERNEL_ATTEND_SPAN_64,
+    KERNEL_ATTEND_SPAN_128,
+    KERNEL_ATTEND_SPAN_256,
+    KERNEL_ATTEND_SPAN_512,
     KERNEL_SELECT_TOP,
     KERNEL_READ_MEMORY,
     N_KERNELS,
@@ -44,6 +48,8 @@ struct launcher {
     /* The caller sets these before the first launch, and keeps what they point to. */
     void *const *addresses;              /* on the device, by tensor.index */
     const struct device_buffer *scratch; /* by enum scratch */
+    uint32_t table_pages;                /* the length of one page table */
+    uint32_t *page_tables;               /* a copy on the host of SCRATCH_PAGE_TABLES */
 };
 
 /* Finds the kernels. The caller keeps the stream. */
@@ -71,22 +77,32 @@ static inline void *scratch_of(const struct launcher *launcher, enum scratch whi
     return launcher->scratch[which].data;
 }
 
+/* The page table on the device for one slot in one paged store. */
+static inline uint32_t *page_table_of(const struct launcher *launcher, size_t slot, size_t store) {
+    return (uint32_t *)scratch_of(launcher, SCRATCH_PAGE_TABLES) +
+           (slot * N_PAGED_STORES + store) * launcher->table_pages;
+}
+
 /* From about this position on, attention for one token is faster if it splits the cache among many
  * blocks, although merging their results takes a second launch. */
 #define DEEP_POSITION 384
 
-/* The launches for one token depend on its position in no other way than this. So two recorded
- * graphs serve for all of decoding. */
-static inline bool position_is_deep(uint32_t position) {
-    return position >= DEEP_POSITION;
+/* A batch's launches depend on its positions in no other way than this. So two recorded graphs
+ * serve for all the batches of one shape. */
+static inline bool batch_is_deep(const struct batch *batch) {
+    for (size_t i = 0; i < batch->n_spans; i++)
+        if (batch->spans[i].position >= DEEP_POSITION)
+            return true;
+    return false;
 }
 
-/* Stores the batch's tokens and position on the device. It must come before the operations. */
+/* Stores the batch's tokens, spans and pages on the device. It must come before the operations. */
 void launch_batch_start(struct launcher *launcher, const struct batch *batch);
 
-/* Writes the keys (see struct select_arguments) of the highest values to `out`, best first. */
-void launch_select(struct launcher *launcher, const struct tensor *values, uint32_t n_wanted,
-                   uint64_t *out);
+/* Writes the keys (see struct select_arguments) of each row's highest values to `out`, best first.
+ */
+void launch_select(struct launcher *launcher, const struct tensor *values, uint32_t n_rows,
+                   uint32_t n_wanted, uint64_t *out);
 /* Raises the sizes to what launch_select() needs. */
 void launch_select_plan(const struct tensor *values, struct scratch_sizes *sizes);
 

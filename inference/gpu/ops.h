@@ -10,8 +10,8 @@ struct gpu_op {
     bool (*supports)(const struct op *op, struct error *why_not);
     /* Optional. Raises the sizes to what the operation needs for a batch of n_tokens. */
     void (*plan)(const struct op *op, uint32_t n_tokens, struct scratch_sizes *sizes);
-    /* Queues the kernels. The launches for one token are recorded and replayed, so they must not
-     * depend on its position, other than through position_is_deep(). */
+    /* Queues the kernels. The launches for a small batch are recorded and replayed, so they may
+     * depend on the lengths of its spans and on batch_is_deep(), but not on positions or slots. */
     void (*launch)(struct launcher *launcher, const struct op *op, const struct batch *batch);
 };
 

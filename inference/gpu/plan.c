@@ -69,8 +69,9 @@ static void plan_scratch(struct plan *plan, const struct program *program, const
     bool to_logits = op == &program->to_logits;
 
     scratch_need(&plan->scratch, SCRATCH_BATCH, sizeof(struct batch_state));
+    scratch_need(&plan->scratch, SCRATCH_PAGE_TABLES, page_tables_bytes(program));
     if (row->plan)
-        row->plan(op, to_logits ? 1 : program->batch_size, &plan->scratch);
+        row->plan(op, to_logits ? program->n_logit_rows : program->batch_size, &plan->scratch);
     if (to_logits)
         launch_select_plan(program_logits(program), &plan->scratch);
 }

@@ -42,6 +42,11 @@ struct plan {
     bool uses_gpu, uses_cpu;
 };
 
+static inline uint64_t page_tables_bytes(const struct program *program) {
+    return (uint64_t)program->n_slots * N_PAGED_STORES *
+           DIV_ROUND_UP(program->context_length, PAGE_TOKENS) * sizeof(uint32_t);
+}
+
 /* Returns 0 or -ENOMEM. */
 int plan_make(const struct program *program, const struct gpu_settings *settings, struct plan *ret);
 void plan_done(struct plan *plan);

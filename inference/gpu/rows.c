@@ -17,6 +17,7 @@ static void launch_embed(struct launcher *launcher, const struct op *op,
         .type = table->type,
         .columns = table->columns,
         .row_bytes = packed_row_bytes(table->type, table->columns),
+        .scale = op->embed.scale ?: 1,
     };
 
     launch_kernel(launcher, KERNEL_EMBED, batch->n_tokens, 1, 1, &arguments);

@@ -30,12 +30,20 @@ int runner_init(struct runner *runner, const struct program *program,
     if (r >= 0)
         r = launcher_init(&runner->launcher, device, runner->stream, error);
     if (r >= 0)
-        r = device_buffer_alloc(device, MEMORY_SHARED, TOP_KEYS_BYTES, &runner->top_keys.buffer,
-                                error);
+        r = device_buffer_alloc(device, MEMORY_SHARED, TOP_KEYS_BYTES(program),
+                                &runner->top_keys.buffer, error);
     if (r >= 0 && runner->plan.uses_cpu)
         r = prepare_cpu(runner, options->n_threads, error);
     if (r < 0)
         return r;
+
+    /* No page has this number, so the first batch of each slot sends its whole table. */
+    runner->launcher.page_tables = malloc(page_tables_bytes(program));
+    if (!runner->launcher.page_tables)
+        return error_oom(error);
+    memset(runner->launcher.page_tables, 0xff, page_tables_bytes(program));
+    runner->launcher.table_pages = DIV_ROUND_UP(program->context_length, PAGE_TOKENS);
+
     r = tensors_load(&runner->tensors, program, &runner->plan, device, options, error);
     runner->launcher.addresses = runner->tensors.on_device;
     runner->launcher.scratch = runner->tensors.scratch;
@@ -48,6 +56,7 @@ void runner_done(struct runner *runner) {
     mirrored_done(&runner->top_keys);
     cpu_freep(&runner->cpu);
     free(runner->cpu_addresses);
+    free(runner->launcher.page_tables);
     plan_done(&runner->plan);
     *runner = (struct runner){0};
 }
@@ -121,23 +130,26 @@ int runner_run(struct runner *runner, const struct op *op, const struct batch *b
     return 0;
 }
 
-static int fetch(struct runner *runner, struct mirrored *mirrored, size_t size_bytes,
-                 const void **ret, struct error *error) {
+static int fetch(struct runner *runner, struct mirrored *mirrored, size_t offset_bytes,
+                 size_t size_bytes, const void **ret, struct error *error) {
     void *host;
     int r;
 
     r = mirrored_host_side(mirrored, &host, error);
     if (r < 0)
         return r;
-    mirrored_download(mirrored, runner->stream, size_bytes);
+    host = (char *)host + offset_bytes;
+    if (!mirrored->buffer.unified)
+        stream_copy(runner->stream, host, (char *)mirrored->buffer.data + offset_bytes, size_bytes);
     *ret = host;
     return stream_wait(runner->stream, error);
 }
 
-int runner_fetch(struct runner *runner, const struct tensor *activation, uint32_t n_rows,
-                 const void **ret_rows, struct error *error) {
+int runner_fetch(struct runner *runner, const struct tensor *activation, uint32_t first_row,
+                 uint32_t n_rows, const void **ret_rows, struct error *error) {
     return fetch(runner, &runner->tensors.buffers[activation->index],
-                 activation_bytes(activation, n_rows), ret_rows, error);
+                 activation_bytes(activation, first_row), activation_bytes(activation, n_rows),
+                 ret_rows, error);
 }
 
 static struct scored_token scored_token_of_key(uint64_t key) {
@@ -149,7 +161,7 @@ static struct scored_token scored_token_of_key(uint64_t key) {
     return scored;
 }
 
-int runner_top(struct runner *runner, struct scored_token *best, size_t n_best,
+int runner_top(struct runner *runner, uint32_t n_rows, struct scored_token *best, size_t n_best,
                struct error *error) {
     const struct op *to_logits = &runner->program->to_logits;
     const struct tensor *logits = program_logits(runner->program);
@@ -157,15 +169,17 @@ int runner_top(struct runner *runner, struct scored_token *best, size_t n_best,
     int r;
 
     if (!op_runs_on_gpu(to_logits, &runner->settings)) {
-        r = runner_fetch(runner, logits, 1, &fetched, error);
-        if (r >= 0)
-            scored_tokens_select(fetched, logits->columns, best, n_best);
+        r = runner_fetch(runner, logits, 0, n_rows, &fetched, error);
+        for (size_t row = 0; r >= 0 && row < n_rows; row++)
+            scored_tokens_select((const float *)fetched + row * logits->columns, logits->columns,
+                                 best + row * n_best, n_best);
         return r;
     }
 
-    launch_select(&runner->launcher, logits, (uint32_t)n_best, runner->top_keys.buffer.data);
-    r = fetch(runner, &runner->top_keys, n_best * sizeof(uint64_t), &fetched, error);
-    for (size_t i = 0; r >= 0 && i < n_best; i++)
+    launch_select(&runner->launcher, logits, n_rows, (uint32_t)n_best,
+                  runner->top_keys.buffer.data);
+    r = fetch(runner, &runner->top_keys, 0, n_rows * n_best * sizeof(uint64_t), &fetched, error);
+    for (size_t i = 0; r >= 0 && i < n_rows * n_best; i++)
         best[i] = scored_token_of_key(((const uint64_t *)fetched)[i]);
     return r;
 }

@@ -5,7 +5,8 @@
 #include "inference/gpu/launcher.h"
 #include "inference/gpu/tensors.h"
 
-#define TOP_KEYS_BYTES (TOP_TOKENS_MAX * sizeof(uint64_t))
+#define TOP_KEYS_BYTES(program) \
+    ((uint64_t)(program)->n_logit_rows * TOP_TOKENS_MAX * sizeof(uint64_t))
 
 struct runner {
     const struct program *program;
@@ -34,11 +35,11 @@ void runner_start_batch(struct runner *runner, const struct batch *batch);
 int runner_run(struct runner *runner, const struct op *op, const struct batch *batch,
                struct error *error);
 
-/* Waits for the stream, and gives an activation's first rows. They are valid until more is queued.
+/* Waits for the stream, and gives some rows of an activation. They are valid until more is queued.
  */
-int runner_fetch(struct runner *runner, const struct tensor *activation, uint32_t n_rows,
-                 const void **ret_rows, struct error *error);
+int runner_fetch(struct runner *runner, const struct tensor *activation, uint32_t first_row,
+                 uint32_t n_rows, const void **ret_rows, struct error *error);
 /* Waits for the stream, and selects from the result of program.to_logits as backend_ops.top() does.
  */
-int runner_top(struct runner *runner, struct scored_token *best, size_t n_best,
+int runner_top(struct runner *runner, uint32_t n_rows, struct scored_token *best, size_t n_best,
                struct error *error);

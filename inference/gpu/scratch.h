@@ -6,6 +6,7 @@
 
 enum scratch {
     SCRATCH_BATCH,        /* struct batch_state */
+    SCRATCH_PAGE_TABLES,  /* see page_table_of(); it lasts from batch to batch */
     SCRATCH_HALVES,       /* half_rows.values */
     SCRATCH_HALF_SCALES,  /* half_rows.scales */
     SCRATCH_PRODUCT,      /* a router's scores, or the experts' outputs before they are mixed */

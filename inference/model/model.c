@@ -2,11 +2,15 @@
 
 #include "common/text.h"
 #include "inference/arch/arch.h"
+#include "inference/program/batch.h"
 
 /* A GPU needs large batches to fill its units. The CPU gains nothing past 256, and can be
  * interrupted only between batches. */
 #define GPU_BATCH_SIZE 512
 #define CPU_BATCH_SIZE 256
+
+/* The logits of this many rows are computed in one pass, even for a single sequence. */
+#define LOGIT_ROWS_MIN 8
 
 #define WAY_OUT "; serve it with: berthctl run -- llama-server --model "
 
@@ -17,15 +21,28 @@ struct model {
     struct model_info info;
 };
 
-/* The attention operation has no sliding window. It gives the same result as one for as long as the
- * whole context fits in the window, so the shortest window limits the context. */
-static uint32_t longest_context(const struct parameters *p) {
-    uint32_t longest = CONTEXT_LENGTH_MAX;
+/* Each running sequence may need a checkpoint. The rest are for conversations between their turns.
+ */
+static uint32_t count_slots(uint32_t n_parallel) {
+    return 2 * n_parallel + 4;
+}
+
+/* The sequences share one context's worth of pages, and each may have a page that is partly empty.
+ * Sliding layers get a store of their own if that takes fewer pages. It holds a window for each
+ * running sequence and for two others, and one batch. */
+static void size_stores(const struct parameters *p, struct program *program) {
+    uint64_t n_window_pages;
 
     for (size_t i = 0; i < p->n_layers; i++)
-        if (p->layers[i].window > 0)
-            longest = MIN(longest, p->layers[i].window);
-    return longest;
+        program->window = MAX(program->window, p->layers[i].window);
+    program->n_slots = count_slots(program->n_parallel);
+    program->n_pages[STORE_PAGES] =
+        DIV_ROUND_UP(program->context_length, PAGE_TOKENS) + program->n_parallel;
+    n_window_pages =
+        (program->n_parallel + 2) * (DIV_ROUND_UP((uint64_t)program->window, PAGE_TOKENS) + 2) +
+        program->batch_size / PAGE_TOKENS;
+    if (program->window > 0 && n_window_pages < program->n_pages[STORE_PAGES])
+        program->n_pages[STORE_WINDOW_PAGES] = (uint32_t)n_window_pages;
 }
 
 int model_build_program(const struct model *model, struct program_options options,
@@ -33,16 +50,23 @@ int model_build_program(const struct model *model, struct program_options option
     const struct parameters *p = &model->parameters;
     struct builder builder = {
         .gguf = model->gguf, .parameters = p, .program = program, .error = error};
-    uint32_t longest = longest_context(p);
-    uint32_t usual = MIN(p->context_length, CONTEXT_LENGTH_DEFAULT);
     uint32_t batch_size = options.for_gpu ? GPU_BATCH_SIZE : CPU_BATCH_SIZE;
 
-    *program = (struct program){.context_length = options.context_length ?: MIN(usual, longest)};
-    program->batch_size = MIN(batch_size, program->context_length);
-    if (options.context_length > longest)
+    *program = (struct program){
+        .context_length = options.context_length ?: MIN(p->context_length, CONTEXT_LENGTH_DEFAULT),
+        .n_parallel = options.n_parallel ?: PARALLEL_DEFAULT,
+        .cache_type = options.byte_cache ? TENSOR_Q8_0 : TENSOR_F16,
+    };
+    if (options.context_length > CONTEXT_LENGTH_MAX)
         return gguf_error(model->gguf, error, EINVAL,
                           "a context of %u tokens is too long: the most for this model is %u",
-                          options.context_length, longest);
+                          options.context_length, CONTEXT_LENGTH_MAX);
+    if (options.n_parallel > BATCH_SPANS_MAX)
+        return error_set(error, EINVAL, "%u requests cannot run at once: the most is %d",
+                         options.n_parallel, BATCH_SPANS_MAX);
+    program->batch_size = MIN(batch_size, program->context_length);
+    program->n_logit_rows = MIN(MAX(program->n_parallel, LOGIT_ROWS_MIN), program->batch_size);
+    size_stores(p, program);
 
     builder_start(&builder);
     for (; builder.layer < p->n_layers && builder.status >= 0; builder.layer++)
@@ -83,11 +107,14 @@ static struct model_info summarize(const struct model *model, const struct progr
         .trained_context_length = model->parameters.context_length,
         .pooling = model->parameters.pooling,
         .weight_bytes_per_token = matrix_bytes_per_token(&program->to_logits),
-        .cache_bytes_per_token = program_bytes(program, ROLE_STATE) / program->context_length,
     };
 
-    for (size_t i = 0; i < program->n_ops; i++)
-        info.weight_bytes_per_token += matrix_bytes_per_token(&program->ops[i]);
+    for (const struct op *op = program->ops; op < program->ops + program->n_ops; op++) {
+        info.weight_bytes_per_token += matrix_bytes_per_token(op);
+        if (op->kind == OP_ATTENTION && op->attention.keys && op->attention.window == 0)
+            info.cache_bytes_per_token +=
+                2 * tensor_layer_bytes(op->attention.key_cache) / PAGE_TOKENS;
+    }
     for (size_t i = 0; i < program->n_tensors; i++) {
         const struct tensor *tensor = program->tensors[i];
 

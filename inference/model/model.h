@@ -17,7 +17,7 @@ struct model_info {
     uint64_t n_parameters;
     uint64_t weight_bytes;
     uint64_t weight_bytes_per_token; /* read to decode one token; only the experts in use count */
-    uint64_t cache_bytes_per_token;
+    uint64_t cache_bytes_per_token;  /* in F16, for the layers that keep every token */
 };
 
 /* The file must outlive the model. Returns -EOPNOTSUPP for a sound model that the worker cannot
@@ -35,11 +35,14 @@ int model_error_add_way_out(const struct gguf *gguf, int code, struct error *err
 
 /* The default context length, unless the model was trained on a shorter one. */
 #define CONTEXT_LENGTH_DEFAULT 8192
+#define PARALLEL_DEFAULT 4
 
-/* A zeroed struct asks for the default context length, in batches that suit the CPU. */
+/* A zeroed struct asks for the defaults, in batches that suit the CPU. */
 struct program_options {
     uint32_t context_length;
     bool for_gpu;
+    uint32_t n_parallel; /* how many sequences one batch may have */
+    bool byte_cache;     /* keys and values are kept in 8 bits */
 };
 
 /* Describes the model as a program. This allocates nothing large: call program_compute_weights()

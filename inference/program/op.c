@@ -52,10 +52,11 @@ static void list_attention(const struct op *op, struct operand_list *list) {
     const struct attention_op *attention = &op->attention;
 
     add(list, attention->queries, OPERAND_READ | OPERAND_SPOILED);
-    add(list, attention->keys, OPERAND_READ | OPERAND_SPOILED);
+    add(list, attention->keys, OPERAND_READ);
     add(list, attention->values, OPERAND_READ);
     add(list, attention->query_norm, OPERAND_READ);
     add(list, attention->key_norm, OPERAND_READ);
+    add(list, attention->sinks, OPERAND_READ);
     add(list, attention->rotations, OPERAND_READ);
     add(list, attention->key_cache, OPERAND_READ | OPERAND_WRITTEN);
     add(list, attention->value_cache, OPERAND_READ | OPERAND_WRITTEN);

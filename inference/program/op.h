@@ -8,7 +8,7 @@
 
 enum {
     OP_MATRICES_MAX = 3,
-    HEAD_SIZE_MAX = 256,
+    HEAD_SIZE_MAX = 512,
     EXPERTS_MAX = 512,
     EXPERTS_USED_MAX = 16,
 };
@@ -32,9 +32,10 @@ struct op_product {
     const struct tensor *experts;
 };
 
-/* output = the table's row for the token */
+/* output = the table's row for the token, times `scale` unless that is 0 */
 struct embed_op {
     const struct tensor *table, *output;
+    float scale;
 };
 
 /* output = x */
@@ -69,20 +70,41 @@ enum rope_pairing {
 };
 
 /* Normalises and rotates each head of the queries and keys, stores the keys and values in the
- * caches, and attends causally. It may overwrite the queries and keys. */
+ * caches, and attends to the positions that each token sees. It may overwrite the queries. */
 struct attention_op {
-    const struct tensor *queries, *output;        /* [head][head_size] for each token */
-    const struct tensor *keys, *values;           /* [KV head][head_size] for each token */
-    const struct tensor *query_norm, *key_norm;   /* [head_size]; both or neither */
-    const struct tensor *key_cache, *value_cache; /* F16 [KV head][context][head_size] */
-    /* F32 [context][n / 2]{cos, sin}. The first n values of each head turn. */
+    const struct tensor *queries, *output; /* [head][head_size] for each token */
+    /* [KV head][head_size] for each token. They may be one tensor. Both are NULL if an earlier
+     * operation fills the caches. */
+    const struct tensor *keys, *values;
+    const struct tensor *query_norm, *key_norm; /* optional; [head_size] */
+    /* Optional: for each head, one more score, which is not scaled and has no value. */
+    const struct tensor *sinks;
+    /* F16 or Q8_0 [page][KV head * PAGE_TOKENS][head_size], as kernels/pages.h describes. */
+    const struct tensor *key_cache, *value_cache;
+    /* Optional: F32 [context][n / 2]{cos, sin}. The first n values of each head turn. */
     const struct tensor *rotations;
     enum rope_pairing pairing;
     uint32_t n_heads, n_kv_heads; /* head h uses KV head h / (n_heads / n_kv_heads) */
     uint32_t head_size;           /* a multiple of 8, at most HEAD_SIZE_MAX */
-    float scale;                  /* multiplies the scores */
-    float epsilon;                /* of the two norms */
+    uint32_t window;              /* see attention_reach(); 0 for no limit */
+    float scale;                  /* multiplies the scores; it is positive */
+    float epsilon;                /* of the norms */
+    bool normalizes_values;       /* each head of the values is normalised, with no weights */
+    bool gated; /* each head of the queries is followed by as many gates: output *= sigmoid(gate) */
+    bool bidirectional;
 };
+
+/* How many positions a token sees before its own, and how many after it within its span. */
+struct attention_reach {
+    uint32_t back, ahead;
+};
+
+static inline struct attention_reach attention_reach(const struct attention_op *attention) {
+    uint32_t window = MIN(attention->window ?: INT32_MAX, INT32_MAX);
+
+    return attention->bidirectional ? (struct attention_reach){window / 2, window / 2}
+                                    : (struct attention_reach){window - 1, 0};
+}
 
 /* Chooses each token's experts. Both outputs have n_used columns.
  *

@@ -16,11 +16,20 @@ struct program {
     size_t n_ops;
     /* These two run only when their result is asked for. They read what `ops` left of the last
      * batch. */
-    struct op to_logits; /* an OP_PROJECT of one chosen row, into row 0 of its output */
+    struct op to_logits; /* an OP_PROJECT of some chosen rows, into the first rows of its output */
     struct op to_hidden; /* an OP_NORM of every row */
+
+    float logit_cap; /* if it is not 0, a logit x is reported as cap * tanh(x / cap) */
 
     uint32_t context_length;
     uint32_t batch_size; /* the most tokens in one batch */
+    uint32_t n_parallel; /* the most sequences in one batch */
+    uint32_t n_logit_rows;
+
+    /* The depth of the state tensors in each store. */
+    uint32_t n_slots, n_pages[N_PAGED_STORES];
+    uint32_t window;             /* how many positions a reader of STORE_WINDOW_PAGES may see */
+    enum tensor_type cache_type; /* F16 or Q8_0 */
 };
 
 /* Adds a copy of `tensor` to the program, and fills in its index and size. Returns the copy, or

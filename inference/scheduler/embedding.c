@@ -8,16 +8,11 @@ static struct embedding *embedding_of(struct task *task) {
 }
 
 /* Pooling needs every token's output, so no cached prefix can be reused. */
-static int start(struct task *task, struct engine *engine, struct sequence *sequence) {
-    struct embedding *embedding = embedding_of(task);
-    const struct tokens *input = embedding->input;
+static int start(struct task *task, struct engine *engine) {
+    const struct tokens *input = embedding_of(task)->input;
 
-    int r = engine_check_tokens(engine, 0, input->ids, input->count, &task->error);
-    if (r < 0)
-        return r;
-    memset(embedding->vector, 0, model_info(engine_model(engine))->width * sizeof(float));
-    (void)sequence_rewind(sequence, 0);
-    return 0;
+    task->text = input;
+    return engine_check_tokens(engine, 0, input->ids, input->count, &task->error);
 }
 
 static struct span next_span(struct task *task, struct sequence *sequence, uint32_t max_tokens) {
@@ -53,6 +48,8 @@ static int read_outputs(struct task *task, struct engine *engine, const struct s
     const struct model_info *info = model_info(engine_model(engine));
     size_t n_done = sequence_length(span->sequence), n_tokens = embedding->input->count;
 
+    if (n_done == span->n_tokens)
+        memset(embedding->vector, 0, info->width * sizeof(float));
     for (size_t i = 0; i < span->n_outputs; i++) {
         const float *hidden;
 

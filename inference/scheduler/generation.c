@@ -2,11 +2,26 @@
 
 #include "common/text.h"
 
+/* The most tokens that a chat template puts after the text of the last message. */
+#define REPLY_OPENING_TOKENS_MAX 16
+
 static struct generation *generation_of(struct task *task) {
     return CONTAINER_OF(task, struct generation, task);
 }
 
-static int start(struct task *task, struct engine *engine, struct sequence *sequence) {
+/* A chat's next prompt usually parts from this one just before its end, where the template opens
+ * the reply. If the user edits the last message, it parts after the control token that opens that
+ * message. In a chat's first turn, that is also where the system prompt ends. */
+static void place_checkpoints(struct task *task, const struct tokenizer *tokenizer) {
+    size_t position = saturating_sub(task->text->count, REPLY_OPENING_TOKENS_MAX);
+
+    task->checkpoints[0] = position;
+    while (position > 0 && !tokenizer_is_control(tokenizer, task->text->ids[position - 1]))
+        position--;
+    task->checkpoints[1] = position;
+}
+
+static int start(struct task *task, struct engine *engine) {
     struct generation *generation = generation_of(task);
     const struct generation_options *options = &generation->options;
     const struct tokens *prompt = options->prompt;
@@ -23,23 +38,22 @@ static int start(struct task *task, struct engine *engine, struct sequence *sequ
     generation->max_tokens =
         options->max_tokens < 0 ? room : MIN(room, (size_t)options->max_tokens);
 
-    /* The prompt's last token is always evaluated, because the first logits come from it. */
-    generation->result.n_cached =
-        sequence_rewind(sequence, sequence_shared_length(sequence, prompt->ids, prompt->count - 1));
+    for (size_t i = 0; i < prompt->count; i++)
+        if (tokens_append(&generation->history, prompt->ids[i]) < 0)
+            return error_oom(&task->error);
+    task->text = &generation->history;
+    task->reuses_cache = true;
+    place_checkpoints(task, options->tokenizer);
     return 0;
 }
 
 static struct span next_span(struct task *task, struct sequence *sequence, uint32_t max_tokens) {
-    struct generation *generation = generation_of(task);
-    const struct tokens *prompt = generation->options.prompt;
+    const struct tokens *text = task->text;
     size_t n_done = sequence_length(sequence);
+    uint32_t n = (uint32_t)MIN(text->count - n_done, max_tokens);
 
-    if (n_done >= prompt->count)
-        return (struct span){sequence, &generation->last_token, .n_tokens = 1, .n_outputs = 1};
-
-    uint32_t n = (uint32_t)MIN(prompt->count - n_done, max_tokens);
-    return (struct span){sequence, prompt->ids + n_done, .n_tokens = n,
-                         .n_outputs = n_done + n == prompt->count};
+    return (struct span){sequence, text->ids + n_done, .n_tokens = n,
+                         .n_outputs = n_done + n == text->count};
 }
 
 /* Asks for only the best tokens if the sampler can decide from those, and else for all logits. */
@@ -104,6 +118,7 @@ static int finish(struct generation *generation, bool cut_short) {
     struct generation_result *result = &generation->result;
 
     result->cut_short = cut_short;
+    result->n_cached = generation->task.n_cached;
     result->prompt_usec = generation->prompt_end_usec - generation->start_usec;
     result->generation_usec = now_usec(CLOCK_MONOTONIC) - generation->prompt_end_usec;
 
@@ -125,7 +140,8 @@ static int read_outputs(struct task *task, struct engine *engine, _unused_ const
     int32_t token = choose_token(generation->sampler, engine, first_output, &task->error);
     if (token < 0)
         return token;
-    generation->last_token = token;
+    if (tokens_append(&generation->history, token) < 0)
+        return error_oom(&task->error);
     /* A GPU has not finished the prompt until the first token is known. */
     if (generation->result.n_generated++ == 0)
         generation->prompt_end_usec = now_usec(CLOCK_MONOTONIC);
@@ -150,6 +166,7 @@ void generation_init(struct generation *generation, const struct generation_opti
 
 void generation_done(struct generation *generation) {
     sampler_free(TAKE_PTR(generation->sampler));
+    tokens_done(&generation->history);
     stop_filter_done(&generation->filter);
     buffer_done(&generation->text);
 }

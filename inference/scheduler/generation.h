@@ -42,7 +42,7 @@ struct generation {
     struct stop_filter filter;
     struct buffer text; /* what has passed the filter, and is not sent yet */
     size_t max_tokens;
-    int32_t last_token; /* chosen in the last step, and evaluated in the next */
+    struct tokens history; /* the prompt, and the tokens chosen since */
     usec_t start_usec, prompt_end_usec;
 };
 

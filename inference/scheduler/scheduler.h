@@ -1,5 +1,5 @@
-/* The scheduler decides which tasks go into an engine's next step. It runs one task at a time, in
- * the order of their submission, on one sequence that each task inherits from the last.
+/* The scheduler decides which tasks go into an engine's next step. It runs up to
+ * engine_n_parallel() of them in one batch, and the others wait in the order of their submission.
  *
  * No call runs more than one step, so the caller can serve its clients in between. */
 #pragma once
@@ -8,7 +8,7 @@
 
 struct scheduler;
 
-/* Takes a sequence of the engine, which must outlive the scheduler. */
+/* Takes all the sequences of the engine, which must outlive the scheduler. */
 int scheduler_new(struct engine *engine, struct scheduler **ret, struct error *error);
 /* Cancels the tasks that have not ended. */
 void scheduler_free(struct scheduler *scheduler);
@@ -17,10 +17,11 @@ DEFINE_CLEANUP(struct scheduler *, scheduler_free);
 /* Queues a task, such as &generation.task. */
 void scheduler_submit(struct scheduler *scheduler, struct task *task);
 /* Ends a submitted task with -ECANCELED, unless it has ended already. The tokens that it evaluated
- * stay in the sequence, for the next task to reuse. Call this between steps, not from on_text(). */
+ * stay in the cache, for a later task to reuse. Call this between steps, not from on_text(). */
 void scheduler_cancel(struct scheduler *scheduler, struct task *task);
 
 bool scheduler_is_idle(const struct scheduler *scheduler);
-/* Runs one step, which is a slice of a prompt or one new token, and calls the task's callbacks.
- * Does nothing if the scheduler is idle. A failure ends the task and is reported there. */
+/* Runs one step, and calls the tasks' callbacks. A step has the next token of every task that is
+ * decoding, and fills the rest of the batch with slices of prompts. Does nothing if the scheduler
+ * is idle. A failure ends the tasks that it concerns, and is reported there. */
 void scheduler_step(struct scheduler *scheduler);

@@ -2,6 +2,9 @@
 #pragma once
 
 #include "inference/engine/engine.h"
+#include "inference/tokenizer/tokens.h"
+
+#define TASK_CHECKPOINTS_MAX 2
 
 /* The first member of each kind of task. The caller owns its memory, which must not move between
  * scheduler_submit() and the task's end. */
@@ -18,14 +21,27 @@ struct task {
     int status;
     struct error error;
 
-    struct task *next; /* the scheduler's queue */
+    /* Set by start(). The text is every token that the task's sequence must hold before its next
+     * output. It may grow from step to step. */
+    const struct tokens *text;
+    bool reuses_cache; /* the task needs no outputs for the text's earlier tokens */
+    size_t checkpoints[TASK_CHECKPOINTS_MAX]; /* where later prompts may part from the text, or 0 */
+
+    /* The rest is the scheduler's. */
+    struct task *next;
+    struct sequence *sequence; /* NULL while the task waits */
+    size_t n_cached;           /* how many of the text's first tokens the task never evaluated */
+    size_t branch_point;       /* where the text parts from the most similar cached one */
+    size_t last_checkpoint, next_checkpoint;
 };
 
 /* What the scheduler asks of a task. A call that fails fills task.error, and the task ends. */
 struct task_ops {
-    /* The task now has the sequence, as the last task left it. It rewinds to what it can reuse. */
-    int (*start)(struct task *task, struct engine *engine, struct sequence *sequence);
-    /* Returns the task's part of the next step: from 1 to max_tokens tokens. */
+    /* Called once, when the task's turn has come. */
+    int (*start)(struct task *task, struct engine *engine);
+    /* Returns the task's part of the next step: up to max_tokens tokens, or none to sit it out. The
+     * step may not happen, and when the cache is full the sequence may lose tokens between steps.
+     * So this goes on from the sequence's length. */
     struct span (*next_span)(struct task *task, struct sequence *sequence, uint32_t max_tokens);
     /* Reads that span's outputs, which are numbered from first_output. Returns 1 if the task is
      * complete, and 0 if it needs another step. */

@@ -13,7 +13,7 @@ struct kernel_case {
     const char *name;
     enum op_kind kind;
     bool quick;
-    uint32_t n_tokens, position;
+    uint32_t n_tokens, position, n_spans; /* as for synthetic_spans(); 0 spans count as 1 */
 
     bool each_type; /* run the case once with each weight type as types[0] */
     enum tensor_type types[OP_MATRICES_MAX];
@@ -21,7 +21,8 @@ struct kernel_case {
     bool norm, bias, accumulate;
     uint32_t n_experts, n_used;
 
-    uint32_t n_heads, n_kv_heads, head_size, n_rotated;
+    uint32_t n_heads, n_kv_heads, head_size, n_rotated, window;
+    bool sinks, gated, bidirectional, byte_cache;
     enum rope_pairing pairing;
 };
 

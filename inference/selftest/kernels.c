@@ -12,10 +12,13 @@
 #define TOLERANCE 1e-4
 /* The tile kernels and the KV cache also round to halves. */
 #define TOLERANCE_HALVES 3e-3
+/* In an 8-bit cache, a value on the edge between two levels may round either way. */
+#define TOLERANCE_BYTES 1e-2
 
 static void make_embed(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
     op->embed.table = synthetic_matrix(s, spec->types[0], spec->columns, spec->rows[0], 1);
     op->embed.output = synthetic_activation(s, spec->columns);
+    op->embed.scale = 1.5F;
 }
 
 static struct op_input make_input(struct synthetic *s, const struct kernel_case *spec,
@@ -71,12 +74,19 @@ static void make_attention(struct synthetic *s, const struct kernel_case *spec, 
         .n_heads = spec->n_heads,
         .n_kv_heads = spec->n_kv_heads,
         .head_size = spec->head_size,
+        .window = spec->window,
+        .sinks = spec->sinks ? synthetic_vector(s, spec->n_heads) : NULL,
+        .normalizes_values = spec->norm,
+        .gated = spec->gated,
+        .bidirectional = spec->bidirectional,
     };
+    if (spec->byte_cache)
+        s->program.cache_type = TENSOR_Q8_0;
     if (spec->norm) {
         attention->query_norm = synthetic_vector(s, spec->head_size);
         attention->key_norm = synthetic_vector(s, spec->head_size);
     }
-    synthetic_attention(s, attention, spec->n_rotated, spec->position);
+    synthetic_attention(s, attention, spec->n_rotated);
 }
 
 static void make_route(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
@@ -120,8 +130,19 @@ static float value_at(const struct tensor *tensor, const void *contents, size_t 
     if (tensor->type == TENSOR_I32)
         return (float)((const int32_t *)contents)[i];
 
+    float level = 1;
+    if (tensor->type == TENSOR_Q8_0) {
+        size_t n_values = (size_t)PAGE_TOKENS * tensor->columns;
+        const int8_t *part =
+            (const int8_t *)contents + i / n_values * tensor_row_bytes(tensor->type, n_values);
+
+        level = part[i % n_values];
+        contents = part + n_values;
+        i = i % n_values / PAGE_GROUP_VALUES;
+    }
+
     uint16_t half = ((const uint16_t *)contents)[i];
-    return half == UINT16_MAX ? 100 : half_to_float(half);
+    return half == UINT16_MAX ? 100 : level * half_to_float(half);
 }
 
 /* Compares row by row, so that a few wrong values cannot hide among many right ones. It includes
@@ -194,6 +215,7 @@ int check_kernel(struct device *device, const struct kernel_case *spec, uint64_t
     int r;
 
     synthetic_init(&s, spec->n_tokens + 1, spec->position + spec->n_tokens + 1);
+    synthetic_spans(&s, spec->n_tokens, MAX(spec->n_spans, 1), spec->position);
     makers[spec->kind](&s, spec, &op);
     synthetic_op(&s, &op);
     for (size_t i = 0; spec->kind == OP_EMBED && i < spec->n_tokens; i++)
@@ -201,27 +223,30 @@ int check_kernel(struct device *device, const struct kernel_case *spec, uint64_t
 
     r = start_runner(&runner, &s, 1, device, &check->detail);
     if (r >= 0)
-        r = run_on_both(&runner, &s, &(struct batch){tokens, spec->n_tokens, spec->position},
+        r = run_on_both(&runner, &s, &(struct batch){tokens, spec->n_tokens, s.spans, s.n_spans},
                         check);
 
     *launched |= runner.launcher.launched;
     bool halves =
         spec->kind == OP_ATTENTION || runner.launcher.launched & kernel_bit(KERNEL_MATMUL);
     check->tolerance = halves ? TOLERANCE_HALVES : TOLERANCE;
+    if (spec->byte_cache)
+        check->tolerance = TOLERANCE_BYTES;
     return r;
 }
 
 int check_top(struct device *device, uint64_t *launched, struct check *check) {
     /* This many logits take two passes, with a last block that has fewer logits than are wanted. */
     enum {
-        N_LOGITS = 2 * SELECT_SPAN + 9
+        N_LOGITS = 2 * SELECT_SPAN + 9,
+        N_ROWS = 2,
     };
     static const size_t counts[] = {1, 40, TOP_TOKENS_MAX};
     _cleanup_(synthetic_done) struct synthetic s;
     _cleanup_(runner_done) struct runner runner = {0};
     int r;
 
-    synthetic_init(&s, 1, 1);
+    synthetic_init(&s, N_ROWS, 1);
     r = start_runner(&runner, &s, N_LOGITS, device, &check->detail);
     if (r < 0)
         return r;
@@ -229,20 +254,22 @@ int check_top(struct device *device, uint64_t *launched, struct check *check) {
     /* The logits take so few different values that there are ties among the best. */
     const struct tensor *tensor = program_logits(&s.program);
     float *logits = s.contents[tensor->index];
-    for (size_t i = 0; i < N_LOGITS; i++)
+    for (size_t i = 0; i < (size_t)N_ROWS * N_LOGITS; i++)
         logits[i] = (float)random_below(&s.seed, 1000) - 996;
     logits[N_LOGITS - 1] = 4;
     r = write_tensor(&runner, &s, tensor, &check->detail);
 
     for (size_t i = 0; r >= 0 && i < ELEMENTSOF(counts); i++) {
-        struct scored_token found[TOP_TOKENS_MAX], expected[TOP_TOKENS_MAX];
+        struct scored_token found[N_ROWS * TOP_TOKENS_MAX], expected[N_ROWS * TOP_TOKENS_MAX];
 
-        scored_tokens_select(logits, N_LOGITS, expected, counts[i]);
-        r = runner_top(&runner, found, counts[i], &check->detail);
-        for (size_t k = 0; r >= 0 && k < counts[i]; k++)
+        for (size_t row = 0; row < N_ROWS; row++)
+            scored_tokens_select(logits + row * N_LOGITS, N_LOGITS, expected + row * counts[i],
+                                 counts[i]);
+        r = runner_top(&runner, N_ROWS, found, counts[i], &check->detail);
+        for (size_t k = 0; r >= 0 && k < N_ROWS * counts[i]; k++)
             if (found[k].token != expected[k].token || found[k].logit != expected[k].logit)
-                r = error_set(&check->detail, EIO, "place %zu of %zu is token %d, not %d", k + 1,
-                              counts[i], found[k].token, expected[k].token);
+                r = error_set(&check->detail, EIO, "place %zu of %zu is token %d, not %d",
+                              k % counts[i] + 1, counts[i], found[k].token, expected[k].token);
     }
     *launched |= runner.launcher.launched;
     return r;

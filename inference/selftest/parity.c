@@ -36,9 +36,11 @@ static int compare_step(struct backend *gpu, struct reference *cpu, const struct
     if (r >= 0)
         r = reference_follow(cpu, gpu, batch, &expected, &check->detail);
     if (r >= 0)
-        r = gpu->ops->top(gpu, last, &choice, 1, &check->detail);
+        r = gpu->ops->project(gpu, last, 1, &check->detail);
     if (r >= 0)
-        r = gpu->ops->logits(gpu, last, &found, &check->detail);
+        r = gpu->ops->top(gpu, &choice, 1, &check->detail);
+    if (r >= 0)
+        r = gpu->ops->logits(gpu, 0, &found, &check->detail);
     if (r < 0)
         return r;
 
@@ -64,7 +66,7 @@ static int build_layer(struct synthetic *s) {
     struct attention_op attention = {
         .n_heads = WIDTH / HEAD_SIZE, .n_kv_heads = 1, .head_size = HEAD_SIZE};
 
-    synthetic_attention(s, &attention, HEAD_SIZE, 0);
+    synthetic_attention(s, &attention, HEAD_SIZE);
 
     struct project_op heads = {.product.input = synthetic_input(residual, norm),
                                .outputs = {attention.queries, attention.keys, attention.values}};
@@ -110,7 +112,8 @@ int check_greedy(struct device *device, struct check *check) {
         return r;
 
     for (uint32_t n = 0; r >= 0 && n < SYNTHETIC_CONTEXT;) {
-        struct batch batch = {tokens + n, n < 2 * SYNTHETIC_BATCH ? SYNTHETIC_BATCH : 1, n};
+        struct batch batch =
+            LONE_BATCH(tokens + n, n < 2 * SYNTHETIC_BATCH ? SYNTHETIC_BATCH : 1, n);
 
         n += batch.n_tokens;
         r = tokens[n] = compare_step(gpu, cpu, &batch, SYNTHETIC_VOCABULARY, check);
@@ -160,7 +163,7 @@ int check_backend(struct backend *backend, const struct program *program, struct
 
     r = reference_new(program, 0, check->tolerance, &cpu, &check->detail);
     for (uint32_t n = 0; r >= 0 && n + 1 < ELEMENTSOF(tokens);) {
-        struct batch batch = {tokens + n, n == 0 ? MODEL_PROMPT : 1, n};
+        struct batch batch = LONE_BATCH(tokens + n, n == 0 ? MODEL_PROMPT : 1, n);
 
         n += batch.n_tokens;
         r = tokens[n] = compare_step(backend, cpu, &batch, n_vocabulary, check);

@@ -143,6 +143,6 @@ int reference_follow(struct reference *reference, struct backend *other, const s
     if (r < 0)
         return r;
 
-    *ret_logits = cpu_logits(reference->cpu, program, batch->n_tokens - 1, reference->addresses);
+    *ret_logits = cpu_logits(reference->cpu, program, batch->n_tokens - 1, 1, reference->addresses);
     return 0;
 }

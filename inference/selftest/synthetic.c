@@ -15,8 +15,31 @@ void synthetic_init(struct synthetic *s, uint32_t batch_size, uint32_t context_l
         .program = {.tensors = s->tensor_list,
                     .ops = s->ops,
                     .context_length = context_length,
-                    .batch_size = batch_size},
+                    .batch_size = batch_size,
+                    .n_logit_rows = batch_size,
+                    .n_slots = 1,
+                    .n_pages = {DIV_ROUND_UP(context_length, PAGE_TOKENS)},
+                    .cache_type = TENSOR_F16},
     };
+}
+
+void synthetic_spans(struct synthetic *s, uint32_t n_tokens, uint32_t n_spans, uint32_t position) {
+    uint32_t n_pages = s->program.n_pages[STORE_PAGES], n_first = n_tokens - (n_spans - 1);
+
+    assert(n_spans <= SYNTHETIC_SPANS_MAX && n_pages <= SYNTHETIC_PAGES_MAX);
+    s->n_spans = s->program.n_slots = n_spans;
+    s->program.n_pages[STORE_PAGES] *= n_spans;
+    for (uint32_t i = 0; i < n_spans; i++) {
+        s->spans[i] = (struct batch_span){
+            .first_row = i == 0 ? 0 : n_first + i - 1,
+            .n_tokens = i == 0 ? n_first : 1,
+            .position = position / (i + 1),
+            .slot = n_spans - 1 - i,
+            .pages = {s->pages[i]},
+        };
+        for (uint32_t k = 0; k < n_pages; k++)
+            s->pages[i][k] = (n_pages - 1 - k) * n_spans + i;
+    }
 }
 
 void synthetic_done(struct synthetic *s) {
@@ -165,23 +188,44 @@ const struct tensor *synthetic_choices(struct synthetic *s, uint32_t n_used, uin
     return choices;
 }
 
-static const struct tensor *add_cache(struct synthetic *s, const struct attention_op *attention,
-                                      uint32_t position) {
-    uint32_t length = s->program.context_length;
-    const struct tensor *cache =
-        add_tensor(s, ROLE_STATE, TENSOR_F16, attention->head_size, length, attention->n_kv_heads);
-    uint8_t *contents = s->contents[cache->index];
-    size_t row_bytes = tensor_row_bytes(cache->type, cache->columns);
+/* Fills one position of a KV head's part of a page. */
+static void fill_cached(struct synthetic *s, const struct tensor *cache, uint8_t *part,
+                        size_t position) {
+    size_t size = cache->columns, first = position % PAGE_TOKENS * size;
+    uint16_t *halves = (uint16_t *)part, *scales = halves + PAGE_TOKENS / 2 * size;
 
-    fill_floats(s, cache, -2, 2);
-    for (size_t head = 0; contents && head < cache->depth; head++)
-        memset(contents + (head * length + position) * row_bytes, 0xff,
-               (length - position) * row_bytes);
+    for (size_t i = first; i < first + size; i++) {
+        if (cache->type == TENSOR_F16) {
+            halves[i] = half_from_float(between(s, -2, 2));
+        } else {
+            part[i] = (uint8_t)random_next(&s->seed);
+            scales[i / PAGE_GROUP_VALUES] = half_from_float(between(s, 1, 2) / 128);
+        }
+    }
+}
+
+static const struct tensor *add_cache(struct synthetic *s, const struct attention_op *attention) {
+    const struct tensor *cache =
+        add_tensor(s, ROLE_STATE, s->program.cache_type, attention->head_size,
+                   attention->n_kv_heads * PAGE_TOKENS, s->program.n_pages[STORE_PAGES]);
+    uint8_t *contents = s->contents[cache->index];
+    size_t part_bytes = tensor_layer_bytes(cache) / attention->n_kv_heads;
+
+    if (!contents)
+        return cache;
+    memset(contents, 0xff, cache->bytes);
+    for (const struct batch_span *span = s->spans; span < s->spans + s->n_spans; span++)
+        for (size_t i = 0; i < (size_t)span->position * attention->n_kv_heads; i++) {
+            size_t position = i / attention->n_kv_heads, head = i % attention->n_kv_heads;
+            size_t page = span_page(span, STORE_PAGES, position / PAGE_TOKENS);
+
+            fill_cached(s, cache, contents + (page * attention->n_kv_heads + head) * part_bytes,
+                        position);
+        }
     return cache;
 }
 
-void synthetic_attention(struct synthetic *s, struct attention_op *attention, uint32_t n_rotated,
-                         uint32_t position) {
+void synthetic_attention(struct synthetic *s, struct attention_op *attention, uint32_t n_rotated) {
     const struct tensor *rotations =
         add_tensor(s, ROLE_WEIGHT, TENSOR_F32, n_rotated, s->program.context_length, 1);
     float *turns = s->contents[rotations->index];
@@ -189,14 +233,15 @@ void synthetic_attention(struct synthetic *s, struct attention_op *attention, ui
     for (size_t i = 0; turns && i < rotations->bytes / sizeof(float); i += 2)
         sincosf(between(s, -3, 3), &turns[i + 1], &turns[i]);
 
-    attention->queries = synthetic_activation(s, attention->n_heads * attention->head_size);
+    attention->queries =
+        synthetic_activation(s, attention->n_heads * attention->head_size << attention->gated);
     attention->output = synthetic_activation(s, attention->n_heads * attention->head_size);
     attention->keys = synthetic_activation(s, attention->n_kv_heads * attention->head_size);
     attention->values = synthetic_activation(s, attention->n_kv_heads * attention->head_size);
     attention->rotations = rotations;
     attention->epsilon = EPSILON;
-    attention->key_cache = add_cache(s, attention, position);
-    attention->value_cache = add_cache(s, attention, position);
+    attention->key_cache = add_cache(s, attention);
+    attention->value_cache = add_cache(s, attention);
     attention->scale = 1 / sqrtf((float)attention->head_size);
 }
 
@@ -215,7 +260,8 @@ int synthetic_finish(struct synthetic *s, const struct tensor *residual, uint32_
 
     project.product.matrices[0] =
         synthetic_matrix(s, TENSOR_F32, residual->columns, n_vocabulary, 1);
-    project.outputs[0] = add_tensor(s, ROLE_ACTIVATION, TENSOR_F32, n_vocabulary, 1, 1);
+    project.outputs[0] =
+        add_tensor(s, ROLE_ACTIVATION, TENSOR_F32, n_vocabulary, s->program.n_logit_rows, 1);
     s->program.to_logits = (struct op){OP_PROJECT, .project = project};
     s->program.to_hidden =
         (struct op){OP_NORM, .norm = {input, synthetic_activation(s, residual->columns)}};

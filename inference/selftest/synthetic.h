@@ -1,11 +1,14 @@
 /* Small programs with seeded random contents, for checks that need no model file. */
 #pragma once
 
+#include "inference/program/batch.h"
 #include "inference/program/program.h"
 
 enum {
     SYNTHETIC_TENSORS_MAX = 32,
     SYNTHETIC_OPS_MAX = 8,
+    SYNTHETIC_SPANS_MAX = 4,
+    SYNTHETIC_PAGES_MAX = 32, /* of a sequence */
 };
 
 /* A failed allocation is remembered in `failed`, so a builder adds freely and checks once. */
@@ -17,11 +20,18 @@ struct synthetic {
     void *contents[SYNTHETIC_TENSORS_MAX]; /* by tensor.index, for every role */
     struct tensor tensors[SYNTHETIC_TENSORS_MAX], *tensor_list[SYNTHETIC_TENSORS_MAX];
     struct op ops[SYNTHETIC_OPS_MAX];
+
+    struct batch_span spans[SYNTHETIC_SPANS_MAX];
+    uint32_t n_spans, pages[SYNTHETIC_SPANS_MAX][SYNTHETIC_PAGES_MAX];
 };
 
 /* The struct must not move afterwards. */
 void synthetic_init(struct synthetic *s, uint32_t batch_size, uint32_t context_length);
 void synthetic_done(struct synthetic *s);
+
+/* Divides a batch among n_spans sequences, whose slots and pages are out of order. The first is at
+ * `position`. Each of the others has one token, at an earlier position. */
+void synthetic_spans(struct synthetic *s, uint32_t n_tokens, uint32_t n_spans, uint32_t position);
 
 /* Weights are scaled so that a product is about as large as its input. */
 const struct tensor *synthetic_matrix(struct synthetic *s, enum tensor_type type, uint32_t columns,
@@ -35,9 +45,9 @@ const struct tensor *synthetic_activation(struct synthetic *s, uint32_t columns)
 const struct tensor *synthetic_choices(struct synthetic *s, uint32_t n_used, uint32_t n_experts);
 
 /* Adds the activations, the rotations and the caches to an attention whose sizes are set. The
- * caches hold NaN from `position` on, which gives away any kernel that reads too far. */
-void synthetic_attention(struct synthetic *s, struct attention_op *attention, uint32_t n_rotated,
-                         uint32_t position);
+ * caches hold NaN except at the positions before each span, which gives away a kernel that reads
+ * the wrong page or too far. */
+void synthetic_attention(struct synthetic *s, struct attention_op *attention, uint32_t n_rotated);
 
 struct op_input synthetic_input(const struct tensor *rows, const struct tensor *norm);
 void synthetic_op(struct synthetic *s, const struct op *op);

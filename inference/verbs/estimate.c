@@ -59,8 +59,8 @@ static int report_for_mode(const struct model *model, uint32_t context_length,
     struct estimate estimate;
     int r;
 
-    r = model_estimate(model, context_length, kind == DEVICE_CPU ? NULL : &device, &estimate,
-                       error);
+    r = model_estimate(model, (struct program_options){.context_length = context_length},
+                       kind == DEVICE_CPU ? NULL : &device, &estimate, error);
     if (r < 0)
         return r;
     if (kind == DEVICE_HIP) {

@@ -6,6 +6,7 @@
 #include <stddef.h>
 
 #include "kernels/blocks.h"
+#include "kernels/pages.h"
 
 enum {
     TILE_ROWS = 32,
@@ -34,13 +35,18 @@ struct tile {
     size_t n_columns;
 };
 
-/* The heads of one token that share a KV head, and that head's part of the caches. */
+/* A softmax that is taken a page at a time: the highest score so far, before it is scaled, and the
+ * sum of the weights relative to that. */
+struct softmax {
+    float highest, total;
+};
+
+/* The heads of one token that share a KV head, and their attention so far. */
 struct head_group {
-    const float *queries; /* [n_queries][head_size], as is `out` */
-    float *out;
-    size_t n_queries; /* at most ATTEND_QUERIES */
-    const uint16_t *keys, *values;
-    size_t n_positions;
+    const float *queries[ATTEND_QUERIES];
+    struct softmax softmaxes[ATTEND_QUERIES];
+    float *out; /* [n_queries][head_size]: the weighted sums, not yet divided by the totals */
+    size_t n_queries;
     size_t head_size; /* a multiple of 8 */
     float scale;
 };
@@ -57,7 +63,11 @@ struct cpu_kernels {
                      float out[TILE_INPUTS][TILE_ROWS]);
     /* values *= silu(gates) */
     void (*gate)(float values[TILE_ROWS], const float gates[TILE_ROWS]);
-    void (*attend)(const struct head_group *group);
+    /* Adds up to PAGE_TOKENS positions to the group's attention. */
+    void (*attend)(struct head_group *group, const uint16_t *keys, const uint16_t *values,
+                   size_t n_positions);
+    /* Turns the first values of a page of an 8-bit cache into halves. */
+    void (*expand)(const int8_t *levels, const uint16_t *scales, size_t n_values, uint16_t *out);
 };
 
 /* Fastest first. NULL ends the list, and the one before it runs everywhere. */

@@ -82,34 +82,33 @@ static void gate(float values[TILE_ROWS], const float gates[TILE_ROWS]) {
         values[i] *= gates[i] / (1 + expf(-gates[i]));
 }
 
-/* The softmax is taken as the scores come, relative to the highest so far. */
-static void attend_one(const struct head_group *group, const float *query, float *out) {
-    float highest = -INFINITY, total = 0;
-    size_t size = group->head_size;
+static void attend_one(struct head_group *group, size_t q, const uint16_t *key,
+                       const uint16_t *value) {
+    struct softmax *softmax = &group->softmaxes[q];
+    float *out = group->out + q * group->head_size, score = 0, fade = 1, weight;
 
-    memset(out, 0, size * sizeof(*out));
-    for (size_t p = 0; p < group->n_positions; p++) {
-        float score = 0, fade = 1, weight;
-
-        for (size_t i = 0; i < size; i++)
-            score += query[i] * half_to_float(group->keys[p * size + i]);
-        score *= group->scale;
-        if (score > highest) {
-            fade = expf(highest - score);
-            highest = score;
-        }
-        weight = expf(score - highest);
-        total = total * fade + weight;
-        for (size_t i = 0; i < size; i++)
-            out[i] = out[i] * fade + weight * half_to_float(group->values[p * size + i]);
+    for (size_t i = 0; i < group->head_size; i++)
+        score += group->queries[q][i] * half_to_float(key[i]);
+    if (score > softmax->highest) {
+        fade = expf((softmax->highest - score) * group->scale);
+        softmax->highest = score;
     }
-    for (size_t i = 0; i < size; i++)
-        out[i] /= total;
+    weight = expf((score - softmax->highest) * group->scale);
+    softmax->total = softmax->total * fade + weight;
+    for (size_t i = 0; i < group->head_size; i++)
+        out[i] = out[i] * fade + weight * half_to_float(value[i]);
 }
 
-static void attend(const struct head_group *group) {
+static void attend(struct head_group *group, const uint16_t *keys, const uint16_t *values,
+                   size_t n_positions) {
     for (size_t q = 0; q < group->n_queries; q++)
-        attend_one(group, group->queries + q * group->head_size, group->out + q * group->head_size);
+        for (size_t p = 0; p < n_positions; p++)
+            attend_one(group, q, keys + p * group->head_size, values + p * group->head_size);
+}
+
+static void expand(const int8_t *levels, const uint16_t *scales, size_t n_values, uint16_t *out) {
+    for (size_t i = 0; i < n_values; i++)
+        out[i] = half_from_float((float)levels[i] * half_to_float(scales[i / PAGE_GROUP_VALUES]));
 }
 
 static const struct cpu_kernels cpu_kernels_portable = {
@@ -119,6 +118,7 @@ static const struct cpu_kernels cpu_kernels_portable = {
     .multiply = multiply,
     .gate = gate,
     .attend = attend,
+    .expand = expand,
 };
 
 const struct cpu_kernels *const cpu_kernel_sets[] = {

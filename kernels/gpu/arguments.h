@@ -8,15 +8,28 @@
 #include <stdint.h>
 
 #include "kernels/gpu/layout.h"
+#include "kernels/pages.h"
 
 #define WAVE_SIZE 32
 
 /* The batch in hand. It lies in device memory, so that a recorded graph can serve any position. */
 #define BATCH_TOKENS_MAX 512
+#define START_SPANS_MAX 64
+
+/* As in struct batch_span. */
+struct span_state {
+    uint32_t first_row, n_tokens, position, slot;
+};
+
+struct row_state {
+    uint32_t position, slot;
+    uint32_t span_end; /* the position after the last of the row's span */
+};
 
 struct batch_state {
-    uint32_t position;
     int32_t tokens[BATCH_TOKENS_MAX];
+    struct span_state spans[START_SPANS_MAX];
+    struct row_state rows[BATCH_TOKENS_MAX];
 };
 
 /* start_batch: one block, which stores its own arguments. Unlike a copy from the host, that leaves
@@ -25,7 +38,17 @@ struct batch_state {
 
 struct start_arguments {
     struct batch_state *state;
-    struct batch_state batch;
+    uint32_t n_spans;
+    struct span_state spans[START_SPANS_MAX];
+    int32_t tokens[BATCH_TOKENS_MAX];
+};
+
+/* store_words: one block, which updates a page table in the same way. */
+#define STORE_THREADS 256
+
+struct store_arguments {
+    uint32_t *out;
+    uint32_t n_words, words[STORE_THREADS];
 };
 
 /* embed: a block a token. */
@@ -36,6 +59,7 @@ struct embed_arguments {
     const uint8_t *table;
     float *out;
     uint32_t type, columns, row_bytes;
+    float scale;
 };
 
 /* rms_norm: a block a row. */
@@ -165,11 +189,13 @@ struct mix_arguments {
 
 /* The attention kernels, whose grids are described beside them. */
 #define ATTENTION_THREADS 256
-#define ATTENTION_HEAD_SIZE_MAX 256
-#define ATTENTION_SHARED_HEADS 4 /* in a block of attend_split */
-#define ATTENTION_SPLITS_MAX 16
-#define ATTENTION_TILE_THREADS 128
-#define ATTENTION_TILE_QUERIES 64
+#define ATTENTION_HEAD_SIZE_MAX 512
+#define ATTENTION_SPLITS_MAX 32
+/* How many heads a block of attend_split takes. */
+#define ATTENTION_SHARED_HEADS(head_size) ((head_size) > 256 ? 2U : 4U)
+/* Among how many waves attend_span divides a head, and how many queries that leaves to a block. */
+#define ATTENTION_TILE_PARTS(head_size) ((head_size) > 256 ? 4U : 1U + ((head_size) > 128))
+#define ATTENTION_TILE_QUERIES(head_size) (128 / ATTENTION_TILE_PARTS(head_size))
 
 /* A softmax over some of the positions: the highest score, and the sum of 2^(score - highest). */
 struct softmax_state {
@@ -178,23 +204,26 @@ struct softmax_state {
 
 struct attention_arguments {
     const struct batch_state *state;
+    const uint32_t *pages; /* the first slot's page table; each next one is slot_pages further */
     float *queries;
-    const float *keys, *values;
-    const float *query_norm, *key_norm; /* or NULL */
+    const float *keys, *values;                 /* NULL if the caches already hold them */
+    const float *query_norm, *key_norm, *sinks; /* or NULL */
     const float *rotations;
-    uint16_t *key_cache, *value_cache;
+    uint8_t *key_cache, *value_cache;
     float *out;
-    float *split_values;                      /* [head][split][head_size] */
-    struct softmax_state *split_states;       /* [head][split] */
+    float *split_values;                      /* [row][head][split][head_size] */
+    struct softmax_state *split_states;       /* [row][head][split] */
     uint32_t n_heads, n_kv_heads, group_size; /* the last is the ratio of the others */
-    uint32_t head_size, n_rotated, rotate_halves;
-    uint32_t context_length, n_tokens, n_splits;
-    uint32_t token; /* of the batch, for the kernels that take one */
+    uint32_t head_size, n_rotated, rotate_halves, normalizes_values, gated;
+    uint32_t byte_cache, head_page_bytes, slot_pages;
+    uint32_t reach_back, reach_ahead;
+    uint32_t span, first_row, n_splits; /* the part of the batch that this launch takes */
     float scale, epsilon;
 };
 
 /* select_top: each block finds the highest `n_wanted` of its SELECT_SPAN inputs, and writes their
- * keys to out[rank * n_blocks + block]. Further launches reduce those to one block's. */
+ * keys to out[rank * n_blocks + block]. Further launches reduce those to one block's. y runs over
+ * rows, which follow each other in the input and in the output. */
 #define SELECT_THREADS 128
 #define SELECT_SPAN 4096
 #define SELECT_WANTED_MAX 64

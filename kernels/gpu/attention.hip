@@ -1,7 +1,9 @@
-/* Attention for one token, with its rotation and its entry in the cache in the same launch.
+/* Attention for single tokens. If a.keys is set, the same launch rotates the token's key and puts
+ * it in the cache.
  *
- * A *team* of neighbouring lanes takes a position, with eight values of the head for each lane.
- * Every team keeps a softmax of its own, and they are merged at the end.
+ * A *team* of neighbouring lanes takes a position, with eight values of the head for each lane, or
+ * sixteen for the largest heads. Every team keeps a softmax of its own, and they are merged at the
+ * end.
  *
  * A short context is bound by latency, so attend_whole gives each head a block and is done. A long
  * one is bound by reading the cache, so attend_split spreads the positions over the whole GPU and
@@ -9,149 +11,7 @@
 #include "kernels/gpu/heads.h"
 
 constexpr uint32_t WAVES = ATTENTION_THREADS / WAVE_SIZE;
-
-template <uint32_t HEADS> struct attention_shared {
-    alignas(32) float queries[HEADS][ATTENTION_HEAD_SIZE_MAX];
-    alignas(16) half key[ATTENTION_HEAD_SIZE_MAX], value[ATTENTION_HEAD_SIZE_MAX];
-    alignas(32) float wave_values[HEADS][WAVES][ATTENTION_HEAD_SIZE_MAX];
-    softmax_state wave_states[HEADS][WAVES];
-};
-
-/* A block's share of the work, and a thread's place in it. */
-struct share {
-    uint32_t kv_head, first_head, n_heads;
-    uint32_t position;
-    uint32_t team_size, team, n_teams, column;
-};
-
-template <uint32_t HEADS> struct partial {
-    f32x8 queries[HEADS], values[HEADS];
-    softmax_state states[HEADS];
-};
-
-/* A team's next positions. Those from `n_valid` on hold zeros. */
-template <uint32_t STEPS> struct entries {
-    f16x8 keys[STEPS], values[STEPS];
-    uint32_t n_valid;
-};
-
-template <uint32_t STEPS>
-DEVICE entries<STEPS> fetch_entries(const attention_arguments &a, const share &work, uint32_t first,
-                                    uint32_t end) {
-    const half *keys = cache_row(a, a.key_cache, work.kv_head, 0);
-    const half *values = cache_row(a, a.value_cache, work.kv_head, 0);
-    entries<STEPS> next = {};
-
-    UNROLL for (uint32_t s = 0; s < STEPS; s++) {
-        uint32_t position = first + s * work.n_teams + work.team;
-        uint32_t offset = position * a.head_size + work.column;
-
-        next.n_valid += position < end;
-        if (position < end && work.column < a.head_size) {
-            next.keys[s] = load<f16x8>(keys + offset);
-            next.values[s] = load<f16x8>(values + offset);
-        }
-    }
-    return next;
-}
-
-template <uint32_t HEADS, uint32_t STEPS>
-DEVICE void absorb(partial<HEADS> &own, const entries<STEPS> &next, uint32_t team_size) {
-    float scores[HEADS][STEPS];
-
-    UNROLL for (uint32_t i = 0; i < HEADS * STEPS; i++) {
-        scores[i % HEADS][i / HEADS] =
-            dot(own.queries[i % HEADS], convert<f32x8>(next.keys[i / HEADS]));
-    }
-    NO_UNROLL for (uint32_t mask = 1; mask < team_size; mask *= 2) {
-        UNROLL for (uint32_t i = 0; i < HEADS * STEPS; i++) {
-            scores[i % HEADS][i / HEADS] += shuffle_xor(scores[i % HEADS][i / HEADS], mask);
-        }
-    }
-    UNROLL for (uint32_t h = 0; h < HEADS; h++) {
-        softmax_state &state = own.states[h];
-        float highest = state.highest;
-
-        UNROLL for (uint32_t s = 0; s < STEPS; s++) {
-            scores[h][s] = s < next.n_valid ? scores[h][s] : -__builtin_inff();
-            highest = max(highest, scores[h][s]);
-        }
-        float fade = fast_exp2(state.highest - highest);
-        state = {highest, state.total * fade};
-        own.values[h] *= fade;
-        UNROLL for (uint32_t s = 0; s < STEPS; s++) {
-            float weight = fast_exp2(scores[h][s] - highest);
-
-            state.total += weight;
-            own.values[h] += weight * convert<f32x8>(next.values[s]);
-        }
-    }
-}
-
-/* A wave each for the queries, the key and the value. */
-template <uint32_t HEADS>
-DEVICE void prepare_token(const attention_arguments &a, const share &work,
-                          attention_shared<HEADS> &shared) {
-    uint32_t wave = wave_index();
-
-    if (wave < HEADS) {
-        uint32_t head = work.first_head + min(wave, work.n_heads - 1);
-
-        rotate_head(a, head_of(a.queries, a.token, a.n_heads, head, a.head_size), a.query_norm,
-                    a.n_rotated, work.position, shared.queries[wave]);
-    } else if (wave < HEADS + 2) {
-        bool key = wave == HEADS;
-
-        rotate_head(
-            a, head_of(key ? a.keys : a.values, a.token, a.n_kv_heads, work.kv_head, a.head_size),
-            key ? a.key_norm : nullptr, key ? a.n_rotated : 0, work.position,
-            key ? shared.key : shared.value);
-    }
-}
-
-/* The token's own position is not read back from the cache, where another block may still be
- * putting it. One team takes it from shared memory. */
-template <uint32_t HEADS>
-DEVICE void absorb_token(const attention_arguments &a, const share &work, bool stores,
-                         const attention_shared<HEADS> &shared, partial<HEADS> &own) {
-    entries<1> entry = {};
-
-    entry.n_valid = work.team == 0;
-    if (work.team == 0 && work.column < a.head_size) {
-        entry.keys[0] = load<f16x8>(shared.key + work.column);
-        entry.values[0] = load<f16x8>(shared.value + work.column);
-        if (stores) {
-            store(cache_row(a, a.key_cache, work.kv_head, work.position) + work.column,
-                  entry.keys[0]);
-            store(cache_row(a, a.value_cache, work.kv_head, work.position) + work.column,
-                  entry.values[0]);
-        }
-    }
-    absorb(own, entry, work.team_size);
-}
-
-template <uint32_t HEADS>
-DEVICE void merge_teams(const share &work, partial<HEADS> &own, attention_shared<HEADS> &shared) {
-    NO_UNROLL for (uint32_t mask = work.team_size; mask < WAVE_SIZE; mask *= 2) {
-        UNROLL for (uint32_t h = 0; h < HEADS; h++) {
-            softmax_state &state = own.states[h];
-            float highest = max(state.highest, shuffle_xor(state.highest, mask));
-            float fade = fast_exp2(state.highest - highest);
-
-            state = {highest, state.total * fade + shuffle_xor(state.total * fade, mask)};
-            own.values[h] *= fade;
-            UNROLL for (uint32_t i = 0; i < 8; i++) {
-                own.values[h][i] += shuffle_xor<float>(own.values[h][i], mask);
-            }
-        }
-    }
-    UNROLL for (uint32_t h = 0; h < HEADS; h++) {
-        if (lane_index() < work.team_size)
-            store(&shared.wave_values[h][wave_index()][work.column], own.values[h]);
-        if (lane_index() == 0)
-            shared.wave_states[h][wave_index()] = own.states[h];
-    }
-}
+constexpr uint32_t WAVE_COLUMNS = 8 * WAVE_SIZE;
 
 struct merged {
     softmax_state state;
@@ -179,89 +39,268 @@ DEVICE merged merge_parts(const softmax_state *states, const float *values, uint
     return all;
 }
 
-/* x runs over the KV head's query heads, HEADS at a time, y over KV heads, z over splits. */
-template <uint32_t HEADS, uint32_t STEPS>
-DEVICE share attend(const attention_arguments &a, attention_shared<HEADS> &shared) {
-    uint32_t team_bits = 31 - __builtin_clz(a.head_size / 4 - 1);
-    share work = {
-        .kv_head = block_y(),
-        .first_head = block_y() * a.group_size + block_x() * HEADS,
-        .n_heads = min(HEADS, a.group_size - block_x() * HEADS),
-        .position = a.state->position + a.token,
-        .team_size = 1U << team_bits,
-        .team = thread_index() >> team_bits,
-        .n_teams = static_cast<uint32_t>(ATTENTION_THREADS) >> team_bits,
-        .column = (thread_index() & ((1U << team_bits) - 1)) * 8,
+DEVICE void write_output(const attention_arguments &a, uint32_t row, uint32_t head, uint32_t column,
+                         merged all) {
+    head_of(a.out, row, a.n_heads, head, a.head_size)[column] =
+        all.value * output_factor(a, head, all.state) * output_gate(a, row, head, column);
+}
+
+template <uint32_t HEADS, uint32_t SIZE> struct token_memory {
+    alignas(32) float queries[HEADS][SIZE], key[SIZE], value[SIZE];
+    alignas(32) float wave_values[HEADS][WAVES][SIZE];
+    softmax_state wave_states[HEADS][WAVES];
+};
+
+/* A block takes HEADS heads of at most SIZE values. A team has STEPS positions in flight. */
+template <uint32_t HEADS, uint32_t SIZE, uint32_t STEPS, bool BYTES> struct token_attention {
+    static constexpr uint32_t PIECES = SIZE / WAVE_COLUMNS;
+
+    /* A team's next positions. Those from `n_valid` on hold zeros. */
+    template <uint32_t N> struct entries {
+        entry keys[N][PIECES], values[N][PIECES];
+        uint32_t n_valid;
     };
-    uint32_t span = HEADS == 1 ? work.position : divide_up(work.position, a.n_splits);
-    uint32_t first = block_z() * span, end = min(first + span, work.position);
 
-    entries<STEPS> next = fetch_entries<STEPS>(a, work, first, end);
-    prepare_token(a, work, shared);
-    block_barrier(); /* the token is rotated */
+    const attention_arguments &a;
+    token_memory<HEADS, SIZE> &shared;
+    uint32_t row{}, split{}, first_head{}, n_heads{}, position{};
+    uint32_t team_size{}, team{}, n_teams{}, first_column{};
+    const uint32_t *pages{};
+    f32x8 queries[HEADS][PIECES]{}, sums[HEADS][PIECES]{};
+    softmax_state states[HEADS]{};
 
-    partial<HEADS> own = {};
-    UNROLL for (uint32_t h = 0; h < HEADS; h++) {
-        own.states[h].highest = NO_SCORE;
-        if (work.column < a.head_size)
-            own.queries[h] = load<f32x8>(&shared.queries[h][work.column]) * (a.scale * LOG2_E);
+    DEVICE uint32_t column(uint32_t piece) const {
+        return first_column + piece * WAVE_COLUMNS;
     }
-    if (block_z() == 0 && wave_index() == 0)
-        absorb_token(a, work, block_x() == 0, shared, own);
-    NO_UNROLL while (first < end) {
-        entries<STEPS> now = next;
 
-        first += STEPS * work.n_teams;
-        if (first < end)
-            next = fetch_entries<STEPS>(a, work, first, end);
-        absorb(own, now, work.team_size);
+    DEVICE f32x8 shared_piece(const float *head, uint32_t piece) const {
+        return column(piece) < a.head_size ? load<f32x8>(head + column(piece)) : 0;
     }
-    merge_teams(work, own, shared);
-    block_barrier(); /* every wave's part is in */
-    return work;
-}
 
-template <uint32_t HEADS>
-DEVICE merged merge_waves(const attention_shared<HEADS> &shared, uint32_t h, uint32_t column) {
-    return merge_parts<WAVES>(shared.wave_states[h], &shared.wave_values[h][0][column],
-                              ATTENTION_HEAD_SIZE_MAX, WAVES);
-}
+    DEVICE entries<STEPS> fetch(uint32_t first, uint32_t end) const {
+        entries<STEPS> next = {};
+        uint32_t step_pages[STEPS];
 
-DEVICE void write_output(const attention_arguments &a, uint32_t head, merged all) {
-    head_of(a.out, a.token, a.n_heads, head, a.head_size)[thread_index()] =
-        all.value * fast_reciprocal(all.state.total);
+        UNROLL for (uint32_t s = 0; s < STEPS; s++) {
+            uint32_t at = first + s * n_teams + team;
+
+            step_pages[s] = pages[(at < end ? at : position) / PAGE_TOKENS];
+        }
+        UNROLL for (uint32_t i = 0; i < STEPS * PIECES; i++) {
+            uint32_t s = i / PIECES, p = i % PIECES, at = first + s * n_teams + team;
+            uint64_t offset = page_offset(a, step_pages[s], block_y());
+
+            next.n_valid += p == 0 && at < end;
+            if (at < end && column(p) < a.head_size) {
+                next.keys[s][p] = fetch_entry<BYTES>(a, a.key_cache + offset, at, column(p));
+                next.values[s][p] = fetch_entry<BYTES>(a, a.value_cache + offset, at, column(p));
+            }
+        }
+        return next;
+    }
+
+    template <uint32_t N> DEVICE void score(const entries<N> &next, float (&scores)[HEADS][N]) {
+        UNROLL for (uint32_t i = 0; i < N * PIECES; i++) {
+            f32x8 key = convert<f32x8>(expand_entry<BYTES>(next.keys[i / PIECES][i % PIECES]));
+
+            UNROLL for (uint32_t h = 0; h < HEADS; h++) {
+                scores[h][i / PIECES] += dot(queries[h][i % PIECES], key);
+            }
+        }
+        UNROLL for (uint32_t mask = 1; mask < WAVE_SIZE; mask *= 2) {
+            if (mask >= team_size)
+                continue;
+            UNROLL for (uint32_t i = 0; i < HEADS * N; i++) {
+                scores[i % HEADS][i / HEADS] += shuffle_xor(scores[i % HEADS][i / HEADS], mask);
+            }
+        }
+    }
+
+    template <uint32_t N> DEVICE void absorb(const entries<N> &next) {
+        float scores[HEADS][N] = {};
+
+        score(next, scores);
+        UNROLL for (uint32_t h = 0; h < HEADS; h++) {
+            float highest = states[h].highest;
+
+            UNROLL for (uint32_t s = 0; s < N; s++) {
+                scores[h][s] = s < next.n_valid ? scores[h][s] : -__builtin_inff();
+                highest = max(highest, scores[h][s]);
+            }
+            float fade = fast_exp2(states[h].highest - highest);
+            states[h] = {highest, states[h].total * fade};
+            UNROLL for (f32x8 &sum : sums[h]) {
+                sum *= fade;
+            }
+            UNROLL for (uint32_t s = 0; s < N; s++) {
+                float weight = fast_exp2(scores[h][s] - highest);
+
+                states[h].total += weight;
+                UNROLL for (uint32_t p = 0; p < PIECES; p++) {
+                    sums[h][p] += weight * convert<f32x8>(expand_entry<BYTES>(next.values[s][p]));
+                }
+            }
+        }
+    }
+
+    /* Each query, the key and the value get a wave. */
+    DEVICE void rotate_token() {
+        uint32_t wave = wave_index();
+
+        if (wave < HEADS)
+            rotate_head<SIZE>(a, query_source(a, row, first_head + min(wave, n_heads - 1)),
+                              position, shared.queries[wave]);
+        else if (wave < HEADS + 2 && a.keys)
+            rotate_head<SIZE>(a, key_or_value_source(a, wave == HEADS, row, block_y()), position,
+                              wave == HEADS ? shared.key : shared.value);
+    }
+
+    /* The token's own position is not read back from the cache, where another block may still be
+     * putting it. One team takes it from shared memory. */
+    DEVICE void absorb_own_position() {
+        uint64_t offset = page_offset(a, pages[position / PAGE_TOKENS], block_y());
+        entries<1> own = {.keys = {}, .values = {}, .n_valid = team == 0};
+
+        UNROLL for (uint32_t p = 0; p < PIECES; p++) {
+            own.keys[0][p] = make_entry<BYTES>(shared_piece(shared.key, p));
+            own.values[0][p] = make_entry<BYTES>(shared_piece(shared.value, p));
+            if (block_x() == 0 && team == 0 && column(p) < a.head_size) {
+                store_entry<BYTES>(a, a.key_cache + offset, position, column(p), own.keys[0][p]);
+                store_entry<BYTES>(a, a.value_cache + offset, position, column(p),
+                                   own.values[0][p]);
+            }
+        }
+        absorb(own);
+    }
+
+    DEVICE void merge_teams() {
+        UNROLL for (uint32_t mask = 1; mask < WAVE_SIZE; mask *= 2) {
+            if (PIECES > 1 || mask < team_size)
+                continue;
+            UNROLL for (uint32_t h = 0; h < HEADS; h++) {
+                float highest = max(states[h].highest, shuffle_xor(states[h].highest, mask));
+                float fade = fast_exp2(states[h].highest - highest), total = states[h].total * fade;
+
+                states[h] = {highest, total + shuffle_xor(total, mask)};
+                sums[h][0] *= fade;
+                UNROLL for (uint32_t i = 0; i < 8; i++) {
+                    sums[h][0][i] += shuffle_xor<float>(sums[h][0][i], mask);
+                }
+            }
+        }
+        UNROLL for (uint32_t i = 0; i < HEADS * PIECES; i++) {
+            uint32_t h = i / PIECES, p = i % PIECES;
+
+            if (lane_index() < team_size)
+                store(&shared.wave_values[h][wave_index()][column(p)], sums[h][p]);
+            if (lane_index() == 0)
+                shared.wave_states[h][wave_index()] = states[h];
+        }
+    }
+
+    DEVICE void merge_waves() {
+        NO_UNROLL for (uint32_t i = thread_index(); i < n_heads * a.head_size;
+                       i += ATTENTION_THREADS) {
+            uint32_t h = HEADS == 1 ? 0 : i / a.head_size, at = i - h * a.head_size;
+            uint32_t part = split_index(a, row, first_head + h, split);
+            merged all = merge_parts<WAVES>(shared.wave_states[h], &shared.wave_values[h][0][at],
+                                            SIZE, WAVES);
+
+            if (HEADS == 1 || a.n_splits == 1) {
+                write_output(a, row, first_head + h, at, all);
+                continue;
+            }
+            a.split_values[part * a.head_size + at] = all.value;
+            if (at == 0)
+                a.split_states[part] = all.state;
+        }
+    }
+
+    /* Finds this thread's place, and returns the range of cached positions for its block. */
+    DEVICE u32x2 share_out() {
+        uint32_t team_bits = PIECES > 1 ? 5 : 31 - __builtin_clz(a.head_size / 4 - 1);
+        uint32_t n_splits = HEADS == 1 ? 1 : a.n_splits;
+
+        row = a.first_row + block_z() / n_splits;
+        split = block_z() % n_splits;
+        first_head = block_y() * a.group_size + block_x() * HEADS;
+        n_heads = min(HEADS, a.group_size - block_x() * HEADS);
+        team_size = 1U << team_bits;
+        team = thread_index() >> team_bits;
+        n_teams = static_cast<uint32_t>(ATTENTION_THREADS) >> team_bits;
+        first_column = (thread_index() & (team_size - 1)) * 8;
+
+        row_state place = a.state->rows[row];
+        position = place.position;
+        pages = pages_of(a, place.slot);
+
+        uint32_t first = first_visible(a, position);
+        uint32_t end = a.keys ? position : last_visible(a, position, place.span_end) + 1;
+        uint32_t length = divide_up(end - first, n_splits);
+        first += split * length;
+        return {first, min(first + length, end)};
+    }
+
+    DEVICE void run() {
+        u32x2 range = share_out();
+        entries<STEPS> next = fetch(range.x, range.y);
+
+        rotate_token();
+        block_barrier(); /* the token is rotated */
+        UNROLL for (uint32_t i = 0; i < HEADS * PIECES; i++) {
+            states[i / PIECES].highest = NO_SCORE;
+            queries[i / PIECES][i % PIECES] =
+                shared_piece(shared.queries[i / PIECES], i % PIECES) * (a.scale * LOG2_E);
+        }
+        if (a.keys && split == 0 && wave_index() == 0)
+            absorb_own_position();
+        NO_UNROLL for (uint32_t first = range.x; first < range.y;) {
+            entries<STEPS> now = next;
+
+            first += STEPS * n_teams;
+            if (first < range.y)
+                next = fetch(first, range.y);
+            absorb(now);
+        }
+        merge_teams();
+        block_barrier(); /* every wave's part is in */
+        merge_waves();
+    }
+};
+
+/* x runs over a KV head's query heads, HEADS at a time, y over KV heads, and z over the splits of
+ * each row in turn. */
+template <uint32_t HEADS, uint32_t SIZE, uint32_t STEPS>
+DEVICE void attend(const attention_arguments &a) {
+    __shared__ token_memory<HEADS, SIZE> shared;
+
+    if (a.byte_cache)
+        token_attention<HEADS, SIZE, STEPS, true>{a, shared}.run();
+    else
+        token_attention<HEADS, SIZE, STEPS, false>{a, shared}.run();
 }
 
 KERNEL(ATTENTION_THREADS, 1) attend_whole(const attention_arguments a) {
-    __shared__ attention_shared<1> shared;
-    share work = attend<1, 4>(a, shared);
-
-    if (thread_index() < a.head_size)
-        write_output(a, work.first_head, merge_waves(shared, 0, thread_index()));
+    attend<1, 256, 4>(a);
 }
 
 KERNEL(ATTENTION_THREADS, 1) attend_split(const attention_arguments a) {
-    __shared__ attention_shared<ATTENTION_SHARED_HEADS> shared;
-    share work = attend<ATTENTION_SHARED_HEADS, 2>(a, shared);
-
-    NO_UNROLL for (uint32_t i = thread_index(); i < work.n_heads * a.head_size;
-                   i += ATTENTION_THREADS) {
-        uint32_t h = i / a.head_size, column = i % a.head_size;
-        uint32_t part = (work.first_head + h) * a.n_splits + block_z();
-        merged all = merge_waves(shared, h, column);
-
-        a.split_values[part * a.head_size + column] = all.value;
-        if (column == 0)
-            a.split_states[part] = all.state;
-    }
+    attend<ATTENTION_SHARED_HEADS(256), 256, 2>(a);
 }
 
-/* A block a head. */
-KERNEL(ATTENTION_THREADS, 1) merge_splits(const attention_arguments a) {
-    uint32_t part = block_x() * a.n_splits, offset = part * a.head_size + thread_index();
+KERNEL(ATTENTION_THREADS, 1) attend_split_512(const attention_arguments a) {
+    attend<ATTENTION_SHARED_HEADS(512), 512, 2>(a);
+}
 
-    if (thread_index() < a.head_size)
-        write_output(a, block_x(),
+/* x runs over heads, y over rows. */
+KERNEL(ATTENTION_THREADS, 1) merge_splits(const attention_arguments a) {
+    uint32_t row = a.first_row + block_y(), part = split_index(a, row, block_x(), 0);
+
+    NO_UNROLL for (uint32_t at = thread_index(); at < a.head_size; at += ATTENTION_THREADS) {
+        uint32_t offset = part * a.head_size + at;
+
+        write_output(a, row, block_x(), at,
                      merge_parts<ATTENTION_SPLITS_MAX>(
                          a.split_states + part, a.split_values + offset, a.head_size, a.n_splits));
+    }
 }

@@ -1,18 +1,13 @@
-/* The start of a batch: its tokens reach the device, and become rows of the embedding table. */
+/* A batch's tokens become rows of the embedding table. */
 #include "kernels/gpu/weights.h"
 
-KERNEL(START_THREADS, 1) start_batch(const start_arguments a) {
-    a.state->tokens[thread_index()] = a.batch.tokens[thread_index()];
-    if (thread_index() == 0)
-        a.state->position = a.batch.position;
-}
-
-template <tensor_type TYPE> DEVICE void copy_row(const uint8_t *row, uint32_t columns, float *out) {
+template <tensor_type TYPE>
+DEVICE void copy_row(const uint8_t *row, uint32_t columns, float scale, float *out) {
     if constexpr (IS_FLOAT_TYPE(TYPE)) {
         NO_UNROLL for (uint32_t i = thread_index(); i < columns / 4; i += EMBED_THREADS) {
             f32x8 values = decode_piece<TYPE>(fetch_piece<TYPE>(row, i / 2));
 
-            store_at<f32x4>(out, i, i % 2 ? values.hi : values.lo);
+            store_at<f32x4>(out, i, (i % 2 ? values.hi : values.lo) * scale);
         }
     } else {
         uint32_t n_groups = columns / GROUP_VALUES;
@@ -23,7 +18,8 @@ template <tensor_type TYPE> DEVICE void copy_row(const uint8_t *row, uint32_t co
             UNROLL for (uint32_t w = 0; w < 8; w++) {
                 f32x4 levels = convert<f32x4>(bit_cast<vector<int8_t, 4>>(weights.words[w]));
 
-                store_at<f32x4>(out, 8 * g + w, levels * weights.scales[w / 4] + weights.offset);
+                store_at<f32x4>(out, 8 * g + w,
+                                (levels * weights.scales[w / 4] + weights.offset) * scale);
             }
         }
     }
@@ -33,5 +29,5 @@ KERNEL(EMBED_THREADS, 1) embed(const embed_arguments a) {
     const uint8_t *row = a.table + static_cast<uint64_t>(a.state->tokens[block_x()]) * a.row_bytes;
     float *out = a.out + static_cast<uint64_t>(block_x()) * a.columns;
 
-    WITH_TYPE(a.type, copy_row, row, a.columns, out)
+    WITH_TYPE(a.type, copy_row, row, a.columns, a.scale, out)
 }

@@ -5,15 +5,16 @@ constexpr uint32_t THREAD_KEYS = SELECT_SPAN / SELECT_THREADS;
 
 DEVICE void load_keys(const select_arguments &a, uint64_t (&keys)[THREAD_KEYS]) {
     uint32_t first = block_x() * SELECT_SPAN + thread_index(), last = a.n_inputs - 1;
+    uint32_t row = block_y() * a.n_inputs;
 
     if (a.values) {
         UNROLL for (uint32_t i = 0; i < THREAD_KEYS; i++) {
             uint32_t index = first + i * SELECT_THREADS;
-            keys[i] = make_key(a.values[min(index, last)], index);
+            keys[i] = make_key(a.values[row + min(index, last)], index);
         }
     } else {
         UNROLL for (uint32_t i = 0; i < THREAD_KEYS; i++) {
-            keys[i] = a.keys[min(first + i * SELECT_THREADS, last)];
+            keys[i] = a.keys[row + min(first + i * SELECT_THREADS, last)];
         }
     }
     UNROLL for (uint32_t i = 0; i < THREAD_KEYS; i++) {
@@ -58,6 +59,6 @@ KERNEL(SELECT_THREADS, 1) select_top(const select_arguments a) {
         uint32_t rank = i < n_passed ? rank_among(key, passed, n_passed) : i;
 
         if (rank < a.n_wanted)
-            a.out[rank * a.n_blocks + block_x()] = key;
+            a.out[(block_y() * a.n_wanted + rank) * a.n_blocks + block_x()] = key;
     }
 }

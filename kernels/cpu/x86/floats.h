@@ -5,7 +5,6 @@
 
 enum {
     FLOAT_INPUTS = HAVE_AVX512 ? 4 : 2, /* as many as leave four rows' sums in registers */
-    ATTEND_CHUNK = 128,                 /* positions whose softmax is taken together */
 };
 
 INLINE __m256 load_floats(enum tensor_type type, const void *row, size_t column) {
@@ -107,93 +106,4 @@ KERNEL void gate(float values[TILE_ROWS], const float gates[TILE_ROWS]) {
 
         _mm256_storeu_ps(values + i, x / (1 + exponential(-x)) * _mm256_loadu_ps(values + i));
     }
-}
-
-/* A softmax that is taken a chunk at a time, relative to the highest score so far. */
-struct softmax {
-    float highest, total;
-    float fade; /* what the last chunk did to the weight of those before it */
-};
-
-/* Turns a chunk's scores into weights. */
-INLINE void softmax_add(struct softmax *softmax, float *scores, size_t n, float scale) {
-    __m256 highest = _mm256_set1_ps(softmax->highest), total = {0};
-    float before = softmax->highest;
-
-    for (size_t i = n; i % 8 != 0; i++)
-        scores[i] = -INFINITY;
-    for (size_t i = 0; i < n; i += 8)
-        highest = _mm256_max_ps(highest, _mm256_loadu_ps(scores + i));
-    softmax->highest = max_of(highest);
-
-    for (size_t i = 0; i < n; i += 8) {
-        __m256 weights = exponential((_mm256_loadu_ps(scores + i) - softmax->highest) * scale);
-
-        _mm256_storeu_ps(scores + i, weights);
-        total += weights;
-    }
-    softmax->fade = exponential(_mm256_set1_ps((before - softmax->highest) * scale))[0];
-    softmax->total = softmax->total * softmax->fade + sum_of(total);
-}
-
-/* Adds a chunk's weighted values to n_vectors * 8 columns of each query's output. */
-INLINE void blend(size_t n_queries, size_t n_vectors, const struct tile *values, size_t column,
-                  float weights[][ATTEND_CHUNK], const struct softmax *softmaxes, float *out) {
-    __m256 sums[ATTEND_QUERIES][2] = {0};
-
-    for (size_t p = 0; p < values->n_rows; p++)
-        UNROLL for (size_t v = 0; v < n_vectors; v++) {
-            __m256 value =
-                load_floats(TENSOR_F16, values->data + p * values->row_bytes, column + 8 * v);
-
-            UNROLL for (size_t q = 0; q < n_queries; q++) sums[q][v] += value * weights[q][p];
-        }
-    UNROLL for (size_t q = 0; q < n_queries; q++) UNROLL for (size_t v = 0; v < n_vectors; v++) {
-        float *to = out + q * values->n_columns + column + 8 * v;
-
-        _mm256_storeu_ps(to, _mm256_loadu_ps(to) * softmaxes[q].fade + sums[q][v]);
-    }
-}
-
-INLINE void attend_queries(const struct head_group *group, size_t first, size_t n_queries) {
-    size_t size = group->head_size;
-    struct tile chunk = {
-        .type = TENSOR_F16, .row_bytes = size * sizeof(uint16_t), .n_columns = size};
-    float scores[ATTEND_QUERIES][ATTEND_CHUNK], *out = group->out + first * size;
-    struct softmax softmaxes[ATTEND_QUERIES];
-    const float *queries[ATTEND_QUERIES];
-
-    memset(out, 0, n_queries * size * sizeof(*out));
-    UNROLL for (size_t q = 0; q < n_queries; q++) {
-        queries[q] = group->queries + (first + q) * size;
-        softmaxes[q] = (struct softmax){.highest = -INFINITY};
-    }
-    for (size_t p = 0; p < group->n_positions; p += ATTEND_CHUNK) {
-        size_t column = 0;
-
-        chunk.n_rows = at_most(group->n_positions - p, ATTEND_CHUNK);
-        chunk.data = (const uint8_t *)(group->keys + p * size);
-        for (size_t row = 0; row < chunk.n_rows; row += 4)
-            dot_four_rows(TENSOR_F16, &chunk, row, queries, n_queries, &scores[0][0], ATTEND_CHUNK);
-        for (size_t q = 0; q < n_queries; q++)
-            softmax_add(&softmaxes[q], scores[q], chunk.n_rows, group->scale);
-
-        chunk.data = (const uint8_t *)(group->values + p * size);
-        for (; column + 16 <= size; column += 16)
-            blend(n_queries, 2, &chunk, column, scores, softmaxes, out);
-        if (column < size)
-            blend(n_queries, 1, &chunk, column, scores, softmaxes, out);
-    }
-    for (size_t q = 0; q < n_queries; q++)
-        for (size_t i = q * size; i < (q + 1) * size; i += 8)
-            _mm256_storeu_ps(out + i, _mm256_loadu_ps(out + i) / softmaxes[q].total);
-}
-
-KERNEL void attend(const struct head_group *group) {
-    if (group->n_queries == 4)
-        attend_queries(group, 0, 4);
-    if (group->n_queries & 2)
-        attend_queries(group, 0, 2);
-    if (group->n_queries & 1)
-        attend_queries(group, group->n_queries - 1, 1);
 }

@@ -1,6 +1,7 @@
 /* Puts the x86 kernels together. */
 #pragma once
 
+#include "kernels/cpu/x86/attend.h"
 #include "kernels/cpu/x86/floats.h"
 #include "kernels/cpu/x86/panel.h"
 
@@ -34,5 +35,6 @@ static bool supported(void) {
         .round = round_row,     \
         .multiply = multiply,   \
         .gate = gate,           \
+        .expand = expand,       \
         .attend = attend,       \
     }

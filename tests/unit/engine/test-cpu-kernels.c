@@ -136,9 +136,16 @@ static void check_attention(const struct cpu_kernels *kernels, size_t n_queries,
     _cleanup_free_ float *out = random_values(TENSOR_F32, n_queries * size, NAN, 2);
     _cleanup_free_ uint16_t *keys = random_values(TENSOR_F16, n_positions * size, 1, 3);
     _cleanup_free_ uint16_t *values = random_values(TENSOR_F16, n_positions * size, 1, 4);
+    struct head_group group = {.out = out, .n_queries = n_queries, size, 0.25F};
 
-    kernels->attend(
-        &(struct head_group){queries, out, n_queries, keys, values, n_positions, size, 0.25F});
+    memset(out, 0, n_queries * size * sizeof(*out));
+    for (size_t q = 0; q < n_queries; q++) {
+        group.queries[q] = queries + q * size;
+        group.softmaxes[q].highest = -INFINITY;
+    }
+    for (size_t p = 0; p < n_positions; p += PAGE_TOKENS)
+        kernels->attend(&group, keys + p * size, values + p * size,
+                        MIN(n_positions - p, PAGE_TOKENS));
 
     for (size_t q = 0; q < n_queries; q++) {
         double sums[256] = {0}, total = 0;
@@ -153,7 +160,7 @@ static void check_attention(const struct cpu_kernels *kernels, size_t n_queries,
                 sums[i] += exp(score) * half_to_float(values[p * size + i]);
         }
         for (size_t i = 0; i < size; i++)
-            assert_near(out[q * size + i], sums[i] / total, 1e-4);
+            assert_near(out[q * size + i] / group.softmaxes[q].total, sums[i] / total, 1e-4);
     }
 }
 

@@ -144,18 +144,6 @@ TEST(a_spans_outputs_belong_to_its_last_tokens) {
         assert_close(logits_of(rig, i), afresh(&sample, &text, 8 + i, 1));
 }
 
-TEST(an_engine_has_state_for_one_sequence) {
-    _cleanup_sample_ struct sample sample = plain_sample();
-    _cleanup_rig_ struct rig rig = start(&sample, (struct engine_options){0});
-    struct sequence *second = NULL;
-
-    assert_int_equal(step(rig, &(int32_t){0}, 1, 0), 0);
-    assert_int_equal(sequence_new(rig.engine, &second, NULL), -EBUSY);
-    sequence_free(TAKE_PTR(rig.sequence));
-    assert_int_equal(sequence_new(rig.engine, &rig.sequence, NULL), 0);
-    assert_int_equal(sequence_length(rig.sequence), 0);
-}
-
 TEST(bad_tokens_are_refused_and_cost_nothing) {
     _cleanup_sample_ struct sample sample = plain_sample();
     _cleanup_rig_ struct rig rig = start(&sample, (struct engine_options){.context_length = 8});
@@ -169,21 +157,6 @@ TEST(bad_tokens_are_refused_and_cost_nothing) {
     assert_int_equal(step(rig, &prompt.tokens[7], 1, 1), 0);
     assert_int_equal(step(rig, &(int32_t){0}, 1, 1), -E2BIG);
     assert_close(logits_of(rig, 0), afresh(&sample, &prompt, 8, 1));
-}
-
-TEST(the_context_never_outgrows_a_sliding_window) {
-    const struct key_edit window = {"llama.attention.sliding_window", VALUE_U32, 100, NULL};
-    _cleanup_sample_ struct sample sample =
-        sample_make(sample_recipe("F32"), (struct sample_edits){.key = window});
-    _cleanup_rig_ struct rig rig = start(&sample, (struct engine_options){0});
-    struct engine *refused = NULL;
-    struct error error;
-
-    assert_int_equal(engine_context_length(rig.engine), 100);
-    assert_int_equal(
-        engine_new(sample.model, &(struct engine_options){.context_length = 101}, &refused, &error),
-        -EINVAL);
-    assert_non_null(strstr(error.message, "the most for this model is 100"));
 }
 
 static int stop_halfway(uint64_t done_bytes, uint64_t total_bytes, void *userdata) {
@@ -300,9 +273,7 @@ int main(void) {
         cmocka_unit_test(threads_do_not_change_a_single_bit),
         cmocka_unit_test(a_rewind_keeps_the_shared_prefix_and_forgets_the_rest),
         cmocka_unit_test(a_spans_outputs_belong_to_its_last_tokens),
-        cmocka_unit_test(an_engine_has_state_for_one_sequence),
         cmocka_unit_test(bad_tokens_are_refused_and_cost_nothing),
-        cmocka_unit_test(the_context_never_outgrows_a_sliding_window),
         cmocka_unit_test(loading_shows_progress_and_can_be_stopped),
         cmocka_unit_test(tokens_come_best_first_and_ties_go_to_the_lower_token),
         cmocka_unit_test(embeddings_are_pooled_as_the_model_says),

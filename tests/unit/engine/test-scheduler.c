@@ -28,7 +28,7 @@ struct request {
 
 static struct rig start(void) {
     struct recipe recipe = sample_recipe("F32");
-    const struct engine_options options = {.backend.n_threads = 1};
+    const struct engine_options options = {.n_parallel = 1, .backend.n_threads = 1};
 
     recipe.tokenizer = true;
     recipe.n_vocabulary = VOCABULARY;

@@ -1,0 +1,62 @@
+/* The cache hands out a program's state to sequences. A sequence is the tokens of one conversation,
+ * with a slot of its own and the pages that hold its keys and values.
+ *
+ * Sequences with a common prefix share its pages. A page is copied before a sequence appends to it,
+ * if another also holds it. */
+#pragma once
+
+#include "inference/program/backend.h"
+
+struct cache;
+struct sequence;
+
+/* The program and the back end must outlive the cache, and the cache its sequences. */
+int cache_new(const struct program *program, struct backend *backend, struct cache **ret);
+void cache_free(struct cache *cache);
+DEFINE_CLEANUP(struct cache *, cache_free);
+
+/* Makes an empty sequence. Returns -EBUSY if every slot is taken, or -ENOMEM. */
+int cache_add_sequence(struct cache *cache, struct sequence **ret);
+void sequence_free(struct sequence *sequence);
+DEFINE_CLEANUP(struct sequence *, sequence_free);
+
+size_t sequence_length(const struct sequence *sequence);
+const int32_t *sequence_tokens(const struct sequence *sequence);
+/* How many of the first `tokens` the sequence also starts with. */
+size_t sequence_shared_length(const struct sequence *sequence, const int32_t *tokens,
+                              size_t n_tokens);
+
+/* Whether sequences can go back to any token. They cannot if the program has recurrent state, or
+ * keeps only a window of some layers' keys. A copy of the sequence then serves as a checkpoint. */
+bool cache_rewinds_freely(const struct cache *cache);
+/* What sequence_rewind() would return: n_tokens, the sequence's length if that is less, or 0. */
+size_t sequence_rewound_length(const struct sequence *sequence, size_t n_tokens);
+/* Forgets all but the first n_tokens, and returns how many were kept. Go on from the result. */
+size_t sequence_rewind(struct sequence *sequence, size_t n_tokens);
+
+/* Makes `to` the same as `from`. They share their pages, so only a slot is copied. */
+int sequence_copy(struct sequence *to, const struct sequence *from, struct error *error);
+
+/* Tokens to append to a sequence in one step. A slice of a prompt is a long span, and decoding is
+ * a span of one token. The last n_outputs tokens each give an output, to be read after the step. */
+struct span {
+    struct sequence *sequence;
+    const int32_t *tokens;
+    uint32_t n_tokens, n_outputs;
+};
+
+/* Appends each span to its sequence, gives it pages, and describes it for the back end. Returns
+ * -ENOSPC, and appends nothing, if there are too few free pages. */
+int cache_append(struct cache *cache, const struct span *spans, size_t n_spans,
+                 struct batch_span *ret_spans, struct error *error);
+/* Empties every sequence. */
+void cache_clear(struct cache *cache);
+
+/* The first n_kept tokens of a sequence, and its plan to grow from there to n_tokens. */
+struct claim {
+    const struct sequence *sequence;
+    size_t n_kept, n_tokens;
+};
+
+/* Whether all of these would fit, with a page each to spare, if no other sequence held a page. */
+bool cache_has_room(struct cache *cache, const struct claim *claims, size_t n_claims);
