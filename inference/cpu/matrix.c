@@ -1,5 +1,6 @@
 /* The operations that multiply by matrices. The threads divide the tiles of rows among themselves,
  * so each result is summed by one thread in a fixed order, however many threads there are. */
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -44,8 +45,27 @@ static const float *float_input(const struct job *job, size_t index) {
     return job->product->input.norm ? normed_input(job, index) : given_input(job, index);
 }
 
-static struct rounded *rounded_input(const struct job *job, size_t index) {
-    return job->step.cpu->rounded + index * DIV_ROUND_UP(job->n_columns, SUPERBLOCK_VALUES);
+/* A precise product rounds each input to two terms: the usual one, and what that one missed. */
+static size_t terms_per_input(const struct op_product *product) {
+    return product->precise ? 2 : 1;
+}
+
+static struct rounded *rounded_input(const struct job *job, size_t index, size_t term) {
+    return job->step.cpu->rounded + (index * terms_per_input(job->product) + term) *
+                                        DIV_ROUND_UP(job->n_columns, SUPERBLOCK_VALUES);
+}
+
+static void round_remainder(const struct job *job, size_t index) {
+    for (size_t s = 0; s * SUPERBLOCK_VALUES < job->n_columns; s++) {
+        const float *values = float_input(job, index) + s * SUPERBLOCK_VALUES;
+        const struct rounded *first = rounded_input(job, index, 0) + s;
+        size_t n = MIN(job->n_columns - s * SUPERBLOCK_VALUES, SUPERBLOCK_VALUES);
+        float rest[SUPERBLOCK_VALUES];
+
+        for (size_t i = 0; i < n; i++)
+            rest[i] = values[i] - first->scales[i / BLOCK_VALUES] * (float)first->values[i];
+        job->step.cpu->kernels->round(rest, n, rounded_input(job, index, 1) + s);
+    }
 }
 
 static void prepare_inputs(const void *userdata, size_t begin, size_t end) {
@@ -57,7 +77,9 @@ static void prepare_inputs(const void *userdata, size_t begin, size_t end) {
             rms_norm(given_input(job, i), input->norm, input->epsilon, normed_input(job, i));
         if (job->rounds)
             job->step.cpu->kernels->round(float_input(job, i), job->n_columns,
-                                          rounded_input(job, i));
+                                          rounded_input(job, i, 0));
+        if (job->rounds && job->product->precise)
+            round_remainder(job, i);
     }
 }
 
@@ -100,9 +122,9 @@ static void job_start(struct job *job, const struct step *step) {
 
 /* Moves as many slots as one kernel call can take from the front of `rest` to `ret`. Returns false
  * if none were left. */
-static bool share_take(struct expert_share *rest, struct expert_share *ret) {
+static bool share_take(const struct job *job, struct expert_share *rest, struct expert_share *ret) {
     *ret = *rest;
-    ret->count = MIN(rest->count, TILE_INPUTS);
+    ret->count = MIN(rest->count, TILE_INPUTS / terms_per_input(job->product));
     rest->first += ret->count;
     rest->count -= ret->count;
     return ret->count > 0;
@@ -110,28 +132,6 @@ static bool share_take(struct expert_share *rest, struct expert_share *ret) {
 
 static size_t slot_at(const struct job *job, struct expert_share share, size_t i) {
     return job->step.cpu->slots[share.first + i];
-}
-
-static void multiply_tile(const struct job *job, const struct tensor *matrix, size_t row,
-                          struct expert_share share, tile_results results) {
-    size_t row_bytes = tensor_row_bytes(matrix->type, matrix->columns);
-    bool quantized = tensor_type_is_quantized(matrix->type);
-    const struct tile tile = {
-        .type = matrix->type,
-        .data = (const uint8_t *)matrix->data + weight_layer_offset(matrix, share.expert) +
-                row * row_bytes,
-        .row_bytes = row_bytes,
-        .n_rows = tile_height(matrix, row),
-        .n_columns = matrix->columns,
-    };
-    const void *inputs[TILE_INPUTS];
-
-    for (size_t i = 0; i < share.count; i++) {
-        size_t index = slot_at(job, share, i) / job->slots_per_input;
-
-        inputs[i] = quantized ? (const void *)rounded_input(job, index) : float_input(job, index);
-    }
-    job->step.cpu->kernels->multiply(&tile, inputs, share.count, results);
 }
 
 static void add_scaled(float *restrict sums, const float *restrict values, float scale, size_t n) {
@@ -144,6 +144,43 @@ static void add_scaled(float *restrict sums, const float *restrict values, float
             sums[i] += scale * values[i];
 }
 
+/* The bias is optional. */
+static void multiply_tile(const struct job *job, const struct tensor *matrix,
+                          const struct tensor *bias, size_t row, struct expert_share share,
+                          tile_results results) {
+    size_t row_bytes = tensor_row_bytes(matrix->type, matrix->columns);
+    bool quantized = tensor_type_is_quantized(matrix->type);
+    const struct tile tile = {
+        .type = matrix->type,
+        .data = (const uint8_t *)matrix->data + weight_layer_offset(matrix, share.expert) +
+                row * row_bytes,
+        .row_bytes = row_bytes,
+        .n_rows = tile_height(matrix, row),
+        .n_columns = matrix->columns,
+    };
+    size_t n_terms = quantized ? terms_per_input(job->product) : 1;
+    const void *inputs[TILE_INPUTS];
+
+    assert(share.count > 0);
+    for (size_t i = 0; i < share.count; i++) {
+        size_t index = slot_at(job, share, i) / job->slots_per_input;
+
+        for (size_t term = 0; term < n_terms; term++)
+            inputs[term * share.count + i] =
+                quantized ? (const void *)rounded_input(job, index, term) : float_input(job, index);
+    }
+    job->step.cpu->kernels->multiply(&tile, inputs, n_terms * share.count, results);
+
+    for (size_t i = 0; i < share.count; i++) {
+        if (n_terms == 2)
+            add_scaled(results[i], results[share.count + i], 1, tile.n_rows);
+        if (bias)
+            add_scaled(results[i],
+                       (const float *)bias->data + (size_t)share.expert * matrix->rows + row, 1,
+                       tile.n_rows);
+    }
+}
+
 static void project_tile(const struct job *job, size_t m, size_t row, struct expert_share share) {
     const struct project_op *op = &job->step.op->project;
     const struct tensor *matrix = op->product.matrices[m];
@@ -151,15 +188,13 @@ static void project_tile(const struct job *job, size_t m, size_t row, struct exp
     size_t n_rows = tile_height(matrix, row);
     _Alignas(64) tile_results results;
 
-    multiply_tile(job, matrix, row, share, results);
+    multiply_tile(job, matrix, op->biases[m], row, share, results);
     for (size_t i = 0; i < share.count; i++) {
         size_t slot = slot_at(job, share, i);
         float *out =
             step_row(&job->step, op->outputs[m], slot / product_slots_per_token(&op->product)) +
             row;
 
-        if (op->biases[m])
-            add_scaled(results[i], (const float *)op->biases[m]->data + row, 1, n_rows);
         if (weights || op->accumulate)
             add_scaled(out, results[i], weights ? weights[slot] : 1, n_rows);
         else
@@ -180,15 +215,19 @@ static void project_tiles(const void *userdata, size_t begin, size_t end) {
 
             while (tile >= tile_count(matrices[m]))
                 tile -= tile_count(matrices[m++]);
-            while (share_take(&rest, &share))
+            while (share_take(job, &rest, &share))
                 project_tile(job, m, tile * TILE_ROWS, share);
         }
 }
 
 static void run_project(const struct step *step) {
+    const struct project_op *op = &step->op->project;
     size_t n_tiles = 0;
     struct job job;
 
+    if (op->product.experts && !op->accumulate)
+        memset(step_row(step, op->outputs[0], 0), 0,
+               sizeof(float) * step->batch->n_tokens * op->outputs[0]->columns);
     job_start(&job, step);
     for (size_t m = 0; m < OP_MATRICES_MAX; m++)
         n_tiles += tile_count(job.product->matrices[m]);
@@ -196,14 +235,14 @@ static void run_project(const struct step *step) {
 }
 
 /* The first matrix stores its results, the gates, in the output. The second reads them there, and
- * replaces them with silu(gate) times its own results. */
+ * joins them with its own results. */
 static void gated_tile(const struct job *job, size_t m, size_t row, struct expert_share share) {
     const struct gated_op *op = &job->step.op->gated;
     const struct tensor *matrix = op->product.matrices[m];
     size_t n_rows = tile_height(matrix, row);
     _Alignas(64) tile_results results;
 
-    multiply_tile(job, matrix, row, share, results);
+    multiply_tile(job, matrix, op->biases[m], row, share, results);
     for (size_t i = 0; i < share.count; i++) {
         float *out =
             step_row(&job->step, op->output, 0) + slot_at(job, share, i) * matrix->rows + row;
@@ -211,7 +250,7 @@ static void gated_tile(const struct job *job, size_t m, size_t row, struct exper
 
         if (m == 1) {
             memcpy(gates, out, n_rows * sizeof(*out));
-            job->step.cpu->kernels->gate(results[i], gates);
+            job->step.cpu->kernels->gate(gate_curve_of(op->activation), results[i], gates);
         }
         memcpy(out, results[i], n_rows * sizeof(*out));
     }
@@ -227,7 +266,7 @@ static void gated_tiles(const void *userdata, size_t begin, size_t end) {
         for (size_t item = begin; item < end; item++) {
             struct expert_share rest = job->shares[item / n_tiles], share;
 
-            while (share_take(&rest, &share))
+            while (share_take(job, &rest, &share))
                 gated_tile(job, m, item % n_tiles * TILE_ROWS, share);
         }
 }
@@ -253,8 +292,11 @@ static void route_token(const struct step *step, size_t token, const float *scor
         weights[j] = expf(best[j].logit - best[0].logit);
         total += weights[j];
     }
-    for (size_t j = 0; j < n_used; j++)
+    for (size_t j = 0; j < n_used; j++) {
         weights[j] /= total;
+        if (op->scales)
+            weights[j] *= ((const float *)op->scales->data)[experts[j]];
+    }
 }
 
 static void route_tokens(const void *userdata, size_t begin, size_t end) {
@@ -265,7 +307,8 @@ static void route_tokens(const void *userdata, size_t begin, size_t end) {
 
     for (size_t token = begin; token < end; token++) {
         for (size_t row = 0; row < router->rows; row += TILE_ROWS) {
-            multiply_tile(job, router, row, (struct expert_share){0, (uint32_t)token, 1}, results);
+            multiply_tile(job, router, job->step.op->route.bias, row,
+                          (struct expert_share){0, (uint32_t)token, 1}, results);
             memcpy(scores + row, results[0], tile_height(router, row) * sizeof(*scores));
         }
         route_token(&job->step, token, scores);
@@ -287,8 +330,8 @@ static void plan_product(const struct op *op, uint32_t n_tokens,
 
     if (product->input.norm)
         counts->normed = MAX(counts->normed, n_values);
-    counts->rounded =
-        MAX(counts->rounded, n_values / n_columns * DIV_ROUND_UP(n_columns, SUPERBLOCK_VALUES));
+    counts->rounded = MAX(counts->rounded, n_values / n_columns * terms_per_input(product) *
+                                               DIV_ROUND_UP(n_columns, SUPERBLOCK_VALUES));
     counts->slots = MAX(counts->slots, (uint64_t)n_tokens * EXPERTS_USED_MAX);
 }
 

@@ -22,6 +22,8 @@ struct multiplication {
     const int32_t *experts;
     uint32_t n_tokens, n_slots, n_experts, slots_per_input;
 
+    struct gate_curve curve;
+
     bool tiled; /* if so, the next two are filled in */
     struct half_rows halves;
     struct expert_lists lists;
@@ -34,7 +36,7 @@ static bool suits_tiles(const struct op_product *product, uint32_t n_slots) {
         /* Tiles round weights to halves, so F32 weights take the vector kernel to keep their
          * precision. */
         if (matrix->type == TENSOR_F32 || matrix->rows % 4 != 0 ||
-            n_slots <= VECTOR_SLOTS_MAX * matrix->depth)
+            (n_slots <= VECTOR_SLOTS_MAX * matrix->depth && !product->precise))
             return false;
     }
     return true;
@@ -96,7 +98,8 @@ static void multiply_vectors(const struct multiplication *m, struct products pro
 
 static void multiply(const struct multiplication *m, const struct product *each, size_t n,
                      enum finish finish) {
-    struct products products = {.finish = finish, .slots_per_input = m->slots_per_input};
+    struct products products = {
+        .finish = finish, .curve = m->curve, .slots_per_input = m->slots_per_input};
 
     for (size_t i = 0; i < PRODUCTS_MAX; i++)
         products.each[i] = i < n ? each[i] : (struct product){.first_block = UINT32_MAX};
@@ -129,12 +132,14 @@ static struct multiplication prepare(struct launcher *launcher, const struct op_
     return m;
 }
 
-static struct product product_of(const struct multiplication *m, size_t index, float *out) {
+static struct product product_of(const struct multiplication *m, size_t index,
+                                 const struct tensor *bias, float *out) {
     const struct tensor *matrix = m->product->matrices[index];
     uint32_t row_bytes = packed_row_bytes(matrix->type, matrix->columns);
 
     return (struct product){
         .weights = address_of(m->launcher, matrix),
+        .bias = address_of(m->launcher, bias),
         .out = out,
         .expert_bytes = (uint64_t)matrix->rows * row_bytes,
         .type = matrix->type,
@@ -147,24 +152,23 @@ static void project_plain(const struct multiplication *m, const struct project_o
     size_t n = product_n_matrices(&op->product);
     struct product each[PRODUCTS_MAX];
 
-    for (size_t i = 0; i < n; i++) {
-        each[i] = product_of(m, i, address_of(m->launcher, op->outputs[i]));
-        each[i].bias = address_of(m->launcher, op->biases[i]);
-    }
+    for (size_t i = 0; i < n; i++)
+        each[i] = product_of(m, i, op->biases[i], address_of(m->launcher, op->outputs[i]));
     multiply(m, each, n, op->accumulate ? FINISH_ADD : FINISH_STORE);
 }
 
 static void project_experts(const struct multiplication *m, const struct project_op *op) {
-    struct product product = product_of(m, 0, scratch_of(m->launcher, SCRATCH_PRODUCT));
+    struct product product =
+        product_of(m, 0, op->biases[0], scratch_of(m->launcher, SCRATCH_PRODUCT));
     struct mix_arguments mix = {
         .slots = product.out,
         .weights = address_of(m->launcher, op->expert_weights),
         .out = address_of(m->launcher, op->outputs[0]),
         .width = product.rows,
         .n_used = product_slots_per_token(&op->product),
+        .accumulate = op->accumulate,
     };
 
-    product.bias = address_of(m->launcher, op->biases[0]);
     multiply(m, &product, 1, FINISH_STORE);
     launch_kernel(m->launcher, KERNEL_MIX_EXPERTS, DIV_ROUND_UP(mix.width, MIX_THREADS),
                   m->n_tokens, 1, &mix);
@@ -183,13 +187,15 @@ static void launch_project(struct launcher *launcher, const struct op *op,
 static void launch_gated(struct launcher *launcher, const struct op *op,
                          const struct batch *batch) {
     const struct op_product *product = &op->gated.product;
-    const struct multiplication m =
-        prepare(launcher, product, batch, product_slots_per_token(product));
+    struct multiplication m = prepare(launcher, product, batch, product_slots_per_token(product));
     float *out = address_of(launcher, op->gated.output);
-    struct product gate = product_of(&m, 0, out), up = product_of(&m, 1, out);
+    struct product gate = product_of(&m, 0, op->gated.biases[0], out);
+    struct product up = product_of(&m, 1, op->gated.biases[1], out);
 
+    m.curve = gate_curve_of(op->gated.activation);
     if (gate.type == up.type) {
         gate.up = up.weights;
+        gate.up_bias = up.bias;
         multiply(&m, &gate, 1, FINISH_GATE_PAIR);
     } else {
         multiply(&m, &gate, 1, FINISH_STORE);
@@ -200,9 +206,11 @@ static void launch_gated(struct launcher *launcher, const struct op *op,
 static void launch_route(struct launcher *launcher, const struct op *op,
                          const struct batch *batch) {
     const struct multiplication m = prepare(launcher, &op->route.product, batch, 1);
-    struct product scores = product_of(&m, 0, scratch_of(launcher, SCRATCH_PRODUCT));
+    struct product scores =
+        product_of(&m, 0, op->route.bias, scratch_of(launcher, SCRATCH_PRODUCT));
     struct route_arguments arguments = {
         .scores = scores.out,
+        .scales = address_of(launcher, op->route.scales),
         .experts = address_of(launcher, op->route.experts),
         .weights = address_of(launcher, op->route.weights),
         .n_experts = scores.rows,

@@ -33,18 +33,19 @@ static void list_norm(const struct op *op, struct operand_list *list) {
 
 static void list_project(const struct op *op, struct operand_list *list) {
     const struct project_op *project = &op->project;
-    bool adds = project->accumulate || project->product.experts;
 
     add_product(list, &project->product);
     add(list, project->expert_weights, OPERAND_READ);
     for (size_t i = 0; i < OP_MATRICES_MAX; i++) {
         add(list, project->biases[i], OPERAND_READ);
-        add(list, project->outputs[i], OPERAND_WRITTEN | (adds ? OPERAND_READ : 0));
+        add(list, project->outputs[i], OPERAND_WRITTEN | (project->accumulate ? OPERAND_READ : 0));
     }
 }
 
 static void list_gated(const struct op *op, struct operand_list *list) {
     add_product(list, &op->gated.product);
+    add(list, op->gated.biases[0], OPERAND_READ);
+    add(list, op->gated.biases[1], OPERAND_READ);
     add(list, op->gated.output, OPERAND_WRITTEN);
 }
 
@@ -65,6 +66,8 @@ static void list_attention(const struct op *op, struct operand_list *list) {
 
 static void list_route(const struct op *op, struct operand_list *list) {
     add_product(list, &op->route.product);
+    add(list, op->route.bias, OPERAND_READ);
+    add(list, op->route.scales, OPERAND_READ);
     add(list, op->route.experts, OPERAND_WRITTEN);
     add(list, op->route.weights, OPERAND_WRITTEN);
 }

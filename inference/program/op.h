@@ -5,10 +5,11 @@
 #pragma once
 
 #include "inference/program/tensor.h"
+#include "kernels/gate.h"
 
 enum {
-    OP_MATRICES_MAX = 3,
     HEAD_SIZE_MAX = 512,
+    OP_MATRICES_MAX = 4,
     EXPERTS_MAX = 512,
     EXPERTS_USED_MAX = 16,
 };
@@ -22,7 +23,7 @@ struct op_input {
 };
 
 /* What the operations that multiply by matrices have in common. Each matrix has its own type, and
- * a row for each output value. A quantised matrix multiplies x rounded to 8 bits, in blocks of 32
+ * a row for each output value. A quantised matrix may multiply x rounded to 8 bits, in blocks of 32
  * values with the scale max|x| / 127. */
 struct op_product {
     struct op_input input;
@@ -30,6 +31,7 @@ struct op_product {
     /* Optional: a route's choice of n_used experts for each token. Each matrix then holds one
      * layer of depth for each expert. */
     const struct tensor *experts;
+    bool precise; /* x keeps at least the 11 bits of a half, which is slower */
 };
 
 /* output = the table's row for the token, times `scale` unless that is 0 */
@@ -47,7 +49,8 @@ struct norm_op {
 /* outputs[i] = matrices[i] x + biases[i], for each matrix. With `accumulate`, += replaces =.
  *
  * With experts there is one matrix and no norm, and the input is [n_used][columns] for each token.
- * Then outputs[0] += the sum over j of expert_weights[j] * matrices[0][experts[j]] input[j]. */
+ * With e = experts[j], the result is the sum over j of
+ * expert_weights[j] * (matrices[0][e] input[j] + biases[0][e]). */
 struct project_op {
     struct op_product product;
     const struct tensor *biases[OP_MATRICES_MAX];
@@ -56,12 +59,15 @@ struct project_op {
     bool accumulate;
 };
 
-/* output = silu(matrices[0] x) * (matrices[1] x)
+/* output = activation(matrices[0] x + biases[0], matrices[1] x + biases[1]), as in kernels/gate.h
  *
- * With experts, the output is [n_used][rows] for each token, and part j comes from experts[j]. */
+ * With experts, the output is [n_used][rows] for each token, and part j comes from experts[j]. A
+ * bias is then [expert][rows]. */
 struct gated_op {
     struct op_product product;
     const struct tensor *output;
+    const struct tensor *biases[2];
+    enum activation activation;
 };
 
 enum rope_pairing {
@@ -108,11 +114,13 @@ static inline struct attention_reach attention_reach(const struct attention_op *
 
 /* Chooses each token's experts. Both outputs have n_used columns.
  *
- * experts = the indices of the highest scores in matrices[0] x: best first, the lower on a tie
- * weights = the softmax of those scores */
+ * experts = the indices of the highest scores in matrices[0] x + bias: best first, and the lower
+ *           on a tie
+ * weights = the softmax of those scores, each then multiplied by its expert's entry in `scales` */
 struct route_op {
     struct op_product product;
     const struct tensor *experts, *weights;
+    const struct tensor *bias, *scales; /* optional */
 };
 
 /* output *= sigmoid(weights · x). The weights are one row of F32, F16 or BF16, and x has a norm. */

@@ -18,7 +18,8 @@ struct kernel_case {
     bool each_type; /* run the case once with each weight type as types[0] */
     enum tensor_type types[OP_MATRICES_MAX];
     uint32_t columns, rows[OP_MATRICES_MAX];
-    bool norm, bias, accumulate;
+    bool norm, bias, accumulate, precise;
+    enum activation activation;
     uint32_t n_experts, n_used;
 
     uint32_t n_heads, n_kv_heads, head_size, n_rotated, window;

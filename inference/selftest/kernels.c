@@ -35,7 +35,7 @@ static void make_norm(struct synthetic *s, const struct kernel_case *spec, struc
 
 static struct op_product make_product(struct synthetic *s, const struct kernel_case *spec,
                                       uint32_t inputs_per_token) {
-    struct op_product product = {0};
+    struct op_product product = {.precise = spec->precise};
 
     if (spec->n_experts)
         product.experts = synthetic_choices(s, spec->n_used, spec->n_experts);
@@ -46,6 +46,11 @@ static struct op_product make_product(struct synthetic *s, const struct kernel_c
     return product;
 }
 
+static const struct tensor *make_bias(struct synthetic *s, const struct kernel_case *spec,
+                                      size_t matrix) {
+    return spec->bias ? synthetic_vector(s, spec->rows[matrix] * MAX(spec->n_experts, 1)) : NULL;
+}
+
 static void make_project(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
     struct project_op *project = &op->project;
 
@@ -54,14 +59,18 @@ static void make_project(struct synthetic *s, const struct kernel_case *spec, st
     if (spec->n_experts)
         project->expert_weights = synthetic_activation(s, spec->n_used);
     for (size_t i = 0; i < product_n_matrices(&project->product); i++) {
-        if (spec->bias)
-            project->biases[i] = synthetic_vector(s, spec->rows[i]);
+        project->biases[i] = make_bias(s, spec, i);
         project->outputs[i] = synthetic_activation(s, spec->rows[i]);
     }
 }
 
 static void make_gated(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
     op->gated.product = make_product(s, spec, 1);
+    if (spec->activation == ACTIVATION_CLAMPED) /* so that the results reach the limit */
+        synthetic_amplify(s, op->gated.product.input.rows, 12);
+    op->gated.activation = spec->activation;
+    for (size_t i = 0; i < 2; i++)
+        op->gated.biases[i] = make_bias(s, spec, i);
     op->gated.output =
         synthetic_activation(s, spec->rows[0] * product_slots_per_token(&op->gated.product));
 }
@@ -91,6 +100,8 @@ static void make_attention(struct synthetic *s, const struct kernel_case *spec, 
 
 static void make_route(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
     op->route.product = make_product(s, spec, 1);
+    op->route.bias = make_bias(s, spec, 0);
+    op->route.scales = make_bias(s, spec, 0);
     op->route.experts = synthetic_choices(s, spec->n_used, spec->rows[0]);
     op->route.weights = synthetic_activation(s, spec->n_used);
 }

@@ -5,10 +5,8 @@
 #include "inference/gpu/launcher.h"
 #include "inference/selftest/checks.h"
 
-static const enum tensor_type weight_types[] = {
-    TENSOR_F32,  TENSOR_F16,  TENSOR_BF16, TENSOR_Q4_0,   TENSOR_Q5_0,   TENSOR_Q5_1,  TENSOR_Q8_0,
-    TENSOR_Q4_K, TENSOR_Q5_K, TENSOR_Q6_K, TENSOR_IQ4_NL, TENSOR_IQ4_XS, TENSOR_MXFP4,
-};
+#define TYPE_CONSTANT(name, ...) TENSOR_##name,
+static const enum tensor_type weight_types[] = {WEIGHT_TYPES(TYPE_CONSTANT)};
 
 struct selftest {
     struct device *device;

@@ -6,6 +6,7 @@
 
 #include "common/random.h"
 #include "kernels/cpu/half.h"
+#include "kernels/cpu/spread.h"
 
 /* This is large enough that a kernel which left it out would fail its check. */
 #define EPSILON 1e-2F
@@ -93,43 +94,6 @@ static const struct tensor *fill_floats(struct synthetic *s, const struct tensor
     return tensor;
 }
 
-static void put_half(struct synthetic *s, uint8_t *to, float about) {
-    uint16_t half = half_from_float(about * between(s, 0.5F, 1.5F));
-
-    memcpy(to, &half, sizeof(half));
-}
-
-/* Random bytes make a valid block, except for its scales. This sets the scales so that the block's
- * weights reach about `peak`. */
-static void set_scales(struct synthetic *s, enum tensor_type type, uint8_t *block, float peak) {
-    switch (type) {
-    case TENSOR_Q4_K:
-    case TENSOR_Q5_K:
-        put_half(s, block, peak / (type == TENSOR_Q4_K ? 8.0F * 32 : 16.0F * 32));
-        put_half(s, block + offsetof(struct block_q4_k, offset), peak / 32);
-        break;
-    case TENSOR_Q5_1:
-        put_half(s, block, peak / 16);
-        put_half(s, block + offsetof(struct block_q5_1, offset), -peak);
-        break;
-    case TENSOR_Q6_K:
-        put_half(s, block + offsetof(struct block_q6_k, scale), peak / (32 * 64));
-        break;
-    case TENSOR_IQ4_XS:
-        put_half(s, block, peak / (128 * 16));
-        break;
-    case TENSOR_MXFP4:
-        *block = (uint8_t)(128 + ilogbf(peak / 12) + (int)random_below(&s->seed, 3));
-        break;
-    case TENSOR_Q4_0:
-    case TENSOR_Q5_0:
-        put_half(s, block, peak / (type == TENSOR_Q4_0 ? 8.0F : 16.0F));
-        break;
-    default:
-        put_half(s, block, peak / 128);
-    }
-}
-
 const struct tensor *synthetic_matrix(struct synthetic *s, enum tensor_type type, uint32_t columns,
                                       uint32_t rows, uint32_t depth) {
     const struct tensor *matrix = add_tensor(s, ROLE_WEIGHT, type, columns, rows, depth);
@@ -143,7 +107,8 @@ const struct tensor *synthetic_matrix(struct synthetic *s, enum tensor_type type
     for (size_t i = 0; i < matrix->bytes; i++)
         contents[i] = (uint8_t)random_next(&s->seed);
     for (size_t i = 0; i < matrix->bytes; i += format.bytes)
-        set_scales(s, type, contents + i, peak);
+        block_set_spread(type, contents + i, peak / 2 * between(s, 0.5F, 1.5F),
+                         between(s, 0.5F, 1.5F));
     return matrix;
 }
 
@@ -171,6 +136,13 @@ const struct tensor *synthetic_vector(struct synthetic *s, uint32_t columns) {
 const struct tensor *synthetic_activation(struct synthetic *s, uint32_t columns) {
     return fill_levels(
         s, add_tensor(s, ROLE_ACTIVATION, TENSOR_F32, columns, s->program.batch_size, 1), INT8_MAX);
+}
+
+void synthetic_amplify(struct synthetic *s, const struct tensor *tensor, float factor) {
+    float *contents = s->contents[tensor->index];
+
+    for (size_t i = 0; contents && i < tensor->bytes / sizeof(float); i++)
+        contents[i] *= factor;
 }
 
 const struct tensor *synthetic_choices(struct synthetic *s, uint32_t n_used, uint32_t n_experts) {

@@ -41,6 +41,8 @@ const struct tensor *synthetic_matrix(struct synthetic *s, enum tensor_type type
  * one close tolerance. */
 const struct tensor *synthetic_vector(struct synthetic *s, uint32_t columns);
 const struct tensor *synthetic_activation(struct synthetic *s, uint32_t columns);
+/* Multiplies an F32 tensor's values by the factor. */
+void synthetic_amplify(struct synthetic *s, const struct tensor *tensor, float factor);
 /* Each token's choice of n_used different experts. */
 const struct tensor *synthetic_choices(struct synthetic *s, uint32_t n_used, uint32_t n_experts);
 

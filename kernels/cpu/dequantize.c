@@ -1,5 +1,7 @@
 #include "kernels/cpu/dequantize.h"
 
+#include "kernels/cpu/points.h"
+
 static const int8_t iq4_levels[] = {IQ4_LEVELS};
 static const int8_t mxfp4_levels[] = {MXFP4_LEVELS};
 
@@ -28,6 +30,13 @@ static void expand_q4_0(const struct block_q4_0 *block, float *out) {
 
     for (int i = 0; i < BLOCK_VALUES; i++)
         out[i] = scale * (float)(nibble(block->nibbles, 16, i) - 8);
+}
+
+static void expand_q4_1(const struct block_q4_1 *block, float *out) {
+    float scale = half_to_float(block->scale), offset = half_to_float(block->offset);
+
+    for (int i = 0; i < BLOCK_VALUES; i++)
+        out[i] = scale * (float)nibble(block->nibbles, 16, i) + offset;
 }
 
 static void expand_q5_0(const struct block_q5_0 *block, float *out) {
@@ -71,6 +80,35 @@ static void expand_iq4_xs(const struct block_iq4_xs *block, float *out) {
                       out + BLOCK_VALUES * g);
 }
 
+/* Value i of a block that has two bits of each in 64 bytes. */
+static inline int two_bits(const uint8_t *pairs, int i) {
+    return pairs[i / 128 * 32 + i % 32] >> 2 * (i / 32 % 4) & 3;
+}
+
+static void expand_q2_k(const struct block_q2_k *block, float *out) {
+    for (int g = 0; g < 16; g++) {
+        float scale = half_to_float(block->scale) * (float)(block->factors[g] & 15);
+        float offset = half_to_float(block->offset) * (float)(block->factors[g] >> 4);
+
+        for (int i = 16 * g; i < 16 * g + 16; i++)
+            out[i] = scale * (float)two_bits(block->pairs, i) - offset;
+    }
+}
+
+static void expand_q3_k(const struct block_q3_k *block, float *out) {
+    for (int g = 0; g < 16; g++) {
+        int high = block->factors_high[g % 4] >> 2 * (g / 4) & 3;
+        int factor = (nibble(block->factors_low, 8, g) | high << 4) - 32;
+        float scale = half_to_float(block->scale) * (float)factor;
+
+        for (int i = 16 * g; i < 16 * g + 16; i++) {
+            int third = block->third_bits[i % 32] >> i / 32 & 1;
+
+            out[i] = scale * (float)((two_bits(block->pairs, i) | third << 2) - 4);
+        }
+    }
+}
+
 /* A group's scale factor if `which` is 0, and its offset factor if 1. */
 static float k_factor(const uint8_t *factors, int group, int which) {
     if (group < 4)
@@ -107,10 +145,22 @@ static void expand_q6_k(const struct block_q6_k *block, float *out) {
         float scale = half_to_float(block->scale) * (float)block->factors[g];
 
         for (int i = 16 * g; i < 16 * g + 16; i++) {
-            int top = block->top_bits[i / 128 * 32 + i % 32] >> 2 * (i / 32 % 4) & 3;
+            int top = two_bits(block->top_bits, i);
 
             out[i] = scale * (float)((nibble(block->nibbles, 64, i) | top << 4) - 32);
         }
+    }
+}
+
+static void expand_points(enum tensor_type type, const void *block, float *out) {
+    for (size_t i = 0; i < SUPERBLOCK_VALUES; i += 8) {
+        size_t g = i / BLOCK_VALUES, k = i / 8 % 4;
+        float scale = points_scale(type, block) * (float)points_factor(type, block, g, k / 2);
+        uint64_t levels = points_levels(type, block, g, k);
+        unsigned signs = points_signs(type, block, g) >> 8 * k;
+
+        for (size_t j = 0; j < 8; j++)
+            out[i + j] = (signs >> j & 1 ? -scale : scale) * (float)(int8_t)(levels >> 8 * j);
     }
 }
 
@@ -156,6 +206,17 @@ static inline void expand(enum tensor_type type, const void *block, float *out) 
     case TENSOR_Q6_K:
         expand_q6_k(block, out);
         break;
+    case TENSOR_Q4_1:
+        expand_q4_1(block, out);
+        break;
+    case TENSOR_Q2_K:
+        expand_q2_k(block, out);
+        break;
+    case TENSOR_Q3_K:
+        expand_q3_k(block, out);
+        break;
+    default:
+        expand_points(type, block, out);
     }
 }
 

@@ -6,6 +6,7 @@
 #include <stddef.h>
 
 #include "kernels/blocks.h"
+#include "kernels/gate.h"
 #include "kernels/pages.h"
 
 enum {
@@ -61,8 +62,8 @@ struct cpu_kernels {
      * and of float for any other. What `out` has beyond those results may be overwritten. */
     void (*multiply)(const struct tile *tile, const void *const *inputs, size_t n_inputs,
                      float out[TILE_INPUTS][TILE_ROWS]);
-    /* values *= silu(gates) */
-    void (*gate)(float values[TILE_ROWS], const float gates[TILE_ROWS]);
+    /* Joins each value with its gate, in place. */
+    void (*gate)(struct gate_curve curve, float values[TILE_ROWS], const float gates[TILE_ROWS]);
     /* Adds up to PAGE_TOKENS positions to the group's attention. */
     void (*attend)(struct head_group *group, const uint16_t *keys, const uint16_t *values,
                    size_t n_positions);

@@ -77,9 +77,13 @@ static void multiply(const struct tile *tile, const void *const *inputs, size_t 
         }
 }
 
-static void gate(float values[TILE_ROWS], const float gates[TILE_ROWS]) {
-    for (size_t i = 0; i < TILE_ROWS; i++)
-        values[i] *= gates[i] / (1 + expf(-gates[i]));
+static void gate(struct gate_curve curve, float values[TILE_ROWS], const float gates[TILE_ROWS]) {
+    for (size_t i = 0; i < TILE_ROWS; i++) {
+        float g = gates[i] > curve.limit ? curve.limit : gates[i];
+        float u = fabsf(values[i]) > curve.limit ? copysignf(curve.limit, values[i]) : values[i];
+
+        values[i] = g / (1 + expf(-g * (curve.linear + curve.cubic * g * g))) * (u + curve.shift);
+    }
 }
 
 static void attend_one(struct head_group *group, size_t q, const uint16_t *key,

@@ -7,6 +7,7 @@
 
 #include <stdint.h>
 
+#include "kernels/gate.h"
 #include "kernels/gpu/layout.h"
 #include "kernels/pages.h"
 
@@ -94,26 +95,27 @@ struct product_input {
 enum finish {
     FINISH_STORE,     /* out = v */
     FINISH_ADD,       /* out += v */
-    FINISH_GATE,      /* out = silu(out) * v */
-    FINISH_GATE_PAIR, /* out = silu(v) * the same row of `up`'s product */
+    FINISH_GATE,      /* out is the gate of v */
+    FINISH_GATE_PAIR, /* v is the gate of the same row of `up`'s product */
 };
 
 /* One matrix of a launch, in the layout of layout.h. */
 struct product {
     const uint8_t *weights, *up;
-    const float *bias;     /* or NULL */
-    float *out;            /* [slot][rows] */
-    uint64_t expert_bytes; /* from one expert's matrix to the next */
+    const float *bias, *up_bias; /* [expert][rows], or NULL */
+    float *out;                  /* [slot][rows] */
+    uint64_t expert_bytes;       /* from one expert's matrix to the next */
     uint32_t type, rows, row_bytes;
     uint32_t first_block; /* of the grid's share for this matrix; UINT32_MAX if there is none */
     uint32_t block_pairs; /* matvec only: the pairs of rows that a block takes */
 };
 
-#define PRODUCTS_MAX 3
+#define PRODUCTS_MAX 4
 
 struct products {
     struct product each[PRODUCTS_MAX];
     uint32_t finish;
+    struct gate_curve curve;
     uint32_t slots_per_input; /* how many slots share an input row */
 };
 
@@ -166,6 +168,7 @@ struct halves_arguments {
 
 struct route_arguments {
     const float *scores;
+    const float *scales; /* or NULL */
     int32_t *experts;
     float *weights;
     uint32_t n_experts, n_used; /* at most WAVE_SIZE are used */
@@ -178,13 +181,13 @@ struct list_arguments {
     uint32_t n_tokens, n_used;
 };
 
-/* mix_experts: x runs over the width, y over tokens. Adds the weighted slots to `out`. */
+/* mix_experts: x runs over the width, y over tokens. Sums the weighted slots. */
 #define MIX_THREADS 256
 
 struct mix_arguments {
     const float *slots, *weights;
     float *out;
-    uint32_t width, n_used;
+    uint32_t width, n_used, accumulate;
 };
 
 /* The attention kernels, whose grids are described beside them. */

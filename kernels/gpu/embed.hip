@@ -19,7 +19,7 @@ DEVICE void copy_row(const uint8_t *row, uint32_t columns, float scale, float *o
                 f32x4 levels = convert<f32x4>(bit_cast<vector<int8_t, 4>>(weights.words[w]));
 
                 store_at<f32x4>(out, 8 * g + w,
-                                (levels * weights.scales[w / 4] + weights.offset) * scale);
+                                (levels * weights.scales[w / 4] + weights.offsets[w / 4]) * scale);
             }
         }
     }

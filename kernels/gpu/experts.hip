@@ -3,7 +3,7 @@
 
 KERNEL(ROUTE_THREADS, 1) route(const route_arguments a) {
     __shared__ uint64_t keys[ROUTE_THREADS];
-    __shared__ float chosen[WAVE_SIZE];
+    __shared__ float chosen[WAVE_SIZE], scales[WAVE_SIZE];
     uint32_t t = thread_index(), first_slot = block_x() * a.n_used;
     float score = t < a.n_experts ? a.scores[block_x() * a.n_experts + t] : 0;
 
@@ -14,6 +14,7 @@ KERNEL(ROUTE_THREADS, 1) route(const route_arguments a) {
     if (rank < a.n_used) {
         a.experts[first_slot + rank] = static_cast<int32_t>(t);
         chosen[rank] = score;
+        scales[rank] = a.scales ? a.scales[t] : 1;
     }
     block_barrier();
     if (wave_index() > 0)
@@ -22,7 +23,7 @@ KERNEL(ROUTE_THREADS, 1) route(const route_arguments a) {
     float weight = t < a.n_used ? fast_exp2((chosen[t] - chosen[0]) * LOG2_E) : 0;
     float total = lanes_sum(weight);
     if (t < a.n_used)
-        a.weights[first_slot + t] = weight * fast_reciprocal(total);
+        a.weights[first_slot + t] = weight * fast_reciprocal(total) * scales[t];
 }
 
 KERNEL(WAVE_SIZE, 1) list_slots(const list_arguments a) {
@@ -48,7 +49,7 @@ KERNEL(MIX_THREADS, 1) mix_experts(const mix_arguments a) {
         return;
 
     float *out = a.out + static_cast<uint64_t>(token) * a.width + column;
-    float sum = *out;
+    float sum = a.accumulate ? *out : 0;
     _Pragma("unroll 8") for (uint32_t j = 0; j < a.n_used; j++) {
         uint64_t slot = token * a.n_used + j;
 

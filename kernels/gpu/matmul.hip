@@ -4,6 +4,7 @@
  * weights into halves in shared memory and multiplies them on the matrix units, while the next
  * step's loads are in flight. Halves serve every type with one loop, and RDNA3 multiplies them as
  * fast as it does bytes. */
+#include "kernels/gpu/halves.h"
 #include "kernels/gpu/product.h"
 #include "kernels/gpu/tile.h"
 
@@ -40,56 +41,32 @@ struct sources {
     uint32_t n_groups, n_slots;
 };
 
-struct stored_step {
-    stored_group weights[4]; /* a group, or four pieces of floats */
+template <tensor_type TYPE> struct stored_step {
+    stored_weights<TYPE> weights;
     u32x4 inputs[PASSES];
 };
 
-template <tensor_type TYPE> DEVICE stored_step fetch_step(const sources &from, uint32_t step) {
+template <tensor_type TYPE>
+DEVICE stored_step<TYPE> fetch_step(const sources &from, uint32_t step) {
     uint32_t index = min(2 * step + thread_index() % 2, from.n_groups - 1);
-    stored_step stored;
+    stored_step<TYPE> stored;
 
-    if constexpr (IS_FLOAT_TYPE(TYPE)) {
-        UNROLL for (uint32_t i = 0; i < 4; i++) {
-            stored.weights[i] = fetch_piece<TYPE>(from.row, 4 * index + i);
-        }
-    } else {
-        stored.weights[0] = fetch_group<TYPE>(from.row, from.n_groups, index);
-    }
+    stored.weights = fetch_weights<TYPE>(from.row, from.n_groups, index);
     UNROLL for (uint32_t i = 0; i < PASSES; i++) {
         stored.inputs[i] = load<u32x4>(from.inputs + (from.input_offsets[i] + step * MATMUL_STEP));
     }
     return stored;
 }
 
-/* Weights 8i to 8i + 7. A byte, made unsigned, under the high byte of the half 8 reads as
- * 9 + byte / 128, which spares a conversion. */
-DEVICE f16x8 group_halves(const group &weights, uint32_t i) {
-    constexpr uint32_t EIGHT = 0x48;
-    auto scale = static_cast<half>(weights.scales[i / 2] * 128);
-    u32x4 halves;
-
-    UNROLL for (uint32_t k = 0; k < 4; k++) {
-        uint32_t word = weights.words[2 * i + k / 2] ^ 0x80 * EACH_BYTE;
-        f16x2 pair = bit_cast<f16x2>(pick_bytes(word, EIGHT, k % 2 ? 0x04030402 : 0x04010400));
-
-        halves[k] = bit_cast<uint32_t>((pair - 9) * scale + static_cast<half>(weights.offset));
-    }
-    return bit_cast<f16x8>(halves);
-}
-
 template <tensor_type TYPE>
-DEVICE void stage_step(const stored_step &stored, uint32_t step, matmul_shared &shared) {
+DEVICE void stage_step(const stored_step<TYPE> &stored, uint32_t step, matmul_shared &shared) {
     uint32_t t = thread_index();
     uint32_t column = t % 2 * GROUP_VALUES;
     half *weights = &shared.step.weights[t / 2][column];
+    auto decoded = decode_weights(stored.weights, 2 * step + t % 2);
 
     UNROLL for (uint32_t i = 0; i < 4; i++) {
-        if constexpr (IS_FLOAT_TYPE(TYPE))
-            store_at(weights, i, convert<f16x8>(decode_piece<TYPE>(stored.weights[i])));
-        else
-            store_at(weights, i,
-                     group_halves(decode_group<TYPE>(stored.weights[0], 2 * step + t % 2), i));
+        store_at(weights, i, piece_halves(decoded, i));
     }
     UNROLL for (uint32_t i = 0; i < PASSES; i++) {
         store_at(shared.step.inputs[i * PASS_SLOTS + t / STEP_PIECES], t % STEP_PIECES,
@@ -128,12 +105,12 @@ template <tensor_type TYPE>
 DEVICE void multiply_block(const sources &from, matmul_shared &shared, wave_sums &sums) {
     if constexpr (TYPE != TENSOR_F32) {
         uint32_t n_steps = divide_up(from.n_groups, MATMUL_STEP / GROUP_VALUES);
-        stored_step stored = fetch_step<TYPE>(from, 0);
+        auto stored = fetch_step<TYPE>(from, 0);
 
         NO_UNROLL for (uint32_t step = 0; step < n_steps; step++) {
             stage_step<TYPE>(stored, step, shared);
-            stored = fetch_step<TYPE>(from, min(step + 1, n_steps - 1));
             block_barrier(); /* the step is staged */
+            stored = fetch_step<TYPE>(from, min(step + 1, n_steps - 1));
             if (wave_first_slot() < from.n_slots)
                 multiply_step(shared, sums);
             block_barrier(); /* the step is used up */
@@ -153,15 +130,16 @@ DEVICE void stage_sums(const wave_sums &sums, matmul_shared &shared) {
 }
 
 /* Writes the staged sums: a wave takes a slot at a time, and a lane four of its rows. */
-DEVICE void write_sums(const product &p, uint32_t finish, uint32_t first_row, uint32_t first,
+DEVICE void write_sums(const products &all, const product &p, uint32_t first_row, uint32_t first,
                        uint32_t n_slots, const matmul_shared &shared) {
     constexpr uint32_t WAVES = MATMUL_THREADS / WAVE_SIZE, AT_ONCE = 4;
     uint32_t row = first_row + lane_index() * 4;
-    bool paired = finish == FINISH_GATE_PAIR;
+    bool paired = all.finish == FINISH_GATE_PAIR;
     if (row >= min(p.rows, first_row + MATMUL_BLOCK_ROWS(paired)))
         return;
 
-    f32x4 bias = p.bias ? load<f32x4>(p.bias + row) : 0;
+    f32x4 bias = p.bias ? load<f32x4>(p.bias + (block_z() * p.rows + row)) : 0;
+    f32x4 up_bias = p.up_bias ? load<f32x4>(p.up_bias + (block_z() * p.rows + row)) : 0;
     NO_UNROLL for (uint32_t s = wave_index(); s < WAVE_SLOTS; s += AT_ONCE * WAVES) {
         float *out[AT_ONCE];
         f32x4 previous[AT_ONCE] = {};
@@ -170,7 +148,7 @@ DEVICE void write_sums(const product &p, uint32_t finish, uint32_t first_row, ui
             uint32_t index = first + s + i * WAVES;
 
             out[i] = p.out + static_cast<uint64_t>(shared.slots[index]) * p.rows + row;
-            if (index < n_slots && finish_reads_output(finish))
+            if (index < n_slots && finish_reads_output(all.finish))
                 previous[i] = load<f32x4>(out[i]);
         }
         UNROLL for (uint32_t i = 0; i < AT_ONCE; i++) {
@@ -181,10 +159,11 @@ DEVICE void write_sums(const product &p, uint32_t finish, uint32_t first_row, ui
             if (paired) {
                 previous[i] = values;
                 values =
-                    load_at<f32x4>(sums + MATMUL_TILE / 2, lane_index()) * shared.scales[index];
+                    load_at<f32x4>(sums + MATMUL_TILE / 2, lane_index()) * shared.scales[index] +
+                    up_bias;
             }
             UNROLL for (uint32_t e = 0; e < 4; e++) {
-                values[e] = finish_value(finish, values[e], previous[i][e]);
+                values[e] = finish_value(all, values[e], previous[i][e]);
             }
             if (index < n_slots)
                 store(out[i], values);
@@ -237,7 +216,7 @@ KERNEL(MATMUL_THREADS, 2) matmul(const matmul_arguments a) {
         if (wave_first_slot() == first)
             stage_sums(sums, shared);
         block_barrier(); /* the sums are staged */
-        write_sums(p, a.products.finish, first_row, first, from.n_slots, shared);
+        write_sums(a.products, p, first_row, first, from.n_slots, shared);
         block_barrier(); /* the sums are written */
     }
 }

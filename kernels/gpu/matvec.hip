@@ -1,6 +1,6 @@
 /* Matrices times one vector, which is nearly all of decoding and is bound by reading the weights.
  *
- * One launch normalises and quantises the input, multiplies up to three matrices by it, and adds
+ * One launch normalises and quantises the input, multiplies up to four matrices by it, and adds
  * the bias and the residual or applies the gate. Every block prepares the input for itself, which
  * costs less than a launch of its own would.
  *
@@ -149,7 +149,7 @@ DEVICE stored_round<STEPS> fetch_round(const share &work, uint32_t n_units, curs
 }
 
 template <tensor_type TYPE> DEVICE float dot_group(const group &weights, u32x8 bytes, f32x2 input) {
-    constexpr uint32_t SECOND = TYPE == TENSOR_Q6_K; /* the only type with a scale for each half */
+    constexpr uint32_t SECOND = HAS_TWO_SCALES(TYPE);
     int sums[2] = {};
 
     UNROLL for (uint32_t w = 0; w < 8; w++) {
@@ -159,8 +159,16 @@ template <tensor_type TYPE> DEVICE float dot_group(const group &weights, u32x8 b
     float total = weights.scales.x * static_cast<float>(sums[0]);
     if constexpr (SECOND)
         total += weights.scales.y * static_cast<float>(sums[1]);
+    if constexpr (TYPE == TENSOR_Q2_K) { /* the only type whose halves differ in offset */
+        int last = 0;
+
+        UNROLL for (uint32_t w = 4; w < 8; w++) {
+            last = dot4(EACH_BYTE, bytes[w], last);
+        }
+        total += (weights.offsets.y - weights.offsets.x) * static_cast<float>(last);
+    }
     if constexpr (HAS_OFFSET<TYPE>)
-        return total * input.x + weights.offset * input.y;
+        return total * input.x + weights.offsets.x * input.y;
     return total * input.x;
 }
 
@@ -230,9 +238,8 @@ KERNEL(MATVEC_THREADS, 1) matvec(const matvec_arguments a) {
     /* With an odd number of rows, the middle one is in two pairs, and is written as the second. */
     uint32_t apart = gated ? 0 : p.rows / 2;
     uint32_t first_pair = (block_x() - p.first_block) * p.block_pairs;
-    uint64_t offset = static_cast<uint64_t>(first_pair) * p.row_bytes;
-    if (a.experts)
-        offset += a.experts[slot] * p.expert_bytes;
+    uint32_t expert = a.experts ? a.experts[slot] : 0;
+    uint64_t offset = static_cast<uint64_t>(first_pair) * p.row_bytes + expert * p.expert_bytes;
     const uint8_t *second = gated ? p.up : p.weights + static_cast<uint64_t>(apart) * p.row_bytes;
     share work = {
         .rows = {p.weights + offset, second + offset},
@@ -248,9 +255,13 @@ KERNEL(MATVEC_THREADS, 1) matvec(const matvec_arguments a) {
     uint32_t row = first_pair + thread_index();
     float *out = p.out + static_cast<uint64_t>(slot) * p.rows + row;
     bool finishes = thread_index() < work.n_pairs;
+    const float *first_bias = p.bias, *up_bias = p.up_bias,
+                *second_bias = gated ? up_bias : first_bias;
     f32x2 bias = 0, previous = 0;
-    if (finishes && p.bias)
-        bias = f32x2{p.bias[row], p.bias[row + apart]};
+    if (finishes && first_bias)
+        bias.x = first_bias[expert * p.rows + row];
+    if (finishes && second_bias)
+        bias.y = second_bias[expert * p.rows + row + apart];
     if (finishes && finish_reads_output(finish))
         previous = f32x2{out[0], out[apart]};
 
@@ -263,10 +274,10 @@ KERNEL(MATVEC_THREADS, 1) matvec(const matvec_arguments a) {
 
     f32x2 values = shared.results[thread_index()] * factor + bias;
     if (gated) {
-        *out = silu(values.x) * values.y;
+        *out = apply_gate(a.products.curve, values.x, values.y);
         return;
     }
     if (row < apart)
-        out[0] = finish_value(finish, values.x, previous.x);
-    out[apart] = finish_value(finish, values.y, previous.y);
+        out[0] = finish_value(a.products, values.x, previous.x);
+    out[apart] = finish_value(a.products, values.y, previous.y);
 }

@@ -35,11 +35,16 @@ DEVICE float norm_factor(const product_input &input, float squares) {
 }
 
 DEVICE const product &product_of_block(const products &all, uint32_t block) {
-    return all.each[(block >= all.each[1].first_block) + (block >= all.each[2].first_block)];
+    return all.each[(block >= all.each[1].first_block) + (block >= all.each[2].first_block) +
+                    (block >= all.each[3].first_block)];
 }
 
-DEVICE float silu(float x) {
-    return x * fast_reciprocal(1 + fast_exp2(-LOG2_E * x));
+DEVICE float apply_gate(const gate_curve &curve, float gate, float up) {
+    float g = gate > curve.limit ? curve.limit : gate;
+    float u = __builtin_fabsf(up) > curve.limit ? __builtin_copysignf(curve.limit, up) : up;
+    float exponent = -LOG2_E * g * (curve.linear + curve.cubic * g * g);
+
+    return g * fast_reciprocal(1 + fast_exp2(exponent)) * (u + curve.shift);
 }
 
 DEVICE bool finish_reads_output(uint32_t finish) {
@@ -47,7 +52,8 @@ DEVICE bool finish_reads_output(uint32_t finish) {
 }
 
 /* `previous` is what the output held, or the gate of a pair, or else 0. */
-DEVICE float finish_value(uint32_t finish, float value, float previous) {
-    return finish == FINISH_GATE || finish == FINISH_GATE_PAIR ? silu(previous) * value
-                                                               : previous + value;
+DEVICE float finish_value(const products &all, float value, float previous) {
+    if (all.finish == FINISH_GATE || all.finish == FINISH_GATE_PAIR)
+        return apply_gate(all.curve, previous, value);
+    return previous + value;
 }

@@ -1,90 +1,20 @@
-/* Reading a group of weights of any type from the layout of layout.h.
- *
- * Fetching and decoding are apart, so that a kernel can have loads in flight while it computes. */
+/* Decoding a group of weights of any type to one form: signed bytes with scales and offsets. */
 #pragma once
 
-#include "kernels/gpu/portable.h"
+#include "kernels/gpu/points.h"
 
-/* Runs function<TYPE>(...) for a type that is known only at run time, and is the same in a wave. */
-#define TYPE_CASE(TYPE, function, ...) \
-    case TYPE:                         \
-        function<TYPE>(__VA_ARGS__);   \
-        break;
-#define WITH_TYPE(type, ...)                  \
-    switch (type) {                           \
-        TYPE_CASE(TENSOR_Q4_K, __VA_ARGS__)   \
-        TYPE_CASE(TENSOR_Q6_K, __VA_ARGS__)   \
-        TYPE_CASE(TENSOR_Q8_0, __VA_ARGS__)   \
-        TYPE_CASE(TENSOR_Q5_K, __VA_ARGS__)   \
-        TYPE_CASE(TENSOR_Q4_0, __VA_ARGS__)   \
-        TYPE_CASE(TENSOR_Q5_0, __VA_ARGS__)   \
-        TYPE_CASE(TENSOR_Q5_1, __VA_ARGS__)   \
-        TYPE_CASE(TENSOR_IQ4_NL, __VA_ARGS__) \
-        TYPE_CASE(TENSOR_IQ4_XS, __VA_ARGS__) \
-        TYPE_CASE(TENSOR_MXFP4, __VA_ARGS__)  \
-        TYPE_CASE(TENSOR_F16, __VA_ARGS__)    \
-        TYPE_CASE(TENSOR_BF16, __VA_ARGS__)   \
-        TYPE_CASE(TENSOR_F32, __VA_ARGS__)    \
-    default:                                  \
-        __builtin_unreachable();              \
-    }
-
-constexpr uint32_t EACH_BYTE = 0x01010101;
-
-/* As it lies in memory. What a type does not use costs no register. */
-struct stored_group {
-    u32x4 values, extra, scales;
-};
-
-/* Weight i is scales[i / 16] * (signed byte i of `words`) + offset. */
+/* Weight i is scales[i / 16] * (signed byte i of `words`) + offsets[i / 16]. */
 struct group {
     u32x8 words;
-    f32x2 scales;
-    float offset;
+    f32x2 scales, offsets;
 };
 
 template <tensor_type TYPE>
-constexpr bool HAS_OFFSET = TYPE == TENSOR_Q4_K || TYPE == TENSOR_Q5_K || TYPE == TENSOR_Q5_1;
+constexpr bool HAS_OFFSET = TYPE == TENSOR_Q2_K || TYPE == TENSOR_Q4_K || TYPE == TENSOR_Q5_K ||
+                            TYPE == TENSOR_Q4_1 || TYPE == TENSOR_Q5_1;
 
 template <tensor_type TYPE>
-DEVICE u32x4 fetch_scales(const uint8_t *plane, uint32_t n_groups, uint32_t index) {
-    uint32_t superblock = index / SUPERBLOCK_GROUPS;
-    u32x4 scales = {};
-
-    if constexpr (TYPE == TENSOR_Q4_K || TYPE == TENSOR_Q5_K) {
-        scales = load_at<u32x4>(plane, superblock);
-    } else if constexpr (TYPE == TENSOR_Q6_K) {
-        scales.x = load_at<uint16_t>(plane, n_groups + superblock);
-        scales.y = load_at<uint16_t>(plane, index);
-    } else if constexpr (TYPE == TENSOR_IQ4_XS) {
-        scales.xy = load_at<u32x2>(plane, superblock);
-    } else if constexpr (TYPE == TENSOR_Q5_1) {
-        scales.x = load_at<uint32_t>(plane, index);
-    } else if constexpr (TYPE == TENSOR_MXFP4) {
-        scales.x = plane[index];
-    } else {
-        scales.x = load_at<uint16_t>(plane, index);
-    }
-    return scales;
-}
-
-template <tensor_type TYPE, auto LOAD = load_at<u32x4>>
-DEVICE stored_group fetch_group(const uint8_t *row, uint32_t n_groups, uint32_t index) {
-    constexpr uint32_t EXTRA = EXTRA_BYTES(TYPE);
-    const uint8_t *extra = row + static_cast<uint64_t>(n_groups) * GROUP_VALUE_BYTES;
-    stored_group stored = {};
-
-    stored.values = LOAD(row, index);
-    if constexpr (EXTRA == 16)
-        stored.extra = LOAD(extra, index);
-    else if constexpr (EXTRA == 8)
-        stored.extra.xy = load_at<u32x2>(extra, index);
-    else if constexpr (EXTRA == 4)
-        stored.extra.x = load_at<uint32_t>(extra, index);
-    stored.scales =
-        fetch_scales<TYPE>(extra + static_cast<uint64_t>(n_groups) * EXTRA, n_groups, index);
-    return stored;
-}
+constexpr bool HAS_FIVE_BITS = TYPE == TENSOR_Q5_0 || TYPE == TENSOR_Q5_1 || TYPE == TENSOR_Q5_K;
 
 /* Replaces each byte, from 0 to 15, with that entry of a table. */
 template <int8_t... LEVELS> DEVICE uint32_t look_up(uint32_t indices) {
@@ -111,64 +41,87 @@ template <tensor_type TYPE> DEVICE uint32_t decode_word(const stored_group &stor
         return look_up<IQ4_LEVELS>(indices);
     if constexpr (TYPE == TENSOR_MXFP4)
         return look_up<MXFP4_LEVELS>(indices);
-    if constexpr (EXTRA_BYTES(TYPE) == 8)
+    if constexpr (TYPE == TENSOR_Q2_K)
+        return stored.values[w / 4] >> w % 4 * 2 & 3 * EACH_BYTE;
+    if constexpr (TYPE == TENSOR_Q3_K)
+        return (move_bits(stored.values[w / 4], w % 4 * 2, 6) & 0xc0 * EACH_BYTE) |
+               (move_bits(stored.extra.x, w, 5) & 0x20 * EACH_BYTE);
+    if constexpr (TYPE == TENSOR_Q6_K)
         return top | (move_bits(stored.extra[w / 4], w % 4 * 2, 2) & 0x0c * EACH_BYTE);
-    if constexpr (EXTRA_BYTES(TYPE) == 4)
+    if constexpr (HAS_FIVE_BITS<TYPE>)
         return top | (move_bits(stored.extra.x, w, 3) & 0x08 * EACH_BYTE);
     return top;
 }
 
-/* The scales and the offset that the file means, for weights counted from their middle level. */
-template <tensor_type TYPE> DEVICE void decode_scales(u32x4 stored, uint32_t index, group &out) {
-    constexpr float MIDDLE = EXTRA_BYTES(TYPE) == 4 ? 16 : 8;
-    f32x2 halves = convert<f32x2>(bit_cast<f16x2>(stored.x));
-    uint32_t g = index % SUPERBLOCK_GROUPS;
+DEVICE f32x2 halves_to_floats(uint32_t word) {
+    return convert<f32x2>(bit_cast<f16x2>(word));
+}
 
-    out.scales = halves.x;
-    out.offset = 0;
+/* The scales and offsets that the file means for group g of a superblock. They are for weights
+ * counted from their middle level, except in Q2_K. */
+template <tensor_type TYPE>
+DEVICE void decode_scales(const stored_group &stored, uint32_t g, group &out) {
+    constexpr float MIDDLE = HAS_FIVE_BITS<TYPE> ? 16 : 8;
+    uint32_t factors = stored.factors.x;
+    f32x2 own = halves_to_floats(factors), shared = halves_to_floats(stored.shared.x);
+    float scale = halves_to_floats(stored.scale.x).x;
+
+    out.scales = own.x;
+    out.offsets = 0;
     if constexpr (TYPE == TENSOR_Q4_K || TYPE == TENSOR_Q5_K) {
-        uint32_t factors = (g < 4 ? stored.z : stored.w) >> g % 4 * 8;
-        uint32_t offset_factor = (stored.y >> g * 4 & 15) << 2 | (factors >> 6 & 3);
+        uint32_t byte = (g < 4 ? stored.shared.z : stored.shared.w) >> g % 4 * 8;
+        uint32_t offset_factor = bit_field(stored.shared.y, 4 * g, 4) << 2 | bit_field(byte, 6, 2);
 
-        out.scales *= static_cast<float>(factors & 63);
-        out.offset = MIDDLE * out.scales.x - halves.y * static_cast<float>(offset_factor);
-    } else if constexpr (TYPE == TENSOR_Q5_1) {
-        out.offset = MIDDLE * halves.x + halves.y;
+        out.scales = shared.x * static_cast<float>(byte & 63);
+        out.offsets = MIDDLE * out.scales.x - shared.y * static_cast<float>(offset_factor);
+    } else if constexpr (TYPE == TENSOR_Q4_1 || TYPE == TENSOR_Q5_1) {
+        out.offsets = MIDDLE * own.x + own.y;
+    } else if constexpr (TYPE == TENSOR_Q2_K) {
+        u32x2 bytes = {factors & 255, factors >> 8};
+
+        out.scales = shared.x * convert<f32x2>(bytes & 15);
+        out.offsets = -shared.y * convert<f32x2>(bytes >> 4);
+    } else if constexpr (TYPE == TENSOR_Q3_K) {
+        uint32_t high = stored.shared.x >> 4 * g;
+        u32x2 both = u32x2{factors & 15, factors >> 4} | (u32x2{high << 4, high << 2} & 48);
+
+        out.scales = scale * (convert<f32x2>(both) - 32);
     } else if constexpr (TYPE == TENSOR_Q6_K) {
-        out.scales *= convert<f32x2>(bit_cast<vector<int8_t, 4>>(stored.y).xy);
+        out.scales = scale * convert<f32x2>(bit_cast<vector<int8_t, 4>>(factors).xy);
     } else if constexpr (TYPE == TENSOR_IQ4_XS) {
-        uint32_t factor = (stored.y >> g * 4 & 15) | (stored.x >> (16 + g * 2) & 3) << 4;
+        uint32_t factor =
+            bit_field(stored.shared.y, 4 * g, 4) | bit_field(stored.shared.x, 16 + 2 * g, 2) << 4;
 
-        out.scales *= static_cast<float>(factor) - 32;
+        out.scales = shared.x * (static_cast<float>(factor) - 32);
     } else if constexpr (TYPE == TENSOR_MXFP4) {
-        out.scales = bit_cast<float>(stored.x << 23) / 2;
+        out.scales = bit_cast<float>(factors << 23) / 2;
+    } else if constexpr (HAS_POINTS(TYPE)) {
+        out.scales = decode_point_scales<TYPE>(stored, g);
     }
 }
 
+/* `index` is the group's in its row, but only its place in its superblock matters. */
 template <tensor_type TYPE> DEVICE group decode_group(const stored_group &stored, uint32_t index) {
     group out;
 
     UNROLL for (uint32_t w = 0; w < 8; w++) {
-        out.words[w] = decode_word<TYPE>(stored, w);
+        if constexpr (HAS_POINTS(TYPE))
+            out.words[w] = decode_point<TYPE>(stored, w / 2)[w % 2];
+        else
+            out.words[w] = decode_word<TYPE>(stored, w);
     }
-    decode_scales<TYPE>(stored.scales, index, out);
+    decode_scales<TYPE>(stored, index % SUPERBLOCK_GROUPS, out);
 
-    /* Weights of fewer than eight bits stand at the top of their bytes. */
-    if constexpr (TYPE == TENSOR_Q4_0 || TYPE == TENSOR_Q4_K)
+    /* These types' weights stand at the top of their bytes. */
+    if constexpr (TYPE == TENSOR_Q3_K)
+        out.scales /= 32;
+    else if constexpr (TYPE == TENSOR_Q4_0 || TYPE == TENSOR_Q4_1 || TYPE == TENSOR_Q4_K)
         out.scales /= 16;
-    else if constexpr (EXTRA_BYTES(TYPE) == 4)
+    else if constexpr (HAS_FIVE_BITS<TYPE>)
         out.scales /= 8;
     else if constexpr (TYPE == TENSOR_Q6_K)
         out.scales /= 4;
     return out;
-}
-
-/* Rows of floats are read in *pieces* of eight values. */
-template <tensor_type TYPE, auto LOAD = load_at<u32x4>>
-DEVICE stored_group fetch_piece(const uint8_t *row, uint32_t index) {
-    if constexpr (TYPE == TENSOR_F32)
-        return {LOAD(row, 2 * index), LOAD(row, 2 * index + 1), {}};
-    return {LOAD(row, index), {}, {}};
 }
 
 template <tensor_type TYPE> DEVICE f32x8 decode_piece(const stored_group &stored) {

@@ -7,6 +7,7 @@ from harness.models import TINY_MODEL, random_model
 from programs import dump, llama_cpp, logits
 
 TYPES = "F32 F16 BF16 Q4_0 Q5_0 Q5_1 Q8_0 Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4"
+TYPES += " Q4_1 Q2_K Q3_K IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ2_S IQ3_XXS IQ3_S"
 
 
 def assert_dequantises(model, tensor):

@@ -100,10 +100,14 @@ INLINE __m256 exponential(__m256 x) {
     return series * (__m256)_mm256_slli_epi32(_mm256_cvtps_epi32(n + 127), 23);
 }
 
-KERNEL void gate(float values[TILE_ROWS], const float gates[TILE_ROWS]) {
-    for (size_t i = 0; i < TILE_ROWS; i += 8) {
-        __m256 x = _mm256_loadu_ps(gates + i);
+KERNEL void gate(struct gate_curve curve, float values[TILE_ROWS], const float gates[TILE_ROWS]) {
+    __m256 limit = _mm256_set1_ps(curve.limit);
 
-        _mm256_storeu_ps(values + i, x / (1 + exponential(-x)) * _mm256_loadu_ps(values + i));
+    for (size_t i = 0; i < TILE_ROWS; i += 8) {
+        __m256 g = _mm256_min_ps(limit, _mm256_loadu_ps(gates + i));
+        __m256 u = _mm256_max_ps(-limit, _mm256_min_ps(limit, _mm256_loadu_ps(values + i)));
+        __m256 steepness = curve.linear + curve.cubic * g * g;
+
+        _mm256_storeu_ps(values + i, g / (1 + exponential(-g * steepness)) * (u + curve.shift));
     }
 }

@@ -87,7 +87,7 @@ KERNEL void unpack_span(const struct tile *tile, size_t index, struct panel_grou
         struct unpacked unpacked;
 
         switch (tile->type) {
-            QUANTIZED_CASES(unpack_rows_of, tile, row, index, &unpacked);
+            QUANTIZED_CASES(unpack_rows_of, tile, row, index, &unpacked)
         default:
             return;
         }

@@ -100,7 +100,7 @@ INLINE void dot_rows_of(enum tensor_type type, const struct tile *tile, const st
 
 KERNEL void dot_rows(const struct tile *tile, const struct rounded *input, float *out) {
     switch (tile->type) {
-        QUANTIZED_CASES(dot_rows_of, tile, input, out);
+        QUANTIZED_CASES(dot_rows_of, tile, input, out)
     default:
         break;
     }

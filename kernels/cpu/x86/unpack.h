@@ -2,24 +2,15 @@
  * bytes q with a scale and an offset, so that weight = scale * q - offset. */
 #pragma once
 
+#include "kernels/cpu/points.h"
 #include "kernels/cpu/x86/vector.h"
 
 /* A `case` for each type, in which `call` is given that type as a constant. */
-#define QUANTIZED_CASES(call, ...)               \
-    TYPE_CASE(TENSOR_Q4_0, call, __VA_ARGS__);   \
-    TYPE_CASE(TENSOR_Q5_0, call, __VA_ARGS__);   \
-    TYPE_CASE(TENSOR_Q5_1, call, __VA_ARGS__);   \
-    TYPE_CASE(TENSOR_Q8_0, call, __VA_ARGS__);   \
-    TYPE_CASE(TENSOR_IQ4_NL, call, __VA_ARGS__); \
-    TYPE_CASE(TENSOR_MXFP4, call, __VA_ARGS__);  \
-    TYPE_CASE(TENSOR_Q4_K, call, __VA_ARGS__);   \
-    TYPE_CASE(TENSOR_Q5_K, call, __VA_ARGS__);   \
-    TYPE_CASE(TENSOR_Q6_K, call, __VA_ARGS__);   \
-    TYPE_CASE(TENSOR_IQ4_XS, call, __VA_ARGS__)
-#define TYPE_CASE(type, call, ...) \
-    case type:                     \
-        call(type, __VA_ARGS__);   \
-        break
+#define QUANTIZED_CASES(...) QUANTIZED_TYPES(TYPE_CASE, __VA_ARGS__)
+#define TYPE_CASE(name, block, values, call, ...) \
+    case TENSOR_##name:                           \
+        call(TENSOR_##name, __VA_ARGS__);         \
+        break;
 
 /* AVX2 sums byte products in 16 bits, so the best way to multiply depends on the range of q. */
 enum range {
@@ -33,16 +24,19 @@ INLINE enum range range_of(enum tensor_type type) {
         return RANGE_UNSIGNED;
     if (type == TENSOR_Q8_0 || type == TENSOR_IQ4_NL || type == TENSOR_IQ4_XS)
         return RANGE_SIGNED;
-    return type == TENSOR_Q4_0 || type == TENSOR_Q4_K ? RANGE_NIBBLE : RANGE_UNSIGNED;
+    return type == TENSOR_Q4_0 || type == TENSOR_Q4_1 || type == TENSOR_Q4_K ? RANGE_NIBBLE
+                                                                             : RANGE_UNSIGNED;
 }
 
 /* What is added to values that fill a signed byte, and to MXFP4's, to make them q. */
 #define BYTE_BIAS (HAVE_AVX512 ? 128 : 0)
 #define MXFP4_BIAS 12
+/* The same for the values of points, which are from -62 to 62. */
+#define POINT_BIAS 64
 
-/* Q6_K has factors for each half of a group; the others use index 0 alone. */
+/* Some types have factors for each half of a group; the others use index 0 alone. */
 INLINE size_t parts_of(enum tensor_type type) {
-    return type == TENSOR_Q6_K ? 2 : 1;
+    return HAS_TWO_SCALES(type) ? 2 : 1;
 }
 
 /* A lane for each group. */
@@ -110,13 +104,59 @@ INLINE struct factors factors_k(const struct block_q4_k *block) {
     };
 }
 
-INLINE struct factors factors_q6_k(const struct block_q6_k *block) {
-    __m256i pairs = _mm256_cvtepi16_epi32(load_16(block->factors));
-    __m256 scale = broadcast_half(block->scale);
-    __m256 first = scale * _mm256_cvtepi32_ps(_mm256_srai_epi32(_mm256_slli_epi32(pairs, 24), 24));
-    __m256 last = scale * _mm256_cvtepi32_ps(_mm256_srai_epi32(pairs, 8));
+/* From a signed byte for each 16 weights, to a lane for each group in one of the two parts. */
+INLINE __m256 part_factors(__m128i bytes, size_t part) {
+    __m256i pairs = _mm256_cvtepi16_epi32(bytes);
 
-    return (struct factors){.scales = {first, last}, .offsets = {first * 32, last * 32}};
+    return _mm256_cvtepi32_ps(part ? _mm256_srai_epi32(pairs, 8)
+                                   : _mm256_srai_epi32(_mm256_slli_epi32(pairs, 24), 24));
+}
+
+INLINE struct factors biased_parts(uint16_t scale, __m128i bytes, float bias) {
+    __m256 first = broadcast_half(scale) * part_factors(bytes, 0);
+    __m256 last = broadcast_half(scale) * part_factors(bytes, 1);
+
+    return (struct factors){.scales = {first, last}, .offsets = {first * bias, last * bias}};
+}
+
+INLINE struct factors factors_q2_k(const struct block_q2_k *block) {
+    __m128i bytes = load_16(block->factors), mask = _mm_set1_epi8(15);
+    struct factors factors;
+
+    UNROLL for (size_t part = 0; part < 2; part++) {
+        factors.scales[part] = broadcast_half(block->scale) * part_factors(bytes & mask, part);
+        factors.offsets[part] =
+            broadcast_half(block->offset) * part_factors(_mm_srli_epi16(bytes, 4) & mask, part);
+    }
+    return factors;
+}
+
+INLINE struct factors factors_q3_k(const struct block_q3_k *block) {
+    uint32_t low[2], high;
+
+    memcpy(low, block->factors_low, sizeof(low));
+    memcpy(&high, block->factors_high, sizeof(high));
+    __v4su bytes = ((__v4su){low[0], low[1], low[0] >> 4, low[1] >> 4} & 0x0f0f0f0f) |
+                   (high >> (__v4su){0, 2, 4, 6} & 0x03030303) << 4;
+    return biased_parts(block->scale, _mm_sub_epi8((__m128i)bytes, _mm_set1_epi8(32)), 4);
+}
+
+INLINE struct factors factors_q6_k(const struct block_q6_k *block) {
+    return biased_parts(block->scale, load_16(block->factors), 32);
+}
+
+INLINE struct factors factors_points(enum tensor_type type, const void *block) {
+    struct factors factors = {0};
+
+    UNROLL for (size_t part = 0; part < parts_of(type); part++) {
+        __v8si each = {0};
+
+        UNROLL for (size_t g = 0; g < SUPERBLOCK_GROUPS; g++) each[g] =
+            points_factor(type, block, g, part);
+        factors.scales[part] = _mm256_cvtepi32_ps((__m256i)each) * points_scale(type, block);
+        factors.offsets[part] = factors.scales[part] * POINT_BIAS;
+    }
+    return factors;
 }
 
 INLINE struct factors factors_iq4_xs(const struct block_iq4_xs *block) {
@@ -141,19 +181,28 @@ INLINE struct factors factors_mxfp4(const struct block_mxfp4 *blocks) {
 }
 
 INLINE struct factors unpack_factors(enum tensor_type type, const void *span) {
+    if (HAS_POINTS(type))
+        return factors_points(type, span);
+
     switch (type) {
     case TENSOR_Q4_0:
         return biased(gather_halves(type, span), 8);
     case TENSOR_Q5_0:
         return biased(gather_halves(type, span), 16);
+    case TENSOR_Q4_1: /* which opens as Q5_1 does */
     case TENSOR_Q5_1:
         return (struct factors){
             .scales = {gather_halves(type, span)},
-            .offsets = {-gather_halves(type, &((const struct block_q5_1 *)span)->offset)},
+            .offsets = {-gather_halves(type,
+                                       (const char *)span + offsetof(struct block_q5_1, offset))},
         };
     case TENSOR_Q4_K:
     case TENSOR_Q5_K:
         return factors_k(span);
+    case TENSOR_Q2_K:
+        return factors_q2_k(span);
+    case TENSOR_Q3_K:
+        return factors_q3_k(span);
     case TENSOR_Q6_K:
         return factors_q6_k(span);
     case TENSOR_IQ4_XS:
@@ -180,15 +229,27 @@ INLINE __m256i nibbles_of(const uint8_t *bytes) {
     return _mm256_srlv_epi64(twice, _mm256_setr_epi64x(0, 0, 4, 4)) & _mm256_set1_epi8(15);
 }
 
-INLINE __m256i five_bits_of(const uint8_t *nibbles, const uint8_t *fifth_bits) {
+/* Byte i is all ones if bit i is set, and else 0. */
+INLINE __m256i spread_bits(uint32_t bits) {
     const long long each = 0x0101010101010101;
-    __m256i bit = _mm256_set1_epi64x((long long)0x8040201008040201), spread;
-    int32_t word;
+    __m256i bit = _mm256_set1_epi64x((long long)0x8040201008040201);
+    __m256i spread = _mm256_shuffle_epi8(_mm256_set1_epi32((int)bits),
+                                         _mm256_setr_epi64x(0, each, 2 * each, 3 * each));
 
-    memcpy(&word, fifth_bits, sizeof(word));
-    spread = _mm256_shuffle_epi8(_mm256_set1_epi32(word),
-                                 _mm256_setr_epi64x(0, each, 2 * each, 3 * each));
-    return nibbles_of(nibbles) | (_mm256_cmpeq_epi8(spread & bit, bit) & _mm256_set1_epi8(16));
+    return _mm256_cmpeq_epi8(spread & bit, bit);
+}
+
+INLINE __m256i five_bits_of(const uint8_t *nibbles, const uint8_t *fifth_bits) {
+    return nibbles_of(nibbles) | (spread_bits(load_word(fifth_bits)) & _mm256_set1_epi8(16));
+}
+
+INLINE __m256i points_of(enum tensor_type type, const void *block, size_t g) {
+    __v4du levels = {points_levels(type, block, g, 0), points_levels(type, block, g, 1),
+                     points_levels(type, block, g, 2), points_levels(type, block, g, 3)};
+    __m256i negative = spread_bits(points_signs(type, block, g));
+
+    return _mm256_add_epi8(_mm256_sub_epi8((__m256i)levels ^ negative, negative),
+                           _mm256_set1_epi8(POINT_BIAS));
 }
 
 INLINE __m256i levels_of(const uint8_t *nibbles, __m128i levels, int bias) {
@@ -199,9 +260,12 @@ INLINE __m256i levels_of(const uint8_t *nibbles, __m128i levels, int bias) {
 
 INLINE __m256i unpack_group(enum tensor_type type, const void *span, size_t g) {
     const struct block_q4_0 *q4_0 = span;
+    const struct block_q4_1 *q4_1 = span;
     const struct block_q5_0 *q5_0 = span;
     const struct block_q5_1 *q5_1 = span;
     const struct block_q8_0 *q8_0 = span;
+    const struct block_q2_k *q2_k = span;
+    const struct block_q3_k *q3_k = span;
     const struct block_q4_k *q4_k = span;
     const struct block_q5_k *q5_k = span;
     const struct block_q6_k *q6_k = span;
@@ -209,9 +273,19 @@ INLINE __m256i unpack_group(enum tensor_type type, const void *span, size_t g) {
     const struct block_iq4_xs *iq4_xs = span;
     const struct block_mxfp4 *mxfp4 = span;
 
+    if (HAS_POINTS(type))
+        return points_of(type, span, g);
+
     switch (type) {
     case TENSOR_Q4_0:
         return nibbles_of(q4_0[g].nibbles);
+    case TENSOR_Q4_1:
+        return nibbles_of(q4_1[g].nibbles);
+    case TENSOR_Q2_K:
+        return move_bits(q2_k->pairs + g / 4 * 32, g % 4 * 2, 0, 3);
+    case TENSOR_Q3_K:
+        return move_bits(q3_k->pairs + g / 4 * 32, g % 4 * 2, 0, 3) |
+               move_bits(q3_k->third_bits, g, 2, 4);
     case TENSOR_Q5_0:
         return five_bits_of(q5_0[g].nibbles, q5_0[g].fifth_bits);
     case TENSOR_Q5_1:

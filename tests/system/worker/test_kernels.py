@@ -96,7 +96,7 @@ def test_near_ties_between_experts_are_not_held_against_the_gpu(tmp_path):
 
 
 def test_a_split_model_of_every_weight_type_gives_the_cpus_logits(tmp_path):
-    model = random_model(tmp_path / "m.gguf", "--weights", "all", "--split", 2)
+    model = random_model(tmp_path / "m.gguf", "--weights", "all", "--layers", 3, "--split", 2)
     result, checks = selftest("--only", "model", "--model", model, arch="gfx1201")
     assert result.returncode == 0, result.stderr
     assert checks["model"]["deviation"] < 0.05

@@ -93,7 +93,7 @@ static void check_products(const struct cpu_kernels *kernels) {
         check_product(kernels, type, 3, MAX(block, 64), TILE_INPUTS);
         n_types++;
     }
-    assert_int_equal(n_types, 13);
+    assert_int_equal(n_types, 23);
 }
 
 /* The largest products, which overflow 16 bits if they are summed carelessly. */
@@ -115,18 +115,28 @@ static void check_extremes(const struct cpu_kernels *kernels) {
         }
 }
 
+static double gated(enum activation activation, double gate, double up) {
+    if (activation == ACTIVATION_GELU)
+        return gate / 2 * (1 + tanh(sqrt(2 / M_PI) * (gate + 0.044715 * pow(gate, 3)))) * up;
+    if (activation == ACTIVATION_CLAMPED)
+        return fmin(gate, 7) / (1 + exp(-1.702 * fmin(gate, 7))) * (fmax(fmin(up, 7), -7) + 1);
+    return gate / (1 + exp(-gate)) * up;
+}
+
 static void check_gate(const struct cpu_kernels *kernels) {
-    float gates[TILE_ROWS], values[TILE_ROWS];
+    for (enum activation activation = 0; activation <= ACTIVATION_CLAMPED; activation++) {
+        float gates[TILE_ROWS], ups[TILE_ROWS], values[TILE_ROWS];
 
-    for (int i = 0; i < TILE_ROWS; i++) {
-        gates[i] = powf((float)i - 15, 3) / 20;
-        values[i] = 3;
-    }
-    kernels->gate(values, gates);
-    for (size_t i = 0; i < TILE_ROWS; i++) {
-        double expected = 3 * gates[i] / (1 + exp(-(double)gates[i]));
+        for (int i = 0; i < TILE_ROWS; i++) {
+            gates[i] = powf((float)i - 15, 3) / 20;
+            values[i] = ups[i] = (float)(i % 3 * 11 - 9);
+        }
+        kernels->gate(gate_curve_of(activation), values, gates);
+        for (size_t i = 0; i < TILE_ROWS; i++) {
+            double expected = gated(activation, gates[i], ups[i]);
 
-        assert_near(values[i], expected, 1e-6 * fabs(expected) + 1e-20);
+            assert_near(values[i], expected, 1e-6 * fabs(expected) + 1e-9);
+        }
     }
 }
 

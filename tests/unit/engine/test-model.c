@@ -112,9 +112,9 @@ TEST(settings_that_change_nothing_are_accepted) {
     }
 }
 
-static void use_q3_k(struct planned_tensor *tensor) {
+static void use_tq2_0(struct planned_tensor *tensor) {
     if (streq(tensor->name, "blk.1.ffn_up.weight"))
-        tensor->type = 11;
+        tensor->type = 35;
 }
 
 static void use_integers(struct planned_tensor *tensor) {
@@ -141,8 +141,8 @@ TEST(unfit_tensors_are_named) {
     struct recipe recipe = sample_recipe("F32");
 
     recipe.rope_factors = true;
-    assert_refused(recipe, (struct sample_edits){.edit_tensor = use_q3_k}, EOPNOTSUPP,
-                   "blk.1.ffn_up.weight has type Q3_K");
+    assert_refused(recipe, (struct sample_edits){.edit_tensor = use_tq2_0}, EOPNOTSUPP,
+                   "blk.1.ffn_up.weight has type TQ2_0");
     assert_refused(recipe, (struct sample_edits){.edit_tensor = use_integers}, EOPNOTSUPP,
                    "output.weight has type I32");
     assert_refused(recipe, (struct sample_edits){.edit_tensor = halve_a_norm}, EOPNOTSUPP,

@@ -4,7 +4,7 @@
 #include "inference/gguf/gguf.h"
 #include "tests/unit/gguf/memory-file.h"
 
-#define TYPE_IQ2_XXS 16
+#define TYPE_TQ2_0 35
 
 static void add_matrix(struct header *header, const char *name, uint32_t type, uint64_t columns,
                        uint64_t rows, uint64_t offset_bytes) {
@@ -99,10 +99,10 @@ TEST(a_tensor_is_both_mapped_and_readable) {
 TEST(a_type_without_kernels_can_be_named) {
     _cleanup_header_ struct header header = {0};
 
-    add_matrix(&header, "a", TYPE_IQ2_XXS, 256, 1, 0);
+    add_matrix(&header, "a", TYPE_TQ2_0, 256, 1, 0);
     _cleanup_close_ int fd = memory_file(&header, 66);
     _cleanup_gguf_ struct gguf *gguf = open_or_fail(&fd, 1);
-    assert_string_equal(tensor_type_name(gguf_find_tensor(gguf, "a")->type), "IQ2_XXS");
+    assert_string_equal(tensor_type_name(gguf_find_tensor(gguf, "a")->type), "TQ2_0");
 
     add_matrix(&header, "b", 1000, 256, 1, 96);
     _cleanup_close_ int newer_fd = memory_file(&header, KIB);
