@@ -3,39 +3,8 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
+#include "client/broker/trust.h"
 #include "common/socket.h"
-
-static int dial(struct broker_connection *connection) {
-    struct epoll_event readable = {.events = EPOLLIN};
-
-    _cleanup_close_ int fd = socket_connect_nonblocking(connection->path);
-    if (fd < 0)
-        return fd;
-    if (connection->epoll_fd >= 0 &&
-        epoll_ctl(connection->epoll_fd, EPOLL_CTL_ADD, fd, &readable) < 0)
-        return negative_errno();
-    connection->wire.fd = TAKE_FD(fd);
-    return 0;
-}
-
-/* Connects if that is still to do, and sends what the socket will take. */
-static int flush(struct broker_connection *connection) {
-    int r = connection->wire.fd < 0 ? dial(connection) : 0;
-    if (r >= 0)
-        r = wire_flush_with_fds(&connection->wire, connection->unsent_fds,
-                                &connection->n_unsent_fds);
-
-    bool later = r == 0 || r == -EAGAIN;
-    connection->retry_usec = later ? now_usec(CLOCK_MONOTONIC) + BROKER_REDIAL_USEC : USEC_INFINITY;
-    if (later || r > 0)
-        return 0;
-
-    /* A broker that is over a limit refuses and hangs up, maybe before anything was written. This
-     * lets the reader see that refusal, and then the end of the stream. */
-    if (connection->wire.fd >= 0)
-        (void)shutdown(connection->wire.fd, SHUT_RDWR);
-    return r;
-}
 
 static int explain_unreachable(const char *path, int r, struct error *error) {
     if (r == -ENOENT || r == -ECONNREFUSED)
@@ -51,20 +20,67 @@ static int explain_unreachable(const char *path, int r, struct error *error) {
     return error_set(error, r, "cannot reach the broker at %s: %m", path);
 }
 
+static int dial(struct broker_connection *connection, struct error *error) {
+    struct epoll_event readable = {.events = EPOLLIN};
+
+    _cleanup_close_ int fd = socket_connect_nonblocking(connection->path);
+    if (fd < 0)
+        return explain_unreachable(connection->path, fd, error);
+    int r = connection->needs_trust ? broker_check_trust(fd, connection->path, error) : 0;
+    if (r < 0)
+        return r;
+    if (connection->epoll_fd >= 0 &&
+        epoll_ctl(connection->epoll_fd, EPOLL_CTL_ADD, fd, &readable) < 0)
+        return explain_unreachable(connection->path, negative_errno(), error);
+    connection->wire.fd = TAKE_FD(fd);
+    return 0;
+}
+
+/* A full backlog means that a crowd is connecting, so each further try waits longer. */
+static usec_t next_retry_usec(struct broker_connection *connection) {
+    usec_t pause_usec = connection->wire.fd < 0 ? BROKER_REDIAL_USEC * ++connection->n_retries : 0;
+
+    return now_usec(CLOCK_MONOTONIC) +
+           MIN(MAX(pause_usec, BROKER_REDIAL_USEC), BROKER_REDIAL_MAX_USEC / 4);
+}
+
+/* Connects if that is still to do, and sends what the socket will take. */
+static int flush(struct broker_connection *connection, struct error *error) {
+    int r = connection->wire.fd < 0 ? dial(connection, error) : 0;
+    if (r >= 0)
+        r = wire_flush_with_fds(&connection->wire, connection->unsent_fds,
+                                &connection->n_unsent_fds);
+
+    bool later = r == 0 || r == -EAGAIN;
+    connection->retry_usec = later ? next_retry_usec(connection) : USEC_INFINITY;
+    if (later || r > 0)
+        return 0;
+
+    /* A broker that is over a limit refuses and hangs up, maybe before anything was written. This
+     * lets the reader see that refusal, and then the end of the stream. */
+    if (connection->wire.fd >= 0)
+        (void)shutdown(connection->wire.fd, SHUT_RDWR);
+    return r;
+}
+
 int broker_connection_open(struct broker_connection *connection, const char *path, int epoll_fd,
                            const cJSON *message, const int *fds, size_t n_fds,
                            struct error *error) {
+    enum message_op op = message_op(message);
+
     broker_connection_close(connection);
     connection->path = path;
     connection->epoll_fd = epoll_fd;
     connection->unsent_fds = fds;
     connection->n_unsent_fds = n_fds;
+    connection->needs_trust = op == MESSAGE_ACQUIRE || op == MESSAGE_REATTACH || op == MESSAGE_JOIN;
 
-    int r = broker_connection_send(connection, message);
+    int r =
+        wire_queue(&connection->wire, message) < 0 ? error_oom(error) : flush(connection, error);
     if (r >= 0 || connection->wire.fd >= 0)
         return 0;
     broker_connection_close(connection);
-    return explain_unreachable(path, r, error);
+    return r;
 }
 
 void broker_connection_close(struct broker_connection *connection) {
@@ -82,11 +98,11 @@ void broker_connection_close(struct broker_connection *connection) {
 int broker_connection_send(struct broker_connection *connection, const cJSON *message) {
     if (!broker_connection_is_open(connection))
         return -ENOTCONN;
-    return wire_queue(&connection->wire, message) ?: flush(connection);
+    return wire_queue(&connection->wire, message) ?: flush(connection, NULL);
 }
 
 int broker_connection_read(struct broker_connection *connection, cJSON **ret) {
-    int r = connection->retry_usec == USEC_INFINITY ? 0 : flush(connection);
+    int r = connection->retry_usec == USEC_INFINITY ? 0 : flush(connection, NULL);
 
     return connection->wire.fd < 0 ? r : wire_read(&connection->wire, ret);
 }
