@@ -4,6 +4,7 @@
 
 #define STEP_AGAIN ((usec_t)0)
 #define STEP_WAIT USEC_INFINITY
+#define HEALTH_CHECK_USEC (2 * USEC_PER_SEC)
 
 /* Describing a new worker */
 
@@ -168,10 +169,38 @@ static usec_t step_without_lease(struct proxy *proxy, const struct api_pending *
     return STEP_AGAIN;
 }
 
+/* Keeps a frozen worker from holding up a `stop` with a reply that will never end. */
+static usec_t step_health_check(struct proxy *proxy) {
+    struct forward *check = &proxy->health_check;
+    usec_t now = now_usec(CLOCK_MONOTONIC);
+    struct error error;
+
+    if (check->transfer && forward_result(check, &error) != -EINPROGRESS)
+        forward_done(check);
+    if (now < proxy->health_usec)
+        return proxy->health_usec;
+
+    if (check->transfer ||
+        forward_start_query(check, proxy->client, proxy->upstream, "/health", &error) < 0) {
+        log_warning("the worker does not answer, so its reply is given up");
+        return stop(proxy, EXIT_SUCCESS);
+    }
+    proxy->health_usec = now + HEALTH_CHECK_USEC;
+    return proxy->health_usec;
+}
+
+/* A transfer that has begun is finished, whatever happens to the lease meanwhile. */
+static usec_t step_transfer(struct proxy *proxy) {
+    usec_t next_usec = proxy->pending ? step_forward(proxy) : step_query(proxy);
+
+    if (next_usec == STEP_WAIT && proxy->upstream->lease.drain == DRAIN_STOP)
+        return step_health_check(proxy);
+    return next_usec;
+}
+
 usec_t proxy_step(struct proxy *proxy) {
-    /* A transfer that has begun is finished, whatever happens to the lease meanwhile. */
     if (proxy->forward.transfer)
-        return proxy->pending ? step_forward(proxy) : step_query(proxy);
+        return step_transfer(proxy);
     if (upstream_is_stopped(proxy->upstream))
         return stop(proxy, EXIT_SUCCESS);
 
@@ -196,6 +225,7 @@ void proxy_start(struct proxy *proxy) {
 }
 
 void proxy_done(struct proxy *proxy) {
+    forward_done(&proxy->health_check);
     forward_done(&proxy->forward);
     if (proxy->pending)
         api_pending_refuse_stopping(TAKE_PTR(proxy->pending));

@@ -21,6 +21,10 @@ struct proxy {
     /* The request that the lease was asked for, which is known by its time of arrival. */
     usec_t asked_for_usec;
 
+    /* After `stop`, the worker is asked now and then whether it is alive. */
+    struct forward health_check;
+    usec_t health_usec; /* when that check has failed, or the next is due */
+
     bool stopped;
     int exit_status; /* once stopped */
 };

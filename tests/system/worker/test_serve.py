@@ -221,6 +221,15 @@ def test_stopping_it_answers_the_queue_and_frees_the_lease(broker, serve, how):
     assert broker.status()["leases"] == []
 
 
+def test_a_frozen_worker_does_not_hold_up_a_stop(broker, serve):
+    server, api = serve("--context", HUGE_CONTEXT)
+    next(api.stream(ENDLESS))
+    os.kill(broker.status()["leases"][0]["worker_pid"], signal.SIGSTOP)
+    broker.ask("stop", engine="serve")
+    assert server.process.wait() == 0
+    assert broker.status()["leases"] == []
+
+
 def test_it_does_not_stay_up_for_nothing(broker, serve):
     def run(*flags):
         command = [BERTHCTL, "serve", "--model", TINY_MODEL, "--device", "cpu", *flags]
