@@ -74,6 +74,16 @@ int option_nonempty(const struct option_spec *spec, const char *value, void *mem
                   : error_set(error, EINVAL, "the value is empty");
 }
 
+int option_once(const struct option_spec *spec, const char *value, void *member,
+                struct error *error) {
+    const char *earlier = *(const char **)member;
+
+    if (earlier && !streq(earlier, value))
+        return error_set(error, EINVAL, "only one can be given, not both %s and %s", earlier,
+                         value);
+    return option_nonempty(spec, value, member, error);
+}
+
 int option_strings(_unused_ const struct option_spec *spec, const char *value, void *member,
                    struct error *error) {
     struct option_strings *strings = member;
@@ -118,6 +128,19 @@ int option_unsigned(_unused_ const struct option_spec *spec, const char *value, 
     int r = parse_u64(value, &number);
     if (r < 0 || number > INT_MAX)
         return explain(r ?: -ERANGE, value, "a whole number", error);
+    *(unsigned *)member = (unsigned)number;
+    return 0;
+}
+
+int option_tokens(_unused_ const struct option_spec *spec, const char *value, void *member,
+                  struct error *error) {
+    size_t n_digits = strspn(value, "0123456789");
+    bool scaled = value[n_digits] && strchr("kKmM", value[n_digits]) && !value[n_digits + 1];
+    uint64_t number = 0;
+
+    int r = scaled ? parse_size(value, 1, &number) : parse_u64(value, &number);
+    if (r < 0 || number > INT_MAX)
+        return explain(r ?: -ERANGE, value, "a number of tokens such as 4096 or 32k", error);
     *(unsigned *)member = (unsigned)number;
     return 0;
 }

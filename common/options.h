@@ -24,10 +24,12 @@ option_parser option_bool;   /* bool */
 option_parser option_string; /* const char * */
 option_parser
     option_nonempty;          /* const char *; refuses the "" that an unset shell variable leaves */
+option_parser option_once;    /* as option_nonempty, and refuses to replace another value */
 option_parser option_strings; /* struct option_strings; the option may be repeated */
 option_parser option_choice;  /* int or an enum: the index in `choices` */
 option_parser option_keyword; /* const char *: the entry of `choices` */
 option_parser option_unsigned; /* unsigned, at most INT_MAX */
+option_parser option_tokens;   /* the same, and "32k" is 32768 */
 option_parser option_u64;      /* uint64_t */
 option_parser option_double;   /* double */
 option_parser option_mib;      /* uint64_t bytes; a bare number is MiB, and "2G" works too */

@@ -1,5 +1,7 @@
 #include "cli/job/options.h"
 
+#include <strings.h>
+
 #include "common/text.h"
 
 #define MEMBER(name) offsetof(struct job_options, name)
@@ -16,13 +18,33 @@ static int option_url(const struct option_spec *spec, const char *value, void *m
     return option_string(spec, value, member, error);
 }
 
+/* "INT", "sigint" or "2". */
+static int option_stop_signal(_unused_ const struct option_spec *spec, const char *value,
+                              void *member, struct error *error) {
+    const char *name = strncasecmp(value, "SIG", 3) == 0 ? value + 3 : value;
+    uint64_t number = 0;
+
+    if (parse_u64(value, &number) < 0)
+        for (int i = 1; i < NSIG; i++)
+            if (strcasecmp(sigabbrev_np(i) ?: "?", name) == 0 && sigabbrev_np(i))
+                number = (uint64_t)i;
+    if (number == 0 || number >= NSIG || number == SIGSTOP || number == SIGCONT)
+        return error_set(error, EINVAL,
+                         "\"%s\" is not a signal that can end a job, such as TERM, INT or USR1",
+                         value);
+    *(int *)member = (int)number;
+    return 0;
+}
+
 const struct option_spec job_option_specs[] = {
     {"worker", NULL, option_bool, MEMBER(lease.worker),
      "with no model, have a worker prove the card before the job starts", NULL},
     {"container", "NAME", option_strings, MEMBER(containers),
      "count this podman or docker container's processes as the job's; may be repeated", NULL},
     {"grace", "T", option_duration, MEMBER(drain.grace_usec),
-     "in a drain, the time from SIGTERM to SIGKILL (30s)", NULL},
+     "in a drain, the time from the stop signal to SIGKILL (30s)", NULL},
+    {"stop-signal", "SIG", option_stop_signal, MEMBER(drain.stop_signal),
+     "the signal that asks the job to end (TERM)", NULL},
     {0},
 };
 
@@ -33,8 +55,8 @@ const struct option_spec engine_option_specs[] = {
      "first wait until this ComfyUI's queue is empty", NULL},
     {"drain-max", "T", option_duration, MEMBER(drain.boundary_max_usec),
      "but no longer than this (10m)", NULL},
-    {"drain-post", "URL", option_url, MEMBER(drain.unload.url), "then POST here, before SIGTERM",
-     NULL},
+    {"drain-post", "URL", option_url, MEMBER(drain.unload.url),
+     "then POST here, before the stop signal", NULL},
     {"drain-body", "JSON", option_string, MEMBER(drain.unload.body), "what to POST there ({})",
      NULL},
     {"restart", NULL, option_bool, MEMBER(restart),

@@ -33,6 +33,17 @@ static bool ends_by_default(const struct job_signals *signals, int signal_number
            sigaction(signal_number, NULL, &action) == 0 && action.sa_handler != SIG_IGN;
 }
 
+/* Whether the signal has no effect on the held job, which therefore never learns of it. */
+static bool is_discarded(const struct job_signals *signals, int signal_number) {
+    struct sigaction action;
+
+    return !sigismember(&signals->caller_mask, signal_number) &&
+           (signal_number == SIGCONT || signal_number == SIGWINCH || signal_number == SIGURG ||
+            (sigaction(signal_number, NULL, &action) == 0 && action.sa_handler == SIG_IGN));
+}
+
+/* The witness keeps even a discarded signal, so berthctl takes those too and has it forget them at
+ * once. Doing that at the grant would wake one more process during the handoff. */
 static int intercept_while_held(struct job_signals *signals) {
     sigset_t set;
 
@@ -42,6 +53,10 @@ static int intercept_while_held(struct job_signals *signals) {
     for (size_t i = 0; i < ELEMENTSOF(end_signals); i++)
         if (ends_by_default(signals, end_signals[i]))
             (void)sigaddset(&set, end_signals[i]);
+    for (int number = 1; number < SIGRTMIN; number++)
+        if (is_discarded(signals, number))
+            (void)sigaddset(&set, number);
+    witness_forget(&signals->witness);
     return intercept(signals, &set);
 }
 
@@ -64,9 +79,7 @@ int job_signals_take_all(struct job_signals *signals) {
     sigset_t all;
 
     (void)sigfillset(&all);
-    int r = intercept(signals, &all);
-    witness_forget(&signals->witness);
-    return r;
+    return intercept(signals, &all);
 }
 
 void job_signals_restore(const struct job_signals *signals) {
@@ -118,7 +131,7 @@ static void relay(const struct job_signals *signals, const struct command *comma
     int signal_number = (int)info->ssi_signo;
     pid_t sender = (pid_t)info->ssi_pid, group = getpgid(command->pid);
 
-    if (witness_shared_signal(&signals->witness, signal_number)) {
+    if (witness_shared_signal(&signals->witness, signal_number, sender)) {
         /* The whole group got it. A job that has left the group missed it. Without berthctl that
          * job would have been the leader of the signalled group, so its own group gets the signal.
          */
@@ -154,6 +167,8 @@ void job_signals_process(struct job_signals *signals, struct command *command,
             note_signal(signals, &info);
             if (command->state == COMMAND_RUNNING)
                 relay(signals, command, &info);
+            else
+                witness_forget(&signals->witness);
         }
     }
     if (child_changed)

@@ -69,9 +69,9 @@ static bool await_leftovers(struct supervised_job *job) {
     while (lease->lingering && now_usec(CLOCK_MONOTONIC) < deadline_usec)
         supervised_job_wait(job, deadline_usec);
     if (lease->lingering)
-        log_warning("the job has exited, but %s goes on for what it left running (PID %d); "
+        log_warning("the job has exited, but %s goes on for what it left running: %s; "
                     "\"berthctl release %s\" ends it",
-                    lease->id, lease->lingering_pid, lease->id);
+                    lease->id, lease->leftovers, lease->id);
     return !lease->lingering;
 }
 

@@ -4,6 +4,9 @@
 #include "cli/view/job.h"
 #include "client/broker/exit-status.h"
 
+/* However short the grace, an engine may take this long to act on a signal. */
+#define SHUTDOWN_MIN_USEC (250 * USEC_PER_MSEC)
+
 void supervised_job_done(struct supervised_job *job) {
     drain_reset(&job->drain);
     idle_watch_stop(&job->idle_watch);
@@ -21,6 +24,7 @@ int supervised_job_init(struct supervised_job *job, const struct job_options *op
     job->lease = lease;
     job->drain_options = options->drain;
     job->drain_options.key = getenv("BERTH_DRAIN_KEY");
+    drain_options_announce(&options->drain, lease->request);
 
     if (command_init(&job->command, argv, &error) < 0) {
         log_error("%s", error.message);
@@ -78,18 +82,35 @@ int supervised_job_start(struct supervised_job *job) {
     return EXIT_CANNOT_START;
 }
 
+/* Engines reload on SIGHUP, and some cancel a request on SIGINT. So a signal counts as survived
+ * once the job has outlived it by the grace, or has lived on until a drain signalled it. The
+ * exception is SIGTERM, after which the job is presumably still shutting down. */
+static bool may_be_ending_of_signal(const struct supervised_job *job) {
+    return job->passed_signal != 0 &&
+           now_usec(CLOCK_MONOTONIC) - job->passed_usec <
+               MAX(job->drain_options.grace_usec, SHUTDOWN_MIN_USEC) &&
+           (job->passed_signal == SIGTERM || job->passed_usec >= job->drain.signalled_usec);
+}
+
 static void process_signals(struct supervised_job *job) {
     bool was_running = job->command.state == COMMAND_RUNNING;
 
     job_signals_process(&job->signals, &job->command, &job->containers.runtime);
-    if (job->signals.end_signal != 0)
-        job->told_to_end = job->drain.hurry = true;
+    if (job->signals.end_signal != 0 && was_running) {
+        job->passed_signal = TAKE_VALUE(job->signals.end_signal, 0);
+        job->passed_usec = now_usec(CLOCK_MONOTONIC);
+        job->told_to_end |= job->passed_signal == SIGTERM && job->drain.step != DRAIN_STEP_NONE;
+    } else if (job->signals.end_signal != 0) {
+        job->told_to_end = true;
+    }
+
     if (was_running && job->command.state == COMMAND_EXITED) {
-        /* Any signal so far has had its effect. A further one cuts the wait for the memory short.
-         */
-        job->signals.end_signal = 0;
+        job->told_to_end |= may_be_ending_of_signal(job);
+        job->passed_signal = 0;
+        job->lease->exit_status = exit_status_from_wait(job->command.wait_status);
         client_lease_end(job->lease);
     }
+    job->drain.hurry = job->told_to_end;
 }
 
 void supervised_job_wait(struct supervised_job *job, usec_t deadline_usec) {

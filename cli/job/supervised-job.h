@@ -17,7 +17,10 @@ struct supervised_job {
     struct http_client *http; /* NULL unless an option names a URL */
     struct idle_watch idle_watch;
     struct drain drain;
-    bool told_to_end; /* berthctl has had SIGHUP, SIGINT, SIGQUIT or SIGTERM */
+    bool told_to_end; /* by SIGHUP, SIGINT, SIGQUIT or SIGTERM, unless the job survived that */
+    /* The last of those four that reached the running job, which may have its own use for it. */
+    int passed_signal;
+    usec_t passed_usec;
 };
 
 #define SUPERVISED_JOB_INIT   \

@@ -8,16 +8,25 @@
 #include <sys/wait.h>
 
 #include "common/fileio.h"
+#include "common/process.h"
+#include "common/text.h"
 #include "common/units.h"
 
 #define WITNESS_NAME "(witness)"
 #define ANY_SIGNAL 0
 #define COMMAND_LINE_MAX (4 * MIB)
 
-/* systemd and timeout(1) signal the main process first, and the others a moment later. */
-#define LATE_SIGNAL_NSEC 20000000L
+/* How long the witness waits for its copy of a signal. systemd and timeout(1) signal the main
+ * process first, and the others a moment later. Other senders get little time, since it delays
+ * every signal that is meant for berthctl alone. */
+#define STAGGERED_WAIT_NSEC 20000000L
+#define USUAL_WAIT_NSEC 250000L
 /* The wait for an answer is limited, because someone may have stopped the witness. */
 #define ANSWER_MSEC 2000
+
+struct question {
+    long signal_number, wait_nsec;
+};
 
 static bool take_signal(int signal_number, long timeout_nsec) {
     sigset_t set;
@@ -45,7 +54,7 @@ static void change_name(void) {
 }
 
 static _Noreturn void serve(int fd) {
-    int signal_number;
+    struct question question;
     sigset_t all;
 
     (void)sigfillset(&all);
@@ -57,13 +66,13 @@ static _Noreturn void serve(int fd) {
     closefrom(STDIN_FILENO + 1);
     change_name();
 
-    while (recv(STDIN_FILENO, &signal_number, sizeof(signal_number), 0) > 0) {
-        if (signal_number == ANY_SIGNAL) {
+    while (recv(STDIN_FILENO, &question, sizeof(question), 0) > 0) {
+        if (question.signal_number == ANY_SIGNAL) {
             while (take_signal(ANY_SIGNAL, 0))
                 continue;
             continue;
         }
-        bool seen = take_signal(signal_number, LATE_SIGNAL_NSEC);
+        bool seen = take_signal((int)question.signal_number, question.wait_nsec);
         (void)send(STDIN_FILENO, &seen, sizeof(seen), MSG_NOSIGNAL);
     }
     _exit(EXIT_SUCCESS);
@@ -96,28 +105,40 @@ void witness_done(struct witness *witness) {
 }
 
 void witness_forget(const struct witness *witness) {
-    (void)send(witness->fd, &(int){ANY_SIGNAL}, sizeof(int), MSG_NOSIGNAL);
+    (void)send(witness->fd, &(struct question){ANY_SIGNAL, 0}, sizeof(struct question),
+               MSG_NOSIGNAL);
 }
 
-static bool ask(const struct witness *witness, int signal_number) {
+static bool ask(const struct witness *witness, struct question question) {
     struct pollfd answer = {.fd = witness->fd, .events = POLLIN};
     bool seen = false;
 
     while (recv(witness->fd, &seen, sizeof(seen), MSG_DONTWAIT) > 0)
         continue; /* answers that came too late */
 
-    return send(witness->fd, &signal_number, sizeof(signal_number), MSG_NOSIGNAL) > 0 &&
+    return send(witness->fd, &question, sizeof(question), MSG_NOSIGNAL) > 0 &&
            poll(&answer, 1, ANSWER_MSEC) > 0 && recv(witness->fd, &seen, sizeof(seen), 0) > 0 &&
            seen;
 }
 
-bool witness_shared_signal(const struct witness *witness, int signal_number) {
-    if (!ask(witness, signal_number))
+/* A sender outside this PID namespace has the PID 0, and may be either. */
+static bool staggers_signals(pid_t sender) {
+    struct process_stat stat;
+
+    return sender <= 1 || (process_stat_read(sender, &stat) >= 0 &&
+                           (streq(stat.name, "systemd") || streq(stat.name, "timeout")));
+}
+
+bool witness_shared_signal(const struct witness *witness, int signal_number, pid_t sender) {
+    const struct question question = {signal_number, staggers_signals(sender) ? STAGGERED_WAIT_NSEC
+                                                                              : USUAL_WAIT_NSEC};
+
+    if (!ask(witness, question))
         return false;
 
     /* If the group got the signal twice, the witness may hold only one, since pending signals
      * merge. Take the repeat now, or it would look as if berthctl alone had got it. */
     while (signal_number < SIGRTMIN && take_signal(signal_number, 0))
-        (void)ask(witness, signal_number);
+        (void)ask(witness, question);
     return true;
 }

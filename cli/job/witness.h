@@ -24,4 +24,4 @@ void witness_forget(const struct witness *witness);
 
 /* Whether the witness also got the signal that berthctl has just taken. If it does not answer, the
  * result is false, because it is better for the job to get a signal twice than never. */
-bool witness_shared_signal(const struct witness *witness, int signal_number);
+bool witness_shared_signal(const struct witness *witness, int signal_number, pid_t sender);

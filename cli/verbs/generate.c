@@ -5,11 +5,10 @@
 
 #include <math.h>
 
+#include "cli/blocking/prompt.h"
 #include "cli/blocking/worker.h"
 #include "cli/verbs/verbs.h"
-#include "common/api/body.h"
 #include "common/api/models.h"
-#include "common/fileio.h"
 #include "common/text.h"
 
 #define UNSET UINT64_MAX
@@ -59,22 +58,24 @@ static void generator_done(struct generator *generator) {
     free(generator->options.stops.items);
 }
 
-static int read_prompt(char **words, int n_words, struct buffer *prompt) {
-    if (n_words == 0 && isatty(STDIN_FILENO))
-        return log_error_errno(EINVAL, "give a prompt, or - to read it from standard input");
+static int check_option_texts(const struct generate_options *options) {
+    int r = options->system
+                ? prompt_check_text("--system", options->system, strlen(options->system))
+                : 0;
 
-    if (n_words == 0 || (n_words == 1 && streq(words[0], "-"))) {
-        int r = read_all(STDIN_FILENO, API_BODY_MAX_BYTES, prompt);
-        if (r < 0)
-            return log_error_errno(r, "cannot read the prompt: %m");
-        if (strlen(buffer_string(prompt)) < prompt->size)
-            return log_error_errno(EINVAL, "the prompt holds a NUL byte, so it is not text");
-        return prompt->size > 0 ? 0 : log_error_errno(EINVAL, "standard input holds no prompt");
-    }
+    for (size_t i = 0; r >= 0 && i < options->stops.n_items; i++)
+        r = prompt_check_text("--stop", options->stops.items[i], strlen(options->stops.items[i]));
+    return r;
+}
 
-    for (int i = 0; i < n_words; i++)
-        buffer_printf(prompt, "%s%s", i > 0 ? " " : "", words[i]);
-    return prompt->failed ? log_oom() : 0;
+/* The input is left alone, because it may belong to a loop that runs berthctl for each line. */
+static bool warn_of_unused_input(void) {
+    bool waiting = prompt_input_is_waiting();
+
+    if (waiting)
+        log_warning("the text on standard input was not used; put - in the prompt where it "
+                    "belongs, or add </dev/null");
+    return waiting;
 }
 
 static void add_message(cJSON *messages, const char *role, const char *content) {
@@ -292,12 +293,11 @@ int verb_generate(int argc, char **argv) {
     const struct command_line command = {
         .name = "berthctl generate",
         .operands = "--model FILE [PROMPT...]",
-        .description = "Take a lease, run a model on the prompt or on standard input, and print "
-                       "what it writes.",
-        .examples =
-            "berthctl generate --model model.gguf 'Why is the sky blue?'\n"
-            "berthctl generate --model base.gguf --raw --max-tokens 50 'Once upon a time'\n"
-            "git diff | berthctl generate --model model.gguf --system 'Review this change.'",
+        .description = "Take a lease, run a model on the prompt, and print what it writes. "
+                       "Standard input is read where the prompt has a -, or if there is no prompt.",
+        .examples = "berthctl generate --model model.gguf 'Why is the sky blue?'\n"
+                    "berthctl generate --model base.gguf --raw --max-tokens 50 'Once upon a time'\n"
+                    "git diff | berthctl generate --model model.gguf 'Review this change:' -",
         .groups = (const struct option_group[]){{"Model", model_option_specs, lease_options},
                                                 {"Text", specs, &generator.options},
                                                 {"Lease", lease_option_specs, lease_options},
@@ -313,9 +313,15 @@ int verb_generate(int argc, char **argv) {
         log_error("%s; see berthctl generate --help", mistake);
         return EXIT_USAGE;
     }
-    if (read_prompt(argv, n_words, &generator.prompt) < 0)
+    int r = check_option_texts(&generator.options) ?: prompt_read(argv, &generator.prompt);
+    if (r < 0)
         return EXIT_USAGE;
+    bool input_settled = r > 0 || warn_of_unused_input();
 
     lease_options->name = lease_options->name ?: "generate";
-    return lease_prepare(&generator.lease, lease_options, NULL) ?: generate_under_lease(&generator);
+    int status =
+        lease_prepare(&generator.lease, lease_options, NULL) ?: generate_under_lease(&generator);
+    if (!input_settled) /* a slow writer may have filled the pipe only by now */
+        (void)warn_of_unused_input();
+    return status;
 }

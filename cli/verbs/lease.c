@@ -1,11 +1,11 @@
 /* berthctl lease: a turn on a card, for a job, for the calling shell, or for later steps to join.
  */
 #include "cli/blocking/broker.h"
+#include "cli/job/calling-shell.h"
 #include "cli/job/supervise.h"
 #include "cli/verbs/verbs.h"
 #include "client/launch/command.h"
 #include "client/lease/request.h"
-#include "common/process.h"
 #include "common/terminal.h"
 #include "common/text.h"
 
@@ -63,19 +63,14 @@ static const char *find_conflict(const struct job_options *options,
     return NULL;
 }
 
-/* The nearest ancestor that has exec'd, which skips the subshells of $(...) and of pipelines. */
 static int find_calling_shell(unsigned *ret) {
-    struct process_stat stat = {.parent = getppid()};
+    pid_t pid;
 
-    do {
-        int r = process_stat_read(stat.parent, &stat);
-        if (r < 0)
-            return log_error_errno(r,
-                                   "no calling shell to hold the lease for; give a job, --owner, "
-                                   "or --detach --ttl");
-    } while (stat.forked_without_exec && stat.parent > 1);
-
-    *ret = (unsigned)stat.id.pid;
+    int r = calling_shell_find(&pid);
+    if (r < 0)
+        return log_error_errno(r, "no calling shell to hold the lease for; give a job, --owner, "
+                                  "or --detach --ttl");
+    *ret = (unsigned)pid;
     return 0;
 }
 
@@ -192,5 +187,8 @@ int verb_lease(int argc, char **argv) {
     int status = lease_prepare(&lease, &options.lease, n_words > 0 ? argv : NULL);
     if (status != 0)
         return status;
-    return n_words > 0 ? supervise(&options, &lease, argv) : lease_for_later(&lease, &scope);
+    if (n_words > 0)
+        return supervise(&options, &lease, argv);
+    drain_options_announce(&options.drain, lease.request);
+    return lease_for_later(&lease, &scope);
 }

@@ -1,5 +1,7 @@
 #include "cli/view/job.h"
 
+#include <string.h>
+
 #include "cli/view/lease.h"
 
 void view_container_event(const struct container_event *event, _unused_ void *userdata) {
@@ -44,8 +46,9 @@ void view_drain_event(const struct drain *drain, enum drain_event_type type,
         log_warning("--drain-post failed: %s", why);
         break;
     case DRAIN_EVENT_KILLING:
-        log_warning("%s has not ended %s after SIGTERM; sending SIGKILL", drain->lease->id,
-                    FORMAT_DURATION(options->grace_usec));
+        log_warning("%s has not ended %s after SIG%s; sending SIGKILL", drain->lease->id,
+                    FORMAT_DURATION(options->grace_usec),
+                    sigabbrev_np(options->stop_signal) ?: "RT");
         break;
     }
 }

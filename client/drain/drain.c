@@ -34,7 +34,8 @@ static enum drain_step begin_signal(struct drain *drain, int signal_number) {
 
 static enum drain_step begin_termination(struct drain *drain) {
     drain->kill_usec = deadline_after(drain->api.options->grace_usec);
-    return begin_signal(drain, SIGTERM);
+    drain->signalled_usec = now_usec(CLOCK_MONOTONIC);
+    return begin_signal(drain, drain->api.options->stop_signal);
 }
 
 static enum drain_step begin_unloading(struct drain *drain) {
@@ -180,8 +181,8 @@ static enum drain_step step_signalling(struct drain *drain) {
     /* The command goes before its children, or a shell would go on to its next line. */
     command_signal(drain->command, drain->signal_number);
     client_lease_signal_members(drain->lease, drain->signal_number);
-    if (drain->signal_number == SIGTERM)
-        command_signal(drain->command, SIGCONT); /* a stopped process cannot act on SIGTERM */
+    if (drain->signal_number != SIGKILL)
+        command_signal(drain->command, SIGCONT); /* a stopped process cannot act on a signal */
     else
         drain->kill_usec = deadline_after(KILL_REPEAT_USEC);
     return DRAIN_STEP_SIGNALLED;
@@ -238,4 +239,5 @@ void drain_terminate(struct drain *drain) {
 void drain_reset(struct drain *drain) {
     engine_api_cancel(&drain->api);
     drain->step = DRAIN_STEP_NONE;
+    drain->signalled_usec = 0;
 }

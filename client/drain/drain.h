@@ -1,5 +1,5 @@
 /* The steps by which an engine gives up its card: wait until it is between requests, park it if
- * that is enough, ask it to unload, send SIGTERM, and after the grace send SIGKILL.
+ * that is enough, ask it to unload, send the stop signal, and after the grace send SIGKILL.
  *
  * A drain has no descriptor of its own. Call drain_process() after the lease, the containers and
  * the HTTP client have been processed or the command reaped, and at drain_deadline(). */
@@ -46,11 +46,12 @@ struct drain {
     drain_event_handler *on_event;
     void *userdata;
 
-    /* The caller may set this at any time: wait for no boundary, and do not stay parked. */
+    /* The caller may change this at any time: wait for no boundary, and do not stay parked. */
     bool hurry;
 
     enum drain_step step;
     usec_t ask_usec, reminder_usec, boundary_end_usec;
+    usec_t signalled_usec; /* when it sent the stop signal, or 0 */
     usec_t kill_usec;
     int signal_number; /* the latest that was sent */
 };
@@ -59,7 +60,7 @@ struct drain {
 bool drain_has_processes(const struct drain *drain);
 
 void drain_start(struct drain *drain);
-/* Starts at SIGTERM. */
+/* Starts at the stop signal. */
 void drain_terminate(struct drain *drain);
 void drain_reset(struct drain *drain);
 

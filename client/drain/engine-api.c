@@ -2,10 +2,6 @@
 
 #include <string.h>
 
-#define ACTIVITY_TIMEOUT_USEC (5 * USEC_PER_SEC)
-/* Parking or resuming moves a whole model across the bus. */
-#define CALL_TIMEOUT_MIN_USEC (10 * USEC_PER_SEC)
-
 struct activity_source {
     size_t url_offset; /* in struct drain_options */
     const char *path;
@@ -49,7 +45,7 @@ static void ask_from(struct engine_api *api, const struct activity_source *sourc
         const char *url = *(const char *const *)((const char *)api->options + source->url_offset);
 
         if (url) {
-            start(api, activity_url(url, source->path), NULL, ACTIVITY_TIMEOUT_USEC);
+            start(api, activity_url(url, source->path), NULL, ENGINE_ACTIVITY_TIMEOUT_USEC);
             api->source = source;
             return;
         }
@@ -64,7 +60,7 @@ void engine_api_ask_activity(struct engine_api *api) {
 
 void engine_api_call(struct engine_api *api, const struct engine_call *call) {
     start(api, strdup(call->url), call->body ?: "{}",
-          MAX(api->options->grace_usec, CALL_TIMEOUT_MIN_USEC));
+          drain_options_call_timeout_usec(api->options));
 }
 
 static int read_result(struct engine_api *api) {

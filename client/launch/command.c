@@ -53,19 +53,36 @@ int command_init(struct command *command, char *const *argv, struct error *error
     return r < 0 ? error_set(error, r, "cannot run %s: %m", argv[0]) : 0;
 }
 
-/* The OOM killer cannot see GTT, so it would pick the desktop over the job that holds the RAM. */
-static void raise_oom_score(int wanted) {
+/* What can be done before the grant, so that the handoff does not wait for it. */
+struct exec_preparation {
+    int oom_fd; /* /proc/self/oom_score_adj */
+    long oom_score;
+};
+
+static struct exec_preparation prepare_exec(void) {
+    int fd = open("/proc/self/oom_score_adj", O_RDWR | O_CLOEXEC);
     char score[16] = "";
 
-    _cleanup_close_ int fd = open("/proc/self/oom_score_adj", O_RDWR | O_CLOEXEC);
-    if (fd >= 0 && read(fd, score, sizeof(score) - 1) > 0 && strtol(score, NULL, 10) < wanted)
-        (void)write_all(fd, score, (size_t)snprintf(score, sizeof(score), "%d", wanted));
+    if (fd >= 0 && read(fd, score, sizeof(score) - 1) <= 0)
+        fd = safe_close(fd);
+    return (struct exec_preparation){fd, strtol(score, NULL, 10)};
 }
 
-int command_exec(const struct command *command, const cJSON *grant, struct error *error) {
+/* The OOM killer cannot see GTT, so it would pick the desktop over the job that holds the RAM. */
+static void raise_oom_score(struct exec_preparation prepared, const cJSON *grant) {
+    int wanted = (int)MIN(json_get_u64(grant, "oom_score_adj", 0), OOM_SCORE_ADJ_MAX);
+    char score[16];
+
+    if (prepared.oom_fd >= 0 && prepared.oom_score < wanted)
+        (void)write_all(prepared.oom_fd, score,
+                        (size_t)snprintf(score, sizeof(score), "%d", wanted));
+}
+
+static int exec_prepared(const struct command *command, struct exec_preparation prepared,
+                         const cJSON *grant, struct error *error) {
     const cJSON *variable;
 
-    raise_oom_score((int)MIN(json_get_u64(grant, "oom_score_adj", 0), OOM_SCORE_ADJ_MAX));
+    raise_oom_score(prepared, grant);
     cJSON_ArrayForEach(variable, json_get(grant, "env")) {
         const char *value = cJSON_GetStringValue(variable);
         if ((value ? setenv(variable->string, value, true) : unsetenv(variable->string)) < 0)
@@ -73,6 +90,28 @@ int command_exec(const struct command *command, const cJSON *grant, struct error
     }
     (void)execvp(command->program, command->argv);
     return error_set(error, errno, "cannot run %s: %m", command->argv[0]);
+}
+
+int command_exec(const struct command *command, const cJSON *grant, struct error *error) {
+    struct exec_preparation prepared = prepare_exec();
+
+    int r = exec_prepared(command, prepared, grant, error);
+    (void)safe_close(prepared.oom_fd);
+    return r;
+}
+
+/* systemd names, by PID, the process that may use a service's sockets and its watchdog. */
+static void take_over_from_parent(void) {
+    static const char *const names[] = {"LISTEN_PID", "WATCHDOG_PID", "SYSTEMD_EXEC_PID"};
+    char parent[16], own[16];
+
+    (void)snprintf(parent, sizeof(parent), "%d", getppid());
+    (void)snprintf(own, sizeof(own), "%d", getpid());
+    if (streq(getenv("LISTEN_PID") ?: "", parent))
+        (void)unsetenv("LISTEN_PIDFDID"); /* an optional second check, which would fail */
+    for (size_t i = 0; i < ELEMENTSOF(names); i++)
+        if (streq(getenv(names[i]) ?: "", parent))
+            (void)setenv(names[i], own, true);
 }
 
 /* Runs in the forked process. Returns its exit status if it never gets to exec. */
@@ -83,12 +122,14 @@ static int await_grant_and_exec(const struct command *command, const struct comm
     struct error error;
 
     hooks->after_fork(hooks->userdata);
+    take_over_from_parent();
+    struct exec_preparation prepared = prepare_exec();
 
     /* The grant is one packet. If the parent dies first, none comes and the command never runs. */
     ssize_t size = TEMP_FAILURE_RETRY(recv(grant_fd, text, sizeof(text), 0));
     if (size <= 0 || json_parse_object(text, (size_t)size, &grant) < 0)
         return EXIT_NO_LEASE;
-    (void)command_exec(command, grant, &error);
+    (void)exec_prepared(command, prepared, grant, &error);
     hooks->exec_failed(&error, hooks->userdata);
     return EXIT_CANNOT_START;
 }

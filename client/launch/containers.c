@@ -1,6 +1,6 @@
 #include "client/launch/containers.h"
 
-#include <signal.h>
+#include <sys/stat.h>
 
 #include "client/lease/request.h"
 #include "common/text.h"
@@ -132,6 +132,16 @@ static bool read_inspection(const struct subprocess *runtime, struct inspection 
     return is_id(ret->id);
 }
 
+/* kill(pid, 0) cannot tell: it also succeeds on another user's process in a rootless container,
+ * which the broker does not signal. */
+static bool is_own_process(pid_t pid) {
+    struct stat st;
+    char path[32];
+
+    (void)snprintf(path, sizeof(path), "/proc/%d", pid);
+    return stat(path, &st) == 0 && st.st_uid == geteuid();
+}
+
 static void on_runtime_ended(struct containers *containers) {
     const char *name = containers->items[containers->at].name;
     struct inspection found;
@@ -147,7 +157,7 @@ static void on_runtime_ended(struct containers *containers) {
         }
     } else if (containers->task == CONTAINERS_LOOKING) {
         add_id(containers, found.id);
-    } else if (found.pid > 0 && kill(found.pid, 0) < 0) {
+    } else if (found.pid > 0 && !is_own_process(found.pid)) {
         start_kill(containers, found.id);
         return;
     }

@@ -61,7 +61,7 @@ void containers_done(struct containers *containers);
  * submission, and submit once it is no longer busy. Those not found are looked for again while the
  * lease is held, because the job may be about to create them. */
 void containers_find(struct containers *containers);
-/* Has the runtime signal each container whose process this user may not signal. */
+/* Has the runtime signal each container whose process is another user's. */
 void containers_signal(struct containers *containers, int signal_number);
 
 static inline bool containers_are_busy(const struct containers *containers) {

@@ -1,6 +1,7 @@
 #include "client/lease/describe.h"
 
 #include "client/lease/report.h"
+#include "common/text.h"
 
 #define SAY(priority, ...) (buffer_printf(out, __VA_ARGS__), (priority))
 
@@ -25,7 +26,13 @@ int lease_event_describe(const struct client_lease *lease, const struct lease_ev
         return SAY(LOG_INFO, "waiting: %s", reason);
     case LEASE_EVENT_REFUSED:
         return SAY(LOG_ERR, "%s%s", refusal_prefix(lease), reason);
+    case LEASE_EVENT_GRANT_LAPSED:
+        return SAY(LOG_ERR, "no lease: %s was granted, but was ended before it could be used", id);
     case LEASE_EVENT_GRANTED:
+        if (!isempty(json_get_string(lease->grant, "parent", NULL)))
+            return SAY(LOG_INFO, "%s borrows %s from %s", id,
+                       json_get_string(lease->grant, "card", "a card"),
+                       json_get_string(lease->grant, "parent", ""));
         if (!*lease->attempt.obstacle)
             break;
         return SAY(LOG_INFO, "%s has %s", id, json_get_string(lease->grant, "card", "a card"));

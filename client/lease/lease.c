@@ -12,6 +12,8 @@
 #define RESPONSE_USEC (3 * USEC_PER_SEC)
 /* How long a lease that is ending waits for a broker that is away. */
 #define ENDING_PATIENCE_USEC (3 * USEC_PER_SEC)
+/* Waiters dial a restarted broker in the order of the queue, this far apart. */
+#define REDIAL_SPACING_USEC 200
 /* On the wire, a wait of 0 asks for the broker's default. */
 #define WAIT_MIN_USEC USEC_PER_MSEC
 
@@ -26,7 +28,8 @@ int client_lease_open(struct client_lease *lease, lease_event_handler *on_event,
 static void forget_attempt(struct client_lease *lease) {
     lease_state_set_over(lease, CLIENT_LEASE_FAILURE_NONE);
     cJSON_Delete(TAKE_PTR(lease->grant));
-    lease->refusal = -1;
+    request_replace(lease->request, "token", NULL);
+    lease->refusal = lease->exit_status = -1;
     lease->drain = DRAIN_NONE;
     lease->parking = CLIENT_LEASE_PARKING_NONE;
     lease->idle = lease->loading = lease->worker_failed = false;
@@ -191,6 +194,13 @@ void client_lease_ask_to_park(struct client_lease *lease) {
     lease->parking = sent ? CLIENT_LEASE_PARKING_ASKED : CLIENT_LEASE_PARKING_NONE;
 }
 
+/* Holders come back first, since a lease is at stake, and then the head of the queue. */
+static usec_t redial_interval_usec(const struct client_lease *lease) {
+    uint64_t position = lease->state == CLIENT_LEASE_WAITING ? lease->attempt.position : 0;
+
+    return MIN(BROKER_REDIAL_USEC + position * REDIAL_SPACING_USEC, BROKER_REDIAL_MAX_USEC);
+}
+
 static void on_connection_lost(struct client_lease *lease) {
     usec_t now = now_usec(CLOCK_MONOTONIC);
 
@@ -198,7 +208,8 @@ static void on_connection_lost(struct client_lease *lease) {
     broker_connection_close(&lease->connection);
     if (!lease->attempt.reattaching)
         lease->attempt.lost_usec = now;
-    lease->attempt.redial_usec = now + BROKER_REDIAL_USEC;
+    lease->attempt.redial_usec = now + redial_interval_usec(lease);
+    lease->attempt.offered = false; /* the next broker repeats the grant if it is still good */
     lease->parking = CLIENT_LEASE_PARKING_NONE;
 }
 
@@ -216,7 +227,7 @@ static void redial(struct client_lease *lease, usec_t now) {
 
     /* Even before it answered, the old broker may have saved a lease that names the process. */
     bool known = *lease->id || json_get(lease->request, "pid");
-    attempt->redial_usec = now + BROKER_REDIAL_USEC;
+    attempt->redial_usec = now + redial_interval_usec(lease);
     if (send_request(lease, known && !attempt->place_lost, now, NULL) >= 0)
         return;
 
@@ -288,6 +299,7 @@ void client_lease_process(struct client_lease *lease) {
         else
             replies_dispatch(lease, &message);
     }
+    replies_settle(lease);
 
     usec_t now = now_usec(CLOCK_MONOTONIC);
     if (now >= overdue_deadline(lease))

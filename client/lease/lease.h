@@ -15,6 +15,7 @@
 
 #define CLIENT_LEASE_INIT                                        \
     ((struct client_lease){.refusal = -1,                        \
+                           .exit_status = -1,                    \
                            .epoll_fd = -EBADF,                   \
                            .estimate = HOST_ESTIMATE_INIT,       \
                            .connection = BROKER_CONNECTION_INIT, \
@@ -51,7 +52,8 @@ bool client_lease_tell(struct client_lease *lease, enum message_op op, const cha
                        cJSON *item);
 /* An idle lease that is not pinned yields to any priority. */
 void client_lease_set_idle(struct client_lease *lease, bool idle);
-/* Has the broker signal every member but the worker and a supervised job. */
+/* Has the broker signal every member but the worker and a supervised job. Any signal but SIGKILL
+ * goes from the top down: a member gets it when its parent has exited, or after half the grace. */
 void client_lease_signal_members(struct client_lease *lease, int signal_number);
 /* Asks to be parked. `parking` shows the answer, and stays at NONE while the broker is away. */
 void client_lease_ask_to_park(struct client_lease *lease);

@@ -24,14 +24,16 @@ const struct option_spec lease_option_specs[] = {
      "what the job will take from host RAM, GTT included", NULL},
     {"needs-mib", "N", option_mib, MEMBER(needs_bytes),
      "take only this much VRAM, and share the card (discrete cards only)", NULL},
+    {"no-borrow", NULL, option_bool, MEMBER(no_borrow),
+     "inside another lease, wait for a turn instead of borrowing its card", NULL},
     {"quiet", NULL, option_bool, MEMBER(quiet), "say only what goes wrong", NULL},
     {0},
 };
 
 const struct option_spec model_option_specs[] = {
-    {"model", "FILE", option_nonempty, MEMBER(model), "the GGUF model for the lease's worker",
-     NULL},
-    {"context", "N", option_unsigned, MEMBER(context), "its context length, in tokens", NULL},
+    {"model", "FILE", option_once, MEMBER(model), "the GGUF model for the lease's worker", NULL},
+    {"context", "N", option_tokens, MEMBER(context),
+     "its context length in tokens, such as 4096 or 32k", NULL},
     {"device", "D", option_keyword, MEMBER(device),
      "auto, hip, cuda or cpu; only auto falls back to the CPU", devices},
     {"alloc", "A", option_keyword, MEMBER(alloc),

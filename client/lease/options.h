@@ -12,7 +12,7 @@ struct lease_options {
     const char *backend, *gpu, *name, *priority;
     usec_t wait_usec, max_time_usec;
     uint64_t needs_bytes, host_bytes;
-    bool quiet;
+    bool no_borrow, quiet;
 
     /* model_option_specs */
     const char *model, *alloc, *device;

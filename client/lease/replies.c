@@ -3,6 +3,8 @@
 #include "client/lease/request.h"
 #include "common/text.h"
 
+#define LEFTOVERS_NAMED_MAX 3
+
 static void take_reason(struct client_lease *lease, const cJSON *message) {
     TEXT_COPY(lease->reason.message, json_get_string(message, "reason", "no reason given"));
 }
@@ -18,6 +20,7 @@ static void on_waiting(struct client_lease *lease, const cJSON *message) {
     if (!is_queued(lease))
         return;
     lease->loading = false;
+    lease->attempt.position = json_get_u64(message, "position", 0);
     take_reason(lease, message);
     (void)snprintf(obstacle, sizeof(obstacle), "%s %s", json_get_string(message, "code", ""),
                    json_get_string(message, "behind", ""));
@@ -38,14 +41,35 @@ static void on_granted_again(struct client_lease *lease) {
 static void on_granted(struct client_lease *lease, cJSON *message) {
     cJSON_Delete(lease->grant);
     lease->grant = message;
+    lease->attempt.offered = true;
+}
+
+static void let_grant_lapse(struct client_lease *lease) {
+    cJSON_Delete(TAKE_PTR(lease->grant));
+    lease_state_set_over(lease, CLIENT_LEASE_FAILURE_NO_LEASE);
+    lease_state_emit(lease, LEASE_EVENT_GRANT_LAPSED, NULL);
+}
+
+static bool has_unused_grant(const struct client_lease *lease) {
+    return lease->state == CLIENT_LEASE_WAITING && lease->grant;
+}
+
+void replies_settle(struct client_lease *lease) {
+    if (!TAKE_VALUE(lease->attempt.offered, false))
+        return;
+    if (has_unused_grant(lease) && lease->drain == DRAIN_STOP) {
+        lease_state_send_ending(lease);
+        let_grant_lapse(lease);
+        return;
+    }
+
     grant_complete_environment(lease->grant, lease->socket_path);
     lease->state = CLIENT_LEASE_HELD;
     lease->idle = false;
-
-    lease_state_emit(lease, LEASE_EVENT_GRANTED, message);
+    lease_state_emit(lease, LEASE_EVENT_GRANTED, lease->grant);
     lease->attempt.obstacle[0] = '\0';
-    if (json_get(message, "reason"))
-        lease_state_emit(lease, LEASE_EVENT_CONTESTED, message);
+    if (json_get(lease->grant, "reason"))
+        lease_state_emit(lease, LEASE_EVENT_CONTESTED, lease->grant);
 }
 
 static int refusal_of(const cJSON *message) {
@@ -56,8 +80,11 @@ static void on_reattach_refused(struct client_lease *lease, const cJSON *message
     take_reason(lease, message);
     if (refusal_of(message) == REFUSAL_LIMIT) {
         lease->attempt.reattaching = true; /* the broker hangs up, and the lease dials again */
+    } else if (has_unused_grant(lease)) {
+        let_grant_lapse(lease);
     } else if (lease->state == CLIENT_LEASE_WAITING) {
         broker_connection_close(&lease->connection);
+        request_replace(lease->request, "token", NULL);
         lease->id[0] = '\0';
         lease->attempt.redial_usec = 0;
         lease->attempt.place_lost = true;
@@ -134,21 +161,43 @@ static void on_parked(struct client_lease *lease, const cJSON *message) {
     (void)lease_state_send(lease, MESSAGE_RESUME, "passive", cJSON_CreateTrue());
 }
 
-static void on_lingering(struct client_lease *lease, const cJSON *message) {
-    const cJSON *first = cJSON_GetArrayItem(json_get(message, "pids"), 0);
+static void name_leftovers(struct client_lease *lease, const cJSON *message) {
+    const cJSON *pids = json_get(message, "pids"), *names = json_get(message, "names");
+    _cleanup_buffer_ struct buffer text = {0};
+    int n_pids = cJSON_GetArraySize(pids);
 
+    for (int i = 0; i < MIN(n_pids, LEFTOVERS_NAMED_MAX); i++) {
+        const char *name = cJSON_GetStringValue(cJSON_GetArrayItem(names, i));
+
+        buffer_printf(&text, "%s%s (PID %d)", i > 0 ? ", " : "", name ?: "a process",
+                      cJSON_GetArrayItem(pids, i)->valueint);
+    }
+    if (n_pids > LEFTOVERS_NAMED_MAX)
+        buffer_printf(&text, " and %d more", n_pids - LEFTOVERS_NAMED_MAX);
+    TEXT_COPY(lease->leftovers, text.data ?: "its other processes");
+}
+
+static void on_lingering(struct client_lease *lease, const cJSON *message) {
     if (lease->state == CLIENT_LEASE_ENDING)
         lease->state = CLIENT_LEASE_HELD;
     lease->lingering = true;
-    lease->lingering_pid = first ? first->valueint : 0;
+    name_leftovers(lease, message);
     lease_state_emit(lease, LEASE_EVENT_LINGERING, message);
 }
 
 static void on_releasing(struct client_lease *lease, _unused_ const cJSON *message) {
-    lease_state_set_ending(lease);
+    lease->attempt.offered = false;
+    if (has_unused_grant(lease))
+        let_grant_lapse(lease);
+    else
+        lease_state_set_ending(lease);
 }
 
 static void on_ended(struct client_lease *lease, const cJSON *message) {
+    if (has_unused_grant(lease)) {
+        let_grant_lapse(lease);
+        return;
+    }
     lease_state_set_over(lease,
                          lease->grant ? CLIENT_LEASE_FAILURE_NONE : CLIENT_LEASE_FAILURE_NO_LEASE);
     lease_state_emit(lease, LEASE_EVENT_ENDED, message);
@@ -182,6 +231,9 @@ void replies_dispatch(struct client_lease *lease, cJSON **message) {
 
     if (json_get(*message, "lease"))
         TEXT_COPY(lease->id, json_get_string(*message, "lease", ""));
+    if (json_get(*message, "token")) /* a restarted broker knows the lease's client by it */
+        request_replace(lease->request, "token",
+                        cJSON_Duplicate(json_get(*message, "token"), false));
 
     if (lease->attempt.reattaching) {
         lease->attempt.reattaching = false;

@@ -1,10 +1,12 @@
 #include "client/lease/request.h"
 
+#include "client/lease/words.h"
 #include "common/text.h"
 
 /* Enough to recognise a job by, and far below the broker's limit on a line. */
 #define COMMAND_SHOWN_MAX 1024
 #define DEFAULT_NAME_MAX 64
+#define WORKER_HOST "127.0.0.1"
 
 void shell_quote(struct buffer *out, const char *word) {
     static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
@@ -58,7 +60,7 @@ cJSON *request_new(const struct lease_options *options, char *const *job) {
     cJSON *request = message_new(MESSAGE_ACQUIRE);
     char name[DEFAULT_NAME_MAX];
 
-    TEXT_COPY(name, job ? basename(job[0]) : "lease");
+    TEXT_COPY(name, job ? words_job_name(job) : "lease");
     json_set_string(request, "engine", options->name ?: name);
     if (job)
         set_command(request, job);
@@ -66,6 +68,8 @@ cJSON *request_new(const struct lease_options *options, char *const *job) {
     json_set_string(request, "backend", options->backend);
     json_set_string(request, "priority", options->priority);
     json_set_bool(request, "pinned", options->pinned);
+    if (options->no_borrow)
+        json_set_bool(request, "no_borrow", true);
 
     if (options->min_turn_usec != USEC_INFINITY)
         json_set_seconds(request, "min_turn", options->min_turn_usec);
@@ -90,6 +94,22 @@ static void set_variable(cJSON *environment, const char *name, const char *value
         request_replace(environment, name, cJSON_CreateString(value));
 }
 
+/* HTTP clients send even loopback requests to $http_proxy, and with them the worker's key. Some
+ * read the exceptions in lower case and some in upper, so both get the user's list. */
+static void exempt_worker_from_proxy(cJSON *environment) {
+    static const char *const names[] = {"no_proxy", "NO_PROXY"};
+
+    for (size_t i = 0; i < ELEMENTSOF(names); i++) {
+        const char *list = isempty(getenv(names[i])) ? getenv(names[1 - i]) : getenv(names[i]);
+        _cleanup_free_ char *padded = text_format(",%s,", list ?: "");
+        _cleanup_free_ char *longer =
+            text_format("%s%s" WORKER_HOST, list ?: "", isempty(list) ? "" : ",");
+        bool exempt = padded && (streq(padded, ",*,") || strstr(padded, "," WORKER_HOST ","));
+
+        set_variable(environment, names[i], exempt ? list : longer);
+    }
+}
+
 void grant_complete_environment(cJSON *grant, const char *socket_path) {
     cJSON *environment = json_get(grant, "env") ?: json_set_object(grant, "env");
     const cJSON *worker = json_get(grant, "worker");
@@ -105,5 +125,6 @@ void grant_complete_environment(cJSON *grant, const char *socket_path) {
     if (!isempty(url)) {
         set_variable(environment, "OPENAI_BASE_URL", url);
         set_variable(environment, "OPENAI_API_KEY", json_get_string(worker, "key", NULL));
+        exempt_worker_from_proxy(environment);
     }
 }

@@ -39,7 +39,8 @@ enum lease_event_type {
     LEASE_EVENT_PROGRESS,       /* its worker has loaded the message's `done` of `total` bytes */
     LEASE_EVENT_PROGRESS_ENDED, /* comes after progress, before any other event */
     LEASE_EVENT_REFUSED,        /* over: see `refusal` */
-    LEASE_EVENT_GRANTED,        /* again after parking */
+    LEASE_EVENT_GRANT_LAPSED, /* over: it was granted, and ended before the client had read that */
+    LEASE_EVENT_GRANTED,      /* again after parking */
 
     /* While it is held. */
     LEASE_EVENT_CONTESTED, /* the grant warns of a stowaway */
@@ -78,6 +79,9 @@ struct lease_attempt {
     char obstacle[384]; /* the code and the lease that it last waited for; empty if none */
     bool progress_reported, absence_reported, slow_release_reported;
 
+    bool offered;      /* a grant has been read, but not yet all that the broker sent after it */
+    uint64_t position; /* in the queue, when the broker last said */
+
     bool reattaching; /* the connection has not had its first answer */
     bool place_lost;  /* the next connection must send `acquire`, not `reattach` */
     int unsent_signal;
@@ -85,7 +89,7 @@ struct lease_attempt {
     usec_t overdue_usec; /* when to check that the broker is still answering */
 };
 
-/* Callers read these fields. The only one that they may change is `request`. */
+/* Callers read these fields. They may change only `request` and `exit_status`. */
 struct client_lease {
     const struct lease_options *options;
     char *socket_path; /* found once, since the usual search finds another while this one is down */
@@ -99,7 +103,8 @@ struct client_lease {
     bool idle;
     bool loading;        /* in CLIENT_LEASE_WAITING: it has a card, and its worker is starting */
     bool lingering;      /* a supervised job has exited, and other members live on */
-    pid_t lingering_pid; /* the first of those members, as the broker numbers it */
+    char leftovers[256]; /* names those members: "sccache (PID 7) and 2 more" */
+    int exit_status;     /* the job's, which is reported with its end; negative if there is none */
     bool worker_failed;  /* the worker is gone for good, and the lease goes on */
     char id[320];
     cJSON *grant;        /* the `granted` message with its `env` completed, or NULL before it */

@@ -4,7 +4,16 @@ set -eu
 
 socket=${BERTH_SOCKET:-/run/berth/berth.sock}
 
-reply=$(echo '{"op":"status"}' | socat -t 5 - "UNIX-CONNECT:$socket")
+# A broker that is restarting refuses the connection, or closes it with no answer.
+tries=50
+until reply=$(echo '{"op":"status"}' | socat -t 5 - "UNIX-CONNECT:$socket" 2>/dev/null) &&
+    [ -n "$reply" ]; do
+    if [ $((tries -= 1)) -eq 0 ]; then
+        echo "berth-pools: no broker answers at $socket" >&2
+        exit 2
+    fi
+    sleep 0.1
+done
 printf '%s\n' "$reply" | jq -r '
     def mib: if . == null then "unknown" else "\(. / 1048576 | floor) MiB" end;
     .status | .leases as $leases | .gpus[] | .card as $card

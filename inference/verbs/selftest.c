@@ -20,8 +20,7 @@ struct arguments {
 #define MEMBER(name) offsetof(struct arguments, name)
 
 static const struct option_spec selftest_specs[] = {
-    {"model", "FILE", option_string, MEMBER(shared.model), "also compare this model's logits",
-     NULL},
+    {"model", "FILE", option_once, MEMBER(shared.model), "also compare this model's logits", NULL},
     {"quick", NULL, option_bool, MEMBER(selftest.quick), "run the few checks that prove a card",
      NULL},
     {"only", "TEXT", option_string, MEMBER(selftest.only),

@@ -5,8 +5,7 @@
 #define MEMBER(name) offsetof(struct verb_options, name)
 
 const struct option_spec model_option[] = {
-    {"model", "FILE", option_string, MEMBER(model), "a GGUF file, or any part of a split one",
-     NULL},
+    {"model", "FILE", option_once, MEMBER(model), "a GGUF file, or any part of a split one", NULL},
     {0},
 };
 
@@ -26,7 +25,7 @@ const struct option_spec device_options[] = {
 };
 
 const struct option_spec context_option[] = {
-    {"context", "TOKENS", option_unsigned, MEMBER(context_length), "the context length", NULL},
+    {"context", "TOKENS", option_tokens, MEMBER(context_length), "the context length", NULL},
     {0},
 };
 

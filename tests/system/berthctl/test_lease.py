@@ -183,6 +183,10 @@ def test_a_cancelled_waiter_is_never_granted(rig):
         'echo "$(berthctl lease; true)"',
         "berthctl lease | cat",
         "(berthctl lease; true)",
+        'echo "$(timeout 1h env A=1 nice berthctl lease)"',
+        "echo --quiet | xargs berthctl lease",
+        "timeout 1h sh -c 'exec berthctl lease'",
+        """sh -c '"$@"; true' wrapper berthctl lease""",
     ],
 )
 def test_a_lease_with_no_job_ends_with_the_calling_shell(rig, take):

@@ -151,6 +151,67 @@ TEST(a_restart_keeps_the_descriptor_and_delivers_a_missed_signal) {
     assert_int_equal(client_lease_fd(&lease), fd);
 }
 
+static void send_line(struct wire *wire, const char *json) {
+    _cleanup_json_ cJSON *message = cJSON_Parse(json);
+
+    assert_int_equal(wire_send(wire, message), 0);
+}
+
+TEST(a_grant_that_is_read_together_with_its_end_is_never_used) {
+    static const char *const endings[] = {
+        "{\"op\":\"releasing\"}", "{\"op\":\"freed\"}", "{\"op\":\"stuck\"}",
+        "{\"op\":\"drain\",\"code\":\"stop\"}", "{\"op\":\"drain\",\"code\":\"max_time\"}"};
+
+    for (size_t i = 0; i < ELEMENTSOF(endings); i++) {
+        _cleanup_(stand_in_done) struct stand_in broker;
+        _cleanup_client_lease_ struct client_lease lease = CLIENT_LEASE_INIT;
+
+        stand_in_start(&broker, 1);
+        submit(&broker, &lease);
+        _cleanup_(wire_done) struct wire wire = accept_with(&broker, MESSAGE_ACQUIRE);
+        send_line(&wire, "{\"op\":\"granted\",\"lease\":\"a-1\"}");
+        answer(&wire, &lease, endings[i]);
+        assert_int_equal(client_lease_exit_status(&lease), EXIT_NO_LEASE);
+        assert_null(lease.grant);
+    }
+}
+
+TEST(a_grant_from_a_broker_that_has_gone_waits_for_the_next_to_repeat_it) {
+    _cleanup_(stand_in_done) struct stand_in broker;
+    _cleanup_client_lease_ struct client_lease lease = CLIENT_LEASE_INIT;
+    _cleanup_json_ cJSON *again = NULL;
+
+    stand_in_start(&broker, 1);
+    submit(&broker, &lease);
+    _cleanup_(wire_done) struct wire wire = accept_with(&broker, MESSAGE_ACQUIRE);
+    send_line(&wire, "{\"op\":\"granted\",\"lease\":\"a-1\",\"token\":\"t\"}");
+    wire_done(&wire);
+    turn(&lease);
+    assert_int_equal(lease.state, CLIENT_LEASE_WAITING);
+
+    turn(&lease);
+    wire = WIRE_INIT(accept4(broker.listen_fd, NULL, NULL, SOCK_CLOEXEC));
+    assert_int_equal(wire_read(&wire, &again), 1);
+    assert_string_equal(json_get_string(again, "token", ""), "t");
+    answer(&wire, &lease, "{\"op\":\"granted\",\"lease\":\"a-1\"}");
+    assert_int_equal(lease.state, CLIENT_LEASE_HELD);
+}
+
+TEST(the_tail_of_a_long_queue_dials_again_later_than_its_head) {
+    _cleanup_(stand_in_done) struct stand_in broker;
+    _cleanup_client_lease_ struct client_lease lease = CLIENT_LEASE_INIT;
+
+    stand_in_start(&broker, 1);
+    submit(&broker, &lease);
+    struct wire wire = accept_with(&broker, MESSAGE_ACQUIRE);
+    answer(&wire, &lease, "{\"op\":\"waiting\",\"lease\":\"a-1\",\"position\":5000}");
+    usec_t before = now_usec(CLOCK_MONOTONIC);
+    wire_done(&wire);
+    turn(&lease);
+    assert_in_range(client_lease_deadline(&lease), before + USEC_PER_SEC,
+                    now_usec(CLOCK_MONOTONIC) + BROKER_REDIAL_MAX_USEC);
+}
+
 TEST(a_refusal_is_known_by_its_code_whatever_its_wording) {
     _cleanup_(stand_in_done) struct stand_in broker;
     _cleanup_client_lease_ struct client_lease lease = CLIENT_LEASE_INIT;
@@ -206,6 +267,9 @@ int main(void) {
         cmocka_unit_test(one_thread_holds_many_leases_each_in_its_own_state),
         cmocka_unit_test(a_full_backlog_delays_the_request_and_does_not_block),
         cmocka_unit_test(a_restart_keeps_the_descriptor_and_delivers_a_missed_signal),
+        cmocka_unit_test(a_grant_that_is_read_together_with_its_end_is_never_used),
+        cmocka_unit_test(a_grant_from_a_broker_that_has_gone_waits_for_the_next_to_repeat_it),
+        cmocka_unit_test(the_tail_of_a_long_queue_dials_again_later_than_its_head),
         cmocka_unit_test(a_refusal_is_known_by_its_code_whatever_its_wording),
         cmocka_unit_test(a_grant_is_heard_while_an_overdue_broker_is_being_checked),
         cmocka_unit_test(a_submission_waits_for_the_estimate),
