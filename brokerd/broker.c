@@ -4,12 +4,12 @@
 #include <signal.h>
 #include <systemd/sd-daemon.h>
 
-#include "brokerd/clients/client.h"
-#include "brokerd/history/history.h"
 #include "brokerd/http/web.h"
-#include "brokerd/leases/worker.h"
 #include "brokerd/loop.h"
-#include "brokerd/status.h"
+#include "brokerd/requests/status.h"
+#include "brokerd/socket/connection.h"
+#include "brokerd/store/history.h"
+#include "brokerd/worker/worker.h"
 #include "common/text.h"
 #include "common/version.h"
 
@@ -21,7 +21,7 @@ static void on_report(void *userdata, const struct event *event) {
 }
 
 static int on_save_grant(void *userdata, struct lease *lease) {
-    return state_save_grant(userdata, tenant_of(lease));
+    return state_save_grant(userdata, broker_lease_of(lease));
 }
 
 static const struct core_hooks hooks = {.report = on_report, .save_grant = on_save_grant};
@@ -43,11 +43,11 @@ static int turn(struct broker *broker, usec_t latest_usec) {
 
         struct lease *lease = core_next_changed(core);
         if (lease)
-            tenant_sync(tenant_of(lease));
+            broker_lease_sync(broker_lease_of(lease));
     } while (core->touched || !list_is_empty(&core->changed));
 
     state_commit(broker);
-    clients_flush(broker);
+    connections_flush(broker);
     if (core->touched) /* a client turned out to be gone */
         deadline_usec = 0;
     return loop_set_timer(broker->loop, &broker->deadline, MIN(deadline_usec, latest_usec),
@@ -177,8 +177,8 @@ static void broker_done(struct broker *broker) {
 
     web_free(broker->web);
     listener_done(&broker->listener);
-    LIST_FOREACH(struct tenant, tenant, &broker->tenants, link)
-        tenant_free(tenant);
+    LIST_FOREACH(struct broker_lease, broker_lease, &broker->broker_leases, link)
+        broker_lease_free(broker_lease);
     cards_done(broker);
     state_done(&broker->state);
     events_done(&broker->events);
@@ -194,7 +194,7 @@ int broker_run(struct config *config, int argc, char *const *argv) {
     core_init(&broker.core, config, &hooks, &broker);
     listener_init(&broker.listener);
     state_init(&broker.state);
-    list_init(&broker.tenants);
+    list_init(&broker.broker_leases);
 
     int r = start(&broker);
     if (r < 0)

@@ -8,9 +8,9 @@
 #pragma once
 
 #include "brokerd/cards/cards.h"
-#include "brokerd/clients/listener.h"
-#include "brokerd/events.h"
-#include "brokerd/state/state.h"
+#include "brokerd/events/events.h"
+#include "brokerd/socket/listener.h"
+#include "brokerd/store/store.h"
 
 struct broker {
     struct config *config;
@@ -28,7 +28,7 @@ struct broker {
     struct events events;
     struct web *web;
 
-    struct list tenants;
+    struct list broker_leases;
     cJSON *finished; /* history records that housekeeping has yet to file */
     uint64_t refusals[N_REFUSALS];
 };

@@ -21,63 +21,64 @@ struct discovery {
     int result;
 };
 
-static void void_station(struct station *station) {
-    station_retire_sampler(station);
-    core_void_gpu(&station->broker->core, &station->gpu);
+static void void_card_monitor(struct card_monitor *card_monitor) {
+    card_monitor_retire_reader_thread(card_monitor);
+    core_void_card(&card_monitor->broker->core, &card_monitor->card);
 }
 
-static void report_move(struct broker *broker, const struct gpu *gpu, bool was_removed) {
-    const struct card *card = &gpu->card;
+static void report_move(struct broker *broker, const struct core_card *card, bool was_removed) {
+    const struct card *info = &card->info;
 
-    if (card->state == CARD_PASSTHROUGH)
-        EVENT(broker, "card.passthrough", .gpu = gpu, .detail = card->driver);
-    else if (card->state == CARD_PRESENT)
-        EVENT(broker, was_removed ? "card.added" : "card.returned", .gpu = gpu,
-              .detail = card->name);
+    if (info->state == CARD_PASSTHROUGH)
+        EVENT(broker, "card.passthrough", .card = card, .detail = info->driver);
+    else if (info->state == CARD_PRESENT)
+        EVENT(broker, was_removed ? "card.added" : "card.returned", .card = card,
+              .detail = info->name);
     else
-        EVENT(broker, "card.removed", .gpu = gpu, .detail = "it has no driver");
+        EVENT(broker, "card.removed", .card = card, .detail = "it has no driver");
 }
 
 /* Returns -EBUSY if another broker has the card, which is then shown but not scheduled. */
-static int update_station(struct station *station, const struct card *card, struct error *error) {
-    struct broker *broker = station->broker;
-    struct gpu *gpu = &station->gpu;
-    bool was_removed = gpu->removed, was_scheduled = gpu->card.scheduled;
-    bool moved = was_removed || card->state != gpu->card.state;
-    bool changed = card->index != gpu->card.index || card->kfd_gpu_id != gpu->card.kfd_gpu_id ||
-                   card->apu != gpu->card.apu;
+static int update_card_monitor(struct card_monitor *card_monitor, const struct card *info,
+                               struct error *error) {
+    struct broker *broker = card_monitor->broker;
+    struct core_card *card = &card_monitor->card;
+    bool was_removed = card->removed, was_scheduled = card->info.scheduled;
+    bool moved = was_removed || info->state != card->info.state;
+    bool changed = info->index != card->info.index || info->kfd_gpu_id != card->info.kfd_gpu_id ||
+                   info->apu != card->info.apu;
 
-    gpu->removed = false;
-    gpu->card = *card;
-    int r = card->scheduled ? station_lock(station, error) : 0;
+    card->removed = false;
+    card->info = *info;
+    int r = info->scheduled ? card_monitor_lock(card_monitor, error) : 0;
     if (r < 0) {
-        gpu->card.scheduled = false;
-        TEXT_COPY(gpu->card.unscheduled_reason, error->message);
+        card->info.scheduled = false;
+        TEXT_COPY(card->info.unscheduled_reason, error->message);
     }
 
     if (moved) {
-        report_move(broker, gpu, was_removed);
-        void_station(station);
+        report_move(broker, card, was_removed);
+        void_card_monitor(card_monitor);
     } else if (changed)
-        station_retire_sampler(station);
-    if (moved || changed || was_scheduled != gpu->card.scheduled)
-        core_add_gpu(&broker->core, gpu);
+        card_monitor_retire_reader_thread(card_monitor);
+    if (moved || changed || was_scheduled != card->info.scheduled)
+        core_add_card(&broker->core, card);
     return r;
 }
 
-struct station *cards_recall(struct broker *broker, const char *address) {
-    struct card card = {.index = -1, .state = CARD_DETACHED, .apu = true};
+struct card_monitor *cards_recall(struct broker *broker, const char *address) {
+    struct card info = {.index = -1, .state = CARD_DETACHED, .apu = true};
 
-    struct gpu *gpu = core_find_gpu(&broker->core, address);
-    if (gpu)
-        return station_of(gpu);
+    struct core_card *card = core_find_card(&broker->core, address);
+    if (card)
+        return card_monitor_of(card);
 
-    TEXT_COPY(card.address, address);
-    TEXT_COPY(card.id, address);
-    struct station *station = station_new(broker, &card);
-    if (station)
-        station->gpu.removed = true;
-    return station;
+    TEXT_COPY(info.address, address);
+    TEXT_COPY(info.id, address);
+    struct card_monitor *card_monitor = card_monitor_new(broker, &info);
+    if (card_monitor)
+        card_monitor->card.removed = true;
+    return card_monitor;
 }
 
 /* Takes over `list`. */
@@ -89,19 +90,19 @@ static int adopt_list(struct broker *broker, struct card_list list, bool first,
     card_list_done(&cards->list);
     cards->list = list;
 
-    LIST_FOREACH(struct gpu, gpu, &broker->core.gpus, link)
-        if (!gpu->removed && !card_list_find(&list, gpu->card.address)) {
-            gpu->removed = true;
-            EVENT(broker, "card.removed", .gpu = gpu, .detail = "it has left the bus");
-            void_station(station_of(gpu));
+    LIST_FOREACH(struct core_card, card, &broker->core.cards, link)
+        if (!card->removed && !card_list_find(&list, card->info.address)) {
+            card->removed = true;
+            EVENT(broker, "card.removed", .card = card, .detail = "it has left the bus");
+            void_card_monitor(card_monitor_of(card));
         }
 
     for (size_t i = 0; i < list.n_cards; i++) {
-        const struct card *card = &list.cards[i];
-        struct station *station =
-            first ? station_new(broker, card) : cards_recall(broker, card->address);
+        const struct card *info = &list.cards[i];
+        struct card_monitor *card_monitor =
+            first ? card_monitor_new(broker, info) : cards_recall(broker, info->address);
 
-        int r = station ? update_station(station, card, error) : error_oom(error);
+        int r = card_monitor ? update_card_monitor(card_monitor, info, error) : error_oom(error);
         result = MIN(result, r);
     }
     return result;
@@ -167,19 +168,19 @@ static int on_hotplug(_unused_ sd_event_source *source, _unused_ int fd, _unused
     struct broker *broker = userdata;
 
     for (struct hotplug_event event; hotplug_next(broker->cards.hotplug, &event);) {
-        struct gpu *gpu = core_find_gpu(&broker->core, event.address);
-        if (gpu && event.unbound)
-            void_station(station_of(gpu));
+        struct core_card *card = core_find_card(&broker->core, event.address);
+        if (card && event.unbound)
+            void_card_monitor(card_monitor_of(card));
     }
     cards_rediscover(broker);
     return 0;
 }
 
 static bool all_is_well(const struct core *core) {
-    LIST_FOREACH(struct gpu, gpu, &core->gpus, link)
-        if (!gpu_is_present(gpu) || gpu->failing)
+    LIST_FOREACH(struct core_card, card, &core->cards, link)
+        if (!card_is_present(card) || card->failing)
             return false;
-    return !list_is_empty(&core->gpus);
+    return !list_is_empty(&core->cards);
 }
 
 static int arm_timer(struct broker *broker);
@@ -219,10 +220,10 @@ static void log_cards(const struct card_list *list) {
     if (list->n_cards == 0)
         log_warning("no GPU found yet; requests will wait for one");
 
-    for (const struct card *card = list->cards; card < list->cards + list->n_cards; card++)
-        log_info("%s is %s at %s%s%s", card->id, card->name, card->address,
-                 card->scheduled ? "" : ", not scheduled: ",
-                 card->scheduled ? "" : card->unscheduled_reason);
+    for (const struct card *info = list->cards; info < list->cards + list->n_cards; info++)
+        log_info("%s is %s at %s%s%s", info->id, info->name, info->address,
+                 info->scheduled ? "" : ", not scheduled: ",
+                 info->scheduled ? "" : info->unscheduled_reason);
 }
 
 int cards_open(struct broker *broker) {
@@ -246,8 +247,8 @@ int cards_open(struct broker *broker) {
 }
 
 void cards_reload(struct broker *broker) {
-    LIST_FOREACH(struct gpu, gpu, &broker->core.gpus, link)
-        gpu->reading_wanted = true;
+    LIST_FOREACH(struct core_card, card, &broker->core.cards, link)
+        card->reading_wanted = true;
     core_touch(&broker->core, NULL);
     (void)arm_timer(broker);
 }
@@ -255,8 +256,8 @@ void cards_reload(struct broker *broker) {
 void cards_done(struct broker *broker) {
     struct cards *cards = &broker->cards;
 
-    LIST_FOREACH(struct gpu, gpu, &broker->core.gpus, link)
-        station_free(station_of(gpu));
+    LIST_FOREACH(struct core_card, card, &broker->core.cards, link)
+        card_monitor_free(card_monitor_of(card));
     loop_drop(&cards->hotplug_source);
     loop_drop(&cards->timer);
     hotplug_free(cards->hotplug);
@@ -265,38 +266,38 @@ void cards_done(struct broker *broker) {
 }
 
 /* NVML lets go of any device only with its last user, so NVIDIA's samplers stop together. */
-static bool share_a_driver_handle(const struct gpu *a, const struct gpu *b) {
-    return a == b || (a->card.vendor == VENDOR_NVIDIA && b->card.vendor == VENDOR_NVIDIA);
+static bool share_a_driver_handle(const struct core_card *a, const struct core_card *b) {
+    return a == b || (a->info.vendor == VENDOR_NVIDIA && b->info.vendor == VENDOR_NVIDIA);
 }
 
-static bool is_retiring(const struct broker *broker, const struct gpu *gpu) {
-    LIST_FOREACH(struct gpu, other, &broker->core.gpus, link)
-        if (share_a_driver_handle(gpu, other) && station_of(other)->retiring)
+static bool is_retiring(const struct broker *broker, const struct core_card *card) {
+    LIST_FOREACH(struct core_card, other, &broker->core.cards, link)
+        if (share_a_driver_handle(card, other) && card_monitor_of(other)->retiring)
             return true;
     return false;
 }
 
-bool cards_have_let_go(const struct broker *broker, const struct gpu *gpu) {
-    return !station_of(gpu)->sampler && !is_retiring(broker, gpu);
+bool cards_have_let_go(const struct broker *broker, const struct core_card *card) {
+    return !card_monitor_of(card)->reader_thread && !is_retiring(broker, card);
 }
 
 void cards_sync(struct broker *broker) {
     struct core *core = &broker->core;
 
-    LIST_FOREACH(struct gpu, gpu, &core->gpus, link)
-        if (station_of(gpu)->sampler && !core_may_probe(core, gpu))
-            station_retire_sampler(station_of(gpu));
+    LIST_FOREACH(struct core_card, card, &core->cards, link)
+        if (card_monitor_of(card)->reader_thread && !core_may_probe(core, card))
+            card_monitor_retire_reader_thread(card_monitor_of(card));
 
-    LIST_FOREACH(struct gpu, gpu, &core->gpus, link)
-        if (is_retiring(broker, gpu))
-            station_retire_sampler(station_of(gpu));
-        else if (gpu->reading_wanted && core_may_probe(core, gpu))
-            station_read(station_of(gpu));
+    LIST_FOREACH(struct core_card, card, &core->cards, link)
+        if (is_retiring(broker, card))
+            card_monitor_retire_reader_thread(card_monitor_of(card));
+        else if (card->reading_wanted && core_may_probe(core, card))
+            card_monitor_read(card_monitor_of(card));
 }
 
 bool cards_are_read(const struct broker *broker) {
-    LIST_FOREACH(struct gpu, gpu, &broker->core.gpus, link)
-        if (core_may_probe(&broker->core, gpu) && !gpu->failing && !gpu->reading.searched)
+    LIST_FOREACH(struct core_card, card, &broker->core.cards, link)
+        if (core_may_probe(&broker->core, card) && !card->failing && !card->reading.searched)
             return false;
     return true;
 }

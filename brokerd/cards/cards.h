@@ -1,7 +1,7 @@
 /* The host's cards as they come, go and change drivers. */
 #pragma once
 
-#include "brokerd/cards/station.h"
+#include "brokerd/cards/monitor.h"
 #include "probe/discover.h"
 #include "probe/probe.h"
 
@@ -24,7 +24,7 @@ void cards_sync(struct broker *broker);
 /* Whether each has had a first reading, search included. */
 bool cards_are_read(const struct broker *broker);
 /* Whether the broker has wholly let go of a card that it may not probe. */
-bool cards_have_let_go(const struct broker *broker, const struct gpu *gpu);
+bool cards_have_let_go(const struct broker *broker, const struct core_card *card);
 
 /* The station at an address that saved state names, even if no card is there now. */
-struct station *cards_recall(struct broker *broker, const char *address);
+struct card_monitor *cards_recall(struct broker *broker, const char *address);

@@ -8,36 +8,36 @@
  * tries the next. */
 #define CHECKING_MAX_USEC USEC_PER_SEC
 
-static bool is_candidate(const struct lease *waiter, const struct gpu *gpu) {
+static bool is_candidate(const struct lease *waiter, const struct core_card *card) {
     const struct request *request = &waiter->request;
 
-    if (waiter->gpu || waiter->parent)
-        return gpu == (waiter->gpu ?: waiter->parent->gpu);
+    if (waiter->card || waiter->parent)
+        return card == (waiter->card ?: waiter->parent->card);
     if (!isempty(request->address))
-        return streq(request->address, gpu->card.address);
-    return !gpu->removed && (request->vendor < 0 || request->vendor == (int)gpu->card.vendor);
+        return streq(request->address, card->info.address);
+    return !card->removed && (request->vendor < 0 || request->vendor == (int)card->info.vendor);
 }
 
 static bool is_eligible(const struct core *core, const struct lease *waiter,
-                        const struct gpu *gpu) {
+                        const struct core_card *card) {
     enum refusal refusal;
 
-    return is_candidate(waiter, gpu) &&
-           (waiter->gpu || gate_check_fit(core, waiter, gpu, &refusal, NULL) >= 0);
+    return is_candidate(waiter, card) &&
+           (waiter->card || gate_check_fit(core, waiter, card, &refusal, NULL) >= 0);
 }
 
 /* Refuses a waiter that fits none of the cards there are. With no card at all, one may yet come. */
 static bool refuse_misfit(struct core *core, struct lease *waiter) {
-    const struct gpu *nearest = NULL;
+    const struct core_card *nearest = NULL;
     enum refusal refusal;
     struct error error;
 
-    LIST_FOREACH(struct gpu, gpu, &core->gpus, link) {
-        if (is_eligible(core, waiter, gpu))
+    LIST_FOREACH(struct core_card, card, &core->cards, link) {
+        if (is_eligible(core, waiter, card))
             return false;
-        if (is_candidate(waiter, gpu) &&
-            (!nearest || (gpu->card.scheduled && !gpu->card.apu) || !nearest->card.scheduled))
-            nearest = gpu;
+        if (is_candidate(waiter, card) &&
+            (!nearest || (card->info.scheduled && !card->info.apu) || !nearest->info.scheduled))
+            nearest = card;
     }
     if (!nearest)
         return false;
@@ -48,20 +48,20 @@ static bool refuse_misfit(struct core *core, struct lease *waiter) {
 }
 
 /* Borrowers of one lease have a line of their own. */
-static struct lease **line_end(const struct lease *waiter, struct gpu *gpu) {
-    return waiter->parent ? &waiter->parent->last_borrower : &gpu->last_waiter;
+static struct lease **line_end(const struct lease *waiter, struct core_card *card) {
+    return waiter->parent ? &waiter->parent->last_borrower : &card->last_waiter;
 }
 
 /* Saves the lease as it will be once granted, and changes nothing if that fails. */
-static int record_grant(struct core *core, struct lease *lease, struct gpu *gpu) {
+static int record_grant(struct core *core, struct lease *lease, struct core_card *card) {
     const struct lease before = *lease;
     int r = 0;
 
-    lease->gpu = gpu;
+    lease->card = card;
     lease->state = LEASE_ACTIVE;
     lease->turn_began_usec = core->now_usec;
     lease->idle = false;
-    lease->contested = !lease_is_sized(lease) && usage_find_contender(core, gpu);
+    lease->contested = !lease_is_sized(lease) && usage_find_contender(core, card);
     if (lease->n_grants++ == 0) {
         lease->granted_usec = core->now_usec;
         lease->waited_usec = saturating_sub(core->now_usec, lease->queued_usec);
@@ -78,10 +78,10 @@ static int record_grant(struct core *core, struct lease *lease, struct gpu *gpu)
     return r;
 }
 
-static int grant(struct core *core, struct lease *lease, struct gpu *gpu) {
+static int grant(struct core *core, struct lease *lease, struct core_card *card) {
     char detail[REASON_SIZE];
 
-    int r = record_grant(core, lease, gpu);
+    int r = record_grant(core, lease, card);
     if (r < 0)
         return r;
 
@@ -97,75 +97,75 @@ static int grant(struct core *core, struct lease *lease, struct gpu *gpu) {
            .bytes = lease->request.needs_bytes, .detail = explain_contest(core, lease, detail));
 
     if (lease->request.vfio)
-        core_void_gpu(core, gpu);
+        core_void_card(core, card);
     return 0;
 }
 
 /* The cause is WAIT_NONE if the waiter now has the card. */
-static struct obstacle try_card(struct core *core, struct lease *waiter, struct gpu *gpu) {
-    struct lease *ahead = *line_end(waiter, gpu);
+static struct obstacle try_card(struct core *core, struct lease *waiter, struct core_card *card) {
+    struct lease *ahead = *line_end(waiter, card);
     if (ahead)
-        return (struct obstacle){WAIT_QUEUED, gpu, ahead, ahead->number};
+        return (struct obstacle){WAIT_QUEUED, card, ahead, ahead->number};
 
     /* All that is decided for a waiter, a drain too, rests on a reading begun after it came. */
-    bool outdated = gpu->reading_stamp < waiter->queued_stamp;
-    if (outdated && !gpu->unanswered_usec)
-        gpu->reading_wanted = true;
+    bool outdated = card->reading_stamp < waiter->queued_stamp;
+    if (outdated && !card->unanswered_usec)
+        card->reading_wanted = true;
 
-    struct obstacle obstacle = gate_examine(core, waiter, gpu);
+    struct obstacle obstacle = gate_examine(core, waiter, card);
     if (obstacle.cause != WAIT_NONE)
         return obstacle;
     if (waiter->absent)
-        return (struct obstacle){WAIT_CHECKING, gpu};
+        return (struct obstacle){WAIT_CHECKING, card};
 
-    if (!outdated && gpu->fresh && baseline_is_settled(gpu)) {
-        if (grant(core, waiter, gpu) < 0) {
+    if (!outdated && card->fresh && baseline_is_settled(card)) {
+        if (grant(core, waiter, card) < 0) {
             obstacle.cause = WAIT_STATE;
-            gpu->fresh = false;
+            card->fresh = false;
         }
         return obstacle;
     }
     if (waiter->obstacle.cause == WAIT_STATE)
-        return (struct obstacle){WAIT_STATE, gpu};
+        return (struct obstacle){WAIT_STATE, card};
 
-    if (!gpu->unsettled_usec) {
-        gpu->unsettled_usec = core->now_usec;
-        gpu->reading_wanted = true;
+    if (!card->unsettled_usec) {
+        card->unsettled_usec = core->now_usec;
+        card->reading_wanted = true;
     }
-    gpu->awaited = true;
-    usec_t since_usec = MIN(gpu->unsettled_usec, gpu->unanswered_usec ?: USEC_INFINITY);
+    card->awaited = true;
+    usec_t since_usec = MIN(card->unsettled_usec, card->unanswered_usec ?: USEC_INFINITY);
     bool late = core_is_due(core, since_usec, CHECKING_MAX_USEC);
-    return (struct obstacle){late ? WAIT_NO_READING : WAIT_CHECKING, gpu};
+    return (struct obstacle){late ? WAIT_NO_READING : WAIT_CHECKING, card};
 }
 
 static struct obstacle try_cards(struct core *core, struct lease *waiter) {
     struct obstacle best = {WAIT_NO_CARD};
 
-    LIST_FOREACH(struct gpu, gpu, &core->gpus, link) {
-        if (!is_eligible(core, waiter, gpu))
+    LIST_FOREACH(struct core_card, card, &core->cards, link) {
+        if (!is_eligible(core, waiter, card))
             continue;
 
-        struct obstacle obstacle = try_card(core, waiter, gpu);
+        struct obstacle obstacle = try_card(core, waiter, card);
         if (obstacle.cause <= WAIT_CHECKING || obstacle.cause == WAIT_STATE)
             return obstacle;
-        if (obstacle.cause < best.cause || !best.gpu)
+        if (obstacle.cause < best.cause || !best.card)
             best = obstacle;
     }
     return best;
 }
 
 /* Makes way on the card where that disturbs least. Returns it, or NULL if there is none. */
-static struct gpu *make_way(struct core *core, const struct lease *waiter) {
-    struct gpu *best = NULL;
+static struct core_card *make_way(struct core *core, const struct lease *waiter) {
+    struct core_card *best = NULL;
     int fewest = 0;
 
-    LIST_FOREACH(struct gpu, gpu, &core->gpus, link) {
-        if (*line_end(waiter, gpu) || !is_eligible(core, waiter, gpu))
+    LIST_FOREACH(struct core_card, card, &core->cards, link) {
+        if (*line_end(waiter, card) || !is_eligible(core, waiter, card))
             continue;
 
-        int count = drain_count(core, waiter, gpu);
+        int count = drain_count(core, waiter, card);
         if (count >= 0 && (!best || count < fewest)) {
-            best = gpu;
+            best = card;
             fewest = count;
         }
     }
@@ -176,7 +176,7 @@ static struct gpu *make_way(struct core *core, const struct lease *waiter) {
 
 static void set_obstacle(struct core *core, struct lease *waiter, struct obstacle obstacle) {
     bool changed = obstacle.cause != waiter->obstacle.cause ||
-                   obstacle.gpu != waiter->obstacle.gpu ||
+                   obstacle.card != waiter->obstacle.card ||
                    obstacle.number != waiter->obstacle.number;
     char detail[REASON_SIZE];
 
@@ -186,7 +186,7 @@ static void set_obstacle(struct core *core, struct lease *waiter, struct obstacl
 
     waiter->n_obstacles++;
     core_touch(core, waiter);
-    REPORT(core, "lease.waiting", waiter, obstacle.gpu,
+    REPORT(core, "lease.waiting", waiter, obstacle.card,
            .detail = explain_wait(core, waiter, detail));
 }
 
@@ -201,7 +201,7 @@ static void serve(struct core *core, struct lease *waiter) {
         return;
 
     /* A grant that races its timeout wins, so the shortest wait still gets a card that is free. */
-    if (obstacle.cause != WAIT_CHECKING && !waiter->gpu &&
+    if (obstacle.cause != WAIT_CHECKING && !waiter->card &&
         core_is_due(core, waiter->queued_usec, waiter->request.wait_usec)) {
         waiter->obstacle = obstacle;
         waiter->last_wait_reason = strdup(explain_wait(core, waiter, why));
@@ -211,22 +211,23 @@ static void serve(struct core *core, struct lease *waiter) {
     }
 
     /* A waiter that is about to get one card leaves the others to those behind it. */
-    struct gpu *prospect = obstacle.cause == WAIT_CHECKING ? obstacle.gpu : make_way(core, waiter);
+    struct core_card *prospect =
+        obstacle.cause == WAIT_CHECKING ? obstacle.card : make_way(core, waiter);
     if (prospect && obstacle.cause != WAIT_CHECKING && obstacle.cause != WAIT_NO_READING) {
         struct obstacle there = gate_examine(core, waiter, prospect);
         if (there.cause != WAIT_NONE)
             obstacle = there;
     }
-    LIST_FOREACH(struct gpu, gpu, &core->gpus, link)
-        if (prospect ? gpu == prospect : is_eligible(core, waiter, gpu))
-            *line_end(waiter, gpu) = waiter;
+    LIST_FOREACH(struct core_card, card, &core->cards, link)
+        if (prospect ? card == prospect : is_eligible(core, waiter, card))
+            *line_end(waiter, card) = waiter;
     set_obstacle(core, waiter, obstacle);
 }
 
 void admission_run(struct core *core) {
-    LIST_FOREACH(struct gpu, gpu, &core->gpus, link) {
-        gpu->last_waiter = NULL;
-        gpu->awaited = false;
+    LIST_FOREACH(struct core_card, card, &core->cards, link) {
+        card->last_waiter = NULL;
+        card->awaited = false;
     }
     LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
         lease->last_borrower = NULL;
@@ -234,7 +235,7 @@ void admission_run(struct core *core) {
     LIST_FOREACH(struct lease, waiter, &core->queue, queue_link)
         serve(core, waiter);
 
-    LIST_FOREACH(struct gpu, gpu, &core->gpus, link)
-        if (!gpu->awaited)
-            gpu->unsettled_usec = 0;
+    LIST_FOREACH(struct core_card, card, &core->cards, link)
+        if (!card->awaited)
+            card->unsettled_usec = 0;
 }

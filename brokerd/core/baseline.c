@@ -6,11 +6,11 @@
 /* How long a departed client's memory is taken to be on its way back. */
 #define DEPARTURE_WINDOW_USEC (5 * USEC_PER_SEC)
 
-static void record_departure(struct gpu *gpu, const struct departure *departure) {
-    struct departure *oldest = gpu->departures;
+static void record_departure(struct core_card *card, const struct departure *departure) {
+    struct departure *oldest = card->departures;
 
     /* Merging two only makes the older count for longer, which errs toward a lower baseline. */
-    if (gpu->n_departures == DEPARTURES_MAX) {
+    if (card->n_departures == DEPARTURES_MAX) {
         for (int pool = 0; pool < N_POOLS; pool++) {
             oldest[1].bytes[pool] += oldest[0].bytes[pool];
             oldest[1].baseline_before[pool] =
@@ -18,10 +18,10 @@ static void record_departure(struct gpu *gpu, const struct departure *departure)
         }
         if (oldest[0].lease_number != oldest[1].lease_number)
             oldest[1].lease_number = 0;
-        ARRAY_REMOVE(gpu->departures, gpu->n_departures, 0);
+        ARRAY_REMOVE(card->departures, card->n_departures, 0);
     }
-    gpu->departures[gpu->n_departures++] = *departure;
-    gpu->unsaved = true;
+    card->departures[card->n_departures++] = *departure;
+    card->unsaved = true;
 }
 
 static bool is_still_running(const struct core *core, uint64_t lease_number) {
@@ -38,10 +38,10 @@ static const struct client_memory *find_memory(const struct reading *reading, ui
     return NULL;
 }
 
-static void note_departure(const struct core *core, struct gpu *gpu,
+static void note_departure(const struct core *core, struct core_card *card,
                            const struct client_tally *tally) {
     struct departure departure = {.seen_usec = core->now_usec, .lease_number = tally->lease_number};
-    const struct client_memory *now = find_memory(&gpu->reading, tally->figures.id);
+    const struct client_memory *now = find_memory(&card->reading, tally->figures.id);
 
     /* What an ended lease leaves behind is its excess, and must not be taken off twice. */
     if (tally->lease_number && !is_still_running(core, tally->lease_number))
@@ -49,76 +49,76 @@ static void note_departure(const struct core *core, struct gpu *gpu,
 
     for (int pool = 0; pool < N_POOLS; pool++) {
         uint64_t kept =
-            now ? saturating_add(now->resident_bytes[pool], gpu->transient_bytes[pool]) : 0;
+            now ? saturating_add(now->resident_bytes[pool], card->transient_bytes[pool]) : 0;
 
         departure.bytes[pool] = saturating_sub(tally->figures.memory.resident_bytes[pool], kept);
-        departure.baseline_before[pool] = gpu->baseline[pool];
+        departure.baseline_before[pool] = card->baseline[pool];
     }
     if (departure.bytes[POOL_VRAM] > 0 || departure.bytes[POOL_GTT] > 0)
-        record_departure(gpu, &departure);
+        record_departure(card, &departure);
 }
 
-static const struct client_memory *find_earlier_memory(const struct gpu *gpu, uint64_t id) {
-    for (size_t i = 0; i < gpu->n_tallies; i++)
-        if (gpu->tallies[i].figures.id == id)
-            return &gpu->tallies[i].figures.memory;
+static const struct client_memory *find_earlier_memory(const struct core_card *card, uint64_t id) {
+    for (size_t i = 0; i < card->n_tallies; i++)
+        if (card->tallies[i].figures.id == id)
+            return &card->tallies[i].figures.memory;
     return NULL;
 }
 
 /* Where the kernel gives no shared figure, a card with no screen is taken to have no such buffers.
  */
-static bool may_share(const struct gpu *gpu, const struct client_memory *memory) {
-    return !memory->shared_unknown || gpu->reading.has_screen;
+static bool may_share(const struct core_card *card, const struct client_memory *memory) {
+    return !memory->shared_unknown || card->reading.has_screen;
 }
 
-static uint64_t doubt_since_last_reading(const struct gpu *gpu) {
+static uint64_t doubt_since_last_reading(const struct core_card *card) {
     uint64_t bytes = 0;
 
-    for (size_t i = 0; i < gpu->n_tallies; i++) {
-        const struct client_figures *before = &gpu->tallies[i].figures;
+    for (size_t i = 0; i < card->n_tallies; i++) {
+        const struct client_figures *before = &card->tallies[i].figures;
 
-        if (may_share(gpu, &before->memory))
-            bytes += doubt_between(&before->memory, find_memory(&gpu->reading, before->id));
+        if (may_share(card, &before->memory))
+            bytes += doubt_between(&before->memory, find_memory(&card->reading, before->id));
     }
-    for (size_t i = 0; i < gpu->reading.n_clients; i++) {
-        const struct gpu_client *client = &gpu->reading.clients[i];
+    for (size_t i = 0; i < card->reading.n_clients; i++) {
+        const struct gpu_client *client = &card->reading.clients[i];
 
-        if (may_share(gpu, &client->memory) && !find_earlier_memory(gpu, client->id))
+        if (may_share(card, &client->memory) && !find_earlier_memory(card, client->id))
             bytes += doubt_between(NULL, &client->memory);
     }
     return bytes;
 }
 
 /* A change in shared buffers can raise the baseline for good, and no departure explains that. */
-static void excuse_departures(const struct core *core, struct gpu *gpu) {
-    if (gpu->n_departures == 0 || gpu->baseline[POOL_VRAM] == BASELINE_UNKNOWN)
+static void excuse_departures(const struct core *core, struct core_card *card) {
+    if (card->n_departures == 0 || card->baseline[POOL_VRAM] == BASELINE_UNKNOWN)
         return;
 
-    uint64_t bytes = MIN(doubt_since_last_reading(gpu), core->config->doubt_max_bytes);
-    for (size_t i = 0; i < gpu->n_departures; i++)
+    uint64_t bytes = MIN(doubt_since_last_reading(card), core->config->doubt_max_bytes);
+    for (size_t i = 0; i < card->n_departures; i++)
         for (int pool = 0; pool < N_POOLS; pool++)
-            if (gpu->departures[i].baseline_before[pool] != BASELINE_UNKNOWN)
-                gpu->departures[i].baseline_before[pool] += (int64_t)bytes;
-    gpu->unsaved |= bytes > 0;
+            if (card->departures[i].baseline_before[pool] != BASELINE_UNKNOWN)
+                card->departures[i].baseline_before[pool] += (int64_t)bytes;
+    card->unsaved |= bytes > 0;
 }
 
 void baseline_forget_departures(struct lease *lease) {
-    struct gpu *gpu = lease->gpu;
+    struct core_card *card = lease->card;
 
-    for (size_t i = gpu->n_departures; i-- > 0;)
-        if (gpu->departures[i].lease_number == lease->number) {
-            ARRAY_REMOVE(gpu->departures, gpu->n_departures, i);
-            gpu->unsaved = true;
+    for (size_t i = card->n_departures; i-- > 0;)
+        if (card->departures[i].lease_number == lease->number) {
+            ARRAY_REMOVE(card->departures, card->n_departures, i);
+            card->unsaved = true;
         }
 }
 
-static struct client_tally tally_client(const struct core *core, const struct gpu *gpu,
+static struct client_tally tally_client(const struct core *core, const struct core_card *card,
                                         const struct gpu_client *client) {
     struct client_tally tally = {{client->id, client->memory}};
 
     /* A borrower's members are its parent's too, and the borrower is the younger. */
     LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
-        if (lease->gpu == gpu && usage_is_members(&gpu->reading, client, lease))
+        if (lease->card == card && usage_is_members(&card->reading, client, lease))
             tally.lease_number = MAX(tally.lease_number, lease->number);
     return tally;
 }
@@ -127,77 +127,78 @@ static struct client_tally tally_client(const struct core *core, const struct gp
  * looks like a known client that has grown while the baseline fell. In a program with windows any
  * growth is suspect, since its other changes can hide the fall. Returns the greatest likely size.
  */
-static uint64_t find_transient(const struct gpu *gpu, enum pool pool) {
+static uint64_t find_transient(const struct core_card *card, enum pool pool) {
     uint64_t grown_bytes = 0, window_bytes = 0;
 
-    if (gpu->baseline[pool] == BASELINE_UNKNOWN)
+    if (card->baseline[pool] == BASELINE_UNKNOWN)
         return 0;
 
-    for (size_t i = 0; i < gpu->reading.n_clients; i++) {
-        const struct client_memory *now = &gpu->reading.clients[i].memory;
-        const struct client_memory *before = find_earlier_memory(gpu, gpu->reading.clients[i].id);
+    for (size_t i = 0; i < card->reading.n_clients; i++) {
+        const struct client_memory *now = &card->reading.clients[i].memory;
+        const struct client_memory *before = find_earlier_memory(card, card->reading.clients[i].id);
         uint64_t bytes =
             before ? saturating_sub(now->resident_bytes[pool], before->resident_bytes[pool]) : 0;
 
         grown_bytes += bytes;
-        if (gpu->reading.has_screen && client_memory_may_share(now) > 0)
+        if (card->reading.has_screen && client_memory_may_share(now) > 0)
             window_bytes += bytes;
     }
 
-    uint64_t fall = baseline_above(gpu->baseline[pool], reading_baseline(&gpu->reading, pool));
+    uint64_t fall = baseline_above(card->baseline[pool], reading_baseline(&card->reading, pool));
     return MAX(window_bytes, MIN(grown_bytes, fall));
 }
 
-int baseline_update(struct core *core, struct gpu *gpu) {
-    const struct reading *reading = &gpu->reading;
+int baseline_update(struct core *core, struct core_card *card) {
+    const struct reading *reading = &card->reading;
 
-    if (ARRAY_RESERVE(gpu->tallies, gpu->tallies_capacity, reading->n_clients) < 0)
+    if (ARRAY_RESERVE(card->tallies, card->tallies_capacity, reading->n_clients) < 0)
         return -ENOMEM;
 
-    while (gpu->n_departures > 0 &&
-           core->now_usec - gpu->departures[0].seen_usec > DEPARTURE_WINDOW_USEC)
-        ARRAY_REMOVE(gpu->departures, gpu->n_departures, 0);
-    for (size_t i = 0; i < gpu->n_tallies; i++)
-        note_departure(core, gpu, &gpu->tallies[i]);
-    excuse_departures(core, gpu);
+    while (card->n_departures > 0 &&
+           core->now_usec - card->departures[0].seen_usec > DEPARTURE_WINDOW_USEC)
+        ARRAY_REMOVE(card->departures, card->n_departures, 0);
+    for (size_t i = 0; i < card->n_tallies; i++)
+        note_departure(core, card, &card->tallies[i]);
+    excuse_departures(core, card);
     for (int pool = 0; pool < N_POOLS; pool++)
-        gpu->transient_bytes[pool] = find_transient(gpu, pool);
-    for (gpu->n_tallies = 0; gpu->n_tallies < reading->n_clients; gpu->n_tallies++)
-        gpu->tallies[gpu->n_tallies] = tally_client(core, gpu, &reading->clients[gpu->n_tallies]);
+        card->transient_bytes[pool] = find_transient(card, pool);
+    for (card->n_tallies = 0; card->n_tallies < reading->n_clients; card->n_tallies++)
+        card->tallies[card->n_tallies] =
+            tally_client(core, card, &reading->clients[card->n_tallies]);
 
     for (int pool = 0; pool < N_POOLS; pool++) {
         int64_t baseline = reading_baseline(reading, pool);
         if (baseline == BASELINE_UNKNOWN)
             continue;
 
-        gpu->baseline[pool] = baseline;
+        card->baseline[pool] = baseline;
         if (reading->searched)
-            gpu->trusted_baseline[pool] = baseline;
+            card->trusted_baseline[pool] = baseline;
     }
     return 0;
 }
 
-bool baseline_is_settled(const struct gpu *gpu) {
-    if (!gpu_has_reading(gpu) || !gpu->reading.stable || gpu_needs_confirming(gpu))
+bool baseline_is_settled(const struct core_card *card) {
+    if (!card_has_reading(card) || !card->reading.stable || card_needs_confirming(card))
         return false;
 
     /* A rise may be a client that the search has yet to find. */
-    for (int pool = 0; pool < gpu_guarded_pools(gpu) && !gpu->reading.searched; pool++)
-        if (gpu->trusted_baseline[pool] == BASELINE_UNKNOWN ||
-            gpu->baseline[pool] > gpu->trusted_baseline[pool])
+    for (int pool = 0; pool < card_guarded_pools(card) && !card->reading.searched; pool++)
+        if (card->trusted_baseline[pool] == BASELINE_UNKNOWN ||
+            card->baseline[pool] > card->trusted_baseline[pool])
             return false;
     return true;
 }
 
-int64_t baseline_after_departures(const struct gpu *gpu, enum pool pool) {
+int64_t baseline_after_departures(const struct core_card *card, enum pool pool) {
     uint64_t explained = 0, departed = 0;
 
-    for (size_t i = gpu->n_departures; i-- > 0;) {
-        const struct departure *departure = &gpu->departures[i];
-        uint64_t rise = baseline_above(gpu->baseline[pool], departure->baseline_before[pool]);
+    for (size_t i = card->n_departures; i-- > 0;) {
+        const struct departure *departure = &card->departures[i];
+        uint64_t rise = baseline_above(card->baseline[pool], departure->baseline_before[pool]);
 
         departed += departure->bytes[pool];
         explained = MAX(explained, MIN(rise, departed));
     }
-    return gpu->baseline[pool] - (int64_t)explained;
+    return card->baseline[pool] - (int64_t)explained;
 }

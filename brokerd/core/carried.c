@@ -4,7 +4,7 @@
 
 /* The pool's carried loss as it would be with this lease's rise in it. */
 static struct carried_loss add_lease(const struct lease *lease, enum pool pool) {
-    struct carried_loss carried = lease->gpu->carried[pool];
+    struct carried_loss carried = lease->card->carried[pool];
     int64_t start = lease->saved_baseline[pool];
 
     /* What the baseline fell before this lease comes off the sum. What it rose is no lease's. */
@@ -19,7 +19,7 @@ uint64_t carried_with(const struct lease *lease, enum pool pool) {
 }
 
 bool carried_is_too_much(const struct core *core, const struct lease *lease) {
-    for (int pool = 0; pool < gpu_guarded_pools(lease->gpu); pool++)
+    for (int pool = 0; pool < card_guarded_pools(lease->card); pool++)
         if (lease->excess_bytes[pool] > core->config->tolerance_bytes &&
             carried_with(lease, pool) > core->config->doubt_max_bytes)
             return true;
@@ -27,15 +27,15 @@ bool carried_is_too_much(const struct core *core, const struct lease *lease) {
 }
 
 void carried_update(const struct lease *lease, enum outcome outcome) {
-    struct gpu *gpu = lease->gpu;
+    struct core_card *card = lease->card;
 
-    for (int pool = 0; pool < gpu_guarded_pools(gpu); pool++) {
-        uint64_t before_bytes = gpu->carried[pool].sum_bytes;
+    for (int pool = 0; pool < card_guarded_pools(card); pool++) {
+        uint64_t before_bytes = card->carried[pool].sum_bytes;
 
         if (outcome == OUTCOME_WRITTEN_OFF)
-            gpu->carried[pool] = (struct carried_loss){0};
+            card->carried[pool] = (struct carried_loss){0};
         else if (lease->doubt_bytes > 0 && lease->saved_baseline[pool] != BASELINE_UNKNOWN)
-            gpu->carried[pool] = add_lease(lease, pool);
-        gpu->unsaved |= before_bytes > 0 || gpu->carried[pool].sum_bytes > 0;
+            card->carried[pool] = add_lease(lease, pool);
+        card->unsaved |= before_bytes > 0 || card->carried[pool].sum_bytes > 0;
     }
 }

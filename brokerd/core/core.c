@@ -12,7 +12,7 @@ void core_init(struct core *core, const struct config *config, const struct core
         .userdata = userdata,
         .host = {.total_bytes = BYTES_UNKNOWN, .headroom_bytes = BYTES_UNKNOWN},
     };
-    list_init(&core->gpus);
+    list_init(&core->cards);
     list_init(&core->queue);
     list_init(&core->granted);
     list_init(&core->changed);
@@ -45,12 +45,12 @@ usec_t core_advance(struct core *core, usec_t now_usec) {
             release_advance(core, lease);
         }
         admission_run(core);
-        LIST_FOREACH(struct gpu, gpu, &core->gpus, link)
-            readings_schedule(core, gpu);
+        LIST_FOREACH(struct core_card, card, &core->cards, link)
+            readings_schedule(core, card);
     }
 
-    LIST_FOREACH(struct gpu, gpu, &core->gpus, link)
-        gpu->fresh = false;
+    LIST_FOREACH(struct core_card, card, &core->cards, link)
+        card->fresh = false;
     return core->deadline_usec;
 }
 
@@ -69,23 +69,23 @@ struct lease *core_next_changed(struct core *core) {
     return lease;
 }
 
-void core_add_gpu(struct core *core, struct gpu *gpu) {
-    struct list *position = &core->gpus;
+void core_add_card(struct core *core, struct core_card *card) {
+    struct list *position = &core->cards;
 
-    list_remove(&gpu->link);
-    LIST_FOREACH(struct gpu, other, &core->gpus, link)
-        if ((unsigned)other->card.index > (unsigned)gpu->card.index) {
+    list_remove(&card->link);
+    LIST_FOREACH(struct core_card, other, &core->cards, link)
+        if ((unsigned)other->info.index > (unsigned)card->info.index) {
             position = &other->link;
             break;
         }
-    list_insert_before(position, &gpu->link);
+    list_insert_before(position, &card->link);
     core_touch(core, NULL);
 }
 
-struct gpu *core_find_gpu(const struct core *core, const char *address) {
-    LIST_FOREACH(struct gpu, gpu, &core->gpus, link)
-        if (streq(gpu->card.address, address))
-            return gpu;
+struct core_card *core_find_card(const struct core *core, const char *address) {
+    LIST_FOREACH(struct core_card, card, &core->cards, link)
+        if (streq(card->info.address, address))
+            return card;
     return NULL;
 }
 
@@ -189,7 +189,7 @@ void core_end(struct core *core, struct lease *lease, const char *why) {
     lease->ended_stamp = core_stamp(core);
     lease->park = PARK_NONE;
     lease->overdue = false;
-    lease->gpu->reading_wanted = true;
+    lease->card->reading_wanted = true;
     list_remove(&lease->queue_link);
     list_remove(&lease->granted_link);
     list_insert_before(&core->granted, &lease->granted_link);
@@ -226,7 +226,7 @@ struct member *core_add_member(struct core *core, struct lease *lease, struct pr
  * its bytes must not pass for an outsider's. */
 void core_member_exited(struct core *core, struct lease *lease, struct member *member) {
     member->exited_stamp = core_stamp(core);
-    if (lease->gpu && (member->worker || member->holds))
-        lease->gpu->reading_wanted = true;
+    if (lease->card && (member->worker || member->holds))
+        lease->card->reading_wanted = true;
     core_touch(core, lease);
 }

@@ -12,7 +12,7 @@
 #pragma once
 
 #include "brokerd/config/config.h"
-#include "brokerd/core/gpu.h"
+#include "brokerd/core/card.h"
 
 /* A reading that took this long describes a card that may have changed since. */
 #define READING_STALE_USEC (2 * USEC_PER_SEC)
@@ -20,7 +20,7 @@
 struct event {
     const char *kind;          /* as in berth-protocol(7) */
     const struct lease *lease; /* these and the rest are optional */
-    const struct gpu *gpu;
+    const struct core_card *card;
     pid_t pid;
     uint64_t bytes, doubt_bytes;
     const char *detail;
@@ -46,7 +46,7 @@ struct core {
     uint64_t last_stamp, last_number;
     bool touched;
 
-    struct list gpus;    /* in the order in which they are offered */
+    struct list cards;   /* in the order in which they are offered */
     struct list queue;   /* in the order in which they are served */
     struct list granted; /* running leases in order of grant, ending ones in order of their end */
     struct list changed;
@@ -69,17 +69,18 @@ void core_touch(struct core *core, struct lease *lease);
 
 /* Cards. */
 
-void core_add_gpu(struct core *core, struct gpu *gpu);
-struct gpu *core_find_gpu(const struct core *core, const char *address);
+void core_add_card(struct core *core, struct core_card *card);
+struct core_card *core_find_card(const struct core *core, const char *address);
 /* Its driver has let go, so whatever was measured on it is void. */
-void core_void_gpu(struct core *core, struct gpu *gpu);
+void core_void_card(struct core *core, struct core_card *card);
 /* False while it is off its driver or under a VFIO hold: nothing may touch it then. */
-bool core_may_probe(const struct core *core, const struct gpu *gpu);
+bool core_may_probe(const struct core *core, const struct core_card *card);
 
 /* Call before the first file is opened. Readings may come back late, out of order or never. */
-uint64_t core_begin_reading(struct core *core, struct gpu *gpu);
+uint64_t core_begin_reading(struct core *core, struct core_card *card);
 /* Takes over `reading`. Add the members that it reveals first. */
-void core_take_reading(struct core *core, struct gpu *gpu, uint64_t stamp, struct reading *reading);
+void core_take_reading(struct core *core, struct core_card *card, uint64_t stamp,
+                       struct reading *reading);
 
 /* Leases. */
 

@@ -38,7 +38,7 @@ static bool may_drain(const struct core *core, const struct lease *waiter) {
     usec_t gives_up_usec = saturating_add(waiter->queued_usec, waiter->request.wait_usec);
 
     return !waiter->request.passive && !waiter->absent &&
-           (waiter->gpu || gives_up_usec > core->now_usec + QUICKEST_DRAIN_USEC);
+           (waiter->card || gives_up_usec > core->now_usec + QUICKEST_DRAIN_USEC);
 }
 
 static bool yields_to(struct core *core, const struct lease *holder, const struct lease *waiter) {
@@ -73,9 +73,9 @@ static void clearing_add(struct clearing *clearing, const struct lease *holder) 
 }
 
 static bool clearing_suffices(const struct core *core, const struct clearing *clearing,
-                              const struct lease *waiter, const struct gpu *gpu) {
+                              const struct lease *waiter, const struct core_card *card) {
     return (!lease_is_sized(waiter) || clearing->room_bytes >= waiter->request.needs_bytes) &&
-           gate_host_admits(core, waiter, gpu, clearing->host_relief_bytes);
+           gate_host_admits(core, waiter, card, clearing->host_relief_bytes);
 }
 
 static void clear_holder(struct core *core, struct clearing *clearing, struct lease *holder,
@@ -84,32 +84,32 @@ static void clear_holder(struct core *core, struct clearing *clearing, struct le
     clearing->n_drained++;
     if (act)
         core_drain(core, holder, DRAIN_YIELD, "%s (%s) is waiting for %s", waiter->id,
-                   priority_to_string(waiter->request.priority), holder->gpu->card.id);
+                   priority_to_string(waiter->request.priority), holder->card->info.id);
 }
 
 /* Of sized neighbours, only as many go as it takes: the idle first, then by rising priority. */
 static void clear_neighbours(struct core *core, struct clearing *clearing,
-                             const struct lease *waiter, const struct gpu *gpu, bool act) {
+                             const struct lease *waiter, const struct core_card *card, bool act) {
     for (int rank = -1; rank <= PRIORITY_HOLD; rank++)
         LIST_FOREACH(struct lease, holder, &core->granted, granted_link) {
-            if (clearing_suffices(core, clearing, waiter, gpu))
+            if (clearing_suffices(core, clearing, waiter, card))
                 return;
-            if (gate_competes(holder, waiter, gpu) && lease_is_sized(holder) &&
+            if (gate_competes(holder, waiter, card) && lease_is_sized(holder) &&
                 rank == (holder->idle ? -1 : (int)holder->request.priority) &&
                 yields_to(core, holder, waiter))
                 clear_holder(core, clearing, holder, waiter, act);
         }
 }
 
-static int clear_card(struct core *core, const struct lease *waiter, const struct gpu *gpu,
+static int clear_card(struct core *core, const struct lease *waiter, const struct core_card *card,
                       bool act) {
-    if (!gpu_has_reading(gpu) || gpu->reading_stamp < waiter->queued_stamp ||
-        gate_waits_for_stowaway(core, waiter, gpu))
+    if (!card_has_reading(card) || card->reading_stamp < waiter->queued_stamp ||
+        gate_waits_for_stowaway(core, waiter, card))
         return -EBUSY;
 
-    struct clearing clearing = {.room_bytes = gate_room(core, waiter, gpu)};
+    struct clearing clearing = {.room_bytes = gate_room(core, waiter, card)};
     LIST_FOREACH(struct lease, holder, &core->granted, granted_link) {
-        if (!gate_competes(holder, waiter, gpu))
+        if (!gate_competes(holder, waiter, card))
             continue;
 
         if (is_leaving(holder))
@@ -122,19 +122,19 @@ static int clear_card(struct core *core, const struct lease *waiter, const struc
             return -EBUSY;
     }
     if (lease_is_sized(waiter))
-        clear_neighbours(core, &clearing, waiter, gpu, act);
+        clear_neighbours(core, &clearing, waiter, card, act);
 
-    if (clearing.n_leaving == 0 || !clearing_suffices(core, &clearing, waiter, gpu))
+    if (clearing.n_leaving == 0 || !clearing_suffices(core, &clearing, waiter, card))
         return -EBUSY;
     return clearing.n_drained;
 }
 
-int drain_count(struct core *core, const struct lease *waiter, const struct gpu *gpu) {
-    return clear_card(core, waiter, gpu, false);
+int drain_count(struct core *core, const struct lease *waiter, const struct core_card *card) {
+    return clear_card(core, waiter, card, false);
 }
 
-void drain_for(struct core *core, const struct lease *waiter, const struct gpu *gpu) {
-    (void)clear_card(core, waiter, gpu, true);
+void drain_for(struct core *core, const struct lease *waiter, const struct core_card *card) {
+    (void)clear_card(core, waiter, card, true);
 }
 
 /* The cap is for jobs. A hold is the administrator's own. */

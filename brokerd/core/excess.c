@@ -2,33 +2,34 @@
 #include "brokerd/core/internal.h"
 #include "common/array.h"
 
-static bool is_charged(const struct lease *lease, const struct gpu *gpu) {
-    return lease->gpu == gpu && lease_is_ending(lease);
+static bool is_charged(const struct lease *lease, const struct core_card *card) {
+    return lease->card == card && lease_is_ending(lease);
 }
 
 /* The baseline without what is charged to the leases that have ended. */
-static int64_t uncharged_baseline(const struct core *core, const struct gpu *gpu, enum pool pool) {
-    int64_t baseline = gpu->baseline[pool];
+static int64_t uncharged_baseline(const struct core *core, const struct core_card *card,
+                                  enum pool pool) {
+    int64_t baseline = card->baseline[pool];
 
     LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
-        if (is_charged(lease, gpu))
+        if (is_charged(lease, card))
             baseline -= (int64_t)lease->excess_bytes[pool];
     return baseline;
 }
 
 static void note_screen(struct lease *lease) {
-    lease->saw_screen |= lease->gpu->reading.has_screen;
-    lease->saw_hidden_compositor |= lease->gpu->reading.hidden_compositor != 0;
+    lease->saw_screen |= lease->card->reading.has_screen;
+    lease->saw_hidden_compositor |= lease->card->reading.hidden_compositor != 0;
 }
 
 int excess_begin(const struct core *core, struct lease *lease) {
-    const struct gpu *gpu = lease->gpu;
-    const struct reading *reading = &gpu->reading;
+    const struct core_card *card = lease->card;
+    const struct reading *reading = &card->reading;
 
     for (int pool = 0; pool < N_POOLS; pool++)
-        if (gpu->baseline[pool] != BASELINE_UNKNOWN)
+        if (card->baseline[pool] != BASELINE_UNKNOWN)
             lease->saved_baseline[pool] =
-                MIN(uncharged_baseline(core, gpu, pool), baseline_after_departures(gpu, pool));
+                MIN(uncharged_baseline(core, card, pool), baseline_after_departures(card, pool));
 
     note_screen(lease);
     for (size_t i = 0; i < reading->n_clients; i++) {
@@ -51,7 +52,7 @@ static const struct client_figures *find_bystander(const struct lease *lease, ui
 
 static uint64_t sum_doubt(const struct lease *lease) {
 
-    const struct reading *reading = &lease->gpu->reading;
+    const struct reading *reading = &lease->card->reading;
     uint64_t bytes = 0;
 
     /* Each bystander counts as gone, unless the reading has it. */
@@ -71,7 +72,7 @@ static uint64_t sum_doubt(const struct lease *lease) {
 }
 
 static void update_doubt(struct core *core, struct lease *lease) {
-    const struct reading *reading = &lease->gpu->reading;
+    const struct reading *reading = &lease->card->reading;
     uint64_t max_bytes = core->config->doubt_max_bytes;
 
     if ((reading->has_screen && !lease->saw_screen) ||
@@ -101,16 +102,16 @@ static void measure_rise(struct lease *lease, const int64_t baseline[static N_PO
 
 /* Leases are charged in the order in which they ended. Once another has ended, an earlier lease's
  * excess can only fall, so that neither is blamed for what the other left. */
-static void charge_ending_leases(struct core *core, struct gpu *gpu) {
-    int64_t baseline[N_POOLS] = {gpu->baseline[POOL_VRAM], gpu->baseline[POOL_GTT]};
+static void charge_ending_leases(struct core *core, struct core_card *card) {
+    int64_t baseline[N_POOLS] = {card->baseline[POOL_VRAM], card->baseline[POOL_GTT]};
     const struct lease *last = NULL;
 
     LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
-        if (is_charged(lease, gpu) && lease->ended_stamp < gpu->reading_stamp)
+        if (is_charged(lease, card) && lease->ended_stamp < card->reading_stamp)
             last = lease;
 
     LIST_FOREACH(struct lease, lease, &core->granted, granted_link) {
-        if (!is_charged(lease, gpu))
+        if (!is_charged(lease, card))
             continue;
 
         measure_rise(lease, baseline);
@@ -122,14 +123,14 @@ static void charge_ending_leases(struct core *core, struct gpu *gpu) {
             lease->excess_bytes[pool] = baseline_above(*rise, 0);
             baseline[pool] -= (int64_t)lease->excess_bytes[pool];
         }
-        if (lease->ended_stamp < gpu->reading_stamp)
+        if (lease->ended_stamp < card->reading_stamp)
             lease->measured = true;
     }
 }
 
 /* A lowered baseline lasts for the rest of the lease, so the reading must be above suspicion. */
 static bool may_lower(const struct lease *lease, enum pool pool) {
-    const struct reading *reading = &lease->gpu->reading;
+    const struct reading *reading = &lease->card->reading;
     uint64_t shared_bytes = 0;
     size_t n_sharing_members = 0;
 
@@ -146,7 +147,7 @@ static bool may_lower(const struct lease *lease, enum pool pool) {
     /* A buffer that two members hold may be taken off twice, and doubt does not cover members. The
      * clients must also fit in the pool, once everything that they may share is left out. */
     return !reading->suspended && n_sharing_members < 2 &&
-           lease->gpu->baseline[pool] + (int64_t)shared_bytes >= 0;
+           lease->card->baseline[pool] + (int64_t)shared_bytes >= 0;
 }
 
 /* The part of a fall that is too large for the desktop to have caused. */
@@ -178,7 +179,7 @@ static void follow_running_lease(struct core *core, struct lease *lease) {
     int64_t baseline[N_POOLS];
 
     for (int pool = 0; pool < N_POOLS; pool++) {
-        baseline[pool] = uncharged_baseline(core, lease->gpu, pool);
+        baseline[pool] = uncharged_baseline(core, lease->card, pool);
         if (lease->saved_baseline[pool] == BASELINE_UNKNOWN && baseline[pool] != BASELINE_UNKNOWN &&
             may_lower(lease, pool)) {
             lease->saved_baseline[pool] = baseline[pool];
@@ -196,7 +197,7 @@ static void follow_running_lease(struct core *core, struct lease *lease) {
 
 /* A job may come and go between readings, or be one that the driver does not name. */
 static void update_peaks(struct lease *lease) {
-    if (!lease->gpu->reading.searched || lease_is_sized(lease) || lease->state == LEASE_PARKED)
+    if (!lease->card->reading.searched || lease_is_sized(lease) || lease->state == LEASE_PARKED)
         return;
 
     for (int pool = 0; pool < N_POOLS; pool++) {
@@ -205,14 +206,14 @@ static void update_peaks(struct lease *lease) {
     }
 }
 
-void excess_update(struct core *core, struct gpu *gpu) {
+void excess_update(struct core *core, struct core_card *card) {
     LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
-        if (lease->gpu == gpu)
+        if (lease->card == card)
             update_doubt(core, lease);
 
-    charge_ending_leases(core, gpu);
+    charge_ending_leases(core, card);
     LIST_FOREACH(struct lease, lease, &core->granted, granted_link) {
-        if (lease->gpu != gpu)
+        if (lease->card != card)
             continue;
         if (lease_is_running(lease))
             follow_running_lease(core, lease);
@@ -220,26 +221,26 @@ void excess_update(struct core *core, struct gpu *gpu) {
     }
 
     for (int pool = 0; pool < N_POOLS; pool++)
-        if (gpu->baseline[pool] != BASELINE_UNKNOWN && !gpu_needs_confirming(gpu) &&
-            !gpu->reading.suspended)
-            gpu->drift_bytes[pool] =
-                MIN(gpu->drift_bytes[pool],
-                    baseline_above(gpu->baseline[pool], gpu->drift_origin[pool]));
+        if (card->baseline[pool] != BASELINE_UNKNOWN && !card_needs_confirming(card) &&
+            !card->reading.suspended)
+            card->drift_bytes[pool] =
+                MIN(card->drift_bytes[pool],
+                    baseline_above(card->baseline[pool], card->drift_origin[pool]));
 }
 
 void excess_absorb(struct core *core, const struct lease *lease) {
-    struct gpu *gpu = lease->gpu;
+    struct core_card *card = lease->card;
 
     for (int pool = 0; pool < N_POOLS; pool++) {
         uint64_t left = lease->excess_bytes[pool];
         if (left == 0)
             continue;
 
-        gpu->drift_bytes[pool] += left;
-        gpu->drift_origin[pool] = gpu->baseline[pool] - (int64_t)gpu->drift_bytes[pool];
+        card->drift_bytes[pool] += left;
+        card->drift_origin[pool] = card->baseline[pool] - (int64_t)card->drift_bytes[pool];
 
         LIST_FOREACH(struct lease, other, &core->granted, granted_link)
-            if (other->gpu == gpu && other != lease &&
+            if (other->card == card && other != lease &&
                 other->saved_baseline[pool] != BASELINE_UNKNOWN) {
                 other->saved_baseline[pool] += (int64_t)left;
                 core_touch(core, other);

@@ -18,7 +18,7 @@ static void _printf_(2, 3) say(char out[static REASON_SIZE], const char *format,
 static bool say_residual(char *out, const struct lease *lease, uint64_t over_bytes) {
     bool said = false;
 
-    for (int pool = 0; pool < gpu_guarded_pools(lease->gpu); pool++)
+    for (int pool = 0; pool < card_guarded_pools(lease->card); pool++)
         if (lease_residual(lease, pool) > over_bytes) {
             say(out, "%s%s of %s", said ? " and " : "", FORMAT_BYTES(lease_residual(lease, pool)),
                 pool == POOL_VRAM ? "VRAM" : "GTT");
@@ -27,13 +27,13 @@ static bool say_residual(char *out, const struct lease *lease, uint64_t over_byt
     return said;
 }
 
-static void say_unread(char *out, const struct gpu *gpu) {
-    if (gpu->reading_stamp && gpu->reading.result < 0)
-        say(out, "%s cannot be read: %s", gpu->card.id, gpu->reading.error.message);
-    else if (!gpu->reading_stamp || gpu->unanswered_usec)
-        say(out, "no fresh reading of %s has come yet", gpu->card.id);
+static void say_unread(char *out, const struct core_card *card) {
+    if (card->reading_stamp && card->reading.result < 0)
+        say(out, "%s cannot be read: %s", card->info.id, card->reading.error.message);
+    else if (!card->reading_stamp || card->unanswered_usec)
+        say(out, "no fresh reading of %s has come yet", card->info.id);
     else
-        say(out, "the counters of %s have not held still for a reading", gpu->card.id);
+        say(out, "the counters of %s have not held still for a reading", card->info.id);
 }
 
 static void say_holder(char *out, const struct member *holder) {
@@ -72,25 +72,25 @@ static void say_doubt(char *out, const struct core *core, const struct lease *le
 
 static void say_release(char *out, const struct core *core, const struct lease *lease) {
     const struct member *holder = lease_find_holder(lease);
-    const struct gpu *gpu = lease->gpu;
+    const struct core_card *card = lease->card;
 
     if (lease->placeholder)
-        say(out, "the saved state was damaged, so what %s holds is not known", gpu->card.id);
-    else if (!gpu_is_present(gpu))
-        say(out, "%s is not back on its driver", gpu->card.id);
-    else if (gpu_has_reading(gpu) && lease->measured &&
+        say(out, "the saved state was damaged, so what %s holds is not known", card->info.id);
+    else if (!card_is_present(card))
+        say(out, "%s is not back on its driver", card->info.id);
+    else if (card_has_reading(card) && lease->measured &&
              say_residual(out, lease, holder ? 0 : core->config->tolerance_bytes)) {
         say(out, " has not come back; ");
         if (holder)
             say_holder(out, holder);
         else {
-            say_suspects(out, &gpu->reading);
+            say_suspects(out, &card->reading);
             say_doubt(out, core, lease);
         }
     } else if (holder)
         say_holder(out, holder);
     else
-        say_unread(out, gpu);
+        say_unread(out, card);
 
     if (lease->state == LEASE_STUCK)
         say(out,
@@ -116,15 +116,15 @@ const char *explain_residual(const struct lease *lease, char out[static REASON_S
     return out;
 }
 
-static void say_stowaway(char *out, const struct core *core, const struct gpu *gpu) {
-    const struct stowaway *stowaway = usage_find_contender(core, gpu);
+static void say_stowaway(char *out, const struct core *core, const struct core_card *card) {
+    const struct stowaway *stowaway = usage_find_contender(core, card);
 
     if (stowaway)
         say(out, "the stowaway %s (pid %d) ", PRINTABLE(stowaway->process.name),
             stowaway->process.id.pid);
     else
         say(out, "a stowaway ");
-    say(out, "uses %s outside any lease", gpu->card.id);
+    say(out, "uses %s outside any lease", card->info.id);
 }
 
 const char *explain_contest(const struct core *core, const struct lease *lease,
@@ -134,12 +134,12 @@ const char *explain_contest(const struct core *core, const struct lease *lease,
 
     out[0] = '\0';
     say(out, "contested: ");
-    say_stowaway(out, core, lease->gpu);
+    say_stowaway(out, core, lease->card);
     return out;
 }
 
 static void say_held(char *out, const struct core *core, const struct lease *holder) {
-    say(out, "%s is held by %s (%s", holder->gpu->card.id, holder->id,
+    say(out, "%s is held by %s (%s", holder->card->info.id, holder->id,
         priority_to_string(holder->request.priority));
     if (holder->request.pinned)
         say(out, ", pinned");
@@ -151,7 +151,7 @@ static void say_held(char *out, const struct core *core, const struct lease *hol
 
 static const struct lease *first_competitor(const struct core *core, const struct lease *waiter) {
     LIST_FOREACH(struct lease, holder, &core->granted, granted_link)
-        if (gate_competes(holder, waiter, waiter->obstacle.gpu))
+        if (gate_competes(holder, waiter, waiter->obstacle.card))
             return holder;
     return NULL;
 }
@@ -178,15 +178,15 @@ static void say_headroom_terms(char *out, const struct host_reading *host) {
 }
 
 static void say_host_ram(char *out, const struct core *core, const struct lease *waiter) {
-    const struct gpu *gpu = waiter->obstacle.gpu;
-    uint64_t headroom = gpu->reading.host.headroom_bytes, needs = waiter->request.host_needs_bytes;
+    const struct core_card *card = waiter->obstacle.card;
+    uint64_t headroom = card->reading.host.headroom_bytes, needs = waiter->request.host_needs_bytes;
 
     if (headroom == BYTES_UNKNOWN) {
         say(out, "host RAM cannot be read, so its headroom is unknown");
         return;
     }
     say(out, "host RAM is low: %s is available", FORMAT_BYTES(headroom));
-    say_headroom_terms(out, &gpu->reading.host);
+    say_headroom_terms(out, &card->reading.host);
     say(out, ", against a headroom floor of %s", FORMAT_BYTES(core->config->headroom_bytes));
     if (needs > 0)
         say(out, " plus %s for this request", FORMAT_BYTES(needs));
@@ -196,48 +196,48 @@ static void say_host_ram(char *out, const struct core *core, const struct lease 
 
 static void say_obstacle(char *out, const struct core *core, const struct lease *waiter) {
     const struct lease *other = waiter->obstacle.lease;
-    const struct gpu *gpu = waiter->obstacle.gpu;
+    const struct core_card *card = waiter->obstacle.card;
 
     switch (waiter->obstacle.cause) {
     case WAIT_HELD:
         say_held(out, core, other);
         break;
     case WAIT_DRAINING:
-        say(out, "%s is held by %s, which is draining", gpu->card.id, other->id);
+        say(out, "%s is held by %s, which is draining", card->info.id, other->id);
         break;
     case WAIT_RELEASING:
     case WAIT_STUCK:
-        say(out, "%s is %s on %s: ", other->id, lease_state_to_string(other->state), gpu->card.id);
+        say(out, "%s is %s on %s: ", other->id, lease_state_to_string(other->state), card->info.id);
         say_release(out, core, other);
         break;
     case WAIT_QUEUED:
-        say(out, "queued behind %s for %s", other->id, gpu->card.id);
+        say(out, "queued behind %s for %s", other->id, card->info.id);
         break;
     case WAIT_NO_ROOM:
-        say(out, "%s has room for %s of the %s needed", gpu->card.id,
-            FORMAT_BYTES(gate_room(core, waiter, gpu)), FORMAT_BYTES(waiter->request.needs_bytes));
+        say(out, "%s has room for %s of the %s needed", card->info.id,
+            FORMAT_BYTES(gate_room(core, waiter, card)), FORMAT_BYTES(waiter->request.needs_bytes));
         break;
     case WAIT_HOST_RAM:
         say_host_ram(out, core, waiter);
         break;
     case WAIT_PRESSURE:
         say(out, "host memory pressure is %.1f%%, and must be under %g%%",
-            gpu->reading.host.pressure, core->config->pressure_max);
+            card->reading.host.pressure, core->config->pressure_max);
         break;
     case WAIT_STOWAWAY:
-        say_stowaway(out, core, gpu);
+        say_stowaway(out, core, card);
         break;
     case WAIT_STATE:
         say(out, "the broker cannot save its state, and grants nothing until it can");
         break;
     case WAIT_PASSTHROUGH:
-        say(out, "%s is in passthrough, bound to vfio-pci", gpu->card.id);
+        say(out, "%s is in passthrough, bound to vfio-pci", card->info.id);
         break;
     case WAIT_NO_CARD:
-        say(out, "%s is not on its driver", gpu->card.id);
+        say(out, "%s is not on its driver", card->info.id);
         break;
     default:
-        say_unread(out, gpu);
+        say_unread(out, card);
     }
 }
 
@@ -246,7 +246,7 @@ const char *explain_wait(const struct core *core, const struct lease *waiter,
     enum wait_cause cause = waiter->obstacle.cause;
 
     out[0] = '\0';
-    if (!waiter->obstacle.gpu) {
+    if (!waiter->obstacle.card) {
         say(out, "the broker has found no GPU to schedule; `berthctl probe` shows what it sees");
         return out;
     }
@@ -255,8 +255,8 @@ const char *explain_wait(const struct core *core, const struct lease *waiter,
     const struct lease *holder = first_competitor(core, waiter);
     if (holder && (cause == WAIT_QUEUED || cause == WAIT_NO_ROOM))
         say(out, "; %s is %s there", holder->id, lease_state_to_string(holder->state));
-    if (holder && cause == WAIT_HELD && gpu_has_reading(holder->gpu) &&
-        !gate_host_admits(core, waiter, holder->gpu, 0)) {
+    if (holder && cause == WAIT_HELD && card_has_reading(holder->card) &&
+        !gate_host_admits(core, waiter, holder->card, 0)) {
         say(out, "; ");
         say_host_ram(out, core, waiter);
     }

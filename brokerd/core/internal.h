@@ -23,28 +23,31 @@ void admission_run(struct core *core);
 /* gate.c */
 
 /* Whether the lease is on this card, in the waiter's line, and keeps its place there. */
-bool gate_competes(const struct lease *holder, const struct lease *waiter, const struct gpu *gpu);
+bool gate_competes(const struct lease *holder, const struct lease *waiter,
+                   const struct core_card *card);
 /* VRAM that is free and promised to no neighbour. */
-uint64_t gate_room(const struct core *core, const struct lease *waiter, const struct gpu *gpu);
+uint64_t gate_room(const struct core *core, const struct lease *waiter,
+                   const struct core_card *card);
 /* Whether host RAM would admit the waiter if `relief_bytes` came back. */
-bool gate_host_admits(const struct core *core, const struct lease *waiter, const struct gpu *gpu,
-                      uint64_t relief_bytes);
+bool gate_host_admits(const struct core *core, const struct lease *waiter,
+                      const struct core_card *card, uint64_t relief_bytes);
 bool gate_waits_for_stowaway(const struct core *core, const struct lease *waiter,
-                             const struct gpu *gpu);
+                             const struct core_card *card);
 /* -errno if no amount of waiting would get the waiter onto this card. */
-int gate_check_fit(const struct core *core, const struct lease *waiter, const struct gpu *gpu,
-                   enum refusal *ret_refusal, struct error *error);
+int gate_check_fit(const struct core *core, const struct lease *waiter,
+                   const struct core_card *card, enum refusal *ret_refusal, struct error *error);
 /* What keeps the waiter off the card now, other waiters and the reading's age aside. */
-struct obstacle gate_examine(const struct core *core, const struct lease *waiter, struct gpu *gpu);
+struct obstacle gate_examine(const struct core *core, const struct lease *waiter,
+                             struct core_card *card);
 
 /* baseline.c */
 
 /* Takes in a stable reading, which is already gpu->reading. */
-int baseline_update(struct core *core, struct gpu *gpu);
+int baseline_update(struct core *core, struct core_card *card);
 /* Whether the last reading may be saved as a new lease's baseline. */
-bool baseline_is_settled(const struct gpu *gpu);
+bool baseline_is_settled(const struct core_card *card);
 /* The baseline, less any recent rise that departing clients explain. */
-int64_t baseline_after_departures(const struct gpu *gpu, enum pool pool);
+int64_t baseline_after_departures(const struct core_card *card, enum pool pool);
 void baseline_forget_departures(struct lease *lease);
 
 /* excess.c */
@@ -52,7 +55,7 @@ void baseline_forget_departures(struct lease *lease);
 /* Records the baseline and the bystanders for a lease that is being granted. */
 int excess_begin(const struct core *core, struct lease *lease);
 /* Works out each lease's doubt and excess, after baseline_update(). */
-void excess_update(struct core *core, struct gpu *gpu);
+void excess_update(struct core *core, struct core_card *card);
 /* Adds what a closing lease leaves behind to the card's drift and to its neighbours' baselines. */
 void excess_absorb(struct core *core, const struct lease *lease);
 
@@ -70,9 +73,9 @@ void carried_update(const struct lease *lease, enum outcome outcome);
 bool usage_is_members(const struct reading *reading, const struct gpu_client *client,
                       const struct lease *lease);
 void usage_attribute(struct core *core, struct lease *lease);
-int usage_find_stowaways(struct core *core, struct gpu *gpu);
+int usage_find_stowaways(struct core *core, struct core_card *card);
 /* The first stowaway that is more than a passing visitor, or NULL. */
-const struct stowaway *usage_find_contender(const struct core *core, const struct gpu *gpu);
+const struct stowaway *usage_find_contender(const struct core *core, const struct core_card *card);
 
 /* release.c */
 
@@ -81,8 +84,8 @@ void release_advance(struct core *core, struct lease *lease);
 /* drain.c */
 
 /* How many more leases must be drained to let the waiter in; -EBUSY if draining would not. */
-int drain_count(struct core *core, const struct lease *waiter, const struct gpu *gpu);
-void drain_for(struct core *core, const struct lease *waiter, const struct gpu *gpu);
+int drain_count(struct core *core, const struct lease *waiter, const struct core_card *card);
+void drain_for(struct core *core, const struct lease *waiter, const struct core_card *card);
 void drain_advance(struct core *core, struct lease *lease);
 
 /* parking.c */
@@ -91,4 +94,4 @@ void parking_advance(struct core *core, struct lease *lease);
 
 /* readings.c */
 
-void readings_schedule(struct core *core, struct gpu *gpu);
+void readings_schedule(struct core *core, struct core_card *card);

@@ -29,7 +29,7 @@ void lease_done(struct lease *lease) {
     list_remove(&lease->queue_link);
     list_remove(&lease->granted_link);
     list_remove(&lease->changed_link);
-    free(lease->request.engine);
+    free(lease->request.name);
     free(lease->request.group);
     free(lease->request.command);
     free(lease->last_wait_reason);
@@ -38,7 +38,7 @@ void lease_done(struct lease *lease) {
 }
 
 void lease_identify(struct lease *lease, uint64_t number) {
-    const char *engine = lease->request.engine;
+    const char *engine = lease->request.name;
     size_t size = 0;
 
     for (; engine[size] && size < ID_NAME_MAX; size++) {
@@ -87,7 +87,7 @@ uint64_t lease_residual(const struct lease *lease, enum pool pool) {
 }
 
 usec_t lease_held_usec(const struct lease *lease, usec_t now) {
-    if (!lease->gpu)
+    if (!lease->card)
         return 0;
     return saturating_sub(lease_is_running(lease) ? now : lease->ended_usec, lease->granted_usec);
 }

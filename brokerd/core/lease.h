@@ -20,7 +20,7 @@ enum park_step {
 };
 
 struct request {
-    char *engine, *group, *command; /* owned; the last two may be NULL */
+    char *name, *group, *command; /* owned; the last two may be NULL */
     uid_t uid;
     enum priority priority;
     char address[PCI_ADDRESS_SIZE]; /* empty for any card */
@@ -48,7 +48,7 @@ struct member {
 
 struct obstacle {
     enum wait_cause cause;
-    struct gpu *gpu;     /* may be NULL */
+    struct core_card *card; /* may be NULL */
     struct lease *lease; /* the holder or waiter in the way, or NULL; renewed by core_advance() */
     uint64_t number;     /* of that lease, which tells a change from a reused address */
 };
@@ -58,8 +58,8 @@ struct lease {
     uint64_t number; /* the order of arrival */
     char id[LEASE_ID_SIZE];
     enum lease_state state;
-    struct gpu *gpu;      /* set from the grant on */
-    struct lease *parent; /* the lease whose card it borrows */
+    struct core_card *card; /* set from the grant on */
+    struct lease *parent;   /* the lease whose card it borrows */
 
     struct member *members;
     size_t n_members;

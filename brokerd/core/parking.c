@@ -5,14 +5,14 @@
 #define PARKED_VRAM_MAX (2 * GIB)
 
 static int check_park(const struct core *core, const struct lease *lease, struct error *error) {
-    const struct gpu *gpu = lease->gpu;
+    const struct core_card *card = lease->card;
     uint64_t moved = lease->used_bytes[POOL_VRAM] + lease->excess_bytes[POOL_VRAM];
 
-    if (gpu && gpu->card.apu)
+    if (card && card->info.apu)
         return error_set(error, EOPNOTSUPP,
                          "%s is an APU: its memory is host RAM already, so parking frees nothing",
-                         gpu->card.id);
-    if (!gpu || lease->state != LEASE_DRAINING || lease->drain != DRAIN_YIELD)
+                         card->info.id);
+    if (!card || lease->state != LEASE_DRAINING || lease->drain != DRAIN_YIELD)
         return error_set(error, EINVAL, "only a lease that is yielding to a waiter can park");
 
     bool nested = lease->parent;
@@ -56,7 +56,7 @@ void core_claim_parked(struct core *core, struct lease *lease) {
     lease->park = PARK_CLAIMED;
     lease->park_usec = core->now_usec;
     lease->park_stamp = core_stamp(core);
-    lease->gpu->reading_wanted = true;
+    lease->card->reading_wanted = true;
     core_touch(core, lease);
 }
 
@@ -87,11 +87,11 @@ void core_withdraw(struct core *core, struct lease *lease) {
 
 /* A small engine is under the limit without lifting a finger, so it must also have shrunk. */
 static bool driver_confirms(const struct core *core, const struct lease *lease) {
-    const struct gpu *gpu = lease->gpu;
+    const struct core_card *card = lease->card;
     uint64_t kept = lease->used_bytes[POOL_VRAM];
 
-    return gpu_has_reading(gpu) && gpu->reading.stable && gpu->reading_stamp > lease->park_stamp &&
-           kept <= PARKED_VRAM_MAX &&
+    return card_has_reading(card) && card->reading.stable &&
+           card->reading_stamp > lease->park_stamp && kept <= PARKED_VRAM_MAX &&
            (kept < lease->unparked_bytes || lease->unparked_bytes == 0) &&
            lease->excess_bytes[POOL_VRAM] <= core->config->tolerance_bytes + lease->doubt_bytes;
 }

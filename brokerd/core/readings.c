@@ -25,49 +25,49 @@ static usec_t lease_interval(const struct core *core, const struct lease *lease)
     if (lease->unconfirmed_fall_bytes[POOL_VRAM] > 0 || lease->unconfirmed_fall_bytes[POOL_GTT] > 0)
         return EAGER_INTERVAL_USEC;
 
-    usec_t age_usec = saturating_sub(lease->gpu->asked_usec, lease->turn_began_usec);
+    usec_t age_usec = saturating_sub(lease->card->asked_usec, lease->turn_began_usec);
     return MAX(age_usec / 2, YOUNG_INTERVAL_MIN_USEC);
 }
 
-bool core_may_probe(const struct core *core, const struct gpu *gpu) {
+bool core_may_probe(const struct core *core, const struct core_card *card) {
     LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
-        if (lease->gpu == gpu && lease->request.vfio && lease_is_running(lease))
+        if (lease->card == card && lease->request.vfio && lease_is_running(lease))
             return false;
-    return gpu_is_present(gpu);
+    return card_is_present(card);
 }
 
-static void set_failing(struct core *core, struct gpu *gpu, const char *cause) {
+static void set_failing(struct core *core, struct core_card *card, const char *cause) {
     bool failing = cause != NULL;
 
-    if (gpu->failing != failing)
-        REPORT(core, failing ? "probe.failed" : "probe.recovered", .gpu = gpu, .detail = cause);
-    gpu->failing = failing;
+    if (card->failing != failing)
+        REPORT(core, failing ? "probe.failed" : "probe.recovered", .card = card, .detail = cause);
+    card->failing = failing;
 }
 
-void readings_schedule(struct core *core, struct gpu *gpu) {
+void readings_schedule(struct core *core, struct core_card *card) {
     usec_t interval_usec = core->config->poll_usec;
 
-    if (!core_may_probe(core, gpu)) {
-        gpu->reading_wanted = false;
+    if (!core_may_probe(core, card)) {
+        card->reading_wanted = false;
         return;
     }
 
     LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
-        if (lease->gpu == gpu)
+        if (lease->card == card)
             interval_usec = MIN(interval_usec, lease_interval(core, lease));
-    if (gpu->unsettled_usec)
-        interval_usec = MIN(interval_usec, eager_interval(core, gpu->unsettled_usec));
+    if (card->unsettled_usec)
+        interval_usec = MIN(interval_usec, eager_interval(core, card->unsettled_usec));
 
-    if (core_is_due(core, gpu->asked_usec, interval_usec))
-        gpu->reading_wanted = true;
-    if (gpu->unanswered_usec && core_is_due(core, gpu->unanswered_usec, HUNG_USEC))
-        set_failing(core, gpu, "the driver does not answer");
+    if (core_is_due(core, card->asked_usec, interval_usec))
+        card->reading_wanted = true;
+    if (card->unanswered_usec && core_is_due(core, card->unanswered_usec, HUNG_USEC))
+        set_failing(core, card, "the driver does not answer");
 }
 
-uint64_t core_begin_reading(struct core *core, struct gpu *gpu) {
-    gpu->reading_wanted = gpu->search_wanted = false;
-    gpu->asked_usec = core->now_usec;
-    gpu->unanswered_usec = gpu->unanswered_usec ?: core->now_usec;
+uint64_t core_begin_reading(struct core *core, struct core_card *card) {
+    card->reading_wanted = card->search_wanted = false;
+    card->asked_usec = core->now_usec;
+    card->unanswered_usec = card->unanswered_usec ?: core->now_usec;
     core_touch(core, NULL);
     return core_stamp(core);
 }
@@ -88,60 +88,60 @@ static void watch_headroom(struct core *core) {
 }
 
 /* Only an APU's reading can estimate what waits in TTM's pool, so it is preferred. */
-static bool speaks_for_host(const struct core *core, const struct gpu *gpu) {
-    LIST_FOREACH(struct gpu, other, &core->gpus, link)
-        if (other->card.apu && !gpu->card.apu && core_may_probe(core, other) && !other->failing)
+static bool speaks_for_host(const struct core *core, const struct core_card *card) {
+    LIST_FOREACH(struct core_card, other, &core->cards, link)
+        if (other->info.apu && !card->info.apu && core_may_probe(core, other) && !other->failing)
             return false;
     return true;
 }
 
-static int digest(struct core *core, struct gpu *gpu) {
+static int digest(struct core *core, struct core_card *card) {
     LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
-        if (lease->gpu == gpu)
+        if (lease->card == card)
             usage_attribute(core, lease);
 
-    int r = usage_find_stowaways(core, gpu);
-    if (r < 0 || !gpu->reading.stable)
+    int r = usage_find_stowaways(core, card);
+    if (r < 0 || !card->reading.stable)
         return r;
 
-    r = baseline_update(core, gpu);
+    r = baseline_update(core, card);
     if (r >= 0)
-        excess_update(core, gpu);
+        excess_update(core, card);
     return r;
 }
 
-void core_take_reading(struct core *core, struct gpu *gpu, uint64_t stamp,
+void core_take_reading(struct core *core, struct core_card *card, uint64_t stamp,
                        struct reading *reading) {
-    if (stamp < gpu->reading_stamp || stamp < gpu->void_stamp) {
+    if (stamp < card->reading_stamp || stamp < card->void_stamp) {
         reading_done(reading);
         return;
     }
 
-    reading_done(&gpu->reading);
-    gpu->reading = *reading;
+    reading_done(&card->reading);
+    card->reading = *reading;
     reading_init(reading);
-    gpu->reading_stamp = stamp;
-    gpu->unanswered_usec = 0;
-    gpu->fresh = saturating_sub(core->now_usec, gpu->reading.began_usec) <= READING_STALE_USEC;
+    card->reading_stamp = stamp;
+    card->unanswered_usec = 0;
+    card->fresh = saturating_sub(core->now_usec, card->reading.began_usec) <= READING_STALE_USEC;
     core_touch(core, NULL);
 
-    if (speaks_for_host(core, gpu)) {
-        core->host = gpu->reading.host;
+    if (speaks_for_host(core, card)) {
+        core->host = card->reading.host;
         watch_headroom(core);
     }
 
-    if (gpu->reading.result >= 0 && digest(core, gpu) < 0)
-        gpu->reading.result = error_oom(&gpu->reading.error);
-    set_failing(core, gpu, gpu->reading.result < 0 ? gpu->reading.error.message : NULL);
+    if (card->reading.result >= 0 && digest(core, card) < 0)
+        card->reading.result = error_oom(&card->reading.error);
+    set_failing(core, card, card->reading.result < 0 ? card->reading.error.message : NULL);
 }
 
-void core_void_gpu(struct core *core, struct gpu *gpu) {
-    gpu_forget(gpu);
-    gpu->void_stamp = core_stamp(core);
+void core_void_card(struct core *core, struct core_card *card) {
+    card_forget(card);
+    card->void_stamp = core_stamp(core);
     core_touch(core, NULL);
 
     LIST_FOREACH(struct lease, lease, &core->granted, granted_link) {
-        if (lease->gpu != gpu)
+        if (lease->card != card)
             continue;
 
         for (int pool = 0; pool < N_POOLS; pool++) {

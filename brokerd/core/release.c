@@ -7,12 +7,12 @@
 #define DOUBT_SETTLE_USEC USEC_PER_SEC
 
 static bool has_reading_since(const struct lease *lease, uint64_t stamp) {
-    return gpu_has_reading(lease->gpu) && lease->gpu->reading_stamp > stamp;
+    return card_has_reading(lease->card) && lease->card->reading_stamp > stamp;
 }
 
 static bool excess_is_within(const struct lease *lease, uint64_t allowed_bytes) {
     /* Each pool on its own: a fall in one never pays for a rise in the other. */
-    for (int pool = 0; pool < gpu_guarded_pools(lease->gpu); pool++)
+    for (int pool = 0; pool < card_guarded_pools(lease->card); pool++)
         if (lease->excess_bytes[pool] > allowed_bytes)
             return false;
     return true;
@@ -20,14 +20,14 @@ static bool excess_is_within(const struct lease *lease, uint64_t allowed_bytes) 
 
 /* Whether the last reading can speak for the lease, and shows that no member holds anything. */
 static bool is_vacated(const struct lease *lease) {
-    return has_reading_since(lease, lease->ended_stamp) && lease->gpu->reading.stable &&
-           !gpu_needs_confirming(lease->gpu) && !lease_find_holder(lease);
+    return has_reading_since(lease, lease->ended_stamp) && lease->card->reading.stable &&
+           !card_needs_confirming(lease->card) && !lease_find_holder(lease);
 }
 
 static uint64_t guarded_residual(const struct lease *lease) {
     uint64_t bytes = 0;
 
-    for (int pool = 0; pool < gpu_guarded_pools(lease->gpu); pool++)
+    for (int pool = 0; pool < card_guarded_pools(lease->card); pool++)
         bytes = saturating_add(bytes, lease_residual(lease, pool));
     return bytes;
 }
@@ -75,7 +75,7 @@ static bool is_within_doubt(const struct core *core, const struct lease *lease) 
 
     /* Doubt that has hidden a fall cannot excuse a rise as well, or a leak of twice the cap passes.
      */
-    for (int pool = 0; pool < gpu_guarded_pools(lease->gpu); pool++) {
+    for (int pool = 0; pool < card_guarded_pools(lease->card); pool++) {
         uint64_t left_bytes =
             saturating_sub(config->doubt_max_bytes, lease->doubted_fall_bytes[pool]);
 
@@ -95,14 +95,14 @@ static bool is_back(struct core *core, struct lease *lease) {
 
     note_least_excess(core, lease);
     return is_within_doubt(core, lease) &&
-           lease->gpu->reading.began_usec >= lease->excess_fell_usec + DOUBT_SETTLE_USEC;
+           lease->card->reading.began_usec >= lease->excess_fell_usec + DOUBT_SETTLE_USEC;
 }
 
 static void advance_ending(struct core *core, struct lease *lease) {
     const struct config *config = core->config;
-    struct gpu *gpu = lease->gpu;
+    struct core_card *card = lease->card;
 
-    if (!gpu_is_present(gpu) && !lease->request.vfio) {
+    if (!card_is_present(card) && !lease->request.vfio) {
         core_interrupt(core, lease, "the card left its driver");
         return;
     }
@@ -114,7 +114,7 @@ static void advance_ending(struct core *core, struct lease *lease) {
     /* Early enough for the search to finish, so that a stuck lease can name every holder. */
     if (!lease->search_ordered &&
         core_is_due(core, lease->ended_usec, config->release_grace_usec / 2))
-        lease->search_ordered = gpu->search_wanted = gpu->reading_wanted = true;
+        lease->search_ordered = card->search_wanted = card->reading_wanted = true;
 
     /* A short grace must leave time for an excess that is within the doubt to settle. */
     usec_t grace_usec = config->release_grace_usec;
@@ -122,7 +122,7 @@ static void advance_ending(struct core *core, struct lease *lease) {
         grace_usec = saturating_add(grace_usec, 2 * DOUBT_SETTLE_USEC);
     if (!core_is_due(core, lease->ended_usec, grace_usec))
         return;
-    if (is_vacated(lease) && gpu->reading.searched &&
+    if (is_vacated(lease) && card->reading.searched &&
         excess_is_within(lease, config->write_off_bytes))
         (void)core_write_off(core, lease, "within write-off-mib, and nobody holds it");
     else if (lease->state == LEASE_RELEASING &&
@@ -138,7 +138,7 @@ void core_expire(struct core *core, struct lease *lease) {
         return;
 
     lease->expired_stamp = core_stamp(core);
-    lease->gpu->reading_wanted = true;
+    lease->card->reading_wanted = true;
     core_touch(core, lease);
 }
 
@@ -158,7 +158,7 @@ static void advance_running(struct core *core, struct lease *lease) {
         core_expire(core, lease);
     if (!lease->expired_stamp)
         return;
-    if (core_may_probe(core, lease->gpu) && !has_reading_since(lease, lease->expired_stamp))
+    if (core_may_probe(core, lease->card) && !has_reading_since(lease, lease->expired_stamp))
         return;
 
     const struct member *member = find_working_member(lease);

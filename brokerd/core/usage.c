@@ -17,7 +17,7 @@ static void reset_members(struct lease *lease) {
 
         member->holds = member->unreadable = false;
         member->bytes[POOL_VRAM] = member->bytes[POOL_GTT] = 0;
-        if (member->exited_stamp && member->exited_stamp < lease->gpu->reading_stamp)
+        if (member->exited_stamp && member->exited_stamp < lease->card->reading_stamp)
             ARRAY_REMOVE(lease->members, lease->n_members, i);
     }
 }
@@ -57,7 +57,7 @@ static void note_client(struct lease *lease, const struct reading *reading,
 }
 
 void usage_attribute(struct core *core, struct lease *lease) {
-    const struct reading *reading = &lease->gpu->reading;
+    const struct reading *reading = &lease->card->reading;
     struct process_usage usage = {0};
 
     reset_members(lease);
@@ -118,37 +118,37 @@ static const struct stowaway *find_stowaway(const struct stowaway *stowaways, si
     return NULL;
 }
 
-static void report_stowaway(struct core *core, const struct gpu *gpu, const char *kind,
+static void report_stowaway(struct core *core, const struct core_card *card, const char *kind,
                             const struct stowaway *stowaway) {
-    REPORT(core, kind, .gpu = gpu, .pid = stowaway->process.id.pid,
+    REPORT(core, kind, .card = card, .pid = stowaway->process.id.pid,
            .bytes = stowaway_bytes(stowaway), .detail = stowaway->process.name);
 }
 
 /* Takes over `found`. */
-static void replace_stowaways(struct core *core, struct gpu *gpu, struct stowaway *found,
+static void replace_stowaways(struct core *core, struct core_card *card, struct stowaway *found,
                               size_t n_found) {
-    for (size_t i = 0; i < gpu->n_stowaways; i++)
-        if (!find_stowaway(found, n_found, gpu->stowaways[i].process.id))
-            report_stowaway(core, gpu, "squatter.gone", &gpu->stowaways[i]);
+    for (size_t i = 0; i < card->n_stowaways; i++)
+        if (!find_stowaway(found, n_found, card->stowaways[i].process.id))
+            report_stowaway(core, card, "squatter.gone", &card->stowaways[i]);
 
     for (size_t i = 0; i < n_found; i++) {
         const struct stowaway *known =
-            find_stowaway(gpu->stowaways, gpu->n_stowaways, found[i].process.id);
+            find_stowaway(card->stowaways, card->n_stowaways, found[i].process.id);
 
         found[i].seen_usec = known ? known->seen_usec : core->now_usec;
         if (!known) {
             core->counters.stowaways++;
-            report_stowaway(core, gpu, "squatter.appeared", &found[i]);
+            report_stowaway(core, card, "squatter.appeared", &found[i]);
         }
     }
 
-    free(gpu->stowaways);
-    gpu->stowaways = found;
-    gpu->n_stowaways = n_found;
+    free(card->stowaways);
+    card->stowaways = found;
+    card->n_stowaways = n_found;
 }
 
-int usage_find_stowaways(struct core *core, struct gpu *gpu) {
-    const struct reading *reading = &gpu->reading;
+int usage_find_stowaways(struct core *core, struct core_card *card) {
+    const struct reading *reading = &card->reading;
     size_t n_found = 0;
 
     _cleanup_free_ bool *leased = calloc(reading->n_processes + 1, sizeof(*leased));
@@ -167,17 +167,17 @@ int usage_find_stowaways(struct core *core, struct gpu *gpu) {
             found[n_found++] = stowaway;
     }
 
-    replace_stowaways(core, gpu, TAKE_PTR(found), n_found);
+    replace_stowaways(core, card, TAKE_PTR(found), n_found);
     return 0;
 }
 
-const struct stowaway *usage_find_contender(const struct core *core, const struct gpu *gpu) {
-    for (size_t i = 0; i < gpu->n_stowaways; i++) {
-        const struct stowaway *stowaway = &gpu->stowaways[i];
+const struct stowaway *usage_find_contender(const struct core *core, const struct core_card *card) {
+    for (size_t i = 0; i < card->n_stowaways; i++) {
+        const struct stowaway *stowaway = &card->stowaways[i];
 
         /* On an APU a compute context can hold managed memory, which shows in neither pool. */
         if (stowaway_bytes(stowaway) > core->config->tolerance_bytes ||
-            (gpu->card.apu && stowaway->process.has_context))
+            (card->info.apu && stowaway->process.has_context))
             return stowaway;
     }
     return NULL;

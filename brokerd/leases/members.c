@@ -2,7 +2,7 @@
 
 #include <limits.h>
 
-#include "brokerd/leases/procfs.h"
+#include "brokerd/procfs.h"
 #include "common/text.h"
 #include "probe/sys/process.h"
 
@@ -13,10 +13,12 @@
 /* A daemon forks twice. More rounds would only chase whatever else the host is starting. */
 #define SETTLE_ROUNDS 3
 
-static void test_candidate(struct tenant *tenant, struct candidate *candidate, bool on_gpu) {
-    if (kin_includes(&tenant->kin, &tenant->lease, candidate, on_gpu) &&
-        !core_add_member(&tenant->broker->core, &tenant->lease, candidate->stat.id,
-                         candidate->stat.name))
+static void test_process_facts(struct broker_lease *broker_lease,
+                               struct process_facts *process_facts, bool on_gpu) {
+    if (membership_includes(&broker_lease->membership, &broker_lease->lease, process_facts,
+                            on_gpu) &&
+        !core_add_member(&broker_lease->broker->core, &broker_lease->lease, process_facts->stat.id,
+                         process_facts->stat.name))
         log_oom();
 }
 
@@ -34,19 +36,19 @@ static void cross_out(pid_t *pids, size_t n_pids, pid_t pid) {
 /* On a busy broker most new processes are its own waiters, which were tested when they asked. */
 static void cross_out_waiters(const struct broker *broker, pid_t *pids, size_t n_pids) {
     LIST_FOREACH(struct lease, waiter, &broker->core.queue, queue_link) {
-        const struct tenant *tenant = tenant_of(waiter);
-        const struct kin *kin = &tenant->kin;
+        const struct broker_lease *broker_lease = broker_lease_of(waiter);
+        const struct membership *membership = &broker_lease->membership;
 
-        if (!tenant->unattached || !tenant->client || !kin->supervisor.pid)
+        if (!broker_lease->unattached || !broker_lease->connection || !membership->supervisor.pid)
             continue;
-        cross_out(pids, n_pids, kin->supervisor.pid);
-        for (size_t i = 0; i < kin->n_strangers; i++)
-            cross_out(pids, n_pids, kin->strangers[i].pid);
+        cross_out(pids, n_pids, membership->supervisor.pid);
+        for (size_t i = 0; i < membership->n_prior_children; i++)
+            cross_out(pids, n_pids, membership->prior_children[i].pid);
     }
 }
 
 /* Returns whether every process in the range was still there to be tested. */
-static bool test_range(struct tenant *tenant, pid_t above, pid_t up_to) {
+static bool test_range(struct broker_lease *broker_lease, pid_t above, pid_t up_to) {
     _cleanup_free_ pid_t *pids = NULL;
     size_t n_pids = 0;
     bool complete = true;
@@ -60,16 +62,16 @@ static bool test_range(struct tenant *tenant, pid_t above, pid_t up_to) {
         (void)procfs_list(above, INT_MAX, &pids, &n_pids);
     }
     if (n_pids > 0)
-        cross_out_waiters(tenant->broker, pids, n_pids);
+        cross_out_waiters(broker_lease->broker, pids, n_pids);
 
     for (size_t i = 0; i < n_pids; i++) {
         if (pids[i] < 0)
             continue;
 
-        _cleanup_(candidate_done) struct candidate candidate;
+        _cleanup_(process_facts_done) struct process_facts process_facts;
 
-        if (candidate_init(&candidate, pids[i], tenant->broker->listener.path) >= 0)
-            test_candidate(tenant, &candidate, false);
+        if (process_facts_init(&process_facts, pids[i], broker_lease->broker->listener.path) >= 0)
+            test_process_facts(broker_lease, &process_facts, false);
         else
             complete = false;
     }
@@ -78,23 +80,23 @@ static bool test_range(struct tenant *tenant, pid_t above, pid_t up_to) {
 
 /* Against every lease, whichever card it is on. Returns false if the process has exited. */
 static bool test_gpu_process(struct broker *broker, struct process_id id) {
-    _cleanup_(candidate_done) struct candidate candidate;
+    _cleanup_(process_facts_done) struct process_facts process_facts;
 
-    if (candidate_init(&candidate, id.pid, broker->listener.path) < 0 ||
-        !process_id_equal(candidate.stat.id, id))
+    if (process_facts_init(&process_facts, id.pid, broker->listener.path) < 0 ||
+        !process_id_equal(process_facts.stat.id, id))
         return false;
 
     LIST_FOREACH(struct lease, lease, &broker->core.granted, granted_link)
-        test_candidate(tenant_of(lease), &candidate, true);
+        test_process_facts(broker_lease_of(lease), &process_facts, true);
     return true;
 }
 
-static void retest_gpu_processes(struct tenant *tenant) {
-    const struct reading *reading = &tenant->lease.gpu->reading;
+static void retest_gpu_processes(struct broker_lease *broker_lease) {
+    const struct reading *reading = &broker_lease->lease.card->reading;
 
     for (size_t i = 0; i < reading->n_processes; i++)
-        if (!lease_find_member(&tenant->lease, reading->processes[i].id))
-            (void)test_gpu_process(tenant->broker, reading->processes[i].id);
+        if (!lease_find_member(&broker_lease->lease, reading->processes[i].id))
+            (void)test_gpu_process(broker_lease->broker, reading->processes[i].id);
 }
 
 static bool was_in(const struct reading *reading, struct process_id id) {
@@ -104,120 +106,122 @@ static bool was_in(const struct reading *reading, struct process_id id) {
     return false;
 }
 
-void members_check_reading(struct broker *broker, const struct gpu *gpu, struct reading *reading) {
+void members_check_reading(struct broker *broker, const struct core_card *card,
+                           struct reading *reading) {
     if (list_is_empty(&broker->core.granted))
         return;
 
     for (size_t i = 0; i < reading->n_processes; i++) {
         struct process_id id = reading->processes[i].id;
 
-        if (!was_in(&gpu->reading, id) && !test_gpu_process(broker, id))
+        if (!was_in(&card->reading, id) && !test_gpu_process(broker, id))
             reading->stable = false;
     }
 }
 
-static bool check_alive(struct tenant *tenant, struct member *member) {
+static bool check_alive(struct broker_lease *broker_lease, struct member *member) {
     if (!member->exited_stamp && !member->worker && !process_is_alive(member->id))
-        core_member_exited(&tenant->broker->core, &tenant->lease, member);
+        core_member_exited(&broker_lease->broker->core, &broker_lease->lease, member);
     return !member->exited_stamp;
 }
 
-struct member *members_find_alive(struct tenant *tenant) {
-    for (size_t i = 0; i < tenant->lease.n_members; i++) {
-        struct member *member = &tenant->lease.members[i];
-        if (!member->worker && check_alive(tenant, member))
+struct member *members_find_alive(struct broker_lease *broker_lease) {
+    for (size_t i = 0; i < broker_lease->lease.n_members; i++) {
+        struct member *member = &broker_lease->lease.members[i];
+        if (!member->worker && check_alive(broker_lease, member))
             return member;
     }
     return NULL;
 }
 
-void members_begin(struct tenant *tenant) {
-    struct census *census = &tenant->census;
+void members_begin(struct broker_lease *broker_lease) {
+    struct member_scan *member_scan = &broker_lease->member_scan;
 
-    census->last_pid = census->recent_pid = census->settled_pid = procfs_last_pid();
-    census->last_usec = census->recent_usec = broker_now(tenant->broker);
+    member_scan->last_pid = member_scan->recent_pid = member_scan->settled_pid = procfs_last_pid();
+    member_scan->last_usec = member_scan->recent_usec = broker_now(broker_lease->broker);
 
     /* A supervised job has been held back, but any other has had its wait to fork in. */
-    if (tenant->kin.named.pid && !tenant->kin.supervisor.pid)
-        (void)members_add(tenant, tenant->kin.named);
-    if (tenant->kin.owner.pid || tenant->kin.n_containers > 0)
-        retest_gpu_processes(tenant);
+    if (broker_lease->membership.named.pid && !broker_lease->membership.supervisor.pid)
+        (void)members_add(broker_lease, broker_lease->membership.named);
+    if (broker_lease->membership.owner.pid || broker_lease->membership.n_containers > 0)
+        retest_gpu_processes(broker_lease);
 }
 
-int members_add(struct tenant *tenant, struct process_id id) {
+int members_add(struct broker_lease *broker_lease, struct process_id id) {
     struct process_stat stat = {0};
 
     (void)process_stat_read(id.pid, &stat);
-    if (!core_add_member(&tenant->broker->core, &tenant->lease, id, stat.name))
+    if (!core_add_member(&broker_lease->broker->core, &broker_lease->lease, id, stat.name))
         return -ENOMEM;
 
-    if (tenant->lease.gpu) {
-        (void)test_range(tenant, id.pid, procfs_last_pid());
-        retest_gpu_processes(tenant);
+    if (broker_lease->lease.card) {
+        (void)test_range(broker_lease, id.pid, procfs_last_pid());
+        retest_gpu_processes(broker_lease);
     }
     return 0;
 }
 
-int members_add_subshell(struct tenant *tenant, pid_t peer) {
-    int r = kin_note_subshells(&tenant->kin, peer);
+int members_add_subshell(struct broker_lease *broker_lease, pid_t peer) {
+    int r = membership_note_subshells(&broker_lease->membership, peer);
 
-    return r < 0 || tenant->kin.n_subshells == 0 ? r
-                                                 : members_add(tenant, tenant->kin.subshells[0]);
+    return r < 0 || broker_lease->membership.n_subshells == 0
+               ? r
+               : members_add(broker_lease, broker_lease->membership.subshells[0]);
 }
 
-void members_recover(struct tenant *tenant) {
-    members_begin(tenant);
-    (void)test_range(tenant, 0, 0);
+void members_recover(struct broker_lease *broker_lease) {
+    members_begin(broker_lease);
+    (void)test_range(broker_lease, 0, 0);
 }
 
-void members_refresh(struct tenant *tenant) {
-    struct census *census = &tenant->census;
-    usec_t now = broker_now(tenant->broker);
+void members_refresh(struct broker_lease *broker_lease) {
+    struct member_scan *member_scan = &broker_lease->member_scan;
+    usec_t now = broker_now(broker_lease->broker);
 
-    if (tenant->lease.expired_stamp &&
-        tenant->lease.expired_stamp > tenant->lease.gpu->reading_stamp)
-        members_settle(tenant);
-    if (!tenant->begun || now - census->last_usec < REFRESH_INTERVAL_USEC)
+    if (broker_lease->lease.expired_stamp &&
+        broker_lease->lease.expired_stamp > broker_lease->lease.card->reading_stamp)
+        members_settle(broker_lease);
+    if (!broker_lease->begun || now - member_scan->last_usec < REFRESH_INTERVAL_USEC)
         return;
 
-    for (size_t i = 0; i < tenant->lease.n_members; i++) {
-        struct member *member = &tenant->lease.members[i];
-        if (check_alive(tenant, member))
+    for (size_t i = 0; i < broker_lease->lease.n_members; i++) {
+        struct member *member = &broker_lease->lease.members[i];
+        if (check_alive(broker_lease, member))
             member->host_bytes = process_host_bytes(member->id.pid);
     }
 
     pid_t last_pid = procfs_last_pid();
-    if (now - census->recent_usec < SECOND_LOOK_USEC)
-        (void)test_range(tenant, census->last_pid, last_pid);
+    if (now - member_scan->recent_usec < SECOND_LOOK_USEC)
+        (void)test_range(broker_lease, member_scan->last_pid, last_pid);
     else {
-        (void)test_range(tenant, census->settled_pid, last_pid);
-        census->settled_pid = census->recent_pid;
-        census->recent_pid = last_pid;
-        census->recent_usec = now;
-        tenant_check_peer(tenant);
+        (void)test_range(broker_lease, member_scan->settled_pid, last_pid);
+        member_scan->settled_pid = member_scan->recent_pid;
+        member_scan->recent_pid = last_pid;
+        member_scan->recent_usec = now;
+        broker_lease_check_peer(broker_lease);
     }
-    census->last_pid = last_pid;
-    census->last_usec = now;
+    member_scan->last_pid = last_pid;
+    member_scan->last_usec = now;
 }
 
 /* A process that exits while the census runs may leave a child that the listing has missed. */
-void members_settle(struct tenant *tenant) {
-    struct census *census = &tenant->census;
-    pid_t above = census->settled_pid, last_pid = procfs_last_pid();
+void members_settle(struct broker_lease *broker_lease) {
+    struct member_scan *member_scan = &broker_lease->member_scan;
+    pid_t above = member_scan->settled_pid, last_pid = procfs_last_pid();
 
-    if (!tenant->begun)
+    if (!broker_lease->begun)
         return;
 
     for (int round = 0; round < SETTLE_ROUNDS && (round == 0 || above != last_pid); round++) {
-        if (test_range(tenant, above, last_pid))
+        if (test_range(broker_lease, above, last_pid))
             above = last_pid;
-        census->last_pid = last_pid;
+        member_scan->last_pid = last_pid;
         last_pid = procfs_last_pid();
     }
-    census->last_usec = broker_now(tenant->broker);
+    member_scan->last_usec = broker_now(broker_lease->broker);
 
-    if (tenant->kin.n_containers > 0)
-        retest_gpu_processes(tenant);
+    if (broker_lease->membership.n_containers > 0)
+        retest_gpu_processes(broker_lease);
 }
 
 static bool is_inside(const struct lease *lease, const struct lease *outer) {
@@ -226,41 +230,43 @@ static bool is_inside(const struct lease *lease, const struct lease *outer) {
     return lease != NULL;
 }
 
-static bool is_held_for(const struct kin *kin, struct process_id id) {
-    return process_id_equal(kin->owner, id) && !kin_live_subshell(kin).pid;
+static bool is_held_for(const struct membership *membership, struct process_id id) {
+    return process_id_equal(membership->owner, id) && !membership_live_subshell(membership).pid;
 }
 
-struct tenant *members_find_lease(struct broker *broker, pid_t pid, bool or_owner) {
-    _cleanup_(candidate_done) struct candidate candidate;
+struct broker_lease *members_find_lease(struct broker *broker, pid_t pid, bool or_owner) {
+    _cleanup_(process_facts_done) struct process_facts process_facts;
     struct lease *found = NULL;
 
-    if (candidate_init(&candidate, pid, broker->listener.path) < 0)
+    if (process_facts_init(&process_facts, pid, broker->listener.path) < 0)
         return NULL;
 
     LIST_FOREACH(struct lease, lease, &broker->core.granted, granted_link)
         if (lease_is_running(lease) && !(found && is_inside(found, lease)) &&
-            ((or_owner && is_held_for(&tenant_of(lease)->kin, candidate.stat.id)) ||
-             kin_includes(&tenant_of(lease)->kin, lease, &candidate, false)))
+            ((or_owner &&
+              is_held_for(&broker_lease_of(lease)->membership, process_facts.stat.id)) ||
+             membership_includes(&broker_lease_of(lease)->membership, lease, &process_facts,
+                                 false)))
             found = lease;
-    return found ? tenant_of(found) : NULL;
+    return found ? broker_lease_of(found) : NULL;
 }
 
-void members_lend(struct tenant *lender, struct tenant *waiter) {
+void members_lend(struct broker_lease *lender, struct broker_lease *waiter) {
     const struct request *request = &waiter->lease.request;
-    const struct card *card = &lender->lease.gpu->card;
-    bool suits = (isempty(request->address) || streq(request->address, card->address)) &&
-                 (request->vendor < 0 || request->vendor == (int)card->vendor);
+    const struct card *info = &lender->lease.card->info;
+    bool suits = (isempty(request->address) || streq(request->address, info->address)) &&
+                 (request->vendor < 0 || request->vendor == (int)info->vendor);
 
     waiter->unattached = false;
     if (suits && !lender->lease.request.vfio && lender->lease.state != LEASE_PARKED)
         waiter->lease.parent = &lender->lease;
 }
 
-void members_lend_to_waiters(struct tenant *lender) {
+void members_lend_to_waiters(struct broker_lease *lender) {
     struct broker *broker = lender->broker;
 
     LIST_FOREACH(struct lease, lease, &broker->core.queue, queue_link) {
-        struct tenant *waiter = tenant_of(lease);
+        struct broker_lease *waiter = broker_lease_of(lease);
 
         if (lease->state == LEASE_WAITING && lease->parent != &lender->lease &&
             members_find_lease(broker, waiter->peer.pid, true) == lender) {

@@ -2,9 +2,9 @@
 
 #include <stdarg.h>
 
-#include "brokerd/clients/client.h"
 #include "brokerd/core/explain.h"
-#include "brokerd/leases/worker.h"
+#include "brokerd/socket/connection.h"
+#include "brokerd/worker/worker.h"
 #include "common/text.h"
 #include "probe/report.h"
 
@@ -15,14 +15,14 @@ static cJSON *lease_message(enum message_op op, const struct lease *lease) {
     return message;
 }
 
-void messages_send(struct tenant *tenant, cJSON *message) {
-    if (tenant->client)
-        client_send(tenant->client, message);
+void messages_send(struct broker_lease *broker_lease, cJSON *message) {
+    if (broker_lease->connection)
+        connection_send(broker_lease->connection, message);
     else
         cJSON_Delete(message);
 }
 
-void messages_notice(struct tenant *tenant, const char *format, ...) {
+void messages_notice(struct broker_lease *broker_lease, const char *format, ...) {
     cJSON *message = message_new(MESSAGE_NOTICE);
     char text[REASON_SIZE];
     va_list arguments;
@@ -32,17 +32,17 @@ void messages_notice(struct tenant *tenant, const char *format, ...) {
     va_end(arguments);
 
     json_set_string(message, "text", text);
-    messages_send(tenant, message);
+    messages_send(broker_lease, message);
 }
 
-void message_set_pools(cJSON *object, const struct gpu *gpu, const char *key,
+void message_set_pools(cJSON *object, const struct core_card *card, const char *key,
                        const uint64_t bytes[static N_POOLS]) {
     char gtt_key[32];
 
     (void)snprintf(gtt_key, sizeof(gtt_key), "gtt_%s", key);
     json_set_u64(object, key, bytes[POOL_VRAM]);
     json_set_u64(object, gtt_key,
-                 gpu->card.vendor == VENDOR_NVIDIA ? BYTES_UNKNOWN : bytes[POOL_GTT]);
+                 card->info.vendor == VENDOR_NVIDIA ? BYTES_UNKNOWN : bytes[POOL_GTT]);
 }
 
 static uint64_t known_peak(const struct lease *lease, uint64_t bytes) {
@@ -55,33 +55,34 @@ void message_set_memory(cJSON *object, const struct lease *lease) {
     const uint64_t peak[N_POOLS] = {known_peak(lease, lease->peak_bytes[POOL_VRAM]),
                                     known_peak(lease, lease->peak_bytes[POOL_GTT])};
 
-    message_set_pools(object, lease->gpu, "residual", residual);
-    message_set_pools(object, lease->gpu, "peak", peak);
+    message_set_pools(object, lease->card, "residual", residual);
+    message_set_pools(object, lease->card, "peak", peak);
     json_set_u64(object, "doubt", lease->doubt_bytes);
     json_set_u64(object, "host_peak", known_peak(lease, lease->host_peak_bytes));
 }
 
-void message_set_obstacle(cJSON *object, const struct tenant *tenant, size_t position) {
-    const struct obstacle *obstacle = &tenant->lease.obstacle;
+void message_set_obstacle(cJSON *object, const struct broker_lease *broker_lease, size_t position) {
+    const struct obstacle *obstacle = &broker_lease->lease.obstacle;
     char reason[REASON_SIZE];
 
     json_set_u64(object, "position", position);
-    json_set_string(object, "reason", explain_wait(&tenant->broker->core, &tenant->lease, reason));
+    json_set_string(object, "reason",
+                    explain_wait(&broker_lease->broker->core, &broker_lease->lease, reason));
     json_set_string(object, "code", wait_cause_to_string(obstacle->cause));
-    json_set_string(object, "card", obstacle->gpu ? obstacle->gpu->card.id : NULL);
+    json_set_string(object, "card", obstacle->card ? obstacle->card->info.id : NULL);
     json_set_string(object, "behind", obstacle->lease ? obstacle->lease->id : NULL);
 }
 
-static cJSON *message_waiting(const struct tenant *tenant) {
-    cJSON *message = lease_message(MESSAGE_WAITING, &tenant->lease);
+static cJSON *message_waiting(const struct broker_lease *broker_lease) {
+    cJSON *message = lease_message(MESSAGE_WAITING, &broker_lease->lease);
     size_t position = 1;
 
-    LIST_FOREACH(struct lease, waiter, &tenant->broker->core.queue, queue_link) {
-        if (waiter == &tenant->lease)
+    LIST_FOREACH(struct lease, waiter, &broker_lease->broker->core.queue, queue_link) {
+        if (waiter == &broker_lease->lease)
             break;
         position++;
     }
-    message_set_obstacle(message, tenant, position);
+    message_set_obstacle(message, broker_lease, position);
     return message;
 }
 
@@ -89,76 +90,77 @@ void message_set_environment(cJSON *object, const struct lease *lease) {
     cJSON *env = json_set_object(object, "env");
 
     json_set_string(env, "BERTH_LEASE", lease->id);
-    report_environment(env, &lease->gpu->card);
+    report_environment(env, &lease->card->info);
 }
 
-cJSON *message_granted(const struct tenant *tenant) {
-    const struct lease *lease = &tenant->lease;
-    const struct card *card = &lease->gpu->card;
+cJSON *message_granted(const struct broker_lease *broker_lease) {
+    const struct lease *lease = &broker_lease->lease;
+    const struct card *info = &lease->card->info;
     cJSON *message = lease_message(MESSAGE_GRANTED, lease);
     char reason[REASON_SIZE];
 
-    json_set_string(message, "card", card->id);
-    json_set_string(message, "addr", card->address);
-    json_set_string(message, "card_uuid", isempty(card->uuid) ? NULL : card->uuid);
-    json_set_bool(message, "apu", card->apu);
-    json_set_int(message, "oom_score_adj", tenant->broker->config->oom_score_adj);
+    json_set_string(message, "card", info->id);
+    json_set_string(message, "addr", info->address);
+    json_set_string(message, "card_uuid", isempty(info->uuid) ? NULL : info->uuid);
+    json_set_bool(message, "apu", info->apu);
+    json_set_int(message, "oom_score_adj", broker_lease->broker->config->oom_score_adj);
     json_set_string(message, "parent", lease->parent ? lease->parent->id : NULL);
-    json_set_string(message, "reason", explain_contest(&tenant->broker->core, lease, reason));
+    json_set_string(message, "reason", explain_contest(&broker_lease->broker->core, lease, reason));
     if (lease->n_grants > 1)
         json_set_bool(message, "resume", true);
 
     message_set_environment(message, lease);
-    if (tenant->worker)
-        worker_describe(tenant->worker, json_set_object(message, "worker"));
+    if (broker_lease->worker)
+        worker_describe(broker_lease->worker, json_set_object(message, "worker"));
     return message;
 }
 
-static void set_summary(cJSON *object, const struct tenant *tenant) {
-    const struct lease *lease = &tenant->lease;
-    usec_t now = broker_now(tenant->broker);
+static void set_summary(cJSON *object, const struct broker_lease *broker_lease) {
+    const struct lease *lease = &broker_lease->lease;
+    usec_t now = broker_now(broker_lease->broker);
 
     if (lease->state == LEASE_CLOSED)
         json_set_string(object, "outcome", outcome_to_string(lease->outcome));
-    if (!lease->gpu)
+    if (!lease->card)
         return;
 
-    json_set_string(object, "card", lease->gpu->card.id);
-    json_set_bool(object, "apu", lease->gpu->card.apu);
+    json_set_string(object, "card", lease->card->info.id);
+    json_set_bool(object, "apu", lease->card->info.apu);
     message_set_memory(object, lease);
     json_set_seconds(object, "held_seconds", lease_held_usec(lease, now));
     json_set_seconds(object, "release_seconds", saturating_sub(now, lease->ended_usec));
 }
 
-static cJSON *message_ending(const struct tenant *tenant) {
-    const struct lease *lease = &tenant->lease;
+static cJSON *message_ending(const struct broker_lease *broker_lease) {
+    const struct lease *lease = &broker_lease->lease;
     cJSON *message =
         lease_message(lease->state == LEASE_STUCK ? MESSAGE_STUCK : MESSAGE_FREED, lease);
     char reason[REASON_SIZE];
 
-    set_summary(message, tenant);
+    set_summary(message, broker_lease);
     if (lease->state == LEASE_STUCK)
-        json_set_string(message, "reason", explain_release(&tenant->broker->core, lease, reason));
+        json_set_string(message, "reason",
+                        explain_release(&broker_lease->broker->core, lease, reason));
     return message;
 }
 
-cJSON *message_history(const struct tenant *tenant) {
-    const struct lease *lease = &tenant->lease;
+cJSON *message_history(const struct broker_lease *broker_lease) {
+    const struct lease *lease = &broker_lease->lease;
     cJSON *record = cJSON_CreateObject();
 
     json_set_string(record, "lease", lease->id);
-    json_set_string(record, "engine", lease->request.engine);
+    json_set_string(record, "engine", lease->request.name);
     json_set_int(record, "uid", lease->request.uid);
-    json_set_string(record, "user", tenant->user);
+    json_set_string(record, "user", broker_lease->user);
     json_set_string(record, "command", lease->request.command);
     json_set_string(record, "priority", priority_to_string(lease->request.priority));
     json_set_seconds(record, "waited_seconds", lease->waited_usec);
-    set_summary(record, tenant);
+    set_summary(record, broker_lease);
     return record;
 }
 
 static cJSON *message_refused(const struct lease *lease) {
-    cJSON *message = client_refusal(lease->refusal, lease->reason);
+    cJSON *message = connection_refusal(lease->refusal, lease->reason);
 
     json_set_string(message, "wait_reason", lease->last_wait_reason);
     return message;
@@ -182,113 +184,115 @@ static cJSON *message_lingering(const struct lease *lease) {
     return message;
 }
 
-static bool is_ready(const struct tenant *tenant) {
-    if (tenant->announced)
+static bool is_ready(const struct broker_lease *broker_lease) {
+    if (broker_lease->grant_sent)
         return true;
-    if (tenant->lease.request.vfio)
-        return cards_have_let_go(tenant->broker, tenant->lease.gpu);
-    return !tenant->worker || tenant->worker->phase == WORKER_READY;
+    if (broker_lease->lease.request.vfio)
+        return cards_have_let_go(broker_lease->broker, broker_lease->lease.card);
+    return !broker_lease->worker || broker_lease->worker->phase == WORKER_READY;
 }
 
-static bool job_has_exited(const struct tenant *tenant) {
-    const struct member *job = lease_find_member(&tenant->lease, tenant->kin.named);
-    return tenant->kin.supervisor.pid && (!job || job->exited_stamp);
+static bool job_has_exited(const struct broker_lease *broker_lease) {
+    const struct member *job =
+        lease_find_member(&broker_lease->lease, broker_lease->membership.named);
+    return broker_lease->membership.supervisor.pid && (!job || job->exited_stamp);
 }
 
-static void tell_running(struct tenant *tenant) {
-    const struct lease *lease = &tenant->lease;
-    struct told *told = &tenant->told;
+static void tell_running(struct broker_lease *broker_lease) {
+    const struct lease *lease = &broker_lease->lease;
+    struct sent *sent = &broker_lease->sent;
     bool parked = lease->state == LEASE_PARKED;
 
-    if (!is_ready(tenant))
+    if (!is_ready(broker_lease))
         return;
 
-    const struct told before = *told;
-    told->n_grants = lease->n_grants;
-    told->parked = parked;
-    told->warned = lease->warned;
-    told->drain = lease->drain;
+    const struct sent before = *sent;
+    sent->n_grants = lease->n_grants;
+    sent->parked = parked;
+    sent->warned = lease->warned;
+    sent->drain = lease->drain;
 
     if (before.n_grants != lease->n_grants && !parked) {
-        tenant->announced = true;
-        client_send_first(tenant->client, message_granted(tenant));
+        broker_lease->grant_sent = true;
+        connection_send_first(broker_lease->connection, message_granted(broker_lease));
     }
     if (parked && !before.parked)
-        messages_send(tenant, lease_message(MESSAGE_PARKED, lease));
+        messages_send(broker_lease, lease_message(MESSAGE_PARKED, lease));
 
     if (lease->warned && !before.warned) {
-        usec_t limit_usec = core_time_limit(&tenant->broker->core, lease);
-        messages_notice(tenant, "%s will be drained in %s, when its max-time is up", lease->id,
-                        FORMAT_DURATION(saturating_sub(limit_usec, broker_now(tenant->broker))));
+        usec_t limit_usec = core_time_limit(&broker_lease->broker->core, lease);
+        messages_notice(
+            broker_lease, "%s will be drained in %s, when its max-time is up", lease->id,
+            FORMAT_DURATION(saturating_sub(limit_usec, broker_now(broker_lease->broker))));
     }
     if (before.drain != lease->drain && lease->drain != DRAIN_NONE)
-        messages_send(tenant, message_drain(lease));
-    if (job_has_exited(tenant) && !told->lingering) {
-        told->lingering = true;
-        messages_send(tenant, message_lingering(lease));
+        messages_send(broker_lease, message_drain(lease));
+    if (job_has_exited(broker_lease) && !sent->lingering) {
+        sent->lingering = true;
+        messages_send(broker_lease, message_lingering(lease));
     }
 }
 
 /* A request whose worker failed is refused only now, so that nothing of it is left by then. */
-static void tell_ended(struct tenant *tenant) {
-    const struct lease *lease = &tenant->lease;
-    const struct worker *worker = tenant->worker;
-    struct told *told = &tenant->told;
+static void tell_ended(struct broker_lease *broker_lease) {
+    const struct lease *lease = &broker_lease->lease;
+    const struct worker *worker = broker_lease->worker;
+    struct sent *sent = &broker_lease->sent;
 
     if (lease->state == LEASE_RELEASING) {
-        if (told->lingering && !told->releasing) {
-            told->releasing = true;
-            messages_send(tenant, lease_message(MESSAGE_RELEASING, lease));
+        if (sent->lingering && !sent->releasing) {
+            sent->releasing = true;
+            messages_send(broker_lease, lease_message(MESSAGE_RELEASING, lease));
         }
         return;
     }
     if (lease->state == LEASE_STUCK) {
-        if (told->stuck)
+        if (sent->stuck)
             return;
-        told->stuck = true;
+        sent->stuck = true;
     }
 
-    if (tenant->announced || tenant->client->releasing)
-        messages_send(tenant, message_ending(tenant));
+    if (broker_lease->grant_sent || broker_lease->connection->releasing)
+        messages_send(broker_lease, message_ending(broker_lease));
     else if (lease->outcome == OUTCOME_REFUSED)
-        client_send(tenant->client, message_refused(lease));
+        connection_send(broker_lease->connection, message_refused(lease));
     else if (worker && worker->failed)
-        client_refuse(tenant->client, worker->refusal, "%s", worker->failure.message);
+        connection_refuse(broker_lease->connection, worker->refusal, "%s", worker->failure.message);
     else
-        client_refuse(tenant->client, REFUSAL_CANCELLED, "%s ended before it could start",
-                      lease->id);
+        connection_refuse(broker_lease->connection, REFUSAL_CANCELLED,
+                          "%s ended before it could start", lease->id);
 }
 
-static void tell_observer(struct tenant *tenant, struct client *observer) {
-    const struct lease *lease = &tenant->lease;
+static void tell_observer(struct broker_lease *broker_lease, struct connection *observer) {
+    const struct lease *lease = &broker_lease->lease;
 
     if (observer->releasing && lease->state >= LEASE_STUCK)
-        client_send(observer, message_ending(tenant));
+        connection_send(observer, message_ending(broker_lease));
     else if (!observer->releasing && lease->state == LEASE_ACTIVE)
-        client_send(observer, message_granted(tenant));
+        connection_send(observer, message_granted(broker_lease));
     else if (!observer->releasing && !lease_is_queued(lease))
-        client_refuse(observer, REFUSAL_CANCELLED, "%s is ending instead", lease->id);
+        connection_refuse(observer, REFUSAL_CANCELLED, "%s is ending instead", lease->id);
     else
         return;
-    client_finish(observer);
+    connection_finish(observer);
 }
 
-void messages_catch_up(struct tenant *tenant) {
-    const struct lease *lease = &tenant->lease;
+void messages_catch_up(struct broker_lease *broker_lease) {
+    const struct lease *lease = &broker_lease->lease;
 
-    LIST_FOREACH(struct client, observer, &tenant->observers, observer_link)
-        tell_observer(tenant, observer);
-    if (!tenant->client)
+    LIST_FOREACH(struct connection, observer, &broker_lease->observers, observer_link)
+        tell_observer(broker_lease, observer);
+    if (!broker_lease->connection)
         return;
 
     if (lease_is_running(lease))
-        tell_running(tenant);
+        tell_running(broker_lease);
     else if (lease->state != LEASE_WAITING)
-        tell_ended(tenant);
+        tell_ended(broker_lease);
 
     if (lease_is_queued(lease) && lease->obstacle.cause > WAIT_CHECKING &&
-        tenant->told.n_obstacles != lease->n_obstacles) {
-        tenant->told.n_obstacles = lease->n_obstacles;
-        messages_send(tenant, message_waiting(tenant));
+        broker_lease->sent.n_obstacles != lease->n_obstacles) {
+        broker_lease->sent.n_obstacles = lease->n_obstacles;
+        messages_send(broker_lease, message_waiting(broker_lease));
     }
 }

@@ -1,24 +1,24 @@
 /* What clients are told about a lease. */
 #pragma once
 
-#include "brokerd/leases/tenant.h"
+#include "brokerd/leases/broker-lease.h"
 
 /* Queues for its client and its observers whatever they have not heard yet. */
-void messages_catch_up(struct tenant *tenant);
+void messages_catch_up(struct broker_lease *broker_lease);
 /* Takes over the message, and queues it if a client is connected. */
-void messages_send(struct tenant *tenant, cJSON *message);
-void messages_notice(struct tenant *tenant, const char *format, ...) _printf_(2, 3);
+void messages_send(struct broker_lease *broker_lease, cJSON *message);
+void messages_notice(struct broker_lease *broker_lease, const char *format, ...) _printf_(2, 3);
 
-cJSON *message_granted(const struct tenant *tenant);
+cJSON *message_granted(const struct broker_lease *broker_lease);
 /* The record of a closed lease, for the history and the metrics. */
-cJSON *message_history(const struct tenant *tenant);
+cJSON *message_history(const struct broker_lease *broker_lease);
 
 /* Sets `key` and gtt_`key`. The second is null on a card with no such pool. */
-void message_set_pools(cJSON *object, const struct gpu *gpu, const char *key,
+void message_set_pools(cJSON *object, const struct core_card *card, const char *key,
                        const uint64_t bytes[static N_POOLS]);
 /* Sets the peaks and the residuals. */
 void message_set_memory(cJSON *object, const struct lease *lease);
 /* Sets "env" to the variables that a process needs under the lease. */
 void message_set_environment(cJSON *object, const struct lease *lease);
 /* Sets why, where and behind whom it waits. */
-void message_set_obstacle(cJSON *object, const struct tenant *tenant, size_t position);
+void message_set_obstacle(cJSON *object, const struct broker_lease *broker_lease, size_t position);

@@ -54,13 +54,13 @@ static void submit(struct sim *sim) {
     if (lender && one_in(sim, 12))
         job->lease.parent = &(job->parent = lender)->lease;
     else if (one_in(sim, 2))
-        TEXT_COPY(request->address, sim->cards[any_card(sim)].gpu.card.address);
+        TEXT_COPY(request->address, sim->cards[any_card(sim)].core_card.info.address);
 
     job->phase = JOB_WAITING;
     job->asked_step = sim->step;
-    request->engine = (char *)"job";
+    request->name = (char *)"job";
     core_submit(&sim->core, &job->lease);
-    request->engine = NULL; /* it was only needed for the id */
+    request->name = NULL; /* it was only needed for the id */
     sim->tally->requests++;
 }
 
@@ -83,7 +83,7 @@ static void work(struct sim *sim) {
     if (!process)
         return;
 
-    enum pool pool = sim->cards[job->card].gpu.card.apu ? roll(sim, N_POOLS) : POOL_VRAM;
+    enum pool pool = sim->cards[job->card].core_card.info.apu ? roll(sim, N_POOLS) : POOL_VRAM;
     if (one_in(sim, 6))
         process->has_context = !process->unreadable || process->has_context;
     else if (one_in(sim, 4) && !process->unreadable)
@@ -245,7 +245,7 @@ static void rebind(struct sim *sim) {
 
     judge_forget_card(&sim->cards[card]);
     sim->cards[card].void_step = sim->step;
-    core_void_gpu(&sim->core, &sim->cards[card].gpu);
+    core_void_card(&sim->core, &sim->cards[card].core_card);
 }
 
 static const struct action {

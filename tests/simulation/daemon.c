@@ -77,12 +77,12 @@ void daemon_start(struct sim *sim) {
     sim->core.last_number = last_number;
 
     for (struct sim_card *card = sim->cards; card < sim->cards + sim->n_cards; card++) {
-        const struct card identity = card->gpu.card;
+        const struct card identity = card->core_card.info;
 
-        gpu_init(&card->gpu, &identity);
-        core_add_gpu(&sim->core, &card->gpu);
-        memcpy(card->gpu.departures, card->saved_departures, sizeof(card->saved_departures));
-        card->gpu.n_departures = card->n_saved_departures;
+        card_init(&card->core_card, &identity);
+        core_add_card(&sim->core, &card->core_card);
+        memcpy(card->core_card.departures, card->saved_departures, sizeof(card->saved_departures));
+        card->core_card.n_departures = card->n_saved_departures;
         judge_forget_readings(card);
         card->searched_bytes[POOL_VRAM] = card->searched_bytes[POOL_GTT] = 0;
     }
@@ -103,7 +103,7 @@ void daemon_stop(struct sim *sim) {
         if (job->phase != JOB_NONE)
             load(job);
     for (int i = 0; i < sim->n_cards; i++)
-        gpu_done(&sim->cards[i].gpu);
+        card_done(&sim->cards[i].core_card);
 }
 
 static void sync_job(struct job *job) {
@@ -119,12 +119,12 @@ static void sync_job(struct job *job) {
 }
 
 static void sync_card(struct sim_card *card) {
-    if (!card->gpu.unsaved)
+    if (!card->core_card.unsaved)
         return;
-    card->gpu.unsaved = false;
+    card->core_card.unsaved = false;
 
-    memcpy(card->saved_departures, card->gpu.departures, sizeof(card->saved_departures));
-    card->n_saved_departures = card->gpu.n_departures;
+    memcpy(card->saved_departures, card->core_card.departures, sizeof(card->saved_departures));
+    card->n_saved_departures = card->core_card.n_departures;
 }
 
 void daemon_turn(struct sim *sim) {
@@ -135,7 +135,7 @@ void daemon_turn(struct sim *sim) {
         for (struct lease *lease; (lease = core_next_changed(core));)
             sync_job(job_of(lease));
         for (int i = 0; i < sim->n_cards; i++)
-            if (sim->cards[i].gpu.reading_wanted)
+            if (sim->cards[i].core_card.reading_wanted)
                 machine_begin_reading(sim, i);
     } while (core->touched);
     for (int i = 0; i < sim->n_cards; i++)

@@ -133,7 +133,7 @@ static void check_company(struct sim *sim, const struct job *job) {
             continue;
 
         if (other->phase == JOB_WAITING && job->lease.n_grants == 1 && comes_before(other, job) &&
-            (job->parent || streq(other->lease.request.address, card->gpu.card.address)))
+            (job->parent || streq(other->lease.request.address, card->core_card.info.address)))
             judge_fail(sim, job, "overtook a waiter for the same card");
         if (!job_holds_card(other) || other->phase == JOB_PARKED || other->card != job->card)
             continue;
@@ -142,12 +142,12 @@ static void check_company(struct sim *sim, const struct job *job) {
         if (other->phase == JOB_RUNNING)
             promised += other->lease.request.needs_bytes;
     }
-    if (is_sized(job) && (card->gpu.card.apu || promised > card->total_bytes[POOL_VRAM]))
+    if (is_sized(job) && (card->core_card.info.apu || promised > card->total_bytes[POOL_VRAM]))
         judge_fail(sim, job, "was granted a share that does not fit");
 }
 
 static void judge_grant(struct sim *sim, struct job *job) {
-    job->card = job->lease.gpu->card.index;
+    job->card = job->lease.card->info.index;
     const struct sim_card *card = &sim->cards[job->card];
     const struct sample *reading = &card->latest;
 
@@ -155,9 +155,10 @@ static void judge_grant(struct sim *sim, struct job *job) {
     if (reading->failed || reading->begun_step < job->asked_step ||
         sim->now_usec - reading->begun_usec > STALE_USEC)
         judge_fail(sim, job, "was admitted by a failed or stale reading");
-    if (card->gpu.card.apu && (reading->headroom_bytes == BYTES_UNKNOWN ||
-                               reading->headroom_bytes <= sim->config.headroom_bytes +
-                                                              job->lease.request.host_needs_bytes))
+    if (card->core_card.info.apu &&
+        (reading->headroom_bytes == BYTES_UNKNOWN ||
+         reading->headroom_bytes <=
+             sim->config.headroom_bytes + job->lease.request.host_needs_bytes))
         judge_fail(sim, job, "was admitted to a host without the RAM");
     if (sim->disk_full)
         judge_fail(sim, job, "was granted though that could not be saved");

@@ -13,10 +13,10 @@ void machine_init(struct sim *sim) {
     for (int i = 0; i < sim->n_cards; i++) {
         struct sim_card *card = &sim->cards[i];
 
-        card->gpu.card = (struct card){.index = i, .scheduled = true, .apu = !one_in(sim, 3)};
-        (void)snprintf(card->gpu.card.id, sizeof(card->gpu.card.id), "gpu%d", i);
-        (void)snprintf(card->gpu.card.address, sizeof(card->gpu.card.address), "0000:0%c:00.0",
-                       '0' + i);
+        card->core_card.info = (struct card){.index = i, .scheduled = true, .apu = !one_in(sim, 3)};
+        (void)snprintf(card->core_card.info.id, sizeof(card->core_card.info.id), "gpu%d", i);
+        (void)snprintf(card->core_card.info.address, sizeof(card->core_card.info.address),
+                       "0000:0%c:00.0", '0' + i);
         for (int pool = 0; pool < N_POOLS; pool++) {
             card->total_bytes[pool] = 48 * GIB;
             card->kernel_bytes[pool] = 2 * GIB;
@@ -111,7 +111,7 @@ static usec_t step_delay(struct sim *sim) {
 }
 
 void machine_begin_reading(struct sim *sim, int card) {
-    uint64_t stamp = core_begin_reading(&sim->core, &sim->cards[card].gpu);
+    uint64_t stamp = core_begin_reading(&sim->core, &sim->cards[card].core_card);
 
     FOREACH(sample, sim->samples)
         if (sample->stage == SAMPLE_NONE) {
@@ -225,7 +225,7 @@ static void advance_sample(struct sim *sim, struct sample *sample) {
         sample->stage = SAMPLE_TAKEN;
     } else {
         judge_reading(sim, sample);
-        core_take_reading(&sim->core, &card->gpu, sample->stamp, &sample->reading);
+        core_take_reading(&sim->core, &card->core_card, sample->stamp, &sample->reading);
         sample->stage = SAMPLE_NONE;
     }
 }
@@ -234,7 +234,7 @@ static void finish_search(struct sim *sim, int index) {
     struct sim_card *card = &sim->cards[index];
 
     card->search_usec = 0;
-    card->gpu.reading_wanted = true;
+    card->core_card.reading_wanted = true;
     for (int pool = 0; pool < N_POOLS; pool++)
         card->searched_bytes[pool] = used_bytes(sim, index, pool) - card->shared_bytes[pool];
 

@@ -20,10 +20,10 @@ MUTANTS = [
     (
         "only a reading begun after the end frees a lease",
         "release.c",
-        "has_reading_since(lease, lease->ended_stamp) && lease->gpu->reading.stable",
-        "gpu_has_reading(lease->gpu) && lease->gpu->reading.stable",
+        "has_reading_since(lease, lease->ended_stamp) && lease->card->reading.stable",
+        "card_has_reading(lease->card) && lease->card->reading.stable",
     ),
-    ("only a stable reading frees", "release.c", "&& lease->gpu->reading.stable", ""),
+    ("only a stable reading frees", "release.c", "&& lease->card->reading.stable", ""),
     ("no member holds memory", "usage.c", "member->holds |= member->bytes[pool] > 0;", ""),
     ("no member has a context open", "usage.c", "member->holds = process->has_context;", ""),
     (
@@ -35,7 +35,7 @@ MUTANTS = [
     (
         "a member that exits during a reading is no outsider",
         "usage.c",
-        "&& member->exited_stamp < lease->gpu->reading_stamp",
+        "&& member->exited_stamp < lease->card->reading_stamp",
         "",
     ),
     (
@@ -75,23 +75,23 @@ MUTANTS = [
         "shared_bytes = MAX(shared_bytes, (int64_t)memory->shared_bytes[pool]);",
         "shared_bytes += memory->shared_bytes[pool];",
     ),
-    ("only a stable reading gives a baseline", "readings.c", "|| !gpu->reading.stable", ""),
+    ("only a stable reading gives a baseline", "readings.c", "|| !card->reading.stable", ""),
     (
         "a higher baseline waits for the search",
         "baseline.c",
-        "pool < gpu_guarded_pools(gpu) && !gpu->reading.searched",
+        "pool < card_guarded_pools(card) && !card->reading.searched",
         "false",
     ),
     (
         "a rise that departing clients explain is not saved",
         "excess.c",
-        "baseline_after_departures(gpu, pool)",
-        "gpu->baseline[pool]",
+        "baseline_after_departures(card, pool)",
+        "card->baseline[pool]",
     ),
     (
         "departures outlive a restart",
         "baseline.c",
-        "= *departure; gpu->unsaved = true;",
+        "= *departure; card->unsaved = true;",
         "= *departure;",
     ),
     (
@@ -107,7 +107,7 @@ MUTANTS = [
         """lease->saved_baseline[0] = lease->saved_baseline[1] = BASELINE_UNKNOWN;
            if (lease_is_ending(lease)) lease->ended_stamp""",
     ),
-    ("an overtaken reading is dropped", "readings.c", "stamp < gpu->reading_stamp ||", ""),
+    ("an overtaken reading is dropped", "readings.c", "stamp < card->reading_stamp ||", ""),
     (
         "a stale reading admits nobody",
         "readings.c",
@@ -126,7 +126,7 @@ MUTANTS = [
         "holder->state != LEASE_PARKED",
         "holder->state != LEASE_PARKED && holder->state != LEASE_STUCK",
     ),
-    ("the host has the RAM", "gate.c", "if (!gate_host_admits(core, waiter, gpu, 0))", "if (0)"),
+    ("the host has the RAM", "gate.c", "if (!gate_host_admits(core, waiter, card, 0))", "if (0)"),
     ("nobody passes a waiter", "admission.c", "if (ahead)", "if (false)"),
 ]
 
@@ -138,8 +138,8 @@ DESKTOP_MUTANTS = [
     (
         "the baseline may be negative",
         "baseline.c",
-        "gpu->baseline[pool] = baseline;",
-        "gpu->baseline[pool] = MAX(baseline, 0);",
+        "card->baseline[pool] = baseline;",
+        "card->baseline[pool] = MAX(baseline, 0);",
         SMALL_LEAK,
     ),
     (
@@ -215,21 +215,21 @@ DESKTOP_MUTANTS = [
     (
         "a reading that may show a transient buffer grants nothing",
         "baseline.c",
-        "|| gpu_needs_confirming(gpu)",
+        "|| card_needs_confirming(card)",
         "",
         STILL,
     ),
     (
         "a transient buffer is no departure",
         "baseline.c",
-        "gpu->transient_bytes[pool]) : 0",
+        "card->transient_bytes[pool]) : 0",
         "0) : 0",
         STILL,
     ),
     (
         "a window that closes is no departure",
         "baseline.c",
-        "excuse_departures(core, gpu);",
+        "excuse_departures(core, card);",
         "",
         STILL,
     ),
@@ -278,7 +278,7 @@ DESKTOP_MUTANTS = [
     (
         "the sum outlives a restart",
         "carried.c",
-        "gpu->unsaved |=",
+        "card->unsaved |=",
         "bool unsaved =",
         f"{IN_A_ROW}_when_still",
     ),

@@ -81,7 +81,7 @@ struct sighting {
 };
 
 struct sim_card {
-    struct gpu gpu;
+    struct core_card core_card;
     uint64_t total_bytes[N_POOLS], kernel_bytes[N_POOLS], shared_bytes[N_POOLS];
     uint64_t searched_bytes[N_POOLS]; /* so much that is unexplained has been looked for */
     usec_t search_usec;               /* when the search under way ends, or 0 */

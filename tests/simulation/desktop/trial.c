@@ -18,7 +18,7 @@ struct world {
 
     struct config config;
     struct core core;
-    struct gpu gpu;
+    struct core_card core_card;
     struct carried_loss saved_carried[N_POOLS];
     struct lease lease;
 };
@@ -34,7 +34,7 @@ static uint64_t roll(struct world *world, uint64_t limit) {
 }
 
 static void take_reading(struct world *world) {
-    uint64_t stamp = core_begin_reading(&world->core, &world->gpu);
+    uint64_t stamp = core_begin_reading(&world->core, &world->core_card);
     uint64_t one_in = world->trial->transient_one_in;
     struct reading reading;
 
@@ -42,25 +42,25 @@ static void take_reading(struct world *world) {
     reading.began_usec = world->desktop.now_usec;
 
     /* Two in a row are a buffer that lived through both, which the counters would have shown. */
-    world->transient =
-        !world->transient && world->gpu.reading_stamp > 0 && one_in > 0 && roll(world, one_in) == 0;
+    world->transient = !world->transient && world->core_card.reading_stamp > 0 && one_in > 0 &&
+                       roll(world, one_in) == 0;
     if (world->transient)
         reading.clients[roll(world, reading.n_clients)].memory.resident_bytes[POOL_GTT] += 32 * MIB;
 
     world->desktop.now_usec += READING_USEC;
     core_set_time(&world->core, world->desktop.now_usec);
-    core_take_reading(&world->core, &world->gpu, stamp, &reading);
+    core_take_reading(&world->core, &world->core_card, stamp, &reading);
 }
 
 static void act(struct world *world) {
-    if (world->trial->activity == ACTIVITY_BUSY || !world->lease.gpu)
+    if (world->trial->activity == ACTIVITY_BUSY || !world->lease.card)
         desktop_act(&world->desktop);
     else if (world->trial->activity == ACTIVITY_COMPUTING)
         desktop_compute(&world->desktop);
     else if (world->trial->activity == ACTIVITY_VIDEO)
         desktop_toggle_video(&world->desktop);
     world->action_usec = world->desktop.now_usec +
-                         roll(world, world->lease.gpu ? world->action_interval_usec : ACTION_USEC);
+                         roll(world, world->lease.card ? world->action_interval_usec : ACTION_USEC);
 }
 
 /* Lets time pass until `end_usec`, or until the lease changes state. */
@@ -72,19 +72,19 @@ static void run_until(struct world *world, usec_t end_usec) {
 
         while (core_next_changed(&world->core))
             ;
-        if (world->gpu.unsaved)
-            memcpy(world->saved_carried, world->gpu.carried, sizeof(world->saved_carried));
-        world->gpu.unsaved = false;
+        if (world->core_card.unsaved)
+            memcpy(world->saved_carried, world->core_card.carried, sizeof(world->saved_carried));
+        world->core_card.unsaved = false;
         if (world->lease.state != state || desktop->now_usec >= end_usec)
             return;
 
-        if (!world->gpu.reading_wanted)
+        if (!world->core_card.reading_wanted)
             desktop->now_usec =
                 MIN(MIN(deadline_usec, end_usec), MAX(world->action_usec, desktop->now_usec));
         apu_advance(&desktop->apu, desktop->now_usec);
         if (desktop->now_usec >= world->action_usec)
             act(world);
-        if (world->gpu.reading_wanted)
+        if (world->core_card.reading_wanted)
             take_reading(world);
     }
 }
@@ -145,7 +145,7 @@ static bool run_lease(struct world *world, struct trial_tally *tally) {
         cache->pool = POOL_VRAM;
     }
 
-    lease->request.engine = strdup("job");
+    lease->request.name = strdup("job");
     core_submit(&world->core, lease);
     run_until(world, USEC_INFINITY);
     run_job(world);
@@ -168,8 +168,8 @@ static bool run_lease(struct world *world, struct trial_tally *tally) {
 }
 
 static void restart(struct world *world) {
-    gpu_forget(&world->gpu);
-    memcpy(world->gpu.carried, world->saved_carried, sizeof(world->saved_carried));
+    card_forget(&world->core_card);
+    memcpy(world->core_card.carried, world->saved_carried, sizeof(world->saved_carried));
 }
 
 void trial_run(const struct trial *trial, uint64_t seed, uint64_t n_leases,
@@ -194,8 +194,8 @@ void trial_run(const struct trial *trial, uint64_t seed, uint64_t n_leases,
     world.desktop.apu.hides_compositor =
         trial->hidden_one_in > 0 && roll(&world, trial->hidden_one_in) == 0;
     core_init(&world.core, &world.config, &hooks, NULL);
-    gpu_init(&world.gpu, &card);
-    core_add_gpu(&world.core, &world.gpu);
+    card_init(&world.core_card, &card);
+    core_add_card(&world.core, &world.core_card);
     lease_init(&world.lease);
 
     for (uint64_t i = 0, run = 0; i < n_leases; i++) {
@@ -213,5 +213,5 @@ void trial_run(const struct trial *trial, uint64_t seed, uint64_t n_leases,
         if (trial->tidy)
             desktop_free(&world.desktop, PURPOSE_LEAK, 0, 0);
     }
-    gpu_done(&world.gpu);
+    card_done(&world.core_card);
 }

@@ -1,0 +1,203 @@
+#include "brokerd/requests/status.h"
+
+#include "brokerd/core/explain.h"
+#include "brokerd/leases/messages.h"
+#include "brokerd/worker/worker.h"
+#include "probe/report.h"
+
+static void set_baselines(cJSON *row, const struct core_card *card,
+                          const int64_t baseline[static N_POOLS]) {
+    const uint64_t bytes[N_POOLS] = {baseline_to_bytes(baseline[POOL_VRAM]),
+                                     baseline_to_bytes(baseline[POOL_GTT])};
+
+    message_set_pools(row, card, "baseline", bytes);
+}
+
+static void add_card(cJSON *cards, const struct broker *broker, const struct core_card *card) {
+    cJSON *row = report_card(cards, &card->info, card->reading_stamp ? &card->reading : NULL,
+                             broker_now(broker));
+
+    const uint64_t carried[N_POOLS] = {card_carried_bytes(card, POOL_VRAM),
+                                       card_carried_bytes(card, POOL_GTT)};
+
+    set_baselines(row, card, card->baseline);
+    message_set_pools(row, card, "carried", carried);
+    message_set_pools(row, card, "drift", card->drift_bytes);
+    if (card_monitor_of(card)->avoid_managed)
+        json_set_string(row, "alloc", "device");
+    if (card->failing && !json_get(row, "probe_error")) {
+        cJSON_DeleteItemFromObject(row, "probe_error");
+        json_set_string(row, "probe_error", "the driver does not answer");
+    }
+}
+
+static void add_stowaways(cJSON *squatters, const struct broker *broker,
+                          const struct core_card *card) {
+    for (size_t i = 0; i < card->n_stowaways; i++) {
+        const struct stowaway *stowaway = &card->stowaways[i];
+        cJSON *row = report_process(squatters, &card->info, &stowaway->process, &stowaway->usage);
+
+        json_set_seconds(row, "age_seconds", broker_now(broker) - stowaway->seen_usec);
+    }
+}
+
+static cJSON *add_request(cJSON *rows, const struct broker_lease *broker_lease) {
+    const struct lease *lease = &broker_lease->lease;
+    const struct request *request = &lease->request;
+    const struct membership *membership = &broker_lease->membership;
+    cJSON *row = json_set_object(rows, NULL);
+
+    json_set_string(row, "id", lease->id);
+    json_set_string(row, "engine", request->name);
+    json_set_string(row, "group", request->group);
+    json_set_string(row, "priority", priority_to_string(request->priority));
+    json_set_string(row, "state", lease_state_to_string(lease->state));
+    json_set_int(row, "uid", request->uid);
+    json_set_string(row, "user", broker_lease->user);
+    json_set_string(row, "command", request->command);
+    json_set_string(row, "parent", lease->parent ? lease->parent->id : NULL);
+    json_set_bool(row, "pinned", request->pinned);
+    json_set_u64(row, "needs", request->needs_bytes);
+    json_set_u64(row, "host_needs", request->host_needs_bytes);
+
+    struct process_id named = membership->named.pid ? membership->named : membership->owner;
+    json_set_int(row, "pid", named.pid);
+    json_set_u64(row, "pid_start", named.start_ticks);
+    if (membership->owner.pid)
+        json_set_int(row, "owner", membership->owner.pid);
+    return row;
+}
+
+static void add_waiter(cJSON *waiting, const struct broker_lease *broker_lease, size_t position) {
+    const struct lease *lease = &broker_lease->lease;
+    cJSON *row = add_request(waiting, broker_lease);
+
+    message_set_obstacle(row, broker_lease, position);
+    json_set_seconds(row, "age_seconds",
+                     saturating_sub(broker_now(broker_lease->broker), lease->queued_usec));
+}
+
+static void add_memory(cJSON *row, const struct lease *lease) {
+    uint64_t used[N_POOLS] = {lease->used_bytes[POOL_VRAM], lease->used_bytes[POOL_GTT]};
+
+    /* In a container NVML names no process, but nobody else should be on the card. */
+    if (lease->card->info.vendor == VENDOR_NVIDIA && used[POOL_VRAM] == 0 && !lease_is_sized(lease))
+        used[POOL_VRAM] = lease->excess_bytes[POOL_VRAM];
+
+    message_set_pools(row, lease->card, "used", used);
+    json_set_u64(row, "host_used", lease_host_bytes(lease));
+    set_baselines(row, lease->card, lease->saved_baseline);
+    message_set_memory(row, lease);
+}
+
+static void add_contest(cJSON *row, const struct core_card *card) {
+    uint64_t bytes[N_POOLS] = {0};
+
+    for (size_t i = 0; i < card->n_stowaways; i++)
+        for (int pool = 0; pool < N_POOLS; pool++)
+            bytes[pool] += card->stowaways[i].usage.private_bytes[pool];
+    message_set_pools(row, card, "contested", bytes);
+}
+
+static void add_processes(cJSON *row, const struct broker_lease *broker_lease) {
+    const struct lease *lease = &broker_lease->lease;
+    const struct membership *membership = &broker_lease->membership;
+
+    cJSON *gpu_pids = json_set_array(row, "gpu_pids");
+    for (size_t i = 0; i < lease->n_members; i++)
+        if (lease->members[i].holds)
+            json_set_int(gpu_pids, NULL, lease->members[i].id.pid);
+
+    cJSON *containers = json_set_array(row, "containers");
+    for (size_t i = 0; i < membership->n_containers; i++)
+        json_set_string(containers, NULL, membership->containers[i]);
+
+    json_set_string(row, "tracking",
+                    membership->cgroup           ? "cgroup"
+                    : membership->supervisor.pid ? "subreaper"
+                                                 : "ancestry");
+    if (broker_lease->worker && broker_lease->worker->id.pid)
+        json_set_int(row, "worker_pid", broker_lease->worker->id.pid);
+}
+
+static void add_lease(cJSON *leases, const struct broker_lease *broker_lease) {
+    const struct core *core = &broker_lease->broker->core;
+    const struct lease *lease = &broker_lease->lease;
+    cJSON *row = add_request(leases, broker_lease);
+    char reason[REASON_SIZE];
+
+    json_set_string(row, "card", lease->card->info.id);
+    json_set_bool(row, "idle", lease->idle);
+    json_set_bool(row, "overdue", lease->overdue);
+    if (lease->contested)
+        add_contest(row, lease->card);
+    add_memory(row, lease);
+    add_processes(row, broker_lease);
+
+    json_set_seconds(row, "age_seconds", lease_held_usec(lease, core->now_usec));
+    json_set_seconds(row, "waited_seconds", lease->waited_usec);
+    usec_t expiry_usec = MIN(saturating_add(lease->granted_usec, lease->request.ttl_usec),
+                             core_time_limit(core, lease));
+    if (expiry_usec != USEC_INFINITY && lease_is_running(lease))
+        json_set_seconds(row, "expires_seconds", saturating_sub(expiry_usec, core->now_usec));
+
+    json_set_string(row, "reason",
+                    lease_is_ending(lease)       ? explain_release(core, lease, reason)
+                    : lease->drain != DRAIN_NONE ? lease->reason
+                                                 : explain_contest(core, lease, reason));
+}
+
+static void add_counters(cJSON *counters, const struct broker *broker) {
+    const struct core_counters *core = &broker->core.counters;
+    uint64_t refused = 0;
+
+    json_set_u64(counters, "grants", core->grants);
+    json_set_u64(counters, "drains", core->drains);
+    json_set_u64(counters, "stuck_caught", core->stuck);
+    json_set_u64(counters, "squatters_caught", core->stowaways);
+    json_set_u64(counters, "contested_grants", core->contested_grants);
+    json_set_u64(counters, "dropped_consumers", broker->listener.n_dropped);
+
+    cJSON *refusals = json_set_object(counters, "refusals");
+    for (int refusal = 0; refusal < N_REFUSALS; refusal++) {
+        json_set_u64(refusals, refusal_to_string(refusal), broker->refusals[refusal]);
+        refused += broker->refusals[refusal];
+    }
+    json_set_u64(counters, "refused", refused);
+}
+
+cJSON *status_build(const struct broker *broker) {
+    const struct core *core = &broker->core;
+    cJSON *status = cJSON_CreateObject();
+    size_t position = 0;
+
+    report_host(status, &broker->cards.probe, &core->host);
+    json_set_u64(json_get(status, "host"), "ram_floor", broker->config->headroom_bytes);
+    json_set_u64(status, "doubt_max", broker->config->doubt_max_bytes);
+    json_set_u64(status, "last_event", broker->events.last);
+    json_set_string(status, "state_error", state_error(broker));
+
+    cJSON *cards = json_set_array(status, "gpus"), *leases = json_set_array(status, "leases"),
+          *waiting = json_set_array(status, "waiting"),
+          *squatters = json_set_array(status, "squatters");
+    LIST_FOREACH(struct core_card, card, &core->cards, link)
+        if (!card->removed) {
+            add_card(cards, broker, card);
+            add_stowaways(squatters, broker, card);
+        }
+    LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
+        add_lease(leases, broker_lease_of(lease));
+    LIST_FOREACH(struct lease, lease, &core->queue, queue_link)
+        add_waiter(waiting, broker_lease_of(lease), ++position);
+
+    /* Dashboards written for the Go broker expect these two. */
+    json_set_array(status, "unprotected");
+    json_set_array(status, "engines");
+
+    cJSON *worker = json_set_object(status, "worker");
+    json_set_string(worker, "alloc", broker->config->alloc);
+    json_set_string(worker, "device", broker->config->device);
+
+    add_counters(json_set_object(status, "counters"), broker);
+    return status;
+}

@@ -1,0 +1,397 @@
+#include "brokerd/store/record.h"
+
+#include <math.h>
+
+#include "brokerd/cards/monitor.h"
+#include "brokerd/worker/worker.h"
+#include "common/array.h"
+#include "common/text.h"
+
+/* One table serves both directions. A member that has its initial value is left out. */
+enum kind {
+    KIND_BOOL,
+    KIND_UNSIGNED,
+    KIND_U64,
+    KIND_I64, /* INT64_MAX is null */
+    KIND_CHARS,
+    KIND_STRING,
+    KIND_PROCESS,
+};
+
+struct field {
+    const char *key; /* NULL ends the table */
+    enum kind kind;
+    size_t offset, size;
+};
+
+#define FIELD(type, key, kind, member) \
+    {key, KIND_##kind, offsetof(type, member), sizeof(((type *)NULL)->member)}
+#define TENANT(...) FIELD(struct broker_lease, __VA_ARGS__)
+#define WORKER(...) FIELD(struct worker, __VA_ARGS__)
+#define MEMBER(...) FIELD(struct member, __VA_ARGS__)
+#define BYSTANDER(...) FIELD(struct client_figures, __VA_ARGS__)
+#define CARD(...) FIELD(struct core_card, __VA_ARGS__)
+#define DEPARTURE(...) FIELD(struct departure, __VA_ARGS__)
+
+static const struct field broker_lease_fields[] = {
+    TENANT("number", U64, lease.number),
+    TENANT("engine", STRING, lease.request.name),
+    TENANT("group", STRING, lease.request.group),
+    TENANT("command", STRING, lease.request.command),
+    TENANT("uid", UNSIGNED, lease.request.uid),
+    TENANT("user", CHARS, user),
+    TENANT("wants", CHARS, lease.request.address),
+    TENANT("needs", U64, lease.request.needs_bytes),
+    TENANT("host_needs", U64, lease.request.host_needs_bytes),
+    TENANT("min_turn", U64, lease.request.min_turn_usec),
+    TENANT("wait", U64, lease.request.wait_usec),
+    TENANT("max_time", U64, lease.request.max_time_usec),
+    TENANT("ttl", U64, lease.request.ttl_usec),
+    TENANT("park_ttl", U64, lease.request.park_ttl_usec),
+    TENANT("pinned", BOOL, lease.request.pinned),
+    TENANT("passive", BOOL, lease.request.passive),
+    TENANT("vfio", BOOL, lease.request.vfio),
+
+    TENANT("queued_at", U64, lease.queued_usec),
+    TENANT("granted_at", U64, lease.granted_usec),
+    TENANT("turn_at", U64, lease.turn_began_usec),
+    TENANT("parked_at", U64, lease.park_usec),
+    TENANT("ended_at", U64, lease.ended_usec),
+    TENANT("waited", U64, lease.waited_usec),
+    TENANT("grants", UNSIGNED, lease.n_grants),
+    TENANT("announced", BOOL, grant_sent),
+    TENANT("contested", BOOL, lease.contested),
+    TENANT("warned", BOOL, lease.warned),
+    TENANT("placeholder", BOOL, lease.placeholder),
+    TENANT("reason", CHARS, lease.reason),
+
+    TENANT("baseline", I64, lease.saved_baseline[POOL_VRAM]),
+    TENANT("gtt_baseline", I64, lease.saved_baseline[POOL_GTT]),
+    TENANT("doubted_fall", U64, lease.doubted_fall_bytes[POOL_VRAM]),
+    TENANT("gtt_doubted_fall", U64, lease.doubted_fall_bytes[POOL_GTT]),
+    TENANT("screen", BOOL, lease.saw_screen),
+    TENANT("hidden_compositor", BOOL, lease.saw_hidden_compositor),
+    TENANT("measured", BOOL, lease.measured),
+    TENANT("excess", U64, lease.excess_bytes[POOL_VRAM]),
+    TENANT("gtt_excess", U64, lease.excess_bytes[POOL_GTT]),
+    TENANT("sampled", BOOL, lease.sampled),
+    TENANT("peak", U64, lease.peak_bytes[POOL_VRAM]),
+    TENANT("gtt_peak", U64, lease.peak_bytes[POOL_GTT]),
+    TENANT("host_peak", U64, lease.host_peak_bytes),
+
+    TENANT("peer", PROCESS, peer),
+    TENANT("named", PROCESS, membership.named),
+    TENANT("supervisor", PROCESS, membership.supervisor),
+    TENANT("owner", PROCESS, membership.owner),
+    TENANT("since_ticks", U64, membership.since_ticks),
+    TENANT("cgroup", STRING, membership.cgroup),
+    {0},
+};
+
+static const struct field worker_fields[] = {
+    WORKER("model", STRING, model),
+    WORKER("context", U64, context),
+    WORKER("alloc", CHARS, alloc),
+    WORKER("device", CHARS, device),
+    WORKER("key", CHARS, key),
+    WORKER("url", CHARS, url),
+    WORKER("device_used", STRING, device_used),
+    WORKER("process", PROCESS, id),
+    WORKER("managed", BOOL, managed),
+    WORKER("retried", BOOL, retried),
+    {0},
+};
+
+static const struct field member_fields[] = {
+    MEMBER("process", PROCESS, id),
+    MEMBER("name", CHARS, name),
+    MEMBER("has_held", BOOL, has_held),
+    {0},
+};
+
+static const struct field departure_fields[] = {
+    DEPARTURE("seen_at", U64, seen_usec),
+    DEPARTURE("lease", U64, lease_number),
+    DEPARTURE("bytes", U64, bytes[POOL_VRAM]),
+    DEPARTURE("gtt_bytes", U64, bytes[POOL_GTT]),
+    DEPARTURE("baseline", I64, baseline_before[POOL_VRAM]),
+    DEPARTURE("gtt_baseline", I64, baseline_before[POOL_GTT]),
+    {0},
+};
+
+static const struct field bystander_fields[] = {
+    BYSTANDER("id", U64, id),
+    BYSTANDER("resident", U64, memory.resident_bytes[POOL_VRAM]),
+    BYSTANDER("gtt_resident", U64, memory.resident_bytes[POOL_GTT]),
+    BYSTANDER("shared", U64, memory.shared_bytes[POOL_VRAM]),
+    BYSTANDER("gtt_shared", U64, memory.shared_bytes[POOL_GTT]),
+    BYSTANDER("displaced", I64, memory.displaced_bytes[POOL_VRAM]),
+    BYSTANDER("gtt_displaced", I64, memory.displaced_bytes[POOL_GTT]),
+    BYSTANDER("shared_unknown", BOOL, memory.shared_unknown),
+    {0},
+};
+
+static const struct field card_fields[] = {
+    CARD("carried", U64, carried[POOL_VRAM].sum_bytes),
+    CARD("carried_origin", I64, carried[POOL_VRAM].origin),
+    CARD("gtt_carried", U64, carried[POOL_GTT].sum_bytes),
+    CARD("gtt_carried_origin", I64, carried[POOL_GTT].origin),
+    {0},
+};
+
+static void write_process(cJSON *container, const char *key, struct process_id id) {
+    cJSON *object = json_set_object(container, key);
+
+    json_set_int(object, "pid", id.pid);
+    json_set_u64(object, "start", id.start_ticks);
+}
+
+static struct process_id read_process(const cJSON *object) {
+    return (struct process_id){(pid_t)json_get_u64(object, "pid", 0),
+                               json_get_u64(object, "start", 0)};
+}
+
+static void write_field(cJSON *object, const struct field *field, const void *member) {
+    switch (field->kind) {
+    case KIND_BOOL:
+        json_set_bool(object, field->key, *(const bool *)member);
+        break;
+    case KIND_UNSIGNED:
+        json_set_u64(object, field->key, *(const unsigned *)member);
+        break;
+    case KIND_U64:
+        json_set_u64(object, field->key, *(const uint64_t *)member);
+        break;
+    case KIND_I64:
+        if (*(const int64_t *)member == INT64_MAX)
+            json_set(object, field->key, cJSON_CreateNull());
+        else
+            json_set_int(object, field->key, *(const int64_t *)member);
+        break;
+    case KIND_CHARS:
+        json_set_string(object, field->key, member);
+        break;
+    case KIND_STRING:
+        json_set_string(object, field->key, *(char *const *)member);
+        break;
+    case KIND_PROCESS:
+        write_process(object, field->key, *(const struct process_id *)member);
+        break;
+    }
+}
+
+static void write_fields(cJSON *object, const struct field *fields, const void *source,
+                         const void *initial) {
+    for (const struct field *field = fields; field->key; field++) {
+        const char *member = (const char *)source + field->offset;
+
+        if (memcmp(member, (const char *)initial + field->offset, field->size) != 0)
+            write_field(object, field, member);
+    }
+}
+
+static int read_field(const cJSON *object, const struct field *field, void *member) {
+    const char *key = field->key;
+
+    switch (field->kind) {
+    case KIND_BOOL:
+        *(bool *)member = json_get_bool(object, key);
+        break;
+    case KIND_UNSIGNED:
+        *(unsigned *)member = (unsigned)json_get_u64(object, key, 0);
+        break;
+    case KIND_U64:
+        *(uint64_t *)member = json_get_u64(object, key, UINT64_MAX);
+        break;
+    case KIND_I64: {
+        double value = json_get_double(object, key, INFINITY);
+        *(int64_t *)member = fabs(value) < 0x1p62 ? (int64_t)value : INT64_MAX;
+        break;
+    }
+    case KIND_CHARS:
+        text_copy(member, field->size, json_get_string(object, key, ""));
+        break;
+    case KIND_STRING:
+        return (*(char **)member = strdup(json_get_string(object, key, ""))) ? 0 : -ENOMEM;
+    case KIND_PROCESS:
+        *(struct process_id *)member = read_process(json_get(object, key));
+        break;
+    }
+    return 0;
+}
+
+static int read_fields(const cJSON *object, const struct field *fields, void *target) {
+    for (const struct field *field = fields; field->key; field++)
+        if (json_get(object, field->key) &&
+            read_field(object, field, (char *)target + field->offset) < 0)
+            return -ENOMEM;
+    return 0;
+}
+
+static void write_processes(cJSON *record, const struct broker_lease *broker_lease) {
+    const struct lease *lease = &broker_lease->lease;
+    const struct membership *membership = &broker_lease->membership;
+
+    cJSON *members = json_set_array(record, "members");
+    for (const struct member *m = lease->members; m < lease->members + lease->n_members; m++)
+        if (!m->exited_stamp && !m->worker)
+            write_fields(json_set_object(members, NULL), member_fields, m, &(struct member){0});
+
+    cJSON *bystanders = json_set_array(record, "bystanders");
+    for (size_t i = 0; i < lease->n_bystanders; i++)
+        write_fields(json_set_object(bystanders, NULL), bystander_fields, &lease->bystanders[i],
+                     &(struct client_figures){0});
+
+    cJSON *prior_children = json_set_array(record, "strangers");
+    for (size_t i = 0; i < membership->n_prior_children; i++)
+        write_process(prior_children, NULL, membership->prior_children[i]);
+
+    cJSON *subshells = json_set_array(record, "subshells");
+    for (size_t i = 0; i < membership->n_subshells; i++)
+        write_process(subshells, NULL, membership->subshells[i]);
+
+    cJSON *containers = json_set_array(record, "containers");
+    for (size_t i = 0; i < membership->n_containers; i++)
+        json_set_string(containers, NULL, membership->containers[i]);
+}
+
+static int read_processes(const cJSON *record, struct broker_lease *broker_lease) {
+    struct lease *lease = &broker_lease->lease;
+    struct membership *membership = &broker_lease->membership;
+    const cJSON *item;
+
+    cJSON_ArrayForEach(item, json_get(record, "members")) {
+        struct member member = {0};
+
+        if (read_fields(item, member_fields, &member) < 0 ||
+            ARRAY_APPEND(lease->members, lease->n_members, member) < 0)
+            return -ENOMEM;
+    }
+    cJSON_ArrayForEach(item, json_get(record, "bystanders")) {
+        struct client_figures figures = {0};
+
+        if (read_fields(item, bystander_fields, &figures) < 0 ||
+            ARRAY_APPEND(lease->bystanders, lease->n_bystanders, figures) < 0)
+            return -ENOMEM;
+    }
+    cJSON_ArrayForEach(item, json_get(record, "strangers"))
+        if (ARRAY_APPEND(membership->prior_children, membership->n_prior_children,
+                         read_process(item)) < 0)
+            return -ENOMEM;
+    cJSON_ArrayForEach(item, json_get(record, "subshells"))
+        if (ARRAY_APPEND(membership->subshells, membership->n_subshells, read_process(item)) < 0)
+            return -ENOMEM;
+    cJSON_ArrayForEach(item, json_get(record, "containers"))
+        if (membership_add_container(membership, cJSON_GetStringValue(item), NULL) < 0)
+            return -EBADMSG;
+    return 0;
+}
+
+static void write_worker(cJSON *object, const struct worker *worker) {
+    write_fields(object, worker_fields, worker, &(struct worker){0});
+    json_set_bool(object, "ready", worker->phase == WORKER_READY);
+    json_set_bool(object, "gone", worker->phase == WORKER_GONE);
+}
+
+static int read_worker(const cJSON *object, struct broker_lease *broker_lease) {
+    if (!object)
+        return 0;
+
+    struct worker *worker = broker_lease->worker = worker_new(broker_lease);
+    if (!worker)
+        return -ENOMEM;
+    worker->phase = json_get_bool(object, "ready")  ? WORKER_READY
+                    : json_get_bool(object, "gone") ? WORKER_GONE
+                                                    : WORKER_PENDING;
+    return read_fields(object, worker_fields, worker);
+}
+
+cJSON *record_from_broker_lease(const struct broker_lease *broker_lease) {
+    const struct lease *lease = &broker_lease->lease;
+    cJSON *record = cJSON_CreateObject();
+    struct broker_lease initial = {0};
+
+    lease_init(&initial.lease);
+    write_fields(record, broker_lease_fields, broker_lease, &initial);
+    json_set_string(record, "id", lease->id);
+    json_set_string(record, "state", lease_state_to_string(lease->state));
+    json_set_string(record, "priority", priority_to_string(lease->request.priority));
+    if (lease->request.vendor >= 0)
+        json_set_string(record, "vendor", vendor_to_string(lease->request.vendor));
+    if (lease->drain != DRAIN_NONE)
+        json_set_string(record, "drain", drain_cause_to_string(lease->drain));
+    if (lease->card)
+        json_set_string(record, "card", lease->card->info.address);
+    if (lease->parent)
+        json_set_string(record, "parent", lease->parent->id);
+    if (lease->card && lease_is_queued(lease) && lease->state == LEASE_PARKED)
+        json_set_bool(record, "resuming", true);
+
+    write_processes(record, broker_lease);
+    if (broker_lease->worker)
+        write_worker(json_set_object(record, "worker"), broker_lease->worker);
+    return record;
+}
+
+int record_to_broker_lease(const cJSON *record, struct broker_lease *broker_lease) {
+    struct lease *lease = &broker_lease->lease;
+    const char *address = json_get_string(record, "card", NULL);
+    int state = lease_state_from_string(json_get_string(record, "state", ""));
+    int priority = priority_from_string(json_get_string(record, "priority", ""));
+    int drain = drain_cause_from_string(json_get_string(record, "drain", "none"));
+
+    int r = read_fields(record, broker_lease_fields, broker_lease);
+    if (r < 0)
+        return r;
+    if (state < 0 || state == LEASE_CLOSED || priority < 0 || drain < 0 || !lease->request.name ||
+        (state == LEASE_WAITING) != !address)
+        return -EBADMSG;
+
+    TEXT_COPY(lease->id, json_get_string(record, "id", ""));
+    lease->state = state;
+    lease->drain = drain;
+    lease->request.priority = priority;
+    lease->request.vendor = MAX(vendor_from_string(json_get_string(record, "vendor", "")), -1);
+    if (address) {
+        struct card_monitor *card_monitor = cards_recall(broker_lease->broker, address);
+        if (!card_monitor)
+            return -ENOMEM;
+        lease->card = &card_monitor->card;
+    }
+
+    r = read_processes(record, broker_lease);
+    return r < 0 ? r : read_worker(json_get(record, "worker"), broker_lease);
+}
+
+cJSON *record_from_card_monitor(const struct card_monitor *card_monitor) {
+    const struct core_card *card = &card_monitor->card;
+    cJSON *record = cJSON_CreateObject();
+
+    json_set_string(record, "addr", card->info.address);
+    json_set_string(record, "alloc", card_monitor->avoid_managed ? "device" : NULL);
+
+    write_fields(record, card_fields, card, &(struct core_card){0});
+
+    cJSON *departures = json_set_array(record, "departures");
+    for (size_t i = 0; i < card->n_departures; i++)
+        write_fields(json_set_object(departures, NULL), departure_fields, &card->departures[i],
+                     &(struct departure){0});
+    return record;
+}
+
+void record_to_card_monitor(const cJSON *record, struct card_monitor *card_monitor) {
+    struct core_card *card = &card_monitor->card;
+    const cJSON *item;
+
+    card_monitor->avoid_managed = streq(json_get_string(record, "alloc", ""), "device");
+    memset(card->carried, 0, sizeof(card->carried));
+    (void)read_fields(record, card_fields, card);
+    card->n_departures = 0;
+    cJSON_ArrayForEach(item, json_get(record, "departures")) {
+        struct departure departure = {0};
+
+        if (card->n_departures < DEPARTURES_MAX &&
+            read_fields(item, departure_fields, &departure) >= 0)
+            card->departures[card->n_departures++] = departure;
+    }
+}

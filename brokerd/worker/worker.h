@@ -1,0 +1,59 @@
+/* A lease's berth-worker: started at the grant, watched, and stopped when the lease ends. */
+#pragma once
+
+#include "brokerd/leases/broker-lease.h"
+#include "common/model-files.h"
+#include "common/random.h"
+
+enum worker_phase {
+    WORKER_PENDING, /* to be started when the lease runs */
+    WORKER_LOADING,
+    WORKER_READY,
+    WORKER_STOPPING,
+    WORKER_KILLED,
+    WORKER_GONE,
+};
+
+struct worker {
+    struct broker_lease *broker_lease;
+    enum worker_phase phase;
+
+    /* As requested. The files are kept for a second try, but do not survive a restart. */
+    struct model_files files;
+    bool has_files;
+    char *model;
+    uint64_t context;
+    char alloc[16], device[16]; /* empty for the broker's default */
+
+    char key[KEY_SIZE];
+    char url[64];
+    char *device_used;
+
+    struct process_id id; /* zero while there is no process, or it has not said who it is */
+    bool reaped;
+    int wait_status;
+    int crash_signal; /* from its `crashed` message, or 0 */
+    struct wire channel;
+    sd_event_source *channel_source, *exit_source, *timer;
+
+    bool managed, retried;
+    bool failed, faulted;
+    enum refusal refusal;
+    struct error failure;
+};
+
+struct worker *worker_new(struct broker_lease *broker_lease);
+/* Leaves the process running. */
+void worker_free(struct worker *worker);
+
+/* Starts or stops it, as the lease's state asks. */
+void worker_sync(struct worker *worker);
+/* Picks up the process that a restored worker names. */
+void worker_adopt(struct worker *worker);
+
+/* For SIGCHLD. A child that exits while it is traced can be waited for only when the tracer lets
+ * go, which may be long after its pidfd said that it had exited, and after its lease has closed. */
+void worker_reap_children(struct broker *broker);
+
+/* For `granted`: this is the only place where the key is shown. */
+void worker_describe(const struct worker *worker, cJSON *object);
