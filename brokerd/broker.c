@@ -4,31 +4,92 @@
 #include <signal.h>
 #include <systemd/sd-daemon.h>
 
+#include "brokerd/config/load.h"
+#include "brokerd/events/event-log.h"
 #include "brokerd/http/web.h"
+#include "brokerd/leases/messages.h"
+#include "brokerd/leases/scans.h"
+#include "brokerd/leases/sync.h"
 #include "brokerd/loop.h"
+#include "brokerd/requests/dispatch.h"
 #include "brokerd/requests/status.h"
-#include "brokerd/socket/connection.h"
-#include "brokerd/store/history.h"
-#include "brokerd/worker/worker.h"
-#include "common/text.h"
+#include "brokerd/socket/listener.h"
 #include "common/version.h"
 
 /* How long the first status may be held back for the first readings. */
 #define FIRST_READINGS_USEC (2 * USEC_PER_SEC)
 
+struct broker {
+    struct config *config;
+    int argc;
+    char *const *argv;
+
+    sd_event *loop;
+    sd_event_source *deadline, *housekeeping;
+    uint64_t housekept_seq; /* the last event that housekeeping has seen */
+    bool stopping;
+
+    struct core core;
+    struct events events;
+    struct event_log log;
+    struct connections connections;
+    struct listener listener;
+    struct cards cards;
+    struct leases leases;
+    struct store store;
+    struct history history;
+    struct requests requests;
+    struct web *web;
+};
+
 static void on_report(void *userdata, const struct event *event) {
-    events_add(userdata, event);
+    events_add(&((struct broker *)userdata)->events, event);
 }
 
 static int on_save_grant(void *userdata, struct lease *lease) {
-    return state_save_grant(userdata, broker_lease_of(lease));
+    return store_save_grant(&((struct broker *)userdata)->store, broker_lease_of(lease));
 }
 
-static const struct core_hooks hooks = {.report = on_report, .save_grant = on_save_grant};
+static void sync_lease(struct broker *broker, struct broker_lease *lease) {
+    if (!broker_lease_sync(lease))
+        return;
+
+    store_stage_lease(&broker->store, lease);
+    if (lease->core.state != LEASE_CLOSED)
+        return;
+
+    if (lease->core.card && !lease->core.placeholder) {
+        _cleanup_json_ cJSON *record = message_history(lease);
+
+        web_lease_finished(broker->web, record);
+        history_add(&broker->history, record);
+    }
+    broker_lease_free(lease);
+}
 
 static int on_deadline(_unused_ sd_event_source *source, _unused_ uint64_t usec,
                        _unused_ void *userdata) {
     return 0; /* the turn that follows does the work */
+}
+
+/* The log and the dashboard wait for a quiet moment, unless a flood of events leaves none. */
+static void plan_housekeeping(struct broker *broker) {
+    if (broker->events.last - broker->log.seq >= EVENTS_KEPT / 2)
+        event_log_catch_up(&broker->log, &broker->events, false);
+    if (broker->housekept_seq != broker->events.last ||
+        (broker->log.seq != broker->events.last && !broker->log.writing))
+        (void)sd_event_source_set_enabled(broker->housekeeping, SD_EVENT_ONESHOT);
+}
+
+static int on_housekeeping(_unused_ sd_event_source *source, void *userdata) {
+    struct broker *broker = userdata;
+
+    broker->housekept_seq = broker->events.last;
+    history_flush(&broker->history);
+    event_log_catch_up(&broker->log, &broker->events, false);
+    web_event_added(broker->web);
+    store_compact(&broker->store);
+    return 0;
 }
 
 static int turn(struct broker *broker, usec_t latest_usec) {
@@ -39,15 +100,19 @@ static int turn(struct broker *broker, usec_t latest_usec) {
      * as can be, to run while the records are written. */
     do {
         deadline_usec = core_advance(core, now_usec(CLOCK_MONOTONIC));
-        cards_sync(broker);
+        requests_catch_up(&broker->requests);
+        cards_sync(&broker->cards);
+        scans_sync(&broker->leases);
 
-        struct lease *lease = core_next_changed(core);
+        struct lease *lease = core->touched ? NULL : core_next_changed(core);
         if (lease)
-            broker_lease_sync(broker_lease_of(lease));
+            sync_lease(broker, broker_lease_of(lease));
     } while (core->touched || !list_is_empty(&core->changed));
 
-    state_commit(broker);
-    connections_flush(broker);
+    store_commit(&broker->store);
+    requests_catch_up(&broker->requests);
+    connections_flush(&broker->connections);
+    plan_housekeeping(broker);
     if (core->touched) /* a client turned out to be gone */
         deadline_usec = 0;
     return loop_set_timer(broker->loop, &broker->deadline, MIN(deadline_usec, latest_usec),
@@ -68,42 +133,59 @@ static int iterate(struct broker *broker, usec_t latest_usec) {
     return r < 0 ? log_error_errno(r, "the event loop failed: %m") : 0;
 }
 
-static void file_finished_leases(struct broker *broker) {
-    const struct config *config = broker->config;
+struct reload {
+    struct background_job job;
+    struct broker *broker;
+    struct config config;
+    char *token;
+    int result, token_result;
+};
 
-    for (cJSON *record; (record = cJSON_DetachItemFromArray(broker->finished, 0));) {
-        web_lease_finished(broker->web, record);
-        int r = history_append(config->state_dir, config->history_bytes, record);
-        if (r < 0)
-            log_warning_errno(r, "cannot add to the history in %s: %m", config->state_dir);
-        cJSON_Delete(record);
-    }
+static struct reload *reload_of(struct background_job *job) {
+    return CONTAINER_OF(job, struct reload, job);
 }
 
-void broker_keep_house(struct broker *broker) {
-    events_log(&broker->events);
-    web_event_added(broker->web);
-    file_finished_leases(broker);
-    state_compact(broker);
+static void read_settings(struct background_job *job) {
+    struct reload *reload = reload_of(job);
+
+    reload->result = config_load(reload->broker->argc, reload->broker->argv, &reload->config);
+    if (reload->result >= 0 && reload->broker->web)
+        reload->token_result = web_read_token(&reload->config, &reload->token);
 }
 
-static int on_housekeeping(_unused_ sd_event_source *source, void *userdata) {
-    broker_keep_house(userdata);
-    return 0;
-}
+static void apply_settings(struct background_job *job) {
+    struct reload *reload = reload_of(job);
+    struct broker *broker = reload->broker;
 
-void broker_want_housekeeping(struct broker *broker) {
-    (void)sd_event_source_set_enabled(broker->housekeeping, SD_EVENT_ONESHOT);
-}
-
-static void reload(struct broker *broker) {
-    (void)sd_notifyf(false, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, now_usec(CLOCK_MONOTONIC));
-    if (config_reload(broker->argc, broker->argv, broker->config) >= 0) {
-        web_reload(broker->web);
-        cards_reload(broker);
+    if (reload->result < 0)
+        log_warning("the reload failed; the old settings stay");
+    else {
+        config_replace(broker->config, &reload->config);
+        if (reload->token_result >= 0)
+            (void)web_set_token(broker->web, TAKE_PTR(reload->token));
+        cards_reload(&broker->cards);
         log_info("reloaded the settings");
     }
     (void)sd_notify(false, "READY=1");
+}
+
+static void free_reload(struct background_job *job) {
+    config_done(&reload_of(job)->config);
+    free(reload_of(job)->token);
+    free(reload_of(job));
+}
+
+static int start_reload(struct broker *broker) {
+    static const struct background_job_type type = {read_settings, apply_settings, free_reload};
+
+    struct reload *reload = calloc(1, sizeof(*reload));
+    if (!reload)
+        return log_oom();
+
+    (void)sd_notifyf(false, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, now_usec(CLOCK_MONOTONIC));
+    reload->broker = broker;
+    background_submit(broker->requests.caller_thread, &reload->job, &type);
+    return 0;
 }
 
 static int on_signal(_unused_ sd_event_source *source, const struct signalfd_siginfo *info,
@@ -111,9 +193,9 @@ static int on_signal(_unused_ sd_event_source *source, const struct signalfd_sig
     struct broker *broker = userdata;
 
     if (info->ssi_signo == SIGHUP)
-        reload(broker);
+        (void)start_reload(broker);
     else if (info->ssi_signo == SIGCHLD)
-        worker_reap_children(broker);
+        leases_reap_workers(&broker->leases);
     else
         broker->stopping = true;
     return 0;
@@ -137,52 +219,113 @@ static int open_loop(struct broker *broker) {
         r = sd_event_source_set_priority(broker->housekeeping, SD_EVENT_PRIORITY_IDLE);
     if (r >= 0)
         r = sd_event_set_watchdog(broker->loop, true);
-    return r < 0 ? log_error_errno(r, "cannot set up the event loop: %m") : 0;
+
+    /* The threads start only now, so that they inherit the blocked signals. */
+    if (r >= 0)
+        r = background_new(broker->loop, BACKGROUND_STRICT, &broker->log.thread);
+    if (r >= 0)
+        r = background_new(broker->loop, BACKGROUND_STRICT, &broker->history.thread);
+    if (r >= 0)
+        r = background_new(broker->loop, BACKGROUND_RELAXED, &broker->leases.scan_thread);
+    if (r >= 0)
+        r = background_new(broker->loop, BACKGROUND_RELAXED, &broker->requests.caller_thread);
+    if (r < 0)
+        return log_error_errno(r, "cannot set up the event loop: %m");
+
+    broker->connections.loop = broker->cards.setup.loop = broker->loop;
+    broker->leases.loop = broker->leases.worker_setup.loop = broker->loop;
+    return 0;
 }
 
 static cJSON *web_status(void *userdata) {
-    return status_build(userdata);
+    return status_build(&((struct broker *)userdata)->requests);
 }
 
 static cJSON *web_event_after(void *userdata, uint64_t seq) {
     return events_parse_after(&((struct broker *)userdata)->events, seq);
 }
 
+/* Gives each part what it works with. */
+static void broker_init(struct broker *broker) {
+    static const struct core_hooks hooks = {.report = on_report, .save_grant = on_save_grant};
+    const struct config *config = broker->config;
+    struct core *core = &broker->core;
+
+    core_init(core, &config->policy, &hooks, broker);
+    core_set_time(core, now_usec(CLOCK_MONOTONIC));
+
+    broker->connections =
+        (struct connections){.on_message = requests_dispatch, .userdata = &broker->requests};
+    broker->listener = (struct listener){.fd = -EBADF};
+    broker->cards = (struct cards){
+        .setup = {.core = core, .on_reading = scans_take_reading, .userdata = &broker->leases},
+        .config = config,
+    };
+    broker->leases = (struct leases){
+        .core = core,
+        .config = config,
+        .cards = &broker->cards,
+        .worker_setup = {.core = core, .config = config},
+    };
+    broker->store = (struct store){
+        &broker->leases, &broker->cards, &broker->events, {.dir_fd = -EBADF, .fd = -EBADF}};
+    broker->history = (struct history){.config = config};
+    broker->requests = (struct requests){
+        .core = core,
+        .config = config,
+        .connections = &broker->connections,
+        .leases = &broker->leases,
+        .cards = &broker->cards,
+        .events = &broker->events,
+        .store = &broker->store,
+        .history = &broker->history,
+    };
+
+    connections_init(&broker->connections);
+    leases_init(&broker->leases);
+    requests_init(&broker->requests);
+    if (geteuid() == 0)
+        broker->leases.worker_setup.groups = spawn_find_gpu_groups();
+}
+
 static int start(struct broker *broker) {
     const struct web_source source = {web_status, web_event_after, broker};
 
-    core_set_time(&broker->core, now_usec(CLOCK_MONOTONIC));
-    broker->finished = cJSON_CreateArray();
-    int r = broker->finished ? open_loop(broker) : log_oom();
-
     /* Whatever a second broker would collide with is claimed before anything is changed. */
+    int r = open_loop(broker);
     if (r >= 0)
-        r = listener_claim(broker);
+        r = listener_claim(&broker->listener, broker->config);
+    broker->leases.socket_path = broker->listener.path;
     if (r >= 0)
-        r = cards_open(broker);
+        r = cards_open(&broker->cards);
     if (r >= 0)
-        r = state_open(broker);
+        r = store_open(&broker->store);
+    broker->log.seq = broker->events.last_restored;
     if (r >= 0 && broker->config->http_address)
         r = web_new(broker->loop, broker->config, source, &broker->web);
 
-    usec_t latest_usec = broker_now(broker) + FIRST_READINGS_USEC;
-    while (r >= 0 && !cards_are_read(broker) && broker_now(broker) < latest_usec)
+    usec_t latest_usec = broker->core.now_usec + FIRST_READINGS_USEC;
+    while (r >= 0 && !cards_are_read(&broker->cards) && broker->core.now_usec < latest_usec)
         r = iterate(broker, latest_usec);
-    return r < 0 ? r : listener_start(broker);
+    return r < 0 ? r : listener_start(&broker->listener, broker->config, &broker->connections);
 }
 
 static void broker_done(struct broker *broker) {
-    if (broker->state.open)
-        broker_keep_house(broker);
+    if (broker->store.open) {
+        history_flush(&broker->history);
+        event_log_catch_up(&broker->log, &broker->events, true);
+    }
 
+    background_free(broker->requests.caller_thread);
+    history_done(&broker->history);
+    background_free(broker->log.thread);
     web_free(broker->web);
+    leases_done(&broker->leases);
+    connections_done(&broker->connections);
     listener_done(&broker->listener);
-    LIST_FOREACH(struct broker_lease, broker_lease, &broker->broker_leases, link)
-        broker_lease_free(broker_lease);
-    cards_done(broker);
-    state_done(&broker->state);
+    cards_done(&broker->cards);
+    store_done(&broker->store);
     events_done(&broker->events);
-    cJSON_Delete(broker->finished);
     loop_drop(&broker->deadline);
     loop_drop(&broker->housekeeping);
     sd_event_unref(broker->loop);
@@ -191,11 +334,7 @@ static void broker_done(struct broker *broker) {
 int broker_run(struct config *config, int argc, char *const *argv) {
     _cleanup_(broker_done) struct broker broker = {.config = config, .argc = argc, .argv = argv};
 
-    core_init(&broker.core, config, &hooks, &broker);
-    listener_init(&broker.listener);
-    state_init(&broker.state);
-    list_init(&broker.broker_leases);
-
+    broker_init(&broker);
     int r = start(&broker);
     if (r < 0)
         return r;

@@ -1,6 +1,7 @@
 #include <signal.h>
 
 #include "brokerd/broker.h"
+#include "brokerd/config/load.h"
 #include "common/process.h"
 
 int main(int argc, char **argv) {

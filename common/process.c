@@ -18,6 +18,14 @@ enum {
 
 #define PF_FORKNOEXEC 0x40
 
+int process_id_compare(const void *a, const void *b) {
+    const struct process_id *x = a, *y = b;
+
+    if (x->pid != y->pid)
+        return x->pid < y->pid ? -1 : 1;
+    return (x->start_ticks > y->start_ticks) - (x->start_ticks < y->start_ticks);
+}
+
 int process_stat_parse(const char *line, struct process_stat *ret) {
     /* The name may itself hold blanks and parentheses, so fields count from the last one. */
     const char *name = strchr(line, '('), *cursor = strrchr(line, ')');

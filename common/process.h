@@ -26,6 +26,9 @@ static inline bool process_id_equal(struct process_id a, struct process_id b) {
     return a.pid == b.pid && a.start_ticks == b.start_ticks;
 }
 
+/* For qsort() and bsearch(): orders two process ids by PID, then by start time. */
+int process_id_compare(const void *a, const void *b);
+
 int process_stat_parse(const char *line, struct process_stat *ret);
 /* -ESRCH if there is no such process. */
 int process_stat_read(pid_t pid, struct process_stat *ret);

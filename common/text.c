@@ -1,6 +1,7 @@
 #include "common/text.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
 #include <stdarg.h>
 
 char *text_format(const char *format, ...) {
@@ -127,4 +128,17 @@ const char *text_printable(char *destination, size_t capacity, const char *strin
     text_append_printable(&printable, string ?: "");
     text_copy(destination, capacity, buffer_string(&printable));
     return destination;
+}
+
+bool text_matches_any(const char *list, const char *name) {
+    while (!isempty(list)) {
+        size_t size = strcspn(list, ",");
+        char pattern[256];
+
+        (void)snprintf(pattern, sizeof(pattern), "%.*s", (int)size, list);
+        if (fnmatch(text_strip(pattern), name, FNM_CASEFOLD) == 0)
+            return true;
+        list += size + (list[size] == ',');
+    }
+    return false;
 }

@@ -35,6 +35,9 @@ char *text_strip(char *string);
 int text_lookup(const char *const *names, size_t n_names, const char *name);
 #define TEXT_LOOKUP(names, name) text_lookup((names), ELEMENTSOF(names), (name))
 
+/* Whether a shell pattern in a list, split at commas, matches the name in any letter case. */
+bool text_matches_any(const char *list, const char *name);
+
 /* Decodes one character and returns its size. -EAGAIN if the input ends inside what may still
  * become one; -EILSEQ for anything else, overlong forms and surrogates included. */
 int utf8_decode(const char *bytes, size_t size, uint32_t *ret_codepoint);

@@ -173,3 +173,11 @@ void report_environment(cJSON *env, const struct card *card) {
         json_set(env, variables[i].name,
                  variables[i].unset ? cJSON_CreateNull() : cJSON_CreateString(variables[i].value));
 }
+
+cJSON *report_lease_environment(cJSON *message, const char *lease_id, const struct card *card) {
+    cJSON *env = json_set_object(message, "env");
+
+    json_set_string(env, "BERTH_LEASE", lease_id);
+    report_environment(env, card);
+    return env;
+}

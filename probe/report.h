@@ -18,3 +18,5 @@ cJSON *report_process(cJSON *squatters, const struct card *card, const struct gp
 
 /* Adds the card's variables to an "env" object, with null for one to unset. */
 void report_environment(cJSON *env, const struct card *card);
+/* Sets "env" to all the variables that a process needs under a lease, and returns it. */
+cJSON *report_lease_environment(cJSON *message, const char *lease_id, const struct card *card);

@@ -5,9 +5,6 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
-#include "brokerd/broker.h"
-#include "brokerd/cards/reader-thread.h"
-#include "brokerd/leases/members.h"
 #include "brokerd/loop.h"
 #include "common/array.h"
 #include "common/text.h"
@@ -15,39 +12,39 @@
 
 #define SENSORS_INTERVAL_USEC USEC_PER_SEC
 
-struct card_monitor *card_monitor_new(struct broker *broker, const struct card *info) {
-    struct card_monitor *card_monitor = malloc(sizeof(*card_monitor));
-    if (!card_monitor)
+struct card_monitor *card_monitor_new(struct monitor_setup *setup, const struct card *info) {
+    struct card_monitor *monitor = malloc(sizeof(*monitor));
+    if (!monitor)
         return NULL;
 
-    *card_monitor = (struct card_monitor){.broker = broker, .lock_fd = -EBADF};
-    card_init(&card_monitor->card, info);
-    core_add_card(&broker->core, &card_monitor->card);
-    return card_monitor;
+    *monitor = (struct card_monitor){.setup = setup, .lock_fd = -EBADF};
+    card_init(&monitor->card, info);
+    core_add_card(setup->core, &monitor->card);
+    return monitor;
 }
 
-static void drop_reader_thread(struct card_monitor *card_monitor) {
-    loop_drop(&card_monitor->news);
-    reader_thread_free(TAKE_PTR(card_monitor->reader_thread));
-    card_monitor->retiring = false;
+static void drop_thread(struct card_monitor *monitor) {
+    loop_drop(&monitor->news);
+    reader_thread_free(TAKE_PTR(monitor->thread));
+    monitor->retiring = false;
 }
 
-void card_monitor_free(struct card_monitor *card_monitor) {
-    drop_reader_thread(card_monitor);
-    (void)safe_close(card_monitor->lock_fd);
-    card_done(&card_monitor->card);
-    free(card_monitor);
+void card_monitor_free(struct card_monitor *monitor) {
+    drop_thread(monitor);
+    (void)safe_close(monitor->lock_fd);
+    card_done(&monitor->card);
+    free(monitor);
 }
 
 /* The lock is a name in the abstract socket namespace: it needs no directory that all users can
  * write to, and it goes when its process does. A sysroot's cards are not the host's. */
-int card_monitor_lock(struct card_monitor *card_monitor, struct error *error) {
-    const char *sysroot = card_monitor->broker->cards.probe.sysroot.path;
-    const struct card *info = &card_monitor->card.info;
+int card_monitor_lock(struct card_monitor *monitor, struct error *error) {
+    const char *sysroot = monitor->setup->probe->sysroot.path;
+    const struct card *info = &monitor->card.info;
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     struct stat root = {0};
 
-    if (card_monitor->lock_fd >= 0 || card_monitor->broker->config->nested)
+    if (monitor->lock_fd >= 0)
         return 0;
     if (!isempty(sysroot) && stat(sysroot, &root) < 0)
         return error_set(error, errno, "%s: %m", sysroot);
@@ -57,7 +54,7 @@ int card_monitor_lock(struct card_monitor *card_monitor, struct error *error) {
     _cleanup_close_ int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd >= 0 && bind(fd, (const struct sockaddr *)&address,
                         (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + size)) == 0) {
-        card_monitor->lock_fd = TAKE_FD(fd);
+        monitor->lock_fd = TAKE_FD(fd);
         return 0;
     }
 
@@ -71,84 +68,74 @@ int card_monitor_lock(struct card_monitor *card_monitor, struct error *error) {
 
 static int on_news(_unused_ sd_event_source *source, _unused_ int fd, _unused_ uint32_t events,
                    void *userdata) {
-    struct card_monitor *card_monitor = userdata;
-    struct core *core = &card_monitor->broker->core;
-    struct core_card *card = &card_monitor->card;
+    struct card_monitor *monitor = userdata;
+    struct monitor_setup *setup = monitor->setup;
     struct reader_thread_news news;
 
-    reader_thread_take_news(card_monitor->reader_thread, &news);
-    /* A card that has left its driver has not failed, and discovery retires its sampler. */
-    if (news.stamp && news.reading.result < 0 &&
-        probe_card_state(&card_monitor->broker->cards.probe, &card->info) != CARD_PRESENT)
-        cards_rediscover(card_monitor->broker);
-    if (news.stamp && !card_monitor->retiring) {
-        members_check_reading(card_monitor->broker, card, &news.reading);
-        core_take_reading(core, card, news.stamp, &news.reading);
-    }
+    reader_thread_take_news(monitor->thread, &news);
+    /* A card that has left its driver has not failed. The next discovery retires its thread. */
+    if (news.stamp && news.left_driver)
+        setup->card_moved = true;
+    else if (news.stamp && !monitor->retiring)
+        setup->on_reading(setup->userdata, &monitor->card, news.stamp, &news.reading);
     reading_done(&news.reading);
 
     if (news.searched || news.stopped)
-        card->reading_wanted = true;
+        monitor->card.reading_wanted = true;
     if (news.stopped) {
-        drop_reader_thread(card_monitor);
-        /* A VFIO hold is announced only now. */
-        LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
-            core_touch(core, lease);
+        drop_thread(monitor);
+        /* The grant of a VFIO hold has waited for this. */
+        LIST_FOREACH(struct lease, lease, &setup->core->granted, granted_link)
+            core_touch(setup->core, lease);
     }
     return 0;
 }
 
-static int start_reader_thread(struct card_monitor *card_monitor) {
-    struct broker *broker = card_monitor->broker;
-
-    int r = reader_thread_new(&broker->cards.probe, &card_monitor->card.info,
-                              &card_monitor->reader_thread);
+static int start_thread(struct card_monitor *monitor) {
+    int r = reader_thread_new(monitor->setup->probe, &monitor->card.info, &monitor->thread);
     if (r >= 0)
-        r = sd_event_add_io(broker->loop, &card_monitor->news,
-                            reader_thread_fd(card_monitor->reader_thread), EPOLLIN, on_news,
-                            card_monitor);
+        r = sd_event_add_io(monitor->setup->loop, &monitor->news, reader_thread_fd(monitor->thread),
+                            EPOLLIN, on_news, monitor);
     if (r < 0)
-        drop_reader_thread(card_monitor);
+        drop_thread(monitor);
     return r;
 }
 
-void card_monitor_retire_reader_thread(struct card_monitor *card_monitor) {
-    if (card_monitor->reader_thread && !card_monitor->retiring) {
-        card_monitor->retiring = true;
-        reader_thread_stop(card_monitor->reader_thread);
+void card_monitor_retire_thread(struct card_monitor *monitor) {
+    if (monitor->thread && !monitor->retiring) {
+        monitor->retiring = true;
+        reader_thread_stop(monitor->thread);
     }
 }
 
 /* The members of the card's leases are where new clients are likeliest, which spares a search. */
-static struct read_request build_request(struct card_monitor *card_monitor) {
-    struct broker *broker = card_monitor->broker;
+static struct read_request build_request(struct card_monitor *monitor) {
+    const struct core *core = monitor->setup->core;
     struct process_id *processes = NULL;
     size_t n_processes = 0;
-    bool urgent = card_monitor->card.unsettled_usec != 0;
+    bool urgent = monitor->card.unsettled_usec != 0;
 
-    LIST_FOREACH(struct lease, lease, &broker->core.granted, granted_link) {
-        if (lease->card != &card_monitor->card)
+    LIST_FOREACH(struct lease, lease, &core->granted, granted_link) {
+        if (lease->card != &monitor->card)
             continue;
 
-        members_refresh(broker_lease_of(lease));
         urgent |= lease->state == LEASE_RELEASING;
         for (size_t i = 0; i < lease->n_members; i++)
             if (!lease->members[i].exited_stamp)
                 (void)ARRAY_APPEND(processes, n_processes, lease->members[i].id);
     }
 
-    bool sensors =
-        !urgent && broker_now(broker) - card_monitor->sensors_usec >= SENSORS_INTERVAL_USEC;
+    bool sensors = !urgent && core->now_usec - monitor->sensors_usec >= SENSORS_INTERVAL_USEC;
     if (sensors)
-        card_monitor->sensors_usec = broker_now(broker);
-    return (struct read_request){processes, n_processes, sensors, card_monitor->card.search_wanted};
+        monitor->sensors_usec = core->now_usec;
+    return (struct read_request){processes, n_processes, sensors, monitor->card.search_wanted};
 }
 
-void card_monitor_read(struct card_monitor *card_monitor) {
-    struct core *core = &card_monitor->broker->core;
-    struct core_card *card = &card_monitor->card;
+void card_monitor_read(struct card_monitor *monitor) {
+    struct core *core = monitor->setup->core;
+    struct core_card *card = &monitor->card;
 
-    int r = card_monitor->reader_thread ? 0 : start_reader_thread(card_monitor);
+    int r = monitor->thread ? 0 : start_thread(monitor);
     if (r < 0) {
         struct reading failed;
 
@@ -158,6 +145,6 @@ void card_monitor_read(struct card_monitor *card_monitor) {
         return;
     }
 
-    struct read_request request = build_request(card_monitor);
-    reader_thread_request(card_monitor->reader_thread, core_begin_reading(core, card), &request);
+    struct read_request request = build_request(monitor);
+    reader_thread_request(monitor->thread, core_begin_reading(core, card), &request);
 }

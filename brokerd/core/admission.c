@@ -13,9 +13,7 @@ static bool is_candidate(const struct lease *waiter, const struct core_card *car
 
     if (waiter->card || waiter->parent)
         return card == (waiter->card ?: waiter->parent->card);
-    if (!isempty(request->address))
-        return streq(request->address, card->info.address);
-    return !card->removed && (request->vendor < 0 || request->vendor == (int)card->info.vendor);
+    return request_accepts(request, &card->info) && (!card->removed || !isempty(request->address));
 }
 
 static bool is_eligible(const struct core *core, const struct lease *waiter,
@@ -43,12 +41,12 @@ static bool refuse_misfit(struct core *core, struct lease *waiter) {
         return false;
 
     (void)gate_check_fit(core, waiter, nearest, &refusal, &error);
-    core_refuse(core, waiter, refusal, "%s", error.message);
+    queue_refuse(core, waiter, refusal, "%s", error.message);
     return true;
 }
 
 /* Borrowers of one lease have a line of their own. */
-static struct lease **line_end(const struct lease *waiter, struct core_card *card) {
+static struct list **line_end(const struct lease *waiter, struct core_card *card) {
     return waiter->parent ? &waiter->parent->last_borrower : &card->last_waiter;
 }
 
@@ -93,8 +91,9 @@ static int grant(struct core *core, struct lease *lease, struct core_card *card)
     core->counters.grants++;
     core->counters.contested_grants += lease->contested;
     core_touch(core, lease);
-    REPORT(core, lease->n_grants > 1 ? "lease.resumed" : "lease.granted", lease,
-           .bytes = lease->request.needs_bytes, .detail = explain_contest(core, lease, detail));
+    CORE_REPORT(core, lease->n_grants > 1 ? "lease.resumed" : "lease.granted", lease,
+                .bytes = lease->request.needs_bytes,
+                .detail = explain_contest(core, lease, detail));
 
     if (lease->request.vfio)
         core_void_card(core, card);
@@ -103,9 +102,10 @@ static int grant(struct core *core, struct lease *lease, struct core_card *card)
 
 /* The cause is WAIT_NONE if the waiter now has the card. */
 static struct obstacle try_card(struct core *core, struct lease *waiter, struct core_card *card) {
-    struct lease *ahead = *line_end(waiter, card);
-    if (ahead)
+    if (*line_end(waiter, card)) {
+        struct lease *ahead = CONTAINER_OF(*line_end(waiter, card), struct lease, queue_link);
         return (struct obstacle){WAIT_QUEUED, card, ahead, ahead->number};
+    }
 
     /* All that is decided for a waiter, a drain too, rests on a reading begun after it came. */
     bool outdated = card->reading_stamp < waiter->queued_stamp;
@@ -115,7 +115,7 @@ static struct obstacle try_card(struct core *core, struct lease *waiter, struct 
     struct obstacle obstacle = gate_examine(core, waiter, card);
     if (obstacle.cause != WAIT_NONE)
         return obstacle;
-    if (waiter->absent)
+    if (waiter->client != CLIENT_PRESENT)
         return (struct obstacle){WAIT_CHECKING, card};
 
     if (!outdated && card->fresh && baseline_is_settled(card)) {
@@ -186,14 +186,15 @@ static void set_obstacle(struct core *core, struct lease *waiter, struct obstacl
 
     waiter->n_obstacles++;
     core_touch(core, waiter);
-    REPORT(core, "lease.waiting", waiter, obstacle.card,
-           .detail = explain_wait(core, waiter, detail));
+    CORE_REPORT(core, "lease.waiting", waiter, obstacle.card,
+                .detail = explain_wait(core, waiter, detail));
 }
 
 static void serve(struct core *core, struct lease *waiter) {
     char why[REASON_SIZE];
 
-    if (refuse_misfit(core, waiter))
+    ending_review_waiter(core, waiter);
+    if (!lease_is_queued(waiter) || refuse_misfit(core, waiter))
         return;
 
     struct obstacle obstacle = try_cards(core, waiter);
@@ -205,8 +206,8 @@ static void serve(struct core *core, struct lease *waiter) {
         core_is_due(core, waiter->queued_usec, waiter->request.wait_usec)) {
         waiter->obstacle = obstacle;
         waiter->last_wait_reason = strdup(explain_wait(core, waiter, why));
-        core_refuse(core, waiter, REFUSAL_TIMEOUT, "no lease within %s: %s",
-                    FORMAT_DURATION(waiter->request.wait_usec), why);
+        queue_refuse(core, waiter, REFUSAL_TIMEOUT, "no lease within %s: %s",
+                     FORMAT_DURATION(waiter->request.wait_usec), why);
         return;
     }
 
@@ -220,7 +221,7 @@ static void serve(struct core *core, struct lease *waiter) {
     }
     LIST_FOREACH(struct core_card, card, &core->cards, link)
         if (prospect ? card == prospect : is_eligible(core, waiter, card))
-            *line_end(waiter, card) = waiter;
+            *line_end(waiter, card) = &waiter->queue_link;
     set_obstacle(core, waiter, obstacle);
 }
 

@@ -94,7 +94,7 @@ static void excuse_departures(const struct core *core, struct core_card *card) {
     if (card->n_departures == 0 || card->baseline[POOL_VRAM] == BASELINE_UNKNOWN)
         return;
 
-    uint64_t bytes = MIN(doubt_since_last_reading(card), core->config->doubt_max_bytes);
+    uint64_t bytes = MIN(doubt_since_last_reading(card), core->policy->doubt_max_bytes);
     for (size_t i = 0; i < card->n_departures; i++)
         for (int pool = 0; pool < N_POOLS; pool++)
             if (card->departures[i].baseline_before[pool] != BASELINE_UNKNOWN)

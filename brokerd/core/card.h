@@ -1,7 +1,9 @@
 /* What the core knows of one card. Plain data, owned by whoever adds it to the core. */
 #pragma once
 
-#include "brokerd/core/lease.h"
+#include "brokerd/core/doubt.h"
+#include "common/list.h"
+#include "probe/card.h"
 
 #define DEPARTURES_MAX 32
 
@@ -58,14 +60,15 @@ struct core_card {
     size_t n_tallies, tallies_capacity;
     struct departure departures[DEPARTURES_MAX]; /* oldest first */
     size_t n_departures;
-    bool unsaved; /* the departures or the carried losses have changed; the owner clears this */
+    bool avoid_managed; /* a worker has faulted on managed memory here */
+    bool unsaved; /* that, the departures or the carried losses have changed; the owner clears it */
 
     struct stowaway *stowaways;
     size_t n_stowaways;
 
-    struct list link;          /* core.gpus */
-    struct lease *last_waiter; /* scratch: the latest waiter seen in line for it */
-    bool awaited;              /* scratch: that waiter lacks only a reading */
+    struct list link;         /* core.gpus */
+    struct list *last_waiter; /* scratch: the queue link of the latest waiter in line for it */
+    bool awaited;             /* scratch: that waiter lacks only a reading */
 };
 
 void card_init(struct core_card *card, const struct card *info);
@@ -89,6 +92,10 @@ static inline bool card_is_present(const struct core_card *card) {
 
 static inline bool card_has_reading(const struct core_card *card) {
     return card->reading_stamp != 0 && card->reading.result >= 0;
+}
+
+static inline bool card_has_reading_since(const struct core_card *card, uint64_t stamp) {
+    return card_has_reading(card) && card->reading_stamp > stamp;
 }
 
 /* Whether a grant or a release should wait for one more reading. */

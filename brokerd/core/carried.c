@@ -20,8 +20,8 @@ uint64_t carried_with(const struct lease *lease, enum pool pool) {
 
 bool carried_is_too_much(const struct core *core, const struct lease *lease) {
     for (int pool = 0; pool < card_guarded_pools(lease->card); pool++)
-        if (lease->excess_bytes[pool] > core->config->tolerance_bytes &&
-            carried_with(lease, pool) > core->config->doubt_max_bytes)
+        if (lease->excess_bytes[pool] > core->policy->tolerance_bytes &&
+            carried_with(lease, pool) > core->policy->doubt_max_bytes)
             return true;
     return false;
 }

@@ -1,80 +1,31 @@
-/* The lease core: who holds each card, who is next, and when memory counts as back.
+/* The lease core makes every decision about a lease: who is next, when a lease ends, whom to
+ * signal, and when memory counts as back. It makes no system calls, so a simulation can run it.
  *
- * It makes no system calls. Its owner feeds in what happens, then turns the handle:
+ * The core's owner reports facts with the functions below, and then runs a turn:
  *
  *     deadline = core_advance(core, now);
+ *     for each card with reading_wanted:  core_begin_reading(), and later core_take_reading()
+ *     for each lease with scan_wanted:    core_begin_scan(), and later core_take_scan()
  *     while ((lease = core_next_changed(core)))
- *         save it, tell its client, and free it if it is closed;
- *     for each card with reading_wanted:
- *         stamp = core_begin_reading(core, gpu), and later core_take_reading();
+ *         send what core_take_signal() gives, save it, tell its client, and free it if closed
  *
- * Every input acts at `now` of the last core_advance() or core_set_time(). */
+ * Every fact counts as of the time given to the last core_advance() or core_set_time(). */
 #pragma once
 
-#include "brokerd/config/config.h"
-#include "brokerd/core/card.h"
+#include "brokerd/core/state.h"
 
 /* A reading that took this long describes a card that may have changed since. */
 #define READING_STALE_USEC (2 * USEC_PER_SEC)
+/* From SIGTERM to SIGKILL, when nobody has said how long. */
+#define DEFAULT_GRACE_USEC (10 * USEC_PER_SEC)
 
-struct event {
-    const char *kind;          /* as in berth-protocol(7) */
-    const struct lease *lease; /* these and the rest are optional */
-    const struct core_card *card;
-    pid_t pid;
-    uint64_t bytes, doubt_bytes;
-    const char *detail;
-};
-
-/* Neither may call into the core. */
-struct core_hooks {
-    void (*report)(void *userdata, const struct event *event);
-    /* Records a grant before anyone hears of it. If that fails there is no grant. */
-    int (*save_grant)(void *userdata, struct lease *lease);
-};
-
-struct core_counters {
-    uint64_t grants, contested_grants, drains, stuck, stowaways;
-};
-
-struct core {
-    const struct config *config;
-    const struct core_hooks *hooks;
-    void *userdata;
-
-    usec_t now_usec, deadline_usec;
-    uint64_t last_stamp, last_number;
-    bool touched;
-
-    struct list cards;   /* in the order in which they are offered */
-    struct list queue;   /* in the order in which they are served */
-    struct list granted; /* running leases in order of grant, ending ones in order of their end */
-    struct list changed;
-
-    struct host_reading host;
-    bool headroom_low;
-    struct core_counters counters;
-};
-
-void core_init(struct core *core, const struct config *config, const struct core_hooks *hooks,
-               void *userdata);
-
-/* Time never runs backwards in here, whatever the caller's clock does. */
-void core_set_time(struct core *core, usec_t now_usec);
 /* Decides all that can be decided, and returns when it wants to be called again at the latest. */
 usec_t core_advance(struct core *core, usec_t now_usec);
-struct lease *core_next_changed(struct core *core);
-/* After the owner has changed the settings (NULL) or a lease. */
-void core_touch(struct core *core, struct lease *lease);
 
 /* Cards. */
 
-void core_add_card(struct core *core, struct core_card *card);
-struct core_card *core_find_card(const struct core *core, const char *address);
-/* Its driver has let go, so whatever was measured on it is void. */
+/* The card's driver has let go of it, so nothing that was measured on it still holds. */
 void core_void_card(struct core *core, struct core_card *card);
-/* False while it is off its driver or under a VFIO hold: nothing may touch it then. */
-bool core_may_probe(const struct core *core, const struct core_card *card);
 
 /* Call before the first file is opened. Readings may come back late, out of order or never. */
 uint64_t core_begin_reading(struct core *core, struct core_card *card);
@@ -82,37 +33,86 @@ uint64_t core_begin_reading(struct core *core, struct core_card *card);
 void core_take_reading(struct core *core, struct core_card *card, uint64_t stamp,
                        struct reading *reading);
 
-/* Leases. */
+/* New leases. */
 
-/* Queues a lease whose request and parent are filled in. */
+/* A running lease that a requesting process is inside. */
+struct enclosure {
+    struct lease *lease;
+    bool is_owner; /* the process is the lease's owner, and no member */
+};
+
+struct lease *core_innermost(const struct enclosure *enclosures, size_t n_enclosures,
+                             bool owner_counts);
+/* Decides whether a request borrows the card of a lease that it came from. The enclosures are in
+ * order of grant. Call it before core_submit(), and again if they change while the request waits.
+ */
+void core_asked_from_inside(struct core *core, struct lease *waiter,
+                            const struct enclosure *enclosures, size_t n_enclosures);
+/* Queues a lease whose request is filled in, and whose client is present. */
 void core_submit(struct core *core, struct lease *lease);
-/* Puts back a saved lease as it was. Restore those that have ended in the order of their end. */
+/* Puts back a saved lease. Restore those that have ended in the order of their end, and report
+ * each one's client afterwards. `resuming` puts a parked lease back in the queue. */
 void core_restore(struct core *core, struct lease *lease, bool resuming);
-void core_refuse(struct core *core, struct lease *lease, enum refusal refusal, const char *format,
-                 ...) _printf_(4, 5);
+
+/* Facts about a lease's client. */
+
+void core_client_changed(struct core *core, struct lease *lease, enum client_state state);
+/* The process that connected has exited, though another has inherited the connection. */
+void core_peer_exited(struct core *core, struct lease *lease);
+void core_grant_sent(struct core *core, struct lease *lease);
+
+enum client_word {
+    SAID_IDLE,
+    SAID_BUSY,
+    SAID_FINISHED,
+    SAID_RELEASE,
+};
+
+void core_client_said(struct core *core, struct lease *lease, enum client_word word);
+
+/* Facts about a lease's processes. */
 
 /* Returns the member, which may not be new, or NULL if out of memory. */
 struct member *core_add_member(struct core *core, struct lease *lease, struct process_id id,
                                const char *name);
 void core_member_exited(struct core *core, struct lease *lease, struct member *member);
+void core_owner_exited(struct core *core, struct lease *lease);
+/* The worker cannot be started, or will not be started again. */
+void core_worker_failed(struct core *core, struct lease *lease, const char *why);
 
-/* Ends a running lease, and cancels a waiting one. */
-void core_end(struct core *core, struct lease *lease, const char *why);
-/* The same, but only once no member other than the worker holds GPU memory. */
-void core_expire(struct core *core, struct lease *lease);
+/* Call before the first process is looked at. The scan is of the kind in lease->scan_wanted. */
+uint64_t core_begin_scan(struct core *core, struct lease *lease);
+/* After a complete scan's members and exits have been reported. */
+void core_take_scan(struct core *core, struct lease *lease, uint64_t stamp);
+/* Whether a complete scan that began after the stamp has finished. If not, one is asked for. */
+bool core_members_are_known(struct core *core, struct lease *lease, uint64_t since_stamp);
+
+/* Requests that act on a lease. */
+
+/* Cancels a request, or drains a lease whose client has heard of its grant. */
+void core_stop(struct core *core, struct lease *lease);
+/* Sends an ended lease's members SIGTERM, and SIGKILL after the grace, with a user's rights. */
+void core_reclaim(struct core *core, struct lease *lease, uid_t uid, usec_t grace_usec);
+/* Sends the members one signal. -ENOBUFS if too many are still to be sent. */
+int core_signal(struct core *core, struct lease *lease, struct signal_order order);
 /* Accepts a stuck lease's loss. -EBUSY while a member holds memory, which is then no loss. */
 int core_write_off(struct core *core, struct lease *lease, const char *why);
+/* Closes a lease without checking its memory, because the host or the driver has restarted. */
 void core_interrupt(struct core *core, struct lease *lease, const char *why);
 
-void core_drain(struct core *core, struct lease *lease, enum drain_cause cause, const char *format,
-                ...) _printf_(4, 5);
+/* The next signal for the owner to send, if one is ready. */
+bool core_take_signal(struct core *core, struct lease *lease, struct signal_order *ret);
+/* Why a signal on behalf of `uid` must not go to the member, or NULL if it may. */
+const char *core_signal_objection(const struct lease *lease, const struct member *member,
+                                  uid_t uid);
+
 /* When the lease will be drained for its age, or USEC_INFINITY. */
 usec_t core_time_limit(const struct core *core, const struct lease *lease);
+
+/* Parking. */
 
 int core_allow_park(struct core *core, struct lease *lease, struct error *error);
 void core_claim_parked(struct core *core, struct lease *lease);
 void core_abandon_park(struct core *core, struct lease *lease, const char *why);
 /* Queues a parked lease. -EINVAL for any other, or one that is being drained. */
 int core_resume(struct core *core, struct lease *lease, bool passive);
-/* Takes a parked lease out of the queue again. */
-void core_withdraw(struct core *core, struct lease *lease);

@@ -9,8 +9,8 @@
 /* A waiter with less time left would cost an engine its place, and be gone before the card is. */
 #define QUICKEST_DRAIN_USEC (100 * USEC_PER_MSEC)
 
-void core_drain(struct core *core, struct lease *lease, enum drain_cause cause, const char *format,
-                ...) {
+void drain_begin(struct core *core, struct lease *lease, enum drain_cause cause, const char *format,
+                 ...) {
     va_list arguments;
 
     if (!lease_is_running(lease) || cause <= lease->drain)
@@ -23,27 +23,29 @@ void core_drain(struct core *core, struct lease *lease, enum drain_cause cause, 
     if (lease->state == LEASE_ACTIVE)
         lease->state = LEASE_DRAINING;
     lease->drain = cause;
+    lease->drain_usec = core->now_usec;
     lease->park = PARK_NONE;
     list_remove(&lease->queue_link);
     core->counters.drains++;
     core_touch(core, lease);
-    REPORT(core, "lease.draining", lease, .detail = lease->reason);
+    CORE_REPORT(core, "lease.draining", lease, .detail = lease->reason);
 }
 
 static bool is_leaving(const struct lease *holder) {
-    return holder->state == LEASE_RELEASING || (holder->state == LEASE_DRAINING && !holder->absent);
+    return holder->state == LEASE_RELEASING ||
+           (holder->state == LEASE_DRAINING && holder->client == CLIENT_PRESENT);
 }
 
 static bool may_drain(const struct core *core, const struct lease *waiter) {
     usec_t gives_up_usec = saturating_add(waiter->queued_usec, waiter->request.wait_usec);
 
-    return !waiter->request.passive && !waiter->absent &&
+    return !waiter->request.passive && waiter->client == CLIENT_PRESENT &&
            (waiter->card || gives_up_usec > core->now_usec + QUICKEST_DRAIN_USEC);
 }
 
 static bool yields_to(struct core *core, const struct lease *holder, const struct lease *waiter) {
-    if (holder->state != LEASE_ACTIVE || holder->request.pinned || holder->absent ||
-        !may_drain(core, waiter))
+    if (holder->state != LEASE_ACTIVE || holder->request.pinned ||
+        holder->client != CLIENT_PRESENT || !may_drain(core, waiter))
         return false;
     if (holder->idle)
         return true;
@@ -83,8 +85,8 @@ static void clear_holder(struct core *core, struct clearing *clearing, struct le
     clearing_add(clearing, holder);
     clearing->n_drained++;
     if (act)
-        core_drain(core, holder, DRAIN_YIELD, "%s (%s) is waiting for %s", waiter->id,
-                   priority_to_string(waiter->request.priority), holder->card->info.id);
+        drain_begin(core, holder, DRAIN_YIELD, "%s (%s) is waiting for %s", waiter->id,
+                    priority_to_string(waiter->request.priority), holder->card->info.id);
 }
 
 /* Of sized neighbours, only as many go as it takes: the idle first, then by rising priority. */
@@ -141,7 +143,7 @@ void drain_for(struct core *core, const struct lease *waiter, const struct core_
 static usec_t max_time(const struct core *core, const struct lease *lease) {
     if (lease->request.priority == PRIORITY_HOLD)
         return lease->request.max_time_usec;
-    return MIN(lease->request.max_time_usec, core->config->max_time_usec);
+    return MIN(lease->request.max_time_usec, core->policy->max_time_usec);
 }
 
 usec_t core_time_limit(const struct core *core, const struct lease *lease) {
@@ -151,17 +153,16 @@ usec_t core_time_limit(const struct core *core, const struct lease *lease) {
 void drain_advance(struct core *core, struct lease *lease) {
     usec_t limit_usec = max_time(core, lease);
 
-    if (limit_usec == USEC_INFINITY ||
-        (lease->state != LEASE_ACTIVE && lease->state != LEASE_DRAINING))
+    if (limit_usec == USEC_INFINITY || !lease_is_on_card(lease))
         return;
 
     usec_t lead_usec = MIN(limit_usec / 10, WARNING_LEAD_MAX_USEC);
     if (!lease->warned && core_is_due(core, lease->turn_began_usec, limit_usec - lead_usec)) {
         lease->warned = true;
         core_touch(core, lease);
-        REPORT(core, "lease.expiring", lease, .detail = "its max-time is nearly up");
+        CORE_REPORT(core, "lease.expiring", lease, .detail = "its max-time is nearly up");
     }
     if (core_is_due(core, lease->turn_began_usec, limit_usec))
-        core_drain(core, lease, DRAIN_MAX_TIME, "%s has reached its max-time of %s", lease->id,
-                   FORMAT_DURATION(limit_usec));
+        drain_begin(core, lease, DRAIN_MAX_TIME, "%s has reached its max-time of %s", lease->id,
+                    FORMAT_DURATION(limit_usec));
 }

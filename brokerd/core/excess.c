@@ -73,7 +73,7 @@ static uint64_t sum_doubt(const struct lease *lease) {
 
 static void update_doubt(struct core *core, struct lease *lease) {
     const struct reading *reading = &lease->card->reading;
-    uint64_t max_bytes = core->config->doubt_max_bytes;
+    uint64_t max_bytes = core->policy->doubt_max_bytes;
 
     if ((reading->has_screen && !lease->saw_screen) ||
         (reading->hidden_compositor && !lease->saw_hidden_compositor))

@@ -79,7 +79,7 @@ static void say_release(char *out, const struct core *core, const struct lease *
     else if (!card_is_present(card))
         say(out, "%s is not back on its driver", card->info.id);
     else if (card_has_reading(card) && lease->measured &&
-             say_residual(out, lease, holder ? 0 : core->config->tolerance_bytes)) {
+             say_residual(out, lease, holder ? 0 : core->policy->tolerance_bytes)) {
         say(out, " has not come back; ");
         if (holder)
             say_holder(out, holder);
@@ -187,10 +187,10 @@ static void say_host_ram(char *out, const struct core *core, const struct lease 
     }
     say(out, "host RAM is low: %s is available", FORMAT_BYTES(headroom));
     say_headroom_terms(out, &card->reading.host);
-    say(out, ", against a headroom floor of %s", FORMAT_BYTES(core->config->headroom_bytes));
+    say(out, ", against a headroom floor of %s", FORMAT_BYTES(core->policy->headroom_bytes));
     if (needs > 0)
         say(out, " plus %s for this request", FORMAT_BYTES(needs));
-    if (headroom > saturating_add(core->config->headroom_bytes, needs))
+    if (headroom > saturating_add(core->policy->headroom_bytes, needs))
         say(out, " and what other leases have been promised");
 }
 
@@ -222,7 +222,7 @@ static void say_obstacle(char *out, const struct core *core, const struct lease 
         break;
     case WAIT_PRESSURE:
         say(out, "host memory pressure is %.1f%%, and must be under %g%%",
-            card->reading.host.pressure, core->config->pressure_max);
+            card->reading.host.pressure, core->policy->pressure_max);
         break;
     case WAIT_STOWAWAY:
         say_stowaway(out, core, card);

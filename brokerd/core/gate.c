@@ -12,7 +12,7 @@ static bool is_gated_on_host(const struct lease *waiter, const struct core_card 
 }
 
 static uint64_t host_bytes_wanted(const struct core *core, const struct lease *waiter) {
-    return saturating_add(core->config->headroom_bytes, waiter->request.host_needs_bytes);
+    return saturating_add(core->policy->headroom_bytes, waiter->request.host_needs_bytes);
 }
 
 /* What running leases said they would take from the host, and have not taken yet. */
@@ -43,7 +43,7 @@ bool gate_host_admits(const struct core *core, const struct lease *waiter,
 
 bool gate_waits_for_stowaway(const struct core *core, const struct lease *waiter,
                              const struct core_card *card) {
-    return core->config->stowaways == STOWAWAYS_WAIT && !waiter->parent &&
+    return core->policy->stowaways == STOWAWAYS_WAIT && !waiter->parent &&
            !lease_is_sized(waiter) && usage_find_contender(core, card);
 }
 
@@ -87,7 +87,7 @@ int gate_check_fit(const struct core *core, const struct lease *waiter,
                          "%s above the headroom floor of %s (headroom-mib)",
                          FORMAT_BYTES(core->host.total_bytes),
                          FORMAT_BYTES(request->host_needs_bytes),
-                         FORMAT_BYTES(core->config->headroom_bytes));
+                         FORMAT_BYTES(core->policy->headroom_bytes));
     return 0;
 }
 
@@ -136,7 +136,7 @@ static enum wait_cause judge_reading(const struct core *core, const struct lease
     if (!gate_host_admits(core, waiter, card, 0))
         return WAIT_HOST_RAM;
     /* Without PSI the figure is NAN, and this is false. */
-    if (is_gated_on_host(waiter, card) && card->reading.host.pressure >= core->config->pressure_max)
+    if (is_gated_on_host(waiter, card) && card->reading.host.pressure >= core->policy->pressure_max)
         return WAIT_PRESSURE;
     return gate_waits_for_stowaway(core, waiter, card) ? WAIT_STOWAWAY : WAIT_NONE;
 }

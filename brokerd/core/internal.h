@@ -1,24 +1,21 @@
-/* What the files of the core share. */
+/* What the rules of the core offer each other. */
 #pragma once
 
 #include "brokerd/core/core.h"
 
-/* core.c */
+/* queue.c */
 
-#define REPORT(core, ...) (core)->hooks->report((core)->userdata, &(struct event){__VA_ARGS__})
+void queue_insert(struct core *core, struct lease *lease);
+/* Takes a parked lease out of the queue again. */
+void queue_withdraw(struct core *core, struct lease *lease);
+void queue_pass_on_waiters(struct core *core, const struct lease *lease);
+void queue_close(struct core *core, struct lease *lease, enum outcome outcome);
+void queue_refuse(struct core *core, struct lease *lease, enum refusal refusal, const char *format,
+                  ...) _printf_(4, 5);
 
-static inline uint64_t core_stamp(struct core *core) {
-    return ++core->last_stamp;
-}
+/* members.c */
 
-/* Whether that time has come. If not, core_advance() will ask to be called then. */
-bool core_is_due(struct core *core, usec_t since_usec, usec_t span_usec);
-void core_enqueue(struct core *core, struct lease *lease);
-void core_close(struct core *core, struct lease *lease, enum outcome outcome);
-
-/* admission.c */
-
-void admission_run(struct core *core);
+void members_want_routine_scan(const struct core *core, struct lease *lease);
 
 /* gate.c */
 
@@ -77,16 +74,32 @@ int usage_find_stowaways(struct core *core, struct core_card *card);
 /* The first stowaway that is more than a passing visitor, or NULL. */
 const struct stowaway *usage_find_contender(const struct core *core, const struct core_card *card);
 
+/* ending.c */
+
+/* Ends a running lease, and cancels a waiting one. */
+void ending_end(struct core *core, struct lease *lease, const char *why);
+/* Ends a running lease as soon as no member other than the worker is at work. */
+void ending_expire(struct core *core, struct lease *lease);
+void ending_review_waiter(struct core *core, struct lease *lease);
+void ending_advance(struct core *core, struct lease *lease);
+
 /* release.c */
 
 void release_advance(struct core *core, struct lease *lease);
 
 /* drain.c */
 
+void drain_begin(struct core *core, struct lease *lease, enum drain_cause cause, const char *format,
+                 ...) _printf_(4, 5);
+
 /* How many more leases must be drained to let the waiter in; -EBUSY if draining would not. */
 int drain_count(struct core *core, const struct lease *waiter, const struct core_card *card);
 void drain_for(struct core *core, const struct lease *waiter, const struct core_card *card);
 void drain_advance(struct core *core, struct lease *lease);
+
+/* stopping.c */
+
+void stopping_advance(struct core *core, struct lease *lease);
 
 /* parking.c */
 
@@ -95,3 +108,7 @@ void parking_advance(struct core *core, struct lease *lease);
 /* readings.c */
 
 void readings_schedule(struct core *core, struct core_card *card);
+
+/* admission.c */
+
+void admission_run(struct core *core);

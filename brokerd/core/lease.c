@@ -2,7 +2,9 @@
 
 #include <ctype.h>
 #include <inttypes.h>
-#include <string.h>
+
+#include "common/array.h"
+#include "common/text.h"
 
 /* Leaves room for a dash and any number. */
 #define ID_NAME_MAX (LEASE_ID_SIZE - 24)
@@ -18,6 +20,7 @@ void lease_init(struct lease *lease) {
                 .ttl_usec = USEC_INFINITY,
                 .park_ttl_usec = USEC_INFINITY,
             },
+        .kill_usec = USEC_INFINITY,
         .saved_baseline = {BASELINE_UNKNOWN, BASELINE_UNKNOWN},
     };
     list_init(&lease->queue_link);
@@ -50,11 +53,57 @@ void lease_identify(struct lease *lease, uint64_t number) {
     lease->number = number;
 }
 
+bool request_accepts(const struct request *request, const struct card *card) {
+    if (!isempty(request->address))
+        return streq(request->address, card->address);
+    return request->vendor < 0 || request->vendor == (int)card->vendor;
+}
+
+/* The index of the member, or of the place where it belongs. */
+static size_t find_place(const struct lease *lease, struct process_id id) {
+    size_t low = 0, high = lease->n_members;
+
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+
+        if (process_id_compare(&lease->members[middle].id, &id) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 struct member *lease_find_member(const struct lease *lease, struct process_id id) {
+    size_t i = find_place(lease, id);
+
+    return i < lease->n_members && process_id_equal(lease->members[i].id, id) ? &lease->members[i]
+                                                                              : NULL;
+}
+
+struct member *lease_insert_member(struct lease *lease, struct process_id id) {
+    size_t i = find_place(lease, id);
+
+    if (ARRAY_GROW(lease->members, lease->n_members) < 0)
+        return NULL;
+
+    struct member *member = &lease->members[i];
+    memmove(member + 1, member, (lease->n_members++ - i) * sizeof(*member));
+    *member = (struct member){.id = id, .uid = lease->request.uid};
+    return member;
+}
+
+struct member *lease_find_live_member(const struct lease *lease) {
     for (size_t i = 0; i < lease->n_members; i++)
-        if (process_id_equal(lease->members[i].id, id))
+        if (!lease->members[i].worker && !lease->members[i].exited_stamp)
             return &lease->members[i];
     return NULL;
+}
+
+bool lease_job_has_exited(const struct lease *lease) {
+    const struct member *job = lease_find_member(lease, lease->job);
+
+    return lease->request.supervised && (!job || job->exited_stamp);
 }
 
 const struct member *lease_find_holder(const struct lease *lease) {
@@ -81,7 +130,7 @@ uint64_t lease_host_bytes(const struct lease *lease) {
 }
 
 uint64_t lease_residual(const struct lease *lease, enum pool pool) {
-    if (lease->state < LEASE_RELEASING)
+    if (lease->state == LEASE_WAITING || lease_is_running(lease))
         return 0;
     return lease->placeholder ? BYTES_UNKNOWN : lease->used_bytes[pool] + lease->excess_bytes[pool];
 }

@@ -4,11 +4,8 @@
  * by stamps, which the core counts out. */
 #pragma once
 
-#include "brokerd/core/doubt.h"
-#include "common/list.h"
+#include "brokerd/core/card.h"
 #include "common/protocol.h"
-#include "probe/card.h"
-#include "probe/reading.h"
 
 #define LEASE_ID_SIZE 72
 #define REASON_SIZE 512
@@ -17,6 +14,26 @@ enum park_step {
     PARK_NONE,
     PARK_ALLOWED,
     PARK_CLAIMED, /* the client says it is done; the driver has yet to agree */
+};
+
+enum client_state {
+    CLIENT_GONE,
+    CLIENT_EXPECTED, /* the broker has restarted, and the client has yet to reattach */
+    CLIENT_PRESENT,
+};
+
+/* A later one includes an earlier. */
+enum scan_kind {
+    SCAN_NONE,
+    SCAN_ROUTINE,  /* looks at new processes, when there is time */
+    SCAN_COMPLETE, /* a decision waits for it, so it must miss no member */
+};
+
+struct signal_order {
+    int number;
+    uid_t uid;       /* whose rights it is sent with */
+    bool spares_job; /* the client signals the job itself */
+    uint64_t stamp;
 };
 
 struct request {
@@ -30,11 +47,15 @@ struct request {
     usec_t min_turn_usec;
     usec_t wait_usec, max_time_usec, ttl_usec, park_ttl_usec; /* each may be USEC_INFINITY */
     bool pinned, passive, vfio;
+    bool supervised; /* the client is the job's subreaper, so the lease ends with its last member */
+    bool has_owner;  /* the lease ends with a process, such as a shell, and not with its client */
+    bool from_wrapper; /* the client asks on behalf of a job, a worker or another process */
 };
 
 struct member {
     struct process_id id;
     char name[16];
+    uid_t uid; /* as of the last scan */
     bool worker;
     bool has_held;         /* in any reading so far */
     uint64_t exited_stamp; /* 0 while it lives */
@@ -61,12 +82,28 @@ struct lease {
     struct core_card *card; /* set from the grant on */
     struct lease *parent;   /* the lease whose card it borrows */
 
-    struct member *members;
+    /* Its processes. */
+    struct process_id job;  /* the one that its client has named, or zero */
+    struct member *members; /* in order of PID */
     size_t n_members;
+    uint64_t last_exit_stamp;
+    enum scan_kind scan_wanted; /* for the owner to act on */
+    usec_t scan_asked_usec, scan_begun_usec;
+    uint64_t scan_begun_stamp, scanned_stamp; /* of the last complete scans: begun, and finished */
+    struct signal_order signals[8];           /* still to be sent, oldest first */
+    size_t n_signals;
+    usec_t kill_usec; /* when the members get SIGKILL, or USEC_INFINITY */
+    uid_t kill_uid;
 
-    /* What its client has said. The owner sets these, and calls core_touch(). */
-    bool absent; /* nobody is there to hear of a grant or a drain */
+    /* Its client. */
+    enum client_state client;
+    usec_t client_usec;    /* when that last changed */
+    uint64_t client_stamp; /* the same */
+    uint64_t released_stamp;
+    bool grant_sent; /* to this client or an earlier one */
     bool idle;
+    bool finished; /* it has said that the job ended on purpose */
+    bool peer_exited, orphan_reported;
 
     /* Waiting. */
     usec_t queued_usec;
@@ -78,8 +115,10 @@ struct lease {
     unsigned n_grants; /* more than one after parking */
     usec_t granted_usec, turn_began_usec, waited_usec;
     bool contested, warned, overdue;
-    uint64_t expired_stamp; /* its ttl ran out, or its owner exited */
+    uint64_t expired_stamp;        /* its ttl ran out, or its owner exited */
+    uint64_t expiry_scanned_stamp; /* its members were known after that */
     enum drain_cause drain;
+    usec_t drain_usec;
     enum park_step park;
     usec_t park_usec; /* of the last step */
     uint64_t park_stamp, unparked_bytes;
@@ -115,11 +154,14 @@ struct lease {
     char reason[REASON_SIZE]; /* for the drain or the refusal */
     char *last_wait_reason;   /* owned: why it was still waiting when it timed out, or NULL */
 
-    struct list queue_link;      /* core.queue */
-    struct list granted_link;    /* core.granted */
-    struct list changed_link;    /* core.changed */
-    struct lease *last_borrower; /* scratch: the latest waiter seen in line for its card */
+    struct list queue_link;     /* core.queue */
+    struct list granted_link;   /* core.granted */
+    struct list changed_link;   /* core.changed */
+    struct list *last_borrower; /* scratch: the queue link of the latest waiter for its card */
 };
+
+/* Whether the request may be served by this card. */
+bool request_accepts(const struct request *request, const struct card *card);
 
 void lease_init(struct lease *lease);
 void lease_done(struct lease *lease);
@@ -139,12 +181,28 @@ static inline bool lease_is_ending(const struct lease *lease) {
     return lease->state == LEASE_RELEASING || lease->state == LEASE_STUCK;
 }
 
+/* Running, and not parked. */
+static inline bool lease_is_on_card(const struct lease *lease) {
+    return lease->state == LEASE_ACTIVE || lease->state == LEASE_DRAINING;
+}
+
+/* Whether it outlives its connection. */
+static inline bool lease_is_durable(const struct lease *lease) {
+    return lease->request.has_owner || lease->request.ttl_usec != USEC_INFINITY;
+}
+
 /* A borrower has all that its parent has, so it is sized only once it stands alone. */
 static inline bool lease_is_sized(const struct lease *lease) {
     return lease->request.needs_bytes > 0 && !lease->parent;
 }
 
 struct member *lease_find_member(const struct lease *lease, struct process_id id);
+/* Adds a member that is not on the list yet. NULL if out of memory. */
+struct member *lease_insert_member(struct lease *lease, struct process_id id);
+/* The first member other than the worker that has not exited, or NULL. */
+struct member *lease_find_live_member(const struct lease *lease);
+/* Whether a supervised job has exited, so that the lease goes on only for what it left behind. */
+bool lease_job_has_exited(const struct lease *lease);
 /* The first member that keeps the lease from being freed, or NULL. */
 const struct member *lease_find_holder(const struct lease *lease);
 uint64_t lease_host_bytes(const struct lease *lease);

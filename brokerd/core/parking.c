@@ -24,12 +24,12 @@ static int check_park(const struct core *core, const struct lease *lease, struct
         return error_set(error, EINVAL, "a lease that lends or borrows its card cannot park");
 
     if (core->host.headroom_bytes == BYTES_UNKNOWN ||
-        core->host.headroom_bytes <= saturating_add(core->config->headroom_bytes, moved))
+        core->host.headroom_bytes <= saturating_add(core->policy->headroom_bytes, moved))
         return error_set(error, ENOMEM,
                          "host RAM is too low to park %s: %s is available, and the floor is %s",
                          FORMAT_BYTES(moved), FORMAT_BYTES(core->host.headroom_bytes),
-                         FORMAT_BYTES(core->config->headroom_bytes));
-    if (core->host.pressure >= core->config->pressure_max)
+                         FORMAT_BYTES(core->policy->headroom_bytes));
+    if (core->host.pressure >= core->policy->pressure_max)
         return error_set(error, ENOMEM, "the host is under memory pressure");
     return 0;
 }
@@ -37,7 +37,7 @@ static int check_park(const struct core *core, const struct lease *lease, struct
 int core_allow_park(struct core *core, struct lease *lease, struct error *error) {
     int r = check_park(core, lease, error);
     if (r < 0) {
-        REPORT(core, "lease.park_refused", lease, .detail = error->message);
+        CORE_REPORT(core, "lease.park_refused", lease, .detail = error->message);
         return r;
     }
 
@@ -49,7 +49,7 @@ int core_allow_park(struct core *core, struct lease *lease, struct error *error)
 void core_claim_parked(struct core *core, struct lease *lease) {
     if (lease->park != PARK_ALLOWED) {
         if (lease->park == PARK_NONE && lease->state == LEASE_DRAINING)
-            core_drain(core, lease, DRAIN_EVICT, "%s has no leave to park", lease->id);
+            drain_begin(core, lease, DRAIN_EVICT, "%s has no leave to park", lease->id);
         return;
     }
 
@@ -65,7 +65,7 @@ void core_abandon_park(struct core *core, struct lease *lease, const char *why) 
         return;
 
     lease->park = PARK_NONE;
-    REPORT(core, "lease.park_refused", lease, .detail = why);
+    CORE_REPORT(core, "lease.park_refused", lease, .detail = why);
 }
 
 int core_resume(struct core *core, struct lease *lease, bool passive) {
@@ -76,16 +76,11 @@ int core_resume(struct core *core, struct lease *lease, bool passive) {
 
     lease->request.passive = passive;
     lease->queued_usec = core->now_usec;
-    core_enqueue(core, lease);
+    queue_insert(core, lease);
     return 0;
 }
 
-void core_withdraw(struct core *core, struct lease *lease) {
-    list_remove(&lease->queue_link);
-    core_touch(core, lease);
-}
-
-/* A small engine is under the limit without lifting a finger, so it must also have shrunk. */
+/* Also require that VRAM use fell: a small engine is under the limit even if it moved nothing. */
 static bool driver_confirms(const struct core *core, const struct lease *lease) {
     const struct core_card *card = lease->card;
     uint64_t kept = lease->used_bytes[POOL_VRAM];
@@ -93,7 +88,7 @@ static bool driver_confirms(const struct core *core, const struct lease *lease) 
     return card_has_reading(card) && card->reading.stable &&
            card->reading_stamp > lease->park_stamp && kept <= PARKED_VRAM_MAX &&
            (kept < lease->unparked_bytes || lease->unparked_bytes == 0) &&
-           lease->excess_bytes[POOL_VRAM] <= core->config->tolerance_bytes + lease->doubt_bytes;
+           lease->excess_bytes[POOL_VRAM] <= core->policy->tolerance_bytes + lease->doubt_bytes;
 }
 
 static void advance_claim(struct core *core, struct lease *lease) {
@@ -104,21 +99,21 @@ static void advance_claim(struct core *core, struct lease *lease) {
         lease->warned = false;
         lease->park_usec = core->now_usec;
         core_touch(core, lease);
-        REPORT(core, "lease.parked", lease, .bytes = lease->used_bytes[POOL_VRAM]);
-    } else if (core_is_due(core, lease->park_usec, core->config->release_grace_usec))
-        core_drain(core, lease, DRAIN_EVICT, "the driver still counts %s of VRAM after parking",
-                   FORMAT_BYTES(lease->used_bytes[POOL_VRAM] + lease->excess_bytes[POOL_VRAM]));
+        CORE_REPORT(core, "lease.parked", lease, .bytes = lease->used_bytes[POOL_VRAM]);
+    } else if (core_is_due(core, lease->park_usec, core->policy->release_grace_usec))
+        drain_begin(core, lease, DRAIN_EVICT, "the driver still counts %s of VRAM after parking",
+                    FORMAT_BYTES(lease->used_bytes[POOL_VRAM] + lease->excess_bytes[POOL_VRAM]));
 }
 
 static void advance_parked(struct core *core, struct lease *lease) {
-    if (core->headroom_low || core->host.pressure >= core->config->pressure_max)
-        core_drain(core, lease, DRAIN_EVICT, "the host needs the RAM that it is parked in");
+    if (core->headroom_low || core->host.pressure >= core->policy->pressure_max)
+        drain_begin(core, lease, DRAIN_EVICT, "the host needs the RAM that it is parked in");
     else if (lease->used_bytes[POOL_VRAM] > PARKED_VRAM_MAX)
-        core_drain(core, lease, DRAIN_EVICT, "it has taken %s of VRAM while parked",
-                   FORMAT_BYTES(lease->used_bytes[POOL_VRAM]));
+        drain_begin(core, lease, DRAIN_EVICT, "it has taken %s of VRAM while parked",
+                    FORMAT_BYTES(lease->used_bytes[POOL_VRAM]));
     else if (core_is_due(core, lease->park_usec, lease->request.park_ttl_usec))
-        core_drain(core, lease, DRAIN_EVICT, "it has been parked for %s",
-                   FORMAT_DURATION(lease->request.park_ttl_usec));
+        drain_begin(core, lease, DRAIN_EVICT, "it has been parked for %s",
+                    FORMAT_DURATION(lease->request.park_ttl_usec));
 }
 
 void parking_advance(struct core *core, struct lease *lease) {

@@ -29,23 +29,17 @@ static usec_t lease_interval(const struct core *core, const struct lease *lease)
     return MAX(age_usec / 2, YOUNG_INTERVAL_MIN_USEC);
 }
 
-bool core_may_probe(const struct core *core, const struct core_card *card) {
-    LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
-        if (lease->card == card && lease->request.vfio && lease_is_running(lease))
-            return false;
-    return card_is_present(card);
-}
-
 static void set_failing(struct core *core, struct core_card *card, const char *cause) {
     bool failing = cause != NULL;
 
     if (card->failing != failing)
-        REPORT(core, failing ? "probe.failed" : "probe.recovered", .card = card, .detail = cause);
+        CORE_REPORT(core, failing ? "probe.failed" : "probe.recovered", .card = card,
+                    .detail = cause);
     card->failing = failing;
 }
 
 void readings_schedule(struct core *core, struct core_card *card) {
-    usec_t interval_usec = core->config->poll_usec;
+    usec_t interval_usec = core->policy->poll_usec;
 
     if (!core_may_probe(core, card)) {
         card->reading_wanted = false;
@@ -66,6 +60,10 @@ void readings_schedule(struct core *core, struct core_card *card) {
 
 uint64_t core_begin_reading(struct core *core, struct core_card *card) {
     card->reading_wanted = card->search_wanted = false;
+    LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
+        if (lease->card == card)
+            members_want_routine_scan(core, lease);
+
     card->asked_usec = core->now_usec;
     card->unanswered_usec = card->unanswered_usec ?: core->now_usec;
     core_touch(core, NULL);
@@ -73,7 +71,7 @@ uint64_t core_begin_reading(struct core *core, struct core_card *card) {
 }
 
 static void watch_headroom(struct core *core) {
-    uint64_t headroom = core->host.headroom_bytes, floor = core->config->headroom_bytes;
+    uint64_t headroom = core->host.headroom_bytes, floor = core->policy->headroom_bytes;
     char detail[REASON_SIZE];
 
     if (headroom == BYTES_UNKNOWN || core->headroom_low == (headroom < floor))
@@ -83,8 +81,8 @@ static void watch_headroom(struct core *core) {
     (void)snprintf(detail, sizeof(detail), "host headroom is %s, %s the floor of %s",
                    FORMAT_BYTES(headroom), core->headroom_low ? "under" : "back over",
                    FORMAT_BYTES(floor));
-    REPORT(core, core->headroom_low ? "alert.raised" : "alert.cleared", .bytes = headroom,
-           .detail = detail);
+    CORE_REPORT(core, core->headroom_low ? "alert.raised" : "alert.cleared", .bytes = headroom,
+                .detail = detail);
 }
 
 /* Only an APU's reading can estimate what waits in TTM's pool, so it is preferred. */

@@ -6,10 +6,6 @@
  * not fallen for this long. */
 #define DOUBT_SETTLE_USEC USEC_PER_SEC
 
-static bool has_reading_since(const struct lease *lease, uint64_t stamp) {
-    return card_has_reading(lease->card) && lease->card->reading_stamp > stamp;
-}
-
 static bool excess_is_within(const struct lease *lease, uint64_t allowed_bytes) {
     /* Each pool on its own: a fall in one never pays for a rise in the other. */
     for (int pool = 0; pool < card_guarded_pools(lease->card); pool++)
@@ -20,7 +16,7 @@ static bool excess_is_within(const struct lease *lease, uint64_t allowed_bytes) 
 
 /* Whether the last reading can speak for the lease, and shows that no member holds anything. */
 static bool is_vacated(const struct lease *lease) {
-    return has_reading_since(lease, lease->ended_stamp) && lease->card->reading.stable &&
+    return card_has_reading_since(lease->card, lease->ended_stamp) && lease->card->reading.stable &&
            !card_needs_confirming(lease->card) && !lease_find_holder(lease);
 }
 
@@ -37,16 +33,16 @@ static void close_lease(struct core *core, struct lease *lease, enum outcome out
 
     carried_update(lease, outcome);
     excess_absorb(core, lease);
-    core_close(core, lease, outcome);
-    REPORT(core, "lease.freed", lease, .bytes = guarded_residual(lease),
-           .doubt_bytes = lease->doubt_bytes, .detail = explain_residual(lease, detail));
+    queue_close(core, lease, outcome);
+    CORE_REPORT(core, "lease.freed", lease, .bytes = guarded_residual(lease),
+                .doubt_bytes = lease->doubt_bytes, .detail = explain_residual(lease, detail));
 }
 
 int core_write_off(struct core *core, struct lease *lease, const char *why) {
     if (lease_find_holder(lease))
         return -EBUSY;
 
-    REPORT(core, "lease.written_off", lease, .bytes = guarded_residual(lease), .detail = why);
+    CORE_REPORT(core, "lease.written_off", lease, .bytes = guarded_residual(lease), .detail = why);
     close_lease(core, lease, OUTCOME_WRITTEN_OFF);
     return 0;
 }
@@ -57,8 +53,8 @@ static void declare_stuck(struct core *core, struct lease *lease) {
     lease->state = LEASE_STUCK;
     core->counters.stuck++;
     core_touch(core, lease);
-    REPORT(core, "lease.stuck", lease, .bytes = guarded_residual(lease),
-           .detail = explain_release(core, lease, detail));
+    CORE_REPORT(core, "lease.stuck", lease, .bytes = guarded_residual(lease),
+                .detail = explain_release(core, lease, detail));
 }
 
 static void note_least_excess(const struct core *core, struct lease *lease) {
@@ -71,15 +67,15 @@ static void note_least_excess(const struct core *core, struct lease *lease) {
 }
 
 static bool is_within_doubt(const struct core *core, const struct lease *lease) {
-    const struct config *config = core->config;
+    const struct policy *policy = core->policy;
 
     /* Doubt that has hidden a fall cannot excuse a rise as well, or a leak of twice the cap passes.
      */
     for (int pool = 0; pool < card_guarded_pools(lease->card); pool++) {
         uint64_t left_bytes =
-            saturating_sub(config->doubt_max_bytes, lease->doubted_fall_bytes[pool]);
+            saturating_sub(policy->doubt_max_bytes, lease->doubted_fall_bytes[pool]);
 
-        if (saturating_sub(lease->excess_bytes[pool], config->tolerance_bytes) >
+        if (saturating_sub(lease->excess_bytes[pool], policy->tolerance_bytes) >
             MIN(lease->doubt_bytes, left_bytes))
             return false;
     }
@@ -90,7 +86,7 @@ static bool is_within_doubt(const struct core *core, const struct lease *lease) 
 static bool is_back(struct core *core, struct lease *lease) {
     if (!is_vacated(lease))
         return false;
-    if (excess_is_within(lease, core->config->tolerance_bytes))
+    if (excess_is_within(lease, core->policy->tolerance_bytes))
         return true;
 
     note_least_excess(core, lease);
@@ -99,84 +95,39 @@ static bool is_back(struct core *core, struct lease *lease) {
 }
 
 static void advance_ending(struct core *core, struct lease *lease) {
-    const struct config *config = core->config;
+    const struct policy *policy = core->policy;
     struct core_card *card = lease->card;
 
     if (!card_is_present(card) && !lease->request.vfio) {
         core_interrupt(core, lease, "the card left its driver");
         return;
     }
-    if (is_back(core, lease)) {
+    if (lease->n_signals == 0 && is_back(core, lease)) {
         close_lease(core, lease, OUTCOME_FREED);
         return;
     }
 
     /* Early enough for the search to finish, so that a stuck lease can name every holder. */
     if (!lease->search_ordered &&
-        core_is_due(core, lease->ended_usec, config->release_grace_usec / 2))
+        core_is_due(core, lease->ended_usec, policy->release_grace_usec / 2))
         lease->search_ordered = card->search_wanted = card->reading_wanted = true;
 
     /* A short grace must leave time for an excess that is within the doubt to settle. */
-    usec_t grace_usec = config->release_grace_usec;
+    usec_t grace_usec = policy->release_grace_usec;
     if (lease->excess_fell_usec && is_within_doubt(core, lease))
         grace_usec = saturating_add(grace_usec, 2 * DOUBT_SETTLE_USEC);
     if (!core_is_due(core, lease->ended_usec, grace_usec))
         return;
     if (is_vacated(lease) && card->reading.searched &&
-        excess_is_within(lease, config->write_off_bytes))
+        excess_is_within(lease, policy->write_off_bytes))
         (void)core_write_off(core, lease, "within write-off-mib, and nobody holds it");
     else if (lease->state == LEASE_RELEASING &&
-             (has_reading_since(lease, lease->ended_stamp) ||
+             (card_has_reading_since(lease->card, lease->ended_stamp) ||
               core_is_due(core, lease->ended_usec, READING_STALE_USEC)))
         declare_stuck(core, lease);
 }
 
-void core_expire(struct core *core, struct lease *lease) {
-    if (lease->state == LEASE_WAITING)
-        core_end(core, lease, "its owner exited");
-    if (!lease_is_running(lease) || lease->expired_stamp)
-        return;
-
-    lease->expired_stamp = core_stamp(core);
-    lease->card->reading_wanted = true;
-    core_touch(core, lease);
-}
-
-static const struct member *find_working_member(const struct lease *lease) {
-    for (size_t i = 0; i < lease->n_members; i++) {
-        const struct member *member = &lease->members[i];
-        if (!member->worker && (member->holds || (member->has_held && member->unreadable)))
-            return member;
-    }
-    return NULL;
-}
-
-static void advance_running(struct core *core, struct lease *lease) {
-    bool timed_out = core_is_due(core, lease->granted_usec, lease->request.ttl_usec);
-
-    if (timed_out)
-        core_expire(core, lease);
-    if (!lease->expired_stamp)
-        return;
-    if (core_may_probe(core, lease->card) && !has_reading_since(lease, lease->expired_stamp))
-        return;
-
-    const struct member *member = find_working_member(lease);
-    if (!member)
-        core_end(core, lease,
-                 timed_out                    ? "its ttl ran out"
-                 : lease->drain > DRAIN_YIELD ? "it was stopped"
-                                              : "its owner exited");
-    else if (!lease->overdue) {
-        lease->overdue = true;
-        REPORT(core, "lease.overdue", lease, .pid = member->id.pid,
-               .detail = "its time is up, but a member still holds GPU memory");
-    }
-}
-
 void release_advance(struct core *core, struct lease *lease) {
-    if (lease_is_running(lease))
-        advance_running(core, lease);
-    else if (lease_is_ending(lease) && !lease->placeholder)
+    if (lease_is_ending(lease) && !lease->placeholder)
         advance_ending(core, lease);
 }

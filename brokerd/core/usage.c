@@ -11,15 +11,20 @@ bool usage_is_members(const struct reading *reading, const struct gpu_client *cl
     return false;
 }
 
+/* Also drops the members that had exited before the reading began. */
 static void reset_members(struct lease *lease) {
-    for (size_t i = lease->n_members; i-- > 0;) {
+    size_t n_kept = 0;
+
+    for (size_t i = 0; i < lease->n_members; i++) {
         struct member *member = &lease->members[i];
 
+        if (member->exited_stamp && member->exited_stamp < lease->card->reading_stamp)
+            continue;
         member->holds = member->unreadable = false;
         member->bytes[POOL_VRAM] = member->bytes[POOL_GTT] = 0;
-        if (member->exited_stamp && member->exited_stamp < lease->card->reading_stamp)
-            ARRAY_REMOVE(lease->members, lease->n_members, i);
+        lease->members[n_kept++] = *member;
     }
+    lease->n_members = n_kept;
 }
 
 static void note_processes(struct lease *lease, const struct reading *reading) {
@@ -120,8 +125,8 @@ static const struct stowaway *find_stowaway(const struct stowaway *stowaways, si
 
 static void report_stowaway(struct core *core, const struct core_card *card, const char *kind,
                             const struct stowaway *stowaway) {
-    REPORT(core, kind, .card = card, .pid = stowaway->process.id.pid,
-           .bytes = stowaway_bytes(stowaway), .detail = stowaway->process.name);
+    CORE_REPORT(core, kind, .card = card, .pid = stowaway->process.id.pid,
+                .bytes = stowaway_bytes(stowaway), .detail = stowaway->process.name);
 }
 
 /* Takes over `found`. */
@@ -163,7 +168,7 @@ int usage_find_stowaways(struct core *core, struct core_card *card) {
         struct stowaway stowaway = {.process = reading->processes[i]};
 
         if (reading_charge_outsider(reading, leased, i, &stowaway.usage) &&
-            !config_list_matches(core->config->allowed_names, stowaway.process.name))
+            !text_matches_any(core->policy->allowed_names, stowaway.process.name))
             found[n_found++] = stowaway;
     }
 
@@ -176,7 +181,7 @@ const struct stowaway *usage_find_contender(const struct core *core, const struc
         const struct stowaway *stowaway = &card->stowaways[i];
 
         /* On an APU a compute context can hold managed memory, which shows in neither pool. */
-        if (stowaway_bytes(stowaway) > core->config->tolerance_bytes ||
+        if (stowaway_bytes(stowaway) > core->policy->tolerance_bytes ||
             (card->info.apu && stowaway->process.has_context))
             return stowaway;
     }

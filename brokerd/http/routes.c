@@ -170,7 +170,7 @@ static bool host_is_accepted(const struct request *request) {
            names_host("[::1]", name) || names_host(web->listener.authority, name) ||
            (strchr(web->config->http_address, ':') && *name &&
             names_host(web->config->http_address, name)) ||
-           config_list_matches(web->config->http_hosts, name);
+           text_matches_any(web->config->http_hosts, name);
 }
 
 enum MHD_Result routes_answer(struct web *web, struct MHD_Connection *connection,

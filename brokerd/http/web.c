@@ -11,26 +11,30 @@
 
 DEFINE_CLEANUP(struct web *, web_free);
 
-static int read_token(struct web *web) {
-    const char *path = web->config->http_token_file;
+int web_read_token(const struct config *config, char **ret) {
+    const char *path = config->http_token_file;
     _cleanup_buffer_ struct buffer text = {0};
-    char *token = NULL;
 
-    if (!path && !web->listener.loopback)
+    *ret = NULL;
+    if (!path)
+        return 0;
+
+    int r = read_file(AT_FDCWD, path, TOKEN_SIZE_MAX, &text);
+    if (r < 0)
+        return log_error_errno(r, "cannot read the token file %s: %m", path);
+    if (isempty(text_strip(text.data)))
+        return log_error_errno(EINVAL, "the token file %s is empty", path);
+    *ret = strdup(text_strip(text.data));
+    return *ret ? 0 : log_oom();
+}
+
+int web_set_token(struct web *web, char *token) {
+    if (!web)
+        return 0;
+    if (!token && !web->listener.loopback)
         return log_error_errno(
             EINVAL, "%s is not a loopback address, so it needs a token: set http-token-file",
             web->listener.authority);
-
-    if (path) {
-        int r = read_file(AT_FDCWD, path, TOKEN_SIZE_MAX, &text);
-        if (r < 0)
-            return log_error_errno(r, "cannot read the token file %s: %m", path);
-        if (isempty(text_strip(text.data)))
-            return log_error_errno(EINVAL, "the token file %s is empty", path);
-        token = strdup(text_strip(text.data));
-        if (!token)
-            return log_oom();
-    }
 
     free(web->token);
     web->token = token;
@@ -119,7 +123,8 @@ int web_new(sd_event *loop, const struct config *config, struct web_source sourc
         return log_error_errno(r, "http: %s", error.message);
 
     _cleanup_close_ int fd = web->listener.fd;
-    r = read_token(web);
+    char *token;
+    r = web_read_token(config, &token) ?: web_set_token(web, token);
     if (r < 0)
         return r;
 
@@ -153,11 +158,6 @@ void web_free(struct web *web) {
     timeline_done(&web->timeline);
     free(web->token);
     free(web);
-}
-
-void web_reload(struct web *web) {
-    if (web)
-        (void)read_token(web);
 }
 
 void web_event_added(struct web *web) {

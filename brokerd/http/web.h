@@ -21,10 +21,13 @@ struct web;
 int web_new(sd_event *loop, const struct config *config, struct web_source source,
             struct web **ret);
 
+/* Reads http-token-file, or gives NULL if that is not set. It can block. Errors are logged. */
+int web_read_token(const struct config *config, char **ret);
+
 /* The rest do nothing with a NULL server. */
 void web_free(struct web *web);
-/* Reads the token file again. On failure the old token stays. */
-void web_reload(struct web *web);
+/* Takes over the token. On failure the old one stays. */
+int web_set_token(struct web *web, char *token);
 /* Only marks work for later, so it costs a grant nothing. */
 void web_event_added(struct web *web);
 /* Takes a history record into the metrics. */

@@ -1,82 +1,98 @@
-/* One lease as the daemon has it: the core's record, with its client, its processes and its worker.
- * The core only changes the record; tenant_sync() makes the world follow. */
+/* One lease as berthd has it: the core's record, with its client, its processes and its worker. */
 #pragma once
 
-#include "brokerd/broker.h"
-#include "brokerd/members/membership.h"
+#include "brokerd/cards/cards.h"
+#include "brokerd/members/scan.h"
+#include "brokerd/socket/connection.h"
+#include "brokerd/worker/worker.h"
 
-struct member_scan {
-    pid_t last_pid;    /* the PIDs up to here have been looked at */
-    pid_t settled_pid; /* and up to here, twice */
-    pid_t recent_pid;  /* the next settled_pid */
-    usec_t last_usec, recent_usec;
+#define USER_NAME_SIZE 33
+
+/* Someone who has leases. */
+struct lease_user {
+    uid_t uid;
+    char name[USER_NAME_SIZE];
+    size_t n_leases;
+    struct list link; /* leases.users */
 };
 
-/* What the present client has heard. A client that reattaches has heard nothing. */
+/* All the leases, and what they work with. */
+struct leases {
+    sd_event *loop;
+    struct core *core;
+    const struct config *config;
+    const struct cards *cards;
+    const char *socket_path;
+    struct worker_setup worker_setup;
+
+    struct list all; /* oldest first */
+    struct list users;
+    uint64_t n_refusals[N_REFUSALS]; /* of requests that had been queued */
+
+    struct background *scan_thread;
+    unsigned n_scans;       /* that are under way */
+    usec_t scan_began_usec; /* of the latest */
+    usec_t scan_rest_usec;  /* no routine scan begins before this */
+};
+
+/* What the present client has been told. A client that reattaches has been told nothing. */
 struct sent {
     unsigned n_obstacles, n_grants;
     enum drain_cause drain;
     bool warned, parked, lingering, releasing, stuck;
 };
 
-struct broker_lease {
-    struct lease lease;
-    struct broker *broker;
-    struct list link; /* broker.tenants */
-    char user[33];
-    char *saved; /* its record in the state file */
-
-    struct process_id peer;
-    bool unattached; /* when it asked, the peer was a member of no lease */
+/* A connection that waits to hear how a lease ends, or that it has resumed. */
+struct observer {
     struct connection *connection;
-    struct list observers; /* of clients that wait to hear how it ends, or that it has resumed */
-    struct sent sent;
-    bool grant_sent; /* some client has been told of the grant */
-    bool finished;   /* its client said that the job ended on purpose */
-    bool orphaned;
+    bool awaits_end;
+    struct list link; /* broker_lease.observers */
+};
 
-    bool begun;
+struct broker_lease {
+    struct lease core;
+    struct leases *leases;
+    struct lease_user *user;
+    struct list link; /* leases.all */
+    char *saved;      /* its record in the state file */
+
+    struct connection *connection; /* NULL while no client is connected */
+    struct process_id peer;
+    struct process_facts peer_facts; /* kept while it waits, to see whether it may borrow */
+    bool asked_from_outside;         /* the peer was inside no lease */
+    bool client_awaits_end;
+    struct sent sent;
+    struct list observers;
+
     struct membership membership;
-    struct member_scan member_scan;
+    bool scans_begun;
+    struct scan_cursor cursor;
+    pid_t scan_also_above_pid; /* for the next scan, as in struct scan_target */
+    bool scan_gpu_processes;   /* the next scan tests every process on the card again */
+
     struct process_id watched; /* one live member is enough to keep a lease, and to watch */
     sd_event_source *member_watch, *owner_watch, *subshell_watch;
-    bool parked;
+    bool parked;           /* its members have a parked engine's OOM score */
     struct worker *worker; /* NULL if it has none */
-
-    sd_event_source *timer;
-    usec_t return_usec;    /* after a restart, until when its client is expected back */
-    usec_t terminate_usec; /* when the broker stops the members itself */
-    usec_t kill_usec;
-    uid_t killer; /* with whose rights */
 };
 
 static inline struct broker_lease *broker_lease_of(const struct lease *lease) {
-    return CONTAINER_OF(lease, struct broker_lease, lease);
+    return CONTAINER_OF(lease, struct broker_lease, core);
 }
 
-/* Whether it outlives its connection. */
-static inline bool broker_lease_is_durable(const struct broker_lease *broker_lease) {
-    return broker_lease->membership.owner.pid ||
-           broker_lease->lease.request.ttl_usec != USEC_INFINITY;
-}
+void leases_init(struct leases *leases);
+void leases_done(struct leases *leases);
+struct broker_lease *leases_find(const struct leases *leases, const char *id);
+struct broker_lease *leases_find_number(const struct leases *leases, uint64_t number);
+/* NULL if the user has no lease. */
+struct lease_user *leases_find_user(const struct leases *leases, uid_t uid);
 
-struct broker_lease *broker_lease_new(struct broker *broker);
-/* Leaves its processes and its saved record as they are. */
-struct broker_lease *broker_lease_free(struct broker_lease *broker_lease);
+struct broker_lease *broker_lease_new(struct leases *leases, uid_t uid, const char *user_name);
+/* Closes its connections, but leaves its processes and its saved record as they are. */
+struct broker_lease *broker_lease_free(struct broker_lease *lease);
 DEFINE_CLEANUP(struct broker_lease *, broker_lease_free);
 
-struct broker_lease *broker_lease_find(const struct broker *broker, const char *id);
-void broker_lease_set_user(struct broker_lease *broker_lease, uid_t uid);
-
-/* Acts on whatever the core has changed. A closed lease is freed. */
-void broker_lease_sync(struct broker_lease *broker_lease);
-
-void broker_lease_connect(struct broker_lease *broker_lease, struct connection *connection);
-void broker_lease_disconnect(struct broker_lease *broker_lease);
-/* A connection that has outlived its process, in some heir's hands, counts as closed. */
-void broker_lease_check_peer(struct broker_lease *broker_lease);
-/* After its record has been read back. */
-void broker_lease_resume_after_restart(struct broker_lease *broker_lease);
-
-/* Ends the lease at a client's word, whatever members live. */
-void broker_lease_release(struct broker_lease *broker_lease, const char *why);
+/* Finishes the lease's connection, if it has one, without telling the core. */
+void broker_lease_drop_connection(struct broker_lease *lease);
+/* Gives the lease a worker that is still to be described and started. NULL if out of memory. */
+struct worker *broker_lease_add_worker(struct broker_lease *lease);

@@ -1,10 +1,6 @@
 #include "brokerd/leases/messages.h"
 
-#include <stdarg.h>
-
 #include "brokerd/core/explain.h"
-#include "brokerd/socket/connection.h"
-#include "brokerd/worker/worker.h"
 #include "common/text.h"
 #include "probe/report.h"
 
@@ -13,26 +9,6 @@ static cJSON *lease_message(enum message_op op, const struct lease *lease) {
 
     json_set_string(message, "lease", lease->id);
     return message;
-}
-
-void messages_send(struct broker_lease *broker_lease, cJSON *message) {
-    if (broker_lease->connection)
-        connection_send(broker_lease->connection, message);
-    else
-        cJSON_Delete(message);
-}
-
-void messages_notice(struct broker_lease *broker_lease, const char *format, ...) {
-    cJSON *message = message_new(MESSAGE_NOTICE);
-    char text[REASON_SIZE];
-    va_list arguments;
-
-    va_start(arguments, format);
-    (void)vsnprintf(text, sizeof(text), format, arguments);
-    va_end(arguments);
-
-    json_set_string(message, "text", text);
-    messages_send(broker_lease, message);
 }
 
 void message_set_pools(cJSON *object, const struct core_card *card, const char *key,
@@ -62,23 +38,23 @@ void message_set_memory(cJSON *object, const struct lease *lease) {
 }
 
 void message_set_obstacle(cJSON *object, const struct broker_lease *broker_lease, size_t position) {
-    const struct obstacle *obstacle = &broker_lease->lease.obstacle;
+    const struct obstacle *obstacle = &broker_lease->core.obstacle;
     char reason[REASON_SIZE];
 
     json_set_u64(object, "position", position);
     json_set_string(object, "reason",
-                    explain_wait(&broker_lease->broker->core, &broker_lease->lease, reason));
+                    explain_wait(broker_lease->leases->core, &broker_lease->core, reason));
     json_set_string(object, "code", wait_cause_to_string(obstacle->cause));
     json_set_string(object, "card", obstacle->card ? obstacle->card->info.id : NULL);
     json_set_string(object, "behind", obstacle->lease ? obstacle->lease->id : NULL);
 }
 
 static cJSON *message_waiting(const struct broker_lease *broker_lease) {
-    cJSON *message = lease_message(MESSAGE_WAITING, &broker_lease->lease);
+    cJSON *message = lease_message(MESSAGE_WAITING, &broker_lease->core);
     size_t position = 1;
 
-    LIST_FOREACH(struct lease, waiter, &broker_lease->broker->core.queue, queue_link) {
-        if (waiter == &broker_lease->lease)
+    LIST_FOREACH(struct lease, waiter, &broker_lease->leases->core->queue, queue_link) {
+        if (waiter == &broker_lease->core)
             break;
         position++;
     }
@@ -86,15 +62,8 @@ static cJSON *message_waiting(const struct broker_lease *broker_lease) {
     return message;
 }
 
-void message_set_environment(cJSON *object, const struct lease *lease) {
-    cJSON *env = json_set_object(object, "env");
-
-    json_set_string(env, "BERTH_LEASE", lease->id);
-    report_environment(env, &lease->card->info);
-}
-
 cJSON *message_granted(const struct broker_lease *broker_lease) {
-    const struct lease *lease = &broker_lease->lease;
+    const struct lease *lease = &broker_lease->core;
     const struct card *info = &lease->card->info;
     cJSON *message = lease_message(MESSAGE_GRANTED, lease);
     char reason[REASON_SIZE];
@@ -103,21 +72,21 @@ cJSON *message_granted(const struct broker_lease *broker_lease) {
     json_set_string(message, "addr", info->address);
     json_set_string(message, "card_uuid", isempty(info->uuid) ? NULL : info->uuid);
     json_set_bool(message, "apu", info->apu);
-    json_set_int(message, "oom_score_adj", broker_lease->broker->config->oom_score_adj);
+    json_set_int(message, "oom_score_adj", broker_lease->leases->config->oom_score_adj);
     json_set_string(message, "parent", lease->parent ? lease->parent->id : NULL);
-    json_set_string(message, "reason", explain_contest(&broker_lease->broker->core, lease, reason));
+    json_set_string(message, "reason", explain_contest(broker_lease->leases->core, lease, reason));
     if (lease->n_grants > 1)
         json_set_bool(message, "resume", true);
 
-    message_set_environment(message, lease);
+    (void)report_lease_environment(message, lease->id, info);
     if (broker_lease->worker)
         worker_describe(broker_lease->worker, json_set_object(message, "worker"));
     return message;
 }
 
 static void set_summary(cJSON *object, const struct broker_lease *broker_lease) {
-    const struct lease *lease = &broker_lease->lease;
-    usec_t now = broker_now(broker_lease->broker);
+    const struct lease *lease = &broker_lease->core;
+    usec_t now = broker_lease->leases->core->now_usec;
 
     if (lease->state == LEASE_CLOSED)
         json_set_string(object, "outcome", outcome_to_string(lease->outcome));
@@ -132,7 +101,7 @@ static void set_summary(cJSON *object, const struct broker_lease *broker_lease) 
 }
 
 static cJSON *message_ending(const struct broker_lease *broker_lease) {
-    const struct lease *lease = &broker_lease->lease;
+    const struct lease *lease = &broker_lease->core;
     cJSON *message =
         lease_message(lease->state == LEASE_STUCK ? MESSAGE_STUCK : MESSAGE_FREED, lease);
     char reason[REASON_SIZE];
@@ -140,18 +109,18 @@ static cJSON *message_ending(const struct broker_lease *broker_lease) {
     set_summary(message, broker_lease);
     if (lease->state == LEASE_STUCK)
         json_set_string(message, "reason",
-                        explain_release(&broker_lease->broker->core, lease, reason));
+                        explain_release(broker_lease->leases->core, lease, reason));
     return message;
 }
 
 cJSON *message_history(const struct broker_lease *broker_lease) {
-    const struct lease *lease = &broker_lease->lease;
+    const struct lease *lease = &broker_lease->core;
     cJSON *record = cJSON_CreateObject();
 
     json_set_string(record, "lease", lease->id);
     json_set_string(record, "engine", lease->request.name);
     json_set_int(record, "uid", lease->request.uid);
-    json_set_string(record, "user", broker_lease->user);
+    json_set_string(record, "user", broker_lease->user->name);
     json_set_string(record, "command", lease->request.command);
     json_set_string(record, "priority", priority_to_string(lease->request.priority));
     json_set_seconds(record, "waited_seconds", lease->waited_usec);
@@ -160,7 +129,7 @@ cJSON *message_history(const struct broker_lease *broker_lease) {
 }
 
 static cJSON *message_refused(const struct lease *lease) {
-    cJSON *message = connection_refusal(lease->refusal, lease->reason);
+    cJSON *message = refusal_message(lease->refusal, lease->reason);
 
     json_set_string(message, "wait_reason", lease->last_wait_reason);
     return message;
@@ -171,6 +140,17 @@ static cJSON *message_drain(const struct lease *lease) {
 
     json_set_string(message, "reason", lease->reason);
     json_set_string(message, "code", drain_cause_to_string(lease->drain));
+    return message;
+}
+
+static cJSON *message_warning(const struct core *core, const struct lease *lease) {
+    cJSON *message = message_new(MESSAGE_NOTICE);
+    usec_t left_usec = saturating_sub(core_time_limit(core, lease), core->now_usec);
+    char text[REASON_SIZE];
+
+    (void)snprintf(text, sizeof(text), "%s will be drained in %s, when its max-time is up",
+                   lease->id, FORMAT_DURATION(left_usec));
+    json_set_string(message, "text", text);
     return message;
 }
 
@@ -185,21 +165,15 @@ static cJSON *message_lingering(const struct lease *lease) {
 }
 
 static bool is_ready(const struct broker_lease *broker_lease) {
-    if (broker_lease->grant_sent)
+    if (broker_lease->core.grant_sent)
         return true;
-    if (broker_lease->lease.request.vfio)
-        return cards_have_let_go(broker_lease->broker, broker_lease->lease.card);
+    if (broker_lease->core.request.vfio)
+        return cards_have_let_go(broker_lease->leases->cards, broker_lease->core.card);
     return !broker_lease->worker || broker_lease->worker->phase == WORKER_READY;
 }
 
-static bool job_has_exited(const struct broker_lease *broker_lease) {
-    const struct member *job =
-        lease_find_member(&broker_lease->lease, broker_lease->membership.named);
-    return broker_lease->membership.supervisor.pid && (!job || job->exited_stamp);
-}
-
 static void tell_running(struct broker_lease *broker_lease) {
-    const struct lease *lease = &broker_lease->lease;
+    const struct lease *lease = &broker_lease->core;
     struct sent *sent = &broker_lease->sent;
     bool parked = lease->state == LEASE_PARKED;
 
@@ -213,36 +187,34 @@ static void tell_running(struct broker_lease *broker_lease) {
     sent->drain = lease->drain;
 
     if (before.n_grants != lease->n_grants && !parked) {
-        broker_lease->grant_sent = true;
+        core_grant_sent(broker_lease->leases->core, &broker_lease->core);
         connection_send_first(broker_lease->connection, message_granted(broker_lease));
     }
     if (parked && !before.parked)
-        messages_send(broker_lease, lease_message(MESSAGE_PARKED, lease));
+        connection_send(broker_lease->connection, lease_message(MESSAGE_PARKED, lease));
 
     if (lease->warned && !before.warned) {
-        usec_t limit_usec = core_time_limit(&broker_lease->broker->core, lease);
-        messages_notice(
-            broker_lease, "%s will be drained in %s, when its max-time is up", lease->id,
-            FORMAT_DURATION(saturating_sub(limit_usec, broker_now(broker_lease->broker))));
+        connection_send(broker_lease->connection,
+                        message_warning(broker_lease->leases->core, lease));
     }
     if (before.drain != lease->drain && lease->drain != DRAIN_NONE)
-        messages_send(broker_lease, message_drain(lease));
-    if (job_has_exited(broker_lease) && !sent->lingering) {
+        connection_send(broker_lease->connection, message_drain(lease));
+    if (lease_job_has_exited(lease) && !sent->lingering) {
         sent->lingering = true;
-        messages_send(broker_lease, message_lingering(lease));
+        connection_send(broker_lease->connection, message_lingering(lease));
     }
 }
 
 /* A request whose worker failed is refused only now, so that nothing of it is left by then. */
 static void tell_ended(struct broker_lease *broker_lease) {
-    const struct lease *lease = &broker_lease->lease;
+    const struct lease *lease = &broker_lease->core;
     const struct worker *worker = broker_lease->worker;
     struct sent *sent = &broker_lease->sent;
 
     if (lease->state == LEASE_RELEASING) {
         if (sent->lingering && !sent->releasing) {
             sent->releasing = true;
-            messages_send(broker_lease, lease_message(MESSAGE_RELEASING, lease));
+            connection_send(broker_lease->connection, lease_message(MESSAGE_RELEASING, lease));
         }
         return;
     }
@@ -252,8 +224,8 @@ static void tell_ended(struct broker_lease *broker_lease) {
         sent->stuck = true;
     }
 
-    if (broker_lease->grant_sent || broker_lease->connection->releasing)
-        messages_send(broker_lease, message_ending(broker_lease));
+    if (broker_lease->core.grant_sent || broker_lease->client_awaits_end)
+        connection_send(broker_lease->connection, message_ending(broker_lease));
     else if (lease->outcome == OUTCOME_REFUSED)
         connection_send(broker_lease->connection, message_refused(lease));
     else if (worker && worker->failed)
@@ -263,24 +235,24 @@ static void tell_ended(struct broker_lease *broker_lease) {
                           "%s ended before it could start", lease->id);
 }
 
-static void tell_observer(struct broker_lease *broker_lease, struct connection *observer) {
-    const struct lease *lease = &broker_lease->lease;
+static void tell_observer(const struct broker_lease *broker_lease,
+                          const struct observer *observer) {
+    const struct lease *lease = &broker_lease->core;
 
-    if (observer->releasing && lease->state >= LEASE_STUCK)
-        connection_send(observer, message_ending(broker_lease));
-    else if (!observer->releasing && lease->state == LEASE_ACTIVE)
-        connection_send(observer, message_granted(broker_lease));
-    else if (!observer->releasing && !lease_is_queued(lease))
-        connection_refuse(observer, REFUSAL_CANCELLED, "%s is ending instead", lease->id);
-    else
-        return;
-    connection_finish(observer);
+    if (observer->awaits_end) {
+        if (lease->state == LEASE_STUCK || lease->state == LEASE_CLOSED)
+            connection_answer(observer->connection, message_ending(broker_lease));
+    } else if (lease->state == LEASE_ACTIVE)
+        connection_answer(observer->connection, message_granted(broker_lease));
+    else if (!lease_is_queued(lease))
+        connection_refuse(observer->connection, REFUSAL_CANCELLED, "%s is ending instead",
+                          lease->id);
 }
 
 void messages_catch_up(struct broker_lease *broker_lease) {
-    const struct lease *lease = &broker_lease->lease;
+    const struct lease *lease = &broker_lease->core;
 
-    LIST_FOREACH(struct connection, observer, &broker_lease->observers, observer_link)
+    LIST_FOREACH(struct observer, observer, &broker_lease->observers, link)
         tell_observer(broker_lease, observer);
     if (!broker_lease->connection)
         return;
@@ -293,6 +265,6 @@ void messages_catch_up(struct broker_lease *broker_lease) {
     if (lease_is_queued(lease) && lease->obstacle.cause > WAIT_CHECKING &&
         broker_lease->sent.n_obstacles != lease->n_obstacles) {
         broker_lease->sent.n_obstacles = lease->n_obstacles;
-        messages_send(broker_lease, message_waiting(broker_lease));
+        connection_send(broker_lease->connection, message_waiting(broker_lease));
     }
 }

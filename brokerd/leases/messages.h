@@ -5,9 +5,6 @@
 
 /* Queues for its client and its observers whatever they have not heard yet. */
 void messages_catch_up(struct broker_lease *broker_lease);
-/* Takes over the message, and queues it if a client is connected. */
-void messages_send(struct broker_lease *broker_lease, cJSON *message);
-void messages_notice(struct broker_lease *broker_lease, const char *format, ...) _printf_(2, 3);
 
 cJSON *message_granted(const struct broker_lease *broker_lease);
 /* The record of a closed lease, for the history and the metrics. */
@@ -18,7 +15,5 @@ void message_set_pools(cJSON *object, const struct core_card *card, const char *
                        const uint64_t bytes[static N_POOLS]);
 /* Sets the peaks and the residuals. */
 void message_set_memory(cJSON *object, const struct lease *lease);
-/* Sets "env" to the variables that a process needs under the lease. */
-void message_set_environment(cJSON *object, const struct lease *lease);
 /* Sets why, where and behind whom it waits. */
 void message_set_obstacle(cJSON *object, const struct broker_lease *broker_lease, size_t position);

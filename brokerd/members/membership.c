@@ -1,7 +1,5 @@
 #include "brokerd/members/membership.h"
 
-#include <sys/stat.h>
-
 #include "brokerd/procfs.h"
 #include "common/array.h"
 #include "common/text.h"
@@ -17,7 +15,22 @@ void membership_done(struct membership *membership) {
     free(membership->containers);
 }
 
-int membership_note_prior_children(struct membership *membership) {
+int membership_copy(const struct membership *membership, struct membership *ret) {
+    int r = 0;
+
+    *ret = (struct membership){membership->supervisor, membership->owner, membership->since_ticks};
+    for (size_t i = 0; i < membership->n_prior_children && r >= 0; i++)
+        r = ARRAY_APPEND(ret->prior_children, ret->n_prior_children, membership->prior_children[i]);
+    for (size_t i = 0; i < membership->n_subshells && r >= 0; i++)
+        r = ARRAY_APPEND(ret->subshells, ret->n_subshells, membership->subshells[i]);
+    for (size_t i = 0; i < membership->n_containers && r >= 0; i++)
+        r = membership_add_container(ret, membership->containers[i], NULL);
+    if (r >= 0 && membership->cgroup && !(ret->cgroup = strdup(membership->cgroup)))
+        r = -ENOMEM;
+    return r;
+}
+
+static int note_prior_children(struct membership *membership) {
     _cleanup_free_ pid_t *children = NULL;
     size_t n_children = 0;
 
@@ -37,7 +50,7 @@ int membership_note_prior_children(struct membership *membership) {
     return 0;
 }
 
-int membership_note_subshells(struct membership *membership, pid_t peer) {
+static int note_subshells(struct membership *membership, pid_t peer) {
     struct process_stat stat;
 
     int r = process_stat_read(peer, &stat);
@@ -49,6 +62,12 @@ int membership_note_subshells(struct membership *membership, pid_t peer) {
 
     membership->n_subshells = 0; /* they are some other shell's */
     return r == -ENOMEM ? r : 0;
+}
+
+int membership_begin(struct membership *membership, pid_t peer) {
+    int r = note_prior_children(membership);
+
+    return r < 0 || !membership->owner.pid ? r : note_subshells(membership, peer);
 }
 
 struct process_id membership_live_subshell(const struct membership *membership) {
@@ -69,16 +88,15 @@ static bool is_within(const char *path, const char *cgroup) {
     return rest && (*rest == '\0' || *rest == '/');
 }
 
-void membership_find_cgroup(struct membership *membership, pid_t peer) {
-    _cleanup_free_ char *path = read_unified_cgroup(membership->named.pid);
+char *membership_find_cgroup(pid_t job, pid_t peer) {
+    _cleanup_free_ char *path = read_unified_cgroup(job);
     const char *leaf = path ? strrchr(path, '/') : NULL;
-    if (membership->cgroup || !leaf || !startswith(leaf + 1, JOB_CGROUP_PREFIX))
-        return;
+    if (!leaf || !startswith(leaf + 1, JOB_CGROUP_PREFIX))
+        return NULL;
 
     /* If the peer is in it too, it is some outer job's. */
     _cleanup_free_ char *peers = read_unified_cgroup(peer);
-    if (peers && !is_within(peers, path))
-        membership->cgroup = TAKE_PTR(path);
+    return peers && !is_within(peers, path) ? TAKE_PTR(path) : NULL;
 }
 
 int membership_add_container(struct membership *membership, const char *id, struct error *error) {
@@ -99,34 +117,6 @@ int membership_add_container(struct membership *membership, const char *id, stru
     return 0;
 }
 
-int process_facts_init(struct process_facts *process_facts, pid_t pid, const char *socket_path) {
-    *process_facts = (struct process_facts){.socket_path = socket_path};
-
-    int r = process_stat_read(pid, &process_facts->stat);
-    return r >= 0 && process_facts->stat.exited ? -ESRCH : r;
-}
-
-void process_facts_done(struct process_facts *process_facts) {
-    buffer_done(&process_facts->environment);
-    buffer_done(&process_facts->cgroups);
-}
-
-/* NULL past the last. The line stops at the broker, so that a shell that started both it and a
- * lease does not come to own every worker. */
-static const struct process_stat *ancestor(struct process_facts *process_facts, size_t index) {
-    if (index == process_facts->n_ancestors && !process_facts->has_all_ancestors) {
-        const struct process_stat *child =
-            index > 0 ? &process_facts->ancestors[index - 1] : &process_facts->stat;
-
-        if (index < ANCESTORS_MAX && child->parent > 0 && child->parent != getpid() &&
-            process_stat_read(child->parent, &process_facts->ancestors[index]) >= 0)
-            process_facts->n_ancestors++;
-        else
-            process_facts->has_all_ancestors = true;
-    }
-    return index < process_facts->n_ancestors ? &process_facts->ancestors[index] : NULL;
-}
-
 static bool is_prior_child(const struct membership *membership, struct process_id child) {
     for (size_t i = 0; i < membership->n_prior_children; i++)
         if (process_id_equal(membership->prior_children[i], child))
@@ -134,72 +124,32 @@ static bool is_prior_child(const struct membership *membership, struct process_i
     return child.start_ticks < membership->since_ticks;
 }
 
-static uint64_t oldest_ticks(const struct membership *membership, const struct lease *lease) {
-    uint64_t ticks = membership->since_ticks;
-
-    for (size_t i = 0; i < lease->n_members; i++)
-        ticks = MIN(ticks, lease->members[i].id.start_ticks);
-    return ticks;
-}
-
 static bool is_descendant(const struct membership *membership, const struct lease *lease,
-                          struct process_facts *process_facts) {
-    const struct process_stat *child = &process_facts->stat, *parent;
-    struct process_id subshell = membership_live_subshell(membership);
+                          struct process_facts *facts) {
+    struct process_id subshell = membership_live_subshell(membership), child = facts->stat.id;
     uint64_t ticks =
-        MIN(oldest_ticks(membership, lease), subshell.pid ? subshell.start_ticks : UINT64_MAX);
+        MIN(membership->oldest_ticks, subshell.pid ? subshell.start_ticks : UINT64_MAX);
+    const struct process_id *parent;
 
-    for (size_t i = 0; child->id.start_ticks >= ticks && (parent = ancestor(process_facts, i));
+    for (size_t i = 0; child.start_ticks >= ticks && (parent = process_facts_ancestor(facts, i));
          i++) {
-        bool adopts = process_id_equal(parent->id, membership->supervisor) ||
-                      (process_id_equal(parent->id, membership->owner) && !subshell.pid);
+        bool adopts = process_id_equal(*parent, membership->supervisor) ||
+                      (process_id_equal(*parent, membership->owner) && !subshell.pid);
 
-        if (adopts && !process_id_equal(parent->id, membership->named))
-            return lease_is_running(lease) && !is_prior_child(membership, child->id);
-        if (lease_find_member(lease, parent->id))
+        if (adopts && !process_id_equal(*parent, lease->job))
+            return lease_is_running(lease) && !is_prior_child(membership, child);
+        if (lease_find_member(lease, *parent))
             return true;
-        if (process_id_equal(parent->id, subshell))
+        if (process_id_equal(*parent, subshell))
             return lease_is_running(lease);
-        child = parent;
+        child = *parent;
     }
-    return process_id_equal(process_facts->stat.id, subshell) && lease_is_running(lease);
+    return process_id_equal(facts->stat.id, subshell) && lease_is_running(lease);
 }
 
-static bool is_same_file(const char *a, const char *b) {
-    struct stat of_a, of_b;
-
-    return a && stat(a, &of_a) == 0 && stat(b, &of_b) == 0 && of_a.st_dev == of_b.st_dev &&
-           of_a.st_ino == of_b.st_ino;
-}
-
-static bool uses_another_broker(const struct process_facts *process_facts) {
-    const char *path = procfs_variable(&process_facts->environment, "BERTH_SOCKET");
-    pid_t pid = process_facts->stat.id.pid;
-
-    if (!path || path[0] != '/' || streq(path, process_facts->socket_path) ||
-        is_same_file(path, process_facts->socket_path))
-        return false;
-    if (procfs_same_namespace(pid, getpid(), "mnt") != 0)
-        return true;
-
-    /* In a container our socket may have any path, so a path tells only if it means the same here.
-     */
-    _cleanup_free_ char *inside = text_format("/proc/%d/root%s", pid, path);
-    return is_same_file(inside, path);
-}
-
-static bool carries_id(const struct lease *lease, struct process_facts *process_facts) {
-    struct procfs_identity identity;
-
-    if (!process_facts->has_environment) {
-        process_facts->has_environment = true;
-        (void)procfs_read_environment(process_facts->stat.id.pid, &process_facts->environment);
-    }
-
-    const char *id = procfs_variable(&process_facts->environment, "BERTH_LEASE");
-    return id && streq(id, lease->id) &&
-           procfs_identity(process_facts->stat.id.pid, &identity) >= 0 &&
-           identity.uid == lease->request.uid && !uses_another_broker(process_facts);
+static bool carries_id(const struct lease *lease, struct process_facts *facts) {
+    return streq(process_facts_lease_id(facts), lease->id) &&
+           process_facts_uid(facts) == lease->request.uid;
 }
 
 /* The id follows a slash or a dash, as in /docker/ID and libpod-ID.scope. The monitor that podman
@@ -217,39 +167,34 @@ static bool names_container(const char *cgroups, const char *id) {
     return false;
 }
 
-/* Anyone can name any container. A rootless one runs under spare uids but in its user's slice, and
- * one that runs as root is as much one user's as another's. */
-static bool may_claim(uid_t uid, const struct process_facts *process_facts) {
-    struct procfs_identity identity;
+/* Anyone can name any container. A rootless one runs under spare uids but in its user's slice. One
+ * that runs as root could be any user's, so any user may claim it. */
+static bool may_claim(uid_t uid, struct process_facts *facts) {
     char slice[32];
 
     (void)snprintf(slice, sizeof(slice), "/user-%u.slice/", uid);
-    return uid == 0 || strstr(buffer_string(&process_facts->cgroups), slice) ||
-           (procfs_identity(process_facts->stat.id.pid, &identity) >= 0 &&
-            (identity.uid == uid || identity.uid == 0));
+    return uid == 0 || strstr(buffer_string(process_facts_cgroups(facts)), slice) ||
+           process_facts_uid(facts) == uid || process_facts_uid(facts) == 0;
 }
 
 static bool is_in_cgroup(const struct membership *membership, uid_t uid,
-                         struct process_facts *process_facts, bool on_gpu) {
+                         struct process_facts *facts, bool on_gpu) {
     if (!membership->cgroup && membership->n_containers == 0)
         return false;
-    if (!process_facts->has_cgroups) {
-        process_facts->has_cgroups = true;
-        (void)procfs_read(process_facts->stat.id.pid, "cgroup", &process_facts->cgroups);
-    }
 
-    if (on_gpu || process_facts->stat.id.start_ticks >= membership->since_ticks)
+    const struct buffer *cgroups = process_facts_cgroups(facts);
+    if (on_gpu || facts->stat.id.start_ticks >= membership->since_ticks)
         for (size_t i = 0; i < membership->n_containers; i++)
-            if (names_container(buffer_string(&process_facts->cgroups), membership->containers[i]))
-                return may_claim(uid, process_facts);
+            if (names_container(buffer_string(cgroups), membership->containers[i]))
+                return may_claim(uid, facts);
 
-    _cleanup_free_ char *path = procfs_unified_cgroup(&process_facts->cgroups);
+    _cleanup_free_ char *path = procfs_unified_cgroup(cgroups);
     return membership->cgroup && is_within(path, membership->cgroup);
 }
 
 bool membership_includes(const struct membership *membership, const struct lease *lease,
-                         struct process_facts *process_facts, bool on_gpu) {
-    struct process_id id = process_facts->stat.id;
+                         struct process_facts *facts, bool on_gpu) {
+    struct process_id id = facts->stat.id;
 
     if (lease_find_member(lease, id))
         return true;
@@ -257,7 +202,6 @@ bool membership_includes(const struct membership *membership, const struct lease
         return false;
     if (process_id_equal(id, membership->owner))
         return on_gpu;
-    return is_descendant(membership, lease, process_facts) ||
-           is_in_cgroup(membership, lease->request.uid, process_facts, on_gpu) ||
-           carries_id(lease, process_facts);
+    return is_descendant(membership, lease, facts) ||
+           is_in_cgroup(membership, lease->request.uid, facts, on_gpu) || carries_id(lease, facts);
 }

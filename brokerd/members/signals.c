@@ -1,48 +1,87 @@
 #include "brokerd/members/signals.h"
 
-#include <signal.h>
-
-#include "brokerd/leases/members.h"
 #include "brokerd/procfs.h"
+#include "common/array.h"
+#include "common/text.h"
 
-const char *signals_check(const struct broker_lease *broker_lease, const struct member *member,
-                          uid_t uid) {
-    struct procfs_identity identity;
+struct signal_job {
+    struct background_job job;
+    char lease_id[LEASE_ID_SIZE];
+    struct process_id *processes;
+    size_t n_processes;
 
-    if (member->exited_stamp || !process_is_alive(member->id) ||
-        procfs_identity(member->id.pid, &identity) < 0)
-        return "it has exited";
-    if (member->worker)
-        return "it is the worker, which the broker stops itself";
-    if (uid != 0 && identity.uid != uid && identity.uid != broker_lease->lease.request.uid)
-        return "it is another user's";
+    int number; /* 0 to set the score instead */
+    uid_t uid, lease_uid;
+    unsigned oom_score;
+};
 
-    /* Under an owner lives whatever a person runs in that shell, an editor say. */
-    if (broker_lease->membership.owner.pid && !member->has_held &&
-        !process_id_equal(member->id, broker_lease->membership.named))
-        return "it has not used the GPU";
-    return NULL;
+static struct signal_job *signal_job_of(struct background_job *job) {
+    return CONTAINER_OF(job, struct signal_job, job);
 }
 
-void signals_send(struct broker_lease *broker_lease, uid_t uid, int signal_number,
-                  struct process_id spared) {
-    const struct lease *lease = &broker_lease->lease;
+/* The process may have changed its user since the last scan. */
+static bool may_signal(const struct signal_job *job, struct process_id id) {
+    struct procfs_identity identity;
 
-    members_settle(broker_lease);
-    for (size_t i = 0; i < lease->n_members; i++) {
-        const struct member *member = &lease->members[i];
-        if (process_id_equal(member->id, spared) || signals_check(broker_lease, member, uid))
+    return job->uid == 0 || (procfs_identity(id.pid, &identity) >= 0 &&
+                             (identity.uid == job->uid || identity.uid == job->lease_uid));
+}
+
+static void run_job(struct background_job *base) {
+    const struct signal_job *job = signal_job_of(base);
+
+    for (const struct process_id *id = job->processes; id < job->processes + job->n_processes;
+         id++) {
+        if (job->number == 0) {
+            (void)procfs_set_oom_score(*id, job->oom_score);
             continue;
+        }
 
-        int r = process_signal(member->id, signal_number);
+        int r = may_signal(job, *id) ? process_signal(*id, job->number) : 0;
         if (r < 0 && r != -ESRCH)
-            log_warning_errno(r, "cannot signal pid %d of %s: %m", member->id.pid, lease->id);
+            log_warning_errno(r, "cannot signal pid %d of %s: %m", id->pid, job->lease_id);
     }
 }
 
-void signals_stop_members(struct broker_lease *broker_lease, uid_t uid, usec_t grace_usec) {
-    signals_send(broker_lease, uid, SIGTERM, (struct process_id){0});
-    broker_lease->killer = uid;
-    broker_lease->kill_usec = saturating_add(broker_now(broker_lease->broker), grace_usec);
-    core_touch(&broker_lease->broker->core, &broker_lease->lease);
+static void free_job(struct background_job *job) {
+    free(signal_job_of(job)->processes);
+    free(signal_job_of(job));
+}
+
+static bool is_target(const struct lease *lease, const struct member *member,
+                      const struct signal_order *order) {
+    if (order->number == 0)
+        return !member->exited_stamp;
+    return !core_signal_objection(lease, member, order->uid) &&
+           !(order->spares_job && process_id_equal(member->id, lease->job));
+}
+
+static void submit(struct background *thread, const struct lease *lease,
+                   const struct signal_order *order, unsigned oom_score) {
+    static const struct background_job_type type = {run_job, NULL, free_job};
+
+    struct signal_job *job = malloc(sizeof(*job));
+    if (!job) {
+        log_oom();
+        return;
+    }
+
+    *job = (struct signal_job){.number = order->number,
+                               .uid = order->uid,
+                               .lease_uid = lease->request.uid,
+                               .oom_score = oom_score};
+    TEXT_COPY(job->lease_id, lease->id);
+    for (const struct member *m = lease->members; m < lease->members + lease->n_members; m++)
+        if (is_target(lease, m, order) && ARRAY_APPEND(job->processes, job->n_processes, m->id) < 0)
+            log_oom();
+    background_submit(thread, &job->job, &type);
+}
+
+void signals_send(struct background *thread, const struct lease *lease,
+                  const struct signal_order *order) {
+    submit(thread, lease, order, 0);
+}
+
+void signals_set_oom_score(struct background *thread, const struct lease *lease, unsigned score) {
+    submit(thread, lease, &(struct signal_order){0}, score);
 }

@@ -2,7 +2,6 @@
 
 #include "brokerd/core/explain.h"
 #include "brokerd/leases/messages.h"
-#include "brokerd/worker/worker.h"
 #include "probe/report.h"
 
 static void set_baselines(cJSON *row, const struct core_card *card,
@@ -13,9 +12,9 @@ static void set_baselines(cJSON *row, const struct core_card *card,
     message_set_pools(row, card, "baseline", bytes);
 }
 
-static void add_card(cJSON *cards, const struct broker *broker, const struct core_card *card) {
+static void add_card(cJSON *cards, const struct requests *requests, const struct core_card *card) {
     cJSON *row = report_card(cards, &card->info, card->reading_stamp ? &card->reading : NULL,
-                             broker_now(broker));
+                             requests->core->now_usec);
 
     const uint64_t carried[N_POOLS] = {card_carried_bytes(card, POOL_VRAM),
                                        card_carried_bytes(card, POOL_GTT)};
@@ -23,7 +22,7 @@ static void add_card(cJSON *cards, const struct broker *broker, const struct cor
     set_baselines(row, card, card->baseline);
     message_set_pools(row, card, "carried", carried);
     message_set_pools(row, card, "drift", card->drift_bytes);
-    if (card_monitor_of(card)->avoid_managed)
+    if (card->avoid_managed)
         json_set_string(row, "alloc", "device");
     if (card->failing && !json_get(row, "probe_error")) {
         cJSON_DeleteItemFromObject(row, "probe_error");
@@ -31,18 +30,18 @@ static void add_card(cJSON *cards, const struct broker *broker, const struct cor
     }
 }
 
-static void add_stowaways(cJSON *squatters, const struct broker *broker,
+static void add_stowaways(cJSON *squatters, const struct requests *requests,
                           const struct core_card *card) {
     for (size_t i = 0; i < card->n_stowaways; i++) {
         const struct stowaway *stowaway = &card->stowaways[i];
         cJSON *row = report_process(squatters, &card->info, &stowaway->process, &stowaway->usage);
 
-        json_set_seconds(row, "age_seconds", broker_now(broker) - stowaway->seen_usec);
+        json_set_seconds(row, "age_seconds", requests->core->now_usec - stowaway->seen_usec);
     }
 }
 
 static cJSON *add_request(cJSON *rows, const struct broker_lease *broker_lease) {
-    const struct lease *lease = &broker_lease->lease;
+    const struct lease *lease = &broker_lease->core;
     const struct request *request = &lease->request;
     const struct membership *membership = &broker_lease->membership;
     cJSON *row = json_set_object(rows, NULL);
@@ -53,14 +52,14 @@ static cJSON *add_request(cJSON *rows, const struct broker_lease *broker_lease) 
     json_set_string(row, "priority", priority_to_string(request->priority));
     json_set_string(row, "state", lease_state_to_string(lease->state));
     json_set_int(row, "uid", request->uid);
-    json_set_string(row, "user", broker_lease->user);
+    json_set_string(row, "user", broker_lease->user->name);
     json_set_string(row, "command", request->command);
     json_set_string(row, "parent", lease->parent ? lease->parent->id : NULL);
     json_set_bool(row, "pinned", request->pinned);
     json_set_u64(row, "needs", request->needs_bytes);
     json_set_u64(row, "host_needs", request->host_needs_bytes);
 
-    struct process_id named = membership->named.pid ? membership->named : membership->owner;
+    struct process_id named = lease->job.pid ? lease->job : membership->owner;
     json_set_int(row, "pid", named.pid);
     json_set_u64(row, "pid_start", named.start_ticks);
     if (membership->owner.pid)
@@ -69,12 +68,12 @@ static cJSON *add_request(cJSON *rows, const struct broker_lease *broker_lease) 
 }
 
 static void add_waiter(cJSON *waiting, const struct broker_lease *broker_lease, size_t position) {
-    const struct lease *lease = &broker_lease->lease;
+    const struct lease *lease = &broker_lease->core;
     cJSON *row = add_request(waiting, broker_lease);
 
     message_set_obstacle(row, broker_lease, position);
     json_set_seconds(row, "age_seconds",
-                     saturating_sub(broker_now(broker_lease->broker), lease->queued_usec));
+                     saturating_sub(broker_lease->leases->core->now_usec, lease->queued_usec));
 }
 
 static void add_memory(cJSON *row, const struct lease *lease) {
@@ -100,7 +99,7 @@ static void add_contest(cJSON *row, const struct core_card *card) {
 }
 
 static void add_processes(cJSON *row, const struct broker_lease *broker_lease) {
-    const struct lease *lease = &broker_lease->lease;
+    const struct lease *lease = &broker_lease->core;
     const struct membership *membership = &broker_lease->membership;
 
     cJSON *gpu_pids = json_set_array(row, "gpu_pids");
@@ -121,8 +120,8 @@ static void add_processes(cJSON *row, const struct broker_lease *broker_lease) {
 }
 
 static void add_lease(cJSON *leases, const struct broker_lease *broker_lease) {
-    const struct core *core = &broker_lease->broker->core;
-    const struct lease *lease = &broker_lease->lease;
+    const struct core *core = broker_lease->leases->core;
+    const struct lease *lease = &broker_lease->core;
     cJSON *row = add_request(leases, broker_lease);
     char reason[REASON_SIZE];
 
@@ -147,8 +146,8 @@ static void add_lease(cJSON *leases, const struct broker_lease *broker_lease) {
                                                  : explain_contest(core, lease, reason));
 }
 
-static void add_counters(cJSON *counters, const struct broker *broker) {
-    const struct core_counters *core = &broker->core.counters;
+static void add_counters(cJSON *counters, const struct requests *requests) {
+    const struct core_counters *core = &requests->core->counters;
     uint64_t refused = 0;
 
     json_set_u64(counters, "grants", core->grants);
@@ -156,34 +155,37 @@ static void add_counters(cJSON *counters, const struct broker *broker) {
     json_set_u64(counters, "stuck_caught", core->stuck);
     json_set_u64(counters, "squatters_caught", core->stowaways);
     json_set_u64(counters, "contested_grants", core->contested_grants);
-    json_set_u64(counters, "dropped_consumers", broker->listener.n_dropped);
+    json_set_u64(counters, "dropped_consumers", requests->connections->n_dropped);
 
     cJSON *refusals = json_set_object(counters, "refusals");
     for (int refusal = 0; refusal < N_REFUSALS; refusal++) {
-        json_set_u64(refusals, refusal_to_string(refusal), broker->refusals[refusal]);
-        refused += broker->refusals[refusal];
+        uint64_t count =
+            requests->connections->n_refusals[refusal] + requests->leases->n_refusals[refusal];
+
+        json_set_u64(refusals, refusal_to_string(refusal), count);
+        refused += count;
     }
     json_set_u64(counters, "refused", refused);
 }
 
-cJSON *status_build(const struct broker *broker) {
-    const struct core *core = &broker->core;
+cJSON *status_build(const struct requests *requests) {
+    const struct core *core = requests->core;
     cJSON *status = cJSON_CreateObject();
     size_t position = 0;
 
-    report_host(status, &broker->cards.probe, &core->host);
-    json_set_u64(json_get(status, "host"), "ram_floor", broker->config->headroom_bytes);
-    json_set_u64(status, "doubt_max", broker->config->doubt_max_bytes);
-    json_set_u64(status, "last_event", broker->events.last);
-    json_set_string(status, "state_error", state_error(broker));
+    report_host(status, &requests->cards->probe, &core->host);
+    json_set_u64(json_get(status, "host"), "ram_floor", requests->config->policy.headroom_bytes);
+    json_set_u64(status, "doubt_max", requests->config->policy.doubt_max_bytes);
+    json_set_u64(status, "last_event", requests->events->last);
+    json_set_string(status, "state_error", store_error(requests->store));
 
     cJSON *cards = json_set_array(status, "gpus"), *leases = json_set_array(status, "leases"),
           *waiting = json_set_array(status, "waiting"),
           *squatters = json_set_array(status, "squatters");
     LIST_FOREACH(struct core_card, card, &core->cards, link)
         if (!card->removed) {
-            add_card(cards, broker, card);
-            add_stowaways(squatters, broker, card);
+            add_card(cards, requests, card);
+            add_stowaways(squatters, requests, card);
         }
     LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
         add_lease(leases, broker_lease_of(lease));
@@ -195,9 +197,9 @@ cJSON *status_build(const struct broker *broker) {
     json_set_array(status, "engines");
 
     cJSON *worker = json_set_object(status, "worker");
-    json_set_string(worker, "alloc", broker->config->alloc);
-    json_set_string(worker, "device", broker->config->device);
+    json_set_string(worker, "alloc", requests->config->alloc);
+    json_set_string(worker, "device", requests->config->device);
 
-    add_counters(json_set_object(status, "counters"), broker);
+    add_counters(json_set_object(status, "counters"), requests);
     return status;
 }

@@ -1,16 +1,14 @@
 #include "brokerd/socket/connection.h"
 
+#include "brokerd/loop.h"
+
 #include <stdarg.h>
 #include <string.h>
 #include <sys/resource.h>
 
-#include "brokerd/leases/broker-lease.h"
-#include "brokerd/loop.h"
-#include "brokerd/requests/requests.h"
-
+#define REASON_MAX_BYTES 512
 #define LINE_MAX_BYTES (64 * KIB)
 #define CONNECTIONS_PER_USER_MAX 4096
-#define WATCHER_LAG_MAX 256
 /* Kept from clients, so that the broker can always read its cards, /proc and its state. */
 #define OWN_DESCRIPTORS 64
 
@@ -21,33 +19,40 @@
 /* So that one client that talks without pause cannot keep the loop to itself. */
 #define MESSAGES_PER_TURN 16
 
-void connection_free(struct connection *connection) {
-    if (connection->broker_lease)
-        connection->broker_lease->connection = NULL;
-
+static void connection_free(struct connection *connection) {
     loop_drop(&connection->source);
     loop_drop(&connection->timer);
     wire_done(&connection->wire);
-    connection->broker->listener.n_connections--;
+    connection->set->count--;
     list_remove(&connection->link);
     list_remove(&connection->unsent_link);
-    list_remove(&connection->watcher_link);
-    list_remove(&connection->observer_link);
     free(connection);
+}
+
+void connections_init(struct connections *set) {
+    list_init(&set->all);
+    list_init(&set->unsent);
 }
 
 static void mark_unsent(struct connection *connection) {
     if (list_is_empty(&connection->unsent_link))
-        list_insert_before(&connection->broker->listener.unsent, &connection->unsent_link);
+        list_insert_before(&connection->set->unsent, &connection->unsent_link);
 }
 
 void connection_finish(struct connection *connection) {
-    if (connection->broker_lease)
-        broker_lease_disconnect(connection->broker_lease);
+    const struct connection_role *role = TAKE_PTR(connection->role);
+
     connection->finishing = true;
-    list_remove(&connection->watcher_link);
-    list_remove(&connection->observer_link);
     mark_unsent(connection);
+    if (role && role->on_close)
+        role->on_close(connection->subject);
+}
+
+void connections_done(struct connections *set) {
+    LIST_FOREACH(struct connection, connection, &set->all, link) {
+        connection_finish(connection);
+        connection_free(connection);
+    }
 }
 
 static void drop(struct connection *connection) {
@@ -69,16 +74,23 @@ void connection_send(struct connection *connection, cJSON *message) {
 void connection_send_first(struct connection *connection, cJSON *message) {
     connection_send(connection, message);
     list_remove(&connection->unsent_link);
-    list_insert_before(connection->broker->listener.unsent.next, &connection->unsent_link);
+    list_insert_before(connection->set->unsent.next, &connection->unsent_link);
+}
+
+void connection_send_raw(struct connection *connection, enum message_op op, const char *key,
+                         const char *value) {
+    buffer_printf(&connection->wire.output, "{\"op\":\"%s\",\"%s\":%s}\n", message_op_to_string(op),
+                  key, value);
+    mark_unsent(connection);
 }
 
 void connection_answer(struct connection *connection, cJSON *message) {
     connection_send(connection, message);
-    if (!connection->broker_lease)
+    if (!connection->role || !connection->role->outlasts_answers)
         connection_finish(connection);
 }
 
-cJSON *connection_refusal(enum refusal refusal, const char *reason) {
+cJSON *refusal_message(enum refusal refusal, const char *reason) {
     cJSON *message = message_new(MESSAGE_REFUSED);
 
     json_set_string(message, "reason", reason);
@@ -88,7 +100,7 @@ cJSON *connection_refusal(enum refusal refusal, const char *reason) {
 
 void connection_refuse(struct connection *connection, enum refusal refusal, const char *format,
                        ...) {
-    char reason[REASON_SIZE];
+    char reason[REASON_MAX_BYTES];
     va_list arguments;
 
     va_start(arguments, format);
@@ -96,40 +108,12 @@ void connection_refuse(struct connection *connection, enum refusal refusal, cons
     va_end(arguments);
 
     log_debug("refused uid %u: %s", connection->peer.uid, reason);
-    connection->broker->refusals[refusal]++;
-    connection_answer(connection, connection_refusal(refusal, reason));
+    connection->set->n_refusals[refusal]++;
+    connection_answer(connection, refusal_message(refusal, reason));
 }
 
 bool connection_is_behind(const struct connection *connection) {
     return connection->wire.output.size > LINE_MAX_BYTES;
-}
-
-static void queue_events(struct connection *connection) {
-    for (const char *line;
-         (line = events_next(&connection->broker->events, &connection->event_seq));) {
-        buffer_printf(&connection->wire.output, "{\"op\":\"event\",\"event\":%s}\n", line);
-        mark_unsent(connection);
-    }
-}
-
-void connection_follow_events(struct connection *connection, uint64_t since, bool watch) {
-    /* A number from the future is from before the saved state was lost. */
-    connection->event_seq = MIN(since, connection->broker->events.last);
-    queue_events(connection);
-    if (watch)
-        list_insert_before(&connection->broker->listener.watchers, &connection->watcher_link);
-    else
-        connection_finish(connection);
-}
-
-static void feed_watcher(struct connection *connection) {
-    if (connection->wire.output.size == 0)
-        queue_events(connection);
-    else if (connection->broker->events.last - connection->event_seq > WATCHER_LAG_MAX) {
-        connection->broker->listener.n_dropped++;
-        connection_refuse(connection, REFUSAL_LIMIT, "this watcher fell more than %d events behind",
-                          WATCHER_LAG_MAX);
-    }
 }
 
 static int on_timer(_unused_ sd_event_source *source, _unused_ uint64_t usec, void *userdata) {
@@ -147,12 +131,18 @@ static int on_io(sd_event_source *source, int fd, uint32_t events, void *userdat
 
 /* Most questions are answered before the connection ever needs a place in the loop. */
 static int watch(struct connection *connection) {
-    struct broker *broker = connection->broker;
-    uint32_t events = (connection->silent || connection->finishing ? 0 : EPOLLIN) |
-                      (connection->wire.output.size > 0 ? EPOLLOUT : 0);
+    sd_event *loop = connection->set->loop;
+    bool reading = !connection->silent && !connection->finishing && !connection->paused;
+    uint32_t events = (reading ? EPOLLIN : 0) | (connection->wire.output.size > 0 ? EPOLLOUT : 0);
 
-    if (!connection->timer && (connection->finishing || !connection->asked)) {
-        int r = loop_set_timer(broker->loop, &connection->timer, broker_now(broker) + PATIENCE_USEC,
+    /* Even with no events asked for, a hang-up would wake the loop again and again. */
+    if (connection->paused && events == 0) {
+        loop_drop(&connection->source);
+        return 0;
+    }
+
+    if (!connection->timer && (connection->finishing || connection->n_messages == 0)) {
+        int r = loop_set_timer(loop, &connection->timer, now_usec(CLOCK_MONOTONIC) + PATIENCE_USEC,
                                on_timer, connection);
         if (r < 0)
             return r;
@@ -160,54 +150,46 @@ static int watch(struct connection *connection) {
 
     if (connection->source)
         return sd_event_source_set_io_events(connection->source, events);
-    return sd_event_add_io(broker->loop, &connection->source, connection->wire.fd, events, on_io,
+    return sd_event_add_io(loop, &connection->source, connection->wire.fd, events, on_io,
                            connection);
 }
 
 static void flush(struct connection *connection) {
     struct wire *wire = &connection->wire;
 
-    connection->broker->listener.n_dropped += wire->output.failed;
+    connection->set->n_dropped += wire->output.failed;
     int r = wire->output.failed ? -ENOBUFS : wire_flush(wire);
-    if (r > 0 && !list_is_empty(&connection->watcher_link))
-        queue_events(connection);
+    if (r > 0 && connection->role && connection->role->on_drained)
+        connection->role->on_drained(connection->subject);
     if (r >= 0 && !(r > 0 && connection->finishing))
         r = MIN(watch(connection), 0);
     if (r == 0)
         return;
 
-    connection_finish(connection);
-    connection_free(connection);
+    drop(connection);
+    list_remove(&connection->unsent_link);
+    if (connection->paused)
+        loop_drop(&connection->source);
+    else
+        connection_free(connection);
 }
 
-void connections_flush(struct broker *broker) {
-    struct listener *listener = &broker->listener;
-
-    if (listener->fed_seq != broker->events.last) {
-        listener->fed_seq = broker->events.last;
-        LIST_FOREACH(struct connection, connection, &listener->watchers, watcher_link)
-            feed_watcher(connection);
-    }
-
-    while (!list_is_empty(&listener->unsent)) {
+void connections_flush(struct connections *set) {
+    while (!list_is_empty(&set->unsent)) {
         struct connection *connection =
-            CONTAINER_OF(listener->unsent.next, struct connection, unsent_link);
+            CONTAINER_OF(set->unsent.next, struct connection, unsent_link);
 
         list_remove(&connection->unsent_link);
         flush(connection);
     }
 }
 
-/* `echo REQUEST | socat` shuts down its side and goes on listening. That is a close only to a
- * lease that lives by its connection. */
 static void handle_end_of_input(struct connection *connection) {
-    const struct broker_lease *broker_lease = connection->broker_lease;
+    const struct connection_role *role = connection->role;
 
     connection->silent = true;
     mark_unsent(connection);
-    if (broker_lease ? !connection->releasing &&
-                           (broker_lease->grant_sent || !broker_lease_is_durable(broker_lease))
-                     : !connection->asked)
+    if (!role || (role->outlasts_input && !role->outlasts_input(connection->subject)))
         connection_finish(connection);
 }
 
@@ -235,7 +217,8 @@ static void handle_read_error(struct connection *connection, int r) {
 static bool may_read_on(const struct connection *connection, int n_handled) {
     const struct buffer *input = &connection->wire.input;
 
-    if (connection->finishing || connection->silent || connection->wire.output.failed)
+    if (connection->finishing || connection->silent || connection->paused ||
+        connection->wire.output.failed)
         return false;
     return n_handled < MESSAGES_PER_TURN || memchr(buffer_string(input), '\n', input->size);
 }
@@ -251,9 +234,20 @@ static void read_messages(struct connection *connection) {
             return;
 
         loop_drop(&connection->timer);
-        requests_dispatch(connection, message);
-        connection->asked = true;
+        connection->n_messages++;
+        connection->set->on_message(connection->set->userdata, connection, message);
     }
+}
+
+void connection_pause(struct connection *connection) {
+    connection->paused = true;
+    mark_unsent(connection);
+}
+
+void connection_resume(struct connection *connection) {
+    connection->paused = false;
+    mark_unsent(connection);
+    read_messages(connection);
 }
 
 static int on_io(_unused_ sd_event_source *source, _unused_ int fd, uint32_t events,
@@ -269,12 +263,12 @@ static int on_io(_unused_ sd_event_source *source, _unused_ int fd, uint32_t eve
     return 0;
 }
 
-static bool is_over_limit(const struct listener *listener, uid_t uid) {
+static bool is_over_limit(const struct connections *set, uid_t uid) {
     size_t n = 0;
 
-    if (listener->n_connections <= CONNECTIONS_PER_USER_MAX)
+    if (set->count <= CONNECTIONS_PER_USER_MAX)
         return false;
-    LIST_FOREACH(struct connection, connection, &listener->connections, link)
+    LIST_FOREACH(struct connection, connection, &set->all, link)
         n += connection->peer.uid == uid;
     return n > CONNECTIONS_PER_USER_MAX;
 }
@@ -287,7 +281,7 @@ static bool is_among_the_last(int fd) {
            (rlim_t)fd + MIN(OWN_DESCRIPTORS, limit.rlim_cur / 2) >= limit.rlim_cur;
 }
 
-void connection_accept(struct broker *broker, int fd) {
+void connections_accept(struct connections *set, int fd) {
     struct connection *connection = malloc(sizeof(*connection));
     struct peer peer;
 
@@ -297,16 +291,14 @@ void connection_accept(struct broker *broker, int fd) {
         return;
     }
 
-    *connection = (struct connection){.broker = broker, .wire = WIRE_INIT(fd), .peer = peer};
+    *connection = (struct connection){.set = set, .wire = WIRE_INIT(fd), .peer = peer};
     connection->wire.line_max = LINE_MAX_BYTES;
     list_init(&connection->unsent_link);
-    list_init(&connection->watcher_link);
-    list_init(&connection->observer_link);
-    list_insert_before(&broker->listener.connections, &connection->link);
-    broker->listener.n_connections++;
+    list_insert_before(&set->all, &connection->link);
+    set->count++;
     mark_unsent(connection);
 
-    if (is_over_limit(&broker->listener, peer.uid))
+    if (is_over_limit(set, peer.uid))
         connection_refuse(connection, REFUSAL_LIMIT,
                           "too many connections: the limit is %d for each user",
                           CONNECTIONS_PER_USER_MAX);

@@ -7,20 +7,12 @@
 #include <systemd/sd-daemon.h>
 
 #include "brokerd/loop.h"
-#include "brokerd/socket/connection.h"
 #include "common/fileio.h"
 #include "common/socket.h"
 #include "common/text.h"
 
 /* Out of descriptors, the socket stays readable, and the loop would spin on it. */
 #define ACCEPT_PAUSE_USEC (100 * USEC_PER_MSEC)
-
-void listener_init(struct listener *listener) {
-    *listener = (struct listener){.fd = -EBADF};
-    list_init(&listener->connections);
-    list_init(&listener->unsent);
-    list_init(&listener->watchers);
-}
 
 void listener_done(struct listener *listener) {
     if (listener->bound)
@@ -29,9 +21,6 @@ void listener_done(struct listener *listener) {
     loop_drop(&listener->pause);
     (void)safe_close(listener->fd);
     free(listener->path);
-
-    LIST_FOREACH(struct connection, connection, &listener->connections, link)
-        connection_free(connection);
 }
 
 static int adopt_socket(struct listener *listener) {
@@ -48,9 +37,8 @@ static int adopt_socket(struct listener *listener) {
     return listener->path ? 0 : log_oom();
 }
 
-int listener_claim(struct broker *broker) {
-    struct listener *listener = &broker->listener;
-    const char *path = broker->config->socket_path;
+int listener_claim(struct listener *listener, const struct config *config) {
+    const char *path = config->socket_path;
     struct sockaddr_un address;
     struct stat st;
 
@@ -112,30 +100,31 @@ static int on_pause_over(_unused_ sd_event_source *source, _unused_ uint64_t use
 
 static int on_connection(sd_event_source *source, int listening_fd, _unused_ uint32_t events,
                          void *userdata) {
-    struct broker *broker = userdata;
-    struct listener *listener = &broker->listener;
+    struct listener *listener = userdata;
 
     int fd = accept4(listening_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
     if (fd >= 0)
-        connection_accept(broker, fd);
+        connections_accept(listener->connections, fd);
     else if (errno != EAGAIN && errno != ECONNABORTED) {
         if (!listener->pause)
             log_warning("cannot accept connections for the moment: %m");
-        if (loop_set_timer(broker->loop, &listener->pause, broker_now(broker) + ACCEPT_PAUSE_USEC,
-                           on_pause_over, listener) >= 0)
+        if (loop_set_timer(listener->connections->loop, &listener->pause,
+                           now_usec(CLOCK_MONOTONIC) + ACCEPT_PAUSE_USEC, on_pause_over,
+                           listener) >= 0)
             (void)sd_event_source_set_enabled(source, SD_EVENT_OFF);
     }
     return 0;
 }
 
-int listener_start(struct broker *broker) {
-    struct listener *listener = &broker->listener;
+int listener_start(struct listener *listener, const struct config *config,
+                   struct connections *connections) {
+    listener->connections = connections;
 
-    int r = listener->fd < 0 ? bind_socket(listener, broker->config) : 0;
+    int r = listener->fd < 0 ? bind_socket(listener, config) : 0;
     if (r < 0)
         return r;
 
-    r = sd_event_add_io(broker->loop, &listener->source, listener->fd, EPOLLIN, on_connection,
-                        broker);
+    r = sd_event_add_io(connections->loop, &listener->source, listener->fd, EPOLLIN, on_connection,
+                        listener);
     return r < 0 ? log_error_errno(r, "cannot watch %s: %m", listener->path) : 0;
 }

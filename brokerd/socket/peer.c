@@ -64,12 +64,12 @@ static pid_t translate(const struct peer *peer, pid_t theirs) {
     return 0;
 }
 
-int peer_find_process(const struct peer *peer, pid_t pid, struct process_id *ret,
+int peer_find_process(const struct peer *peer, pid_t pid, struct process_stat *ret,
                       struct error *error) {
     struct procfs_identity identity;
     struct process_stat stat;
 
-    *ret = (struct process_id){0};
+    *ret = (struct process_stat){0};
     if (peer->outside)
         return 0;
 
@@ -80,6 +80,6 @@ int peer_find_process(const struct peer *peer, pid_t pid, struct process_id *ret
     if (peer->uid != 0 && identity.uid != peer->uid)
         return error_set(error, EPERM, "process %d is another user's", pid);
 
-    *ret = stat.id;
+    *ret = stat;
     return 0;
 }

@@ -21,6 +21,6 @@ bool peer_is_privileged(const struct peer *peer);
 bool peer_may_manage(const struct peer *peer, uid_t owner);
 
 /* The process that the peer knows by this number. -ESRCH if there is none, -EPERM if it is another
- * user's. `ret` is zero if the broker cannot see the peer's processes at all. */
-int peer_find_process(const struct peer *peer, pid_t pid, struct process_id *ret,
+ * user's. `ret` is zero if the broker cannot see the peer's processes at all. It can block. */
+int peer_find_process(const struct peer *peer, pid_t pid, struct process_stat *ret,
                       struct error *error);

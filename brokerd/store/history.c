@@ -27,18 +27,9 @@ static bool ends_inside_line(int fd, uint64_t size) {
     return size > 0 && pread(fd, &last, 1, (off_t)size - 1) == 1 && last != '\n';
 }
 
-int history_append(const char *state_dir, uint64_t max_bytes, cJSON *record) {
+static int append(const char *state_dir, uint64_t max_bytes, const char *text) {
     _cleanup_buffer_ struct buffer line = {0};
     uint64_t size = 0;
-
-    if (max_bytes == 0)
-        return 0;
-
-    json_set_int(record, "format", BERTH_HISTORY_FORMAT);
-    json_set_string(record, "ended_at", FORMAT_TIMESTAMP(now_usec(CLOCK_REALTIME)));
-    _cleanup_free_ char *text = json_format(record);
-    if (!text)
-        return -ENOMEM;
 
     _cleanup_close_ int dir_fd = open(state_dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (dir_fd < 0)
@@ -56,6 +47,62 @@ int history_append(const char *state_dir, uint64_t max_bytes, cJSON *record) {
 
     buffer_printf(&line, "%s%s\n", ends_inside_line(fd, size) ? "\n" : "", text);
     return line.failed ? -ENOMEM : write_all(fd, line.data, line.size);
+}
+
+struct append_job {
+    struct background_job job;
+    const char *state_dir;
+    uint64_t max_bytes;
+    struct buffer lines;
+};
+
+static struct append_job *append_job_of(struct background_job *job) {
+    return CONTAINER_OF(job, struct append_job, job);
+}
+
+static void run_job(struct background_job *base) {
+    struct append_job *job = append_job_of(base);
+    char *cursor = job->lines.data;
+
+    for (const char *line; (line = strsep(&cursor, "\n")) && *line;) {
+        int r = append(job->state_dir, job->max_bytes, line);
+        if (r < 0)
+            log_warning_errno(r, "cannot add to the history in %s: %m", job->state_dir);
+    }
+}
+
+static void free_job(struct background_job *job) {
+    buffer_done(&append_job_of(job)->lines);
+    free(append_job_of(job));
+}
+
+void history_flush(struct history *history) {
+    static const struct background_job_type type = {run_job, NULL, free_job};
+
+    struct append_job *job = history->unwritten.size > 0 ? calloc(1, sizeof(*job)) : NULL;
+    if (!job)
+        return;
+
+    job->state_dir = history->config->state_dir;
+    job->max_bytes = history->config->history_bytes;
+    job->lines = TAKE_VALUE(history->unwritten, (struct buffer){0});
+    background_submit(history->thread, &job->job, &type);
+}
+
+void history_add(struct history *history, cJSON *record) {
+    if (history->config->history_bytes == 0)
+        return;
+
+    json_set_int(record, "format", BERTH_HISTORY_FORMAT);
+    json_set_string(record, "ended_at", FORMAT_TIMESTAMP(now_usec(CLOCK_REALTIME)));
+    _cleanup_free_ char *text = json_format(record);
+    if (text)
+        buffer_printf(&history->unwritten, "%s\n", text);
+}
+
+void history_done(struct history *history) {
+    background_free(history->thread);
+    buffer_done(&history->unwritten);
 }
 
 int history_open(const char *state_dir, int ret_fds[static HISTORY_FILES]) {

@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-#include "brokerd/cards/monitor.h"
-#include "brokerd/worker/worker.h"
 #include "common/array.h"
 #include "common/text.h"
 
@@ -26,65 +24,66 @@ struct field {
 
 #define FIELD(type, key, kind, member) \
     {key, KIND_##kind, offsetof(type, member), sizeof(((type *)NULL)->member)}
-#define TENANT(...) FIELD(struct broker_lease, __VA_ARGS__)
+#define LEASE(...) FIELD(struct broker_lease, __VA_ARGS__)
 #define WORKER(...) FIELD(struct worker, __VA_ARGS__)
 #define MEMBER(...) FIELD(struct member, __VA_ARGS__)
 #define BYSTANDER(...) FIELD(struct client_figures, __VA_ARGS__)
 #define CARD(...) FIELD(struct core_card, __VA_ARGS__)
 #define DEPARTURE(...) FIELD(struct departure, __VA_ARGS__)
 
-static const struct field broker_lease_fields[] = {
-    TENANT("number", U64, lease.number),
-    TENANT("engine", STRING, lease.request.name),
-    TENANT("group", STRING, lease.request.group),
-    TENANT("command", STRING, lease.request.command),
-    TENANT("uid", UNSIGNED, lease.request.uid),
-    TENANT("user", CHARS, user),
-    TENANT("wants", CHARS, lease.request.address),
-    TENANT("needs", U64, lease.request.needs_bytes),
-    TENANT("host_needs", U64, lease.request.host_needs_bytes),
-    TENANT("min_turn", U64, lease.request.min_turn_usec),
-    TENANT("wait", U64, lease.request.wait_usec),
-    TENANT("max_time", U64, lease.request.max_time_usec),
-    TENANT("ttl", U64, lease.request.ttl_usec),
-    TENANT("park_ttl", U64, lease.request.park_ttl_usec),
-    TENANT("pinned", BOOL, lease.request.pinned),
-    TENANT("passive", BOOL, lease.request.passive),
-    TENANT("vfio", BOOL, lease.request.vfio),
+static const struct field lease_fields[] = {
+    LEASE("number", U64, core.number),
+    LEASE("engine", STRING, core.request.name),
+    LEASE("group", STRING, core.request.group),
+    LEASE("command", STRING, core.request.command),
+    LEASE("uid", UNSIGNED, core.request.uid),
+    LEASE("wants", CHARS, core.request.address),
+    LEASE("needs", U64, core.request.needs_bytes),
+    LEASE("host_needs", U64, core.request.host_needs_bytes),
+    LEASE("min_turn", U64, core.request.min_turn_usec),
+    LEASE("wait", U64, core.request.wait_usec),
+    LEASE("max_time", U64, core.request.max_time_usec),
+    LEASE("ttl", U64, core.request.ttl_usec),
+    LEASE("park_ttl", U64, core.request.park_ttl_usec),
+    LEASE("pinned", BOOL, core.request.pinned),
+    LEASE("passive", BOOL, core.request.passive),
+    LEASE("vfio", BOOL, core.request.vfio),
 
-    TENANT("queued_at", U64, lease.queued_usec),
-    TENANT("granted_at", U64, lease.granted_usec),
-    TENANT("turn_at", U64, lease.turn_began_usec),
-    TENANT("parked_at", U64, lease.park_usec),
-    TENANT("ended_at", U64, lease.ended_usec),
-    TENANT("waited", U64, lease.waited_usec),
-    TENANT("grants", UNSIGNED, lease.n_grants),
-    TENANT("announced", BOOL, grant_sent),
-    TENANT("contested", BOOL, lease.contested),
-    TENANT("warned", BOOL, lease.warned),
-    TENANT("placeholder", BOOL, lease.placeholder),
-    TENANT("reason", CHARS, lease.reason),
+    LEASE("queued_at", U64, core.queued_usec),
+    LEASE("granted_at", U64, core.granted_usec),
+    LEASE("turn_at", U64, core.turn_began_usec),
+    LEASE("parked_at", U64, core.park_usec),
+    LEASE("ended_at", U64, core.ended_usec),
+    LEASE("waited", U64, core.waited_usec),
+    LEASE("grants", UNSIGNED, core.n_grants),
+    LEASE("announced", BOOL, core.grant_sent),
+    LEASE("contested", BOOL, core.contested),
+    LEASE("from_wrapper", BOOL, core.request.from_wrapper),
+    LEASE("drained_at", U64, core.drain_usec),
+    LEASE("warned", BOOL, core.warned),
+    LEASE("placeholder", BOOL, core.placeholder),
+    LEASE("reason", CHARS, core.reason),
 
-    TENANT("baseline", I64, lease.saved_baseline[POOL_VRAM]),
-    TENANT("gtt_baseline", I64, lease.saved_baseline[POOL_GTT]),
-    TENANT("doubted_fall", U64, lease.doubted_fall_bytes[POOL_VRAM]),
-    TENANT("gtt_doubted_fall", U64, lease.doubted_fall_bytes[POOL_GTT]),
-    TENANT("screen", BOOL, lease.saw_screen),
-    TENANT("hidden_compositor", BOOL, lease.saw_hidden_compositor),
-    TENANT("measured", BOOL, lease.measured),
-    TENANT("excess", U64, lease.excess_bytes[POOL_VRAM]),
-    TENANT("gtt_excess", U64, lease.excess_bytes[POOL_GTT]),
-    TENANT("sampled", BOOL, lease.sampled),
-    TENANT("peak", U64, lease.peak_bytes[POOL_VRAM]),
-    TENANT("gtt_peak", U64, lease.peak_bytes[POOL_GTT]),
-    TENANT("host_peak", U64, lease.host_peak_bytes),
+    LEASE("baseline", I64, core.saved_baseline[POOL_VRAM]),
+    LEASE("gtt_baseline", I64, core.saved_baseline[POOL_GTT]),
+    LEASE("doubted_fall", U64, core.doubted_fall_bytes[POOL_VRAM]),
+    LEASE("gtt_doubted_fall", U64, core.doubted_fall_bytes[POOL_GTT]),
+    LEASE("screen", BOOL, core.saw_screen),
+    LEASE("hidden_compositor", BOOL, core.saw_hidden_compositor),
+    LEASE("measured", BOOL, core.measured),
+    LEASE("excess", U64, core.excess_bytes[POOL_VRAM]),
+    LEASE("gtt_excess", U64, core.excess_bytes[POOL_GTT]),
+    LEASE("sampled", BOOL, core.sampled),
+    LEASE("peak", U64, core.peak_bytes[POOL_VRAM]),
+    LEASE("gtt_peak", U64, core.peak_bytes[POOL_GTT]),
+    LEASE("host_peak", U64, core.host_peak_bytes),
 
-    TENANT("peer", PROCESS, peer),
-    TENANT("named", PROCESS, membership.named),
-    TENANT("supervisor", PROCESS, membership.supervisor),
-    TENANT("owner", PROCESS, membership.owner),
-    TENANT("since_ticks", U64, membership.since_ticks),
-    TENANT("cgroup", STRING, membership.cgroup),
+    LEASE("peer", PROCESS, peer),
+    LEASE("named", PROCESS, core.job),
+    LEASE("supervisor", PROCESS, membership.supervisor),
+    LEASE("owner", PROCESS, membership.owner),
+    LEASE("since_ticks", U64, membership.since_ticks),
+    LEASE("cgroup", STRING, membership.cgroup),
     {0},
 };
 
@@ -229,7 +228,7 @@ static int read_fields(const cJSON *object, const struct field *fields, void *ta
 }
 
 static void write_processes(cJSON *record, const struct broker_lease *broker_lease) {
-    const struct lease *lease = &broker_lease->lease;
+    const struct lease *lease = &broker_lease->core;
     const struct membership *membership = &broker_lease->membership;
 
     cJSON *members = json_set_array(record, "members");
@@ -256,17 +255,20 @@ static void write_processes(cJSON *record, const struct broker_lease *broker_lea
 }
 
 static int read_processes(const cJSON *record, struct broker_lease *broker_lease) {
-    struct lease *lease = &broker_lease->lease;
+    struct lease *lease = &broker_lease->core;
     struct membership *membership = &broker_lease->membership;
     const cJSON *item;
 
     cJSON_ArrayForEach(item, json_get(record, "members")) {
-        struct member member = {0};
+        struct member member = {.uid = lease->request.uid};
 
         if (read_fields(item, member_fields, &member) < 0 ||
             ARRAY_APPEND(lease->members, lease->n_members, member) < 0)
             return -ENOMEM;
     }
+    if (lease->n_members > 0)
+        qsort(lease->members, lease->n_members, sizeof(struct member), process_id_compare);
+
     cJSON_ArrayForEach(item, json_get(record, "bystanders")) {
         struct client_figures figures = {0};
 
@@ -297,7 +299,7 @@ static int read_worker(const cJSON *object, struct broker_lease *broker_lease) {
     if (!object)
         return 0;
 
-    struct worker *worker = broker_lease->worker = worker_new(broker_lease);
+    struct worker *worker = broker_lease_add_worker(broker_lease);
     if (!worker)
         return -ENOMEM;
     worker->phase = json_get_bool(object, "ready")  ? WORKER_READY
@@ -306,14 +308,15 @@ static int read_worker(const cJSON *object, struct broker_lease *broker_lease) {
     return read_fields(object, worker_fields, worker);
 }
 
-cJSON *record_from_broker_lease(const struct broker_lease *broker_lease) {
-    const struct lease *lease = &broker_lease->lease;
+cJSON *record_from_lease(const struct broker_lease *broker_lease) {
+    const struct lease *lease = &broker_lease->core;
     cJSON *record = cJSON_CreateObject();
     struct broker_lease initial = {0};
 
-    lease_init(&initial.lease);
-    write_fields(record, broker_lease_fields, broker_lease, &initial);
+    lease_init(&initial.core);
+    write_fields(record, lease_fields, broker_lease, &initial);
     json_set_string(record, "id", lease->id);
+    json_set_string(record, "user", broker_lease->user->name);
     json_set_string(record, "state", lease_state_to_string(lease->state));
     json_set_string(record, "priority", priority_to_string(lease->request.priority));
     if (lease->request.vendor >= 0)
@@ -333,14 +336,14 @@ cJSON *record_from_broker_lease(const struct broker_lease *broker_lease) {
     return record;
 }
 
-int record_to_broker_lease(const cJSON *record, struct broker_lease *broker_lease) {
-    struct lease *lease = &broker_lease->lease;
+static int read_lease(const cJSON *record, struct cards *cards, struct broker_lease *broker_lease) {
+    struct lease *lease = &broker_lease->core;
     const char *address = json_get_string(record, "card", NULL);
     int state = lease_state_from_string(json_get_string(record, "state", ""));
     int priority = priority_from_string(json_get_string(record, "priority", ""));
     int drain = drain_cause_from_string(json_get_string(record, "drain", "none"));
 
-    int r = read_fields(record, broker_lease_fields, broker_lease);
+    int r = read_fields(record, lease_fields, broker_lease);
     if (r < 0)
         return r;
     if (state < 0 || state == LEASE_CLOSED || priority < 0 || drain < 0 || !lease->request.name ||
@@ -352,23 +355,31 @@ int record_to_broker_lease(const cJSON *record, struct broker_lease *broker_leas
     lease->drain = drain;
     lease->request.priority = priority;
     lease->request.vendor = MAX(vendor_from_string(json_get_string(record, "vendor", "")), -1);
-    if (address) {
-        struct card_monitor *card_monitor = cards_recall(broker_lease->broker, address);
-        if (!card_monitor)
-            return -ENOMEM;
-        lease->card = &card_monitor->card;
-    }
+    lease->request.supervised = broker_lease->membership.supervisor.pid != 0;
+    lease->request.has_owner = broker_lease->membership.owner.pid != 0;
+    if (address && !(lease->card = cards_recall(cards, address)))
+        return -ENOMEM;
 
     r = read_processes(record, broker_lease);
     return r < 0 ? r : read_worker(json_get(record, "worker"), broker_lease);
 }
 
-cJSON *record_from_card_monitor(const struct card_monitor *card_monitor) {
-    const struct core_card *card = &card_monitor->card;
+int record_to_lease(const cJSON *record, struct leases *leases, struct cards *cards,
+                    struct broker_lease **ret) {
+    _cleanup_(broker_lease_freep) struct broker_lease *lease = broker_lease_new(
+        leases, (uid_t)json_get_u64(record, "uid", 0), json_get_string(record, "user", ""));
+
+    int r = lease ? read_lease(record, cards, lease) : -ENOMEM;
+    if (r >= 0)
+        *ret = TAKE_PTR(lease);
+    return r;
+}
+
+cJSON *record_from_card(const struct core_card *card) {
     cJSON *record = cJSON_CreateObject();
 
     json_set_string(record, "addr", card->info.address);
-    json_set_string(record, "alloc", card_monitor->avoid_managed ? "device" : NULL);
+    json_set_string(record, "alloc", card->avoid_managed ? "device" : NULL);
 
     write_fields(record, card_fields, card, &(struct core_card){0});
 
@@ -379,11 +390,10 @@ cJSON *record_from_card_monitor(const struct card_monitor *card_monitor) {
     return record;
 }
 
-void record_to_card_monitor(const cJSON *record, struct card_monitor *card_monitor) {
-    struct core_card *card = &card_monitor->card;
+void record_to_card(const cJSON *record, struct core_card *card) {
     const cJSON *item;
 
-    card_monitor->avoid_managed = streq(json_get_string(record, "alloc", ""), "device");
+    card->avoid_managed = streq(json_get_string(record, "alloc", ""), "device");
     memset(card->carried, 0, sizeof(card->carried));
     (void)read_fields(record, card_fields, card);
     card->n_departures = 0;

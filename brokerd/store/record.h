@@ -3,11 +3,11 @@
 
 #include "brokerd/leases/broker-lease.h"
 
-cJSON *record_from_broker_lease(const struct broker_lease *broker_lease);
+cJSON *record_from_lease(const struct broker_lease *lease);
+/* Makes the lease, all but its parent. -EBADMSG if the record makes no sense. */
+int record_to_lease(const cJSON *record, struct leases *leases, struct cards *cards,
+                    struct broker_lease **ret);
 
-/* Fills a new tenant, all but its parent. -EBADMSG if the record makes no sense. */
-int record_to_broker_lease(const cJSON *record, struct broker_lease *broker_lease);
-
-cJSON *record_from_card_monitor(const struct card_monitor *card_monitor);
+cJSON *record_from_card(const struct core_card *card);
 /* Replaces what an earlier record said. */
-void record_to_card_monitor(const cJSON *record, struct card_monitor *card_monitor);
+void record_to_card(const cJSON *record, struct core_card *card);

@@ -1,8 +1,16 @@
 #include "brokerd/store/restore.h"
 
+#include "brokerd/leases/sync.h"
 #include "brokerd/store/record.h"
 #include "common/array.h"
 #include "common/text.h"
+
+struct restore {
+    struct core *core;
+    struct leases *leases;
+    struct cards *cards;
+    struct events *events;
+};
 
 /* The latest record of each lease that has not closed. */
 struct records {
@@ -25,29 +33,29 @@ static void forget_record(struct records *records, uint64_t number) {
         }
 }
 
-static int replay_card(struct broker *broker, const cJSON *card) {
+static int replay_card(const struct restore *restore, const cJSON *record) {
     char address[PCI_ADDRESS_SIZE];
 
-    if (pci_address_normalize(json_get_string(card, "addr", ""), address) < 0)
+    if (pci_address_normalize(json_get_string(record, "addr", ""), address) < 0)
         return 0;
 
-    struct card_monitor *card_monitor = cards_recall(broker, address);
-    if (!card_monitor)
+    struct core_card *card = cards_recall(restore->cards, address);
+    if (!card)
         return -ENOMEM;
-    record_to_card_monitor(card, card_monitor);
+    record_to_card(record, card);
     return 0;
 }
 
-static int replay_line(struct broker *broker, struct records *records, cJSON *line) {
+static int replay_line(const struct restore *restore, struct records *records, cJSON *line) {
     const cJSON *lease = json_get(line, "lease");
     uint64_t number = lease ? json_get_u64(lease, "number", 0) : json_get_u64(line, "closed", 0);
 
-    broker->core.last_number =
-        MAX(broker->core.last_number, json_get_u64(line, "last_lease", number));
+    restore->core->last_number =
+        MAX(restore->core->last_number, json_get_u64(line, "last_lease", number));
     if (json_get(line, "event"))
-        events_restore(&broker->events, json_get(line, "event"));
+        events_restore(restore->events, json_get(line, "event"));
     if (json_get(line, "card"))
-        return replay_card(broker, json_get(line, "card"));
+        return replay_card(restore, json_get(line, "card"));
 
     if (number > 0)
         forget_record(records, number);
@@ -57,13 +65,14 @@ static int replay_line(struct broker *broker, struct records *records, cJSON *li
                         cJSON_DetachItemFromObjectCaseSensitive(line, "lease"));
 }
 
-static int replay(struct broker *broker, struct records *records, const struct buffer *lines) {
+static int replay(const struct restore *restore, struct records *records,
+                  const struct buffer *lines) {
     for (size_t at = 0, size; at < lines->size; at += size + 1) {
         const char *start = lines->data + at, *end = memchr(start, '\n', lines->size - at);
         _cleanup_json_ cJSON *line = NULL;
 
         size = end ? (size_t)(end - start) : lines->size - at;
-        if (json_parse_object(start, size, &line) >= 0 && replay_line(broker, records, line) < 0)
+        if (json_parse_object(start, size, &line) >= 0 && replay_line(restore, records, line) < 0)
             return -ENOMEM;
     }
     return 0;
@@ -80,75 +89,77 @@ static int compare_ends(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
-static int revive(struct broker *broker, const cJSON *record, struct error *damage) {
-    _cleanup_(broker_lease_freep) struct broker_lease *broker_lease = broker_lease_new(broker);
+static int revive(const struct restore *restore, const cJSON *record, struct error *damage) {
+    struct broker_lease *lease;
 
-    int r = broker_lease ? record_to_broker_lease(record, broker_lease) : -ENOMEM;
+    int r = record_to_lease(record, restore->leases, restore->cards, &lease);
     if (r == -EBADMSG)
         error_format(damage, 0, "a lease in it makes no sense");
     if (r < 0)
         return r == -EBADMSG ? 0 : r;
 
-    struct lease *lease = &TAKE_PTR(broker_lease)->lease;
-    core_restore(&broker->core, lease, json_get_bool(record, "resuming"));
+    core_restore(restore->core, &lease->core, json_get_bool(record, "resuming"));
     return 0;
 }
 
-static void link_parent(struct broker *broker, const cJSON *record) {
-    struct broker_lease *child = broker_lease_find(broker, json_get_string(record, "id", ""));
-    struct broker_lease *parent = broker_lease_find(broker, json_get_string(record, "parent", ""));
+static void link_parent(const struct restore *restore, const cJSON *record) {
+    struct broker_lease *child = leases_find(restore->leases, json_get_string(record, "id", ""));
+    struct broker_lease *parent =
+        leases_find(restore->leases, json_get_string(record, "parent", ""));
 
-    if (child && parent && parent->lease.card && parent->lease.number < child->lease.number)
-        child->lease.parent = &parent->lease;
+    if (child && parent && parent->core.card && parent->core.number < child->core.number)
+        child->core.parent = &parent->core;
 }
 
 /* Its times are on a clock that has since started again, and its PIDs are other processes'. */
-static void close_interrupted(struct broker *broker, struct lease *lease) {
-    lease->granted_usec = lease->ended_usec = broker_now(broker);
-    core_interrupt(&broker->core, lease, "the host was restarted");
+static void close_interrupted(const struct restore *restore, struct lease *lease) {
+    lease->granted_usec = lease->ended_usec = restore->core->now_usec;
+    core_interrupt(restore->core, lease, "the host was restarted");
 }
 
 /* Nobody can say what a card holds, so each is blocked until somebody does. */
-static int add_placeholder(struct broker *broker, struct core_card *card) {
-    _cleanup_(broker_lease_freep) struct broker_lease *broker_lease = broker_lease_new(broker);
-    if (!broker_lease || !(broker_lease->lease.request.name = strdup("damaged-state")))
+static int add_placeholder(const struct restore *restore, struct core_card *card) {
+    _cleanup_(broker_lease_freep) struct broker_lease *broker_lease =
+        broker_lease_new(restore->leases, geteuid(), geteuid() == 0 ? "root" : NULL);
+    if (!broker_lease || !(broker_lease->core.request.name = strdup("damaged-state")))
         return -ENOMEM;
 
-    broker_lease_set_user(broker_lease, geteuid());
-    struct lease *lease = &TAKE_PTR(broker_lease)->lease;
-    lease_identify(lease, broker->core.last_number + 1);
+    struct lease *lease = &TAKE_PTR(broker_lease)->core;
+    lease_identify(lease, restore->core->last_number + 1);
     lease->card = card;
     lease->state = LEASE_STUCK;
     lease->placeholder = true;
-    lease->granted_usec = lease->ended_usec = broker_now(broker);
-    core_restore(&broker->core, lease, false);
+    lease->granted_usec = lease->ended_usec = restore->core->now_usec;
+    core_restore(restore->core, lease, false);
 
     log_warning(
         "%s is blocked; once nothing runs on it, `berthctl reclaim %s --accept` clears that",
         card->info.id, lease->id);
-    EVENT(broker, "lease.stuck", lease, .detail = "the saved state was damaged");
+    CORE_REPORT(restore->core, "lease.stuck", lease, .detail = "the saved state was damaged");
     return 0;
 }
 
-int restore_state(struct broker *broker, struct journal_contents *contents) {
+int restore_state(struct leases *leases, struct cards *cards, struct events *events,
+                  struct journal_contents *contents) {
+    const struct restore *restore = &(struct restore){leases->core, leases, cards, events};
     _cleanup_(records_done) struct records records = {0};
 
-    int r = replay(broker, &records, &contents->lines);
+    int r = replay(restore, &records, &contents->lines);
     if (records.n_items > 0)
         qsort((void *)records.items, records.n_items, sizeof(*records.items), compare_ends);
     for (size_t i = 0; i < records.n_items && r >= 0; i++)
-        r = revive(broker, records.items[i], &contents->damage);
+        r = revive(restore, records.items[i], &contents->damage);
     if (r < 0)
         return r;
 
     if (contents->earlier_boot)
-        LIST_FOREACH(struct core_card, card, &broker->core.cards, link)
+        LIST_FOREACH(struct core_card, card, &restore->core->cards, link)
             card_forget(card);
     for (size_t i = 0; i < records.n_items; i++)
-        link_parent(broker, records.items[i]);
-    LIST_FOREACH(struct broker_lease, broker_lease, &broker->broker_leases, link)
+        link_parent(restore, records.items[i]);
+    LIST_FOREACH(struct broker_lease, broker_lease, &restore->leases->all, link)
         if (contents->earlier_boot)
-            close_interrupted(broker, &broker_lease->lease);
+            close_interrupted(restore, &broker_lease->core);
         else
             broker_lease_resume_after_restart(broker_lease);
 
@@ -156,9 +167,10 @@ int restore_state(struct broker *broker, struct journal_contents *contents) {
         return 0;
 
     log_warning("the saved state, %s/%s, is damaged: %s. It is kept as %s.damaged",
-                broker->config->state_dir, JOURNAL_NAME, contents->damage.message, JOURNAL_NAME);
-    LIST_FOREACH(struct core_card, card, &broker->core.cards, link)
+                restore->leases->config->state_dir, JOURNAL_NAME, contents->damage.message,
+                JOURNAL_NAME);
+    LIST_FOREACH(struct core_card, card, &restore->core->cards, link)
         if (r >= 0 && card->info.scheduled && !contents->earlier_boot)
-            r = add_placeholder(broker, card);
+            r = add_placeholder(restore, card);
     return r;
 }

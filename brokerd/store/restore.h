@@ -1,7 +1,10 @@
-/* Taking up where the last broker left off. */
+/* Brings back the leases, cards and events that a journal holds. */
 #pragma once
 
-#include "brokerd/broker.h"
+#include "brokerd/events/events.h"
+#include "brokerd/leases/broker-lease.h"
+#include "brokerd/store/journal.h"
 
-/* Takes the contents apart as it goes. Only -ENOMEM is a failure. */
-int restore_state(struct broker *broker, struct journal_contents *contents);
+/* If the journal is damaged, this blocks every card. Only -ENOMEM is a failure. */
+int restore_state(struct leases *leases, struct cards *cards, struct events *events,
+                  struct journal_contents *contents);

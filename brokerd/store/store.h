@@ -2,36 +2,35 @@
  * Changes are staged as they happen and committed once a turn, before any client hears of them. */
 #pragma once
 
+#include "brokerd/events/events.h"
+#include "brokerd/leases/broker-lease.h"
 #include "brokerd/store/journal.h"
-#include "common/units.h"
 
-struct broker;
-struct card_monitor;
-struct broker_lease;
+struct store {
+    struct leases *leases;
+    struct cards *cards;
+    struct events *events;
 
-struct state {
     struct journal journal;
     struct buffer staged;
+    uint64_t event_seq; /* of the last event that was staged */
     bool open;
     uint64_t rewritten_size;
-    struct error error; /* why it cannot be saved; empty when it can */
+    struct error error; /* why the state cannot be saved; empty when it can */
     usec_t failed_usec;
 };
 
-void state_init(struct state *state);
-void state_done(struct state *state);
-
 /* Locks the state directory and restores what it holds. Errors are logged. */
-int state_open(struct broker *broker);
+int store_open(struct store *store);
+void store_done(struct store *store);
 
-void state_stage_lease(struct state *state, struct broker_lease *broker_lease);
-void state_stage_event(struct state *state, const char *event);
-void state_stage_card(struct state *state, const struct card_monitor *card_monitor);
-void state_commit(struct broker *broker);
+void store_stage_lease(struct store *store, struct broker_lease *lease);
+/* Saves the staged leases, the cards that have changed, and the new events. */
+void store_commit(struct store *store);
 /* Commits at once, and on failure leaves the lease's record as it was. */
-int state_save_grant(struct broker *broker, struct broker_lease *broker_lease);
+int store_save_grant(struct store *store, struct broker_lease *lease);
 /* Rewrites the file if it is mostly stale lines. */
-void state_compact(struct broker *broker);
+void store_compact(struct store *store);
 
 /* NULL if all is saved. */
-const char *state_error(const struct broker *broker);
+const char *store_error(const struct store *store);

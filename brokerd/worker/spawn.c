@@ -22,8 +22,7 @@ struct launch {
     char **environment;
     char lease_variable[sizeof("BERTH_LEASE=") + LEASE_ID_SIZE];
     bool as_nobody;
-    gid_t groups[2];
-    size_t n_groups;
+    struct gpu_groups groups;
 };
 
 static void launch_done(struct launch *launch) {
@@ -47,14 +46,16 @@ static int copy_environment(struct launch *launch, const struct lease *lease) {
     return ARRAY_APPEND(launch->environment, n, NULL);
 }
 
-static void find_gpu_groups(struct launch *launch) {
-    static const char *const names[ELEMENTSOF(launch->groups)] = {"render", "video"};
+struct gpu_groups spawn_find_gpu_groups(void) {
+    static const char *const names[] = {"render", "video"};
+    struct gpu_groups groups = {0};
 
     for (size_t i = 0; i < ELEMENTSOF(names); i++) {
         const struct group *group = getgrnam(names[i]);
         if (group)
-            launch->groups[launch->n_groups++] = group->gr_gid;
+            groups.ids[groups.count++] = group->gr_gid;
     }
+    return groups;
 }
 
 static bool drop_privileges(const struct launch *launch) {
@@ -62,8 +63,8 @@ static bool drop_privileges(const struct launch *launch) {
     struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
 
     if (launch->as_nobody &&
-        (setgroups(launch->n_groups, launch->groups) < 0 || setresgid(NOBODY, NOBODY, NOBODY) < 0 ||
-         setresuid(NOBODY, NOBODY, NOBODY) < 0))
+        (setgroups(launch->groups.count, launch->groups.ids) < 0 ||
+         setresgid(NOBODY, NOBODY, NOBODY) < 0 || setresuid(NOBODY, NOBODY, NOBODY) < 0))
         return false;
 
     /* With no new privileges, not even root gets its capabilities back from the exec. */
@@ -82,9 +83,10 @@ static void become_worker(const struct launch *launch, int channel) {
         (void)execve(launch->path, (char *const *)argv, launch->environment);
 }
 
-int spawn_child(const struct lease *lease, pid_t *ret_pid, struct error *error) {
-    _cleanup_(launch_done) struct launch launch = {.as_nobody =
-                                                       geteuid() == 0 && lease->request.uid != 0};
+int spawn_child(const struct lease *lease, const struct gpu_groups *groups, pid_t *ret_pid,
+                struct error *error) {
+    _cleanup_(launch_done) struct launch launch = {
+        .as_nobody = geteuid() == 0 && lease->request.uid != 0, .groups = *groups};
     int pair[2];
 
     int r = process_sibling_program("berth-worker", &launch.path);
@@ -94,8 +96,6 @@ int spawn_child(const struct lease *lease, pid_t *ret_pid, struct error *error) 
         return error_set(error, r, "cannot start berth-worker: %m");
     if (access(launch.path, X_OK) < 0)
         return error_set(error, errno, "cannot run %s: %m", launch.path);
-    if (launch.as_nobody)
-        find_gpu_groups(&launch);
 
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
         return error_set(error, errno, "cannot start berth-worker: %m");

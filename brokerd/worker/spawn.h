@@ -4,8 +4,17 @@
 #include "brokerd/core/lease.h"
 #include "common/json.h"
 
+/* The groups that give access to GPUs. The name service can block, so they are looked up once. */
+struct gpu_groups {
+    gid_t ids[2];
+    size_t count;
+};
+
+struct gpu_groups spawn_find_gpu_groups(void);
+
 /* As a child with no capabilities. For another user's lease, root's child runs as nobody. */
-int spawn_child(const struct lease *lease, pid_t *ret_pid, struct error *error);
+int spawn_child(const struct lease *lease, const struct gpu_groups *groups, pid_t *ret_pid,
+                struct error *error);
 
 /* By connecting to a socket for which the service manager starts one. */
 int spawn_activated(const char *socket_path, struct error *error);

@@ -3,12 +3,10 @@
 #include <signal.h>
 #include <sys/wait.h>
 
-#include "brokerd/leases/messages.h"
 #include "brokerd/loop.h"
 #include "brokerd/procfs.h"
-#include "brokerd/socket/connection.h"
-#include "brokerd/worker/spawn.h"
 #include "common/text.h"
+#include "probe/report.h"
 
 /* How long a worker has to exit after SIGTERM, and again after SIGKILL. */
 #define EXIT_TIMEOUT_USEC (5 * USEC_PER_SEC)
@@ -17,12 +15,13 @@
 static void read_channel(struct worker *worker);
 static int on_timer(sd_event_source *source, uint64_t usec, void *userdata);
 
-struct worker *worker_new(struct broker_lease *broker_lease) {
+struct worker *worker_new(const struct worker_setup *setup, struct lease *lease,
+                          worker_listener *tell_client, void *userdata) {
     struct worker *worker = malloc(sizeof(*worker));
     if (!worker)
         return NULL;
 
-    *worker = (struct worker){.broker_lease = broker_lease, .channel = WIRE_INIT(-EBADF)};
+    *worker = (struct worker){setup, lease, tell_client, userdata, .channel = WIRE_INIT(-EBADF)};
     if (key_generate(worker->key) < 0)
         free(TAKE_PTR(worker));
     return worker;
@@ -54,22 +53,20 @@ void worker_describe(const struct worker *worker, cJSON *object) {
 }
 
 static void set_phase(struct worker *worker, enum worker_phase phase, usec_t timeout_usec) {
-    struct broker *broker = worker->broker_lease->broker;
-
-    if (loop_set_timer(broker->loop, &worker->timer,
-                       saturating_add(broker_now(broker), timeout_usec), on_timer, worker) < 0)
+    if (loop_set_timer(worker->setup->loop, &worker->timer,
+                       saturating_add(worker->setup->core->now_usec, timeout_usec), on_timer,
+                       worker) < 0)
         log_oom();
     if (worker->phase != phase) {
         worker->phase = phase;
-        core_touch(&broker->core, &worker->broker_lease->lease);
+        core_touch(worker->setup->core, worker->lease);
     }
 }
 
 /* Records only the first failure. Later ones are its consequences. */
 static void note_failure(struct worker *worker, enum refusal refusal, bool fault,
                          const char *reason) {
-    struct broker_lease *broker_lease = worker->broker_lease;
-    struct card_monitor *card_monitor = card_monitor_of(broker_lease->lease.card);
+    struct core_card *card = worker->lease->card;
 
     if (worker->failed)
         return;
@@ -78,55 +75,39 @@ static void note_failure(struct worker *worker, enum refusal refusal, bool fault
     worker->faulted = fault;
     worker->refusal = refusal;
     TEXT_COPY(worker->failure.message, reason);
-    EVENT(broker_lease->broker, "worker.failed", &broker_lease->lease, .pid = worker->id.pid,
-          .detail = reason);
+    CORE_REPORT(worker->setup->core, "worker.failed", worker->lease, .pid = worker->id.pid,
+                .detail = reason);
 
-    if (fault && worker->managed && !card_monitor->avoid_managed) {
-        card_monitor->avoid_managed = true;
-        state_stage_card(&broker_lease->broker->state, card_monitor);
-    }
+    if (fault && worker->managed && !card->avoid_managed)
+        card->avoid_managed = card->unsaved = true;
 }
 
 static void give_up(struct worker *worker) {
-    struct broker_lease *broker_lease = worker->broker_lease;
-
     set_phase(worker, WORKER_GONE, USEC_INFINITY);
-    if (!lease_is_running(&broker_lease->lease))
+    if (!lease_is_running(worker->lease))
         return;
 
-    if (broker_lease->grant_sent) {
+    if (worker->lease->grant_sent) {
         cJSON *message = message_new(MESSAGE_WORKER_FAILED);
         json_set_string(message, "reason", worker->failure.message);
-        messages_send(broker_lease, message);
-    } else
-        core_end(&broker_lease->broker->core, &broker_lease->lease, "its worker failed");
+        worker->tell_client(worker->userdata, message, true);
+    }
+    core_worker_failed(worker->setup->core, worker->lease, "its worker failed");
 }
 
 static void retry(struct worker *worker) {
-    struct broker_lease *broker_lease = worker->broker_lease;
-
-    EVENT(broker_lease->broker, "worker.retried", &broker_lease->lease,
-          .detail = "with alloc device");
-    messages_notice(broker_lease,
-                    "%s; trying once more with --alloc device, which %s will now default to",
-                    worker->failure.message, broker_lease->lease.card->info.id);
+    CORE_REPORT(worker->setup->core, "worker.retried", worker->lease,
+                .detail = "with alloc device");
+    cJSON *notice = message_new(MESSAGE_NOTICE);
+    _cleanup_free_ char *text =
+        text_format("%s; trying once more with --alloc device, which %s will now default to",
+                    worker->failure.message, worker->lease->card->info.id);
+    json_set_string(notice, "text", text);
+    worker->tell_client(worker->userdata, notice, true);
     TEXT_COPY(worker->alloc, "device");
     worker->retried = true;
     worker->failed = worker->faulted = worker->managed = false;
     set_phase(worker, WORKER_PENDING, USEC_INFINITY);
-}
-
-/* __WNOTHREAD leaves alone any child that a library forked on a card's reading thread, because
- * that library waits for it. */
-void worker_reap_children(struct broker *broker) {
-    int status;
-
-    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | __WNOTHREAD)) > 0;)
-        LIST_FOREACH(struct broker_lease, broker_lease, &broker->broker_leases, link)
-            if (broker_lease->worker && broker_lease->worker->id.pid == pid) {
-                broker_lease->worker->reaped = true;
-                broker_lease->worker->wait_status = status;
-            }
 }
 
 /* Only a crash is blamed on managed memory. Any other signal came from outside the worker. */
@@ -145,8 +126,8 @@ static void judge_exit(struct worker *worker) {
     int signal_number = worker->crash_signal;
     struct error error;
 
-    worker_reap_children(worker->broker_lease->broker);
-    bool reaped = worker->reaped;
+    bool reaped = worker->reaped ||
+                  (worker->id.pid && waitpid(worker->id.pid, &worker->wait_status, WNOHANG) > 0);
     worker->reaped = false;
     worker->crash_signal = 0;
     if (reaped && !signal_number && WIFSIGNALED(worker->wait_status))
@@ -167,8 +148,7 @@ static void judge_exit(struct worker *worker) {
 }
 
 static void handle_exit(struct worker *worker) {
-    struct broker_lease *broker_lease = worker->broker_lease;
-    struct member *member = lease_find_member(&broker_lease->lease, worker->id);
+    struct member *member = lease_find_member(worker->lease, worker->id);
     bool abandoned = worker->phase == WORKER_GONE;
 
     judge_exit(worker);
@@ -176,12 +156,12 @@ static void handle_exit(struct worker *worker) {
     loop_drop(&worker->exit_source);
     worker->id = (struct process_id){0};
     if (member)
-        core_member_exited(&broker_lease->broker->core, &broker_lease->lease, member);
+        core_member_exited(worker->setup->core, worker->lease, member);
 
     if (abandoned)
         return;
 
-    bool wanted = lease_is_running(&broker_lease->lease);
+    bool wanted = lease_is_running(worker->lease);
     if (wanted && !worker->failed) /* it was a leftover from before a restart */
         set_phase(worker, WORKER_PENDING, USEC_INFINITY);
     else if (wanted && worker->faulted && worker->managed && !worker->retried && worker->has_files)
@@ -198,7 +178,7 @@ static int on_process_exit(_unused_ sd_event_source *source, _unused_ int fd,
 }
 
 static void stop(struct worker *worker, int signal_number) {
-    usec_t patience_usec = worker->broker_lease->broker->config->worker_timeout_usec;
+    usec_t patience_usec = worker->setup->config->worker_timeout_usec;
 
     if (signal_number == SIGKILL)
         set_phase(worker, WORKER_KILLED, EXIT_TIMEOUT_USEC);
@@ -221,7 +201,7 @@ static int on_timer(_unused_ sd_event_source *source, _unused_ uint64_t usec, vo
 
     if (worker->phase == WORKER_LOADING)
         error_format(&error, 0, "the worker hung: it was silent for %s while loading",
-                     FORMAT_DURATION(worker->broker_lease->broker->config->worker_timeout_usec));
+                     FORMAT_DURATION(worker->setup->config->worker_timeout_usec));
     else
         error_format(&error, 0, "the worker hung at exit, and was killed");
     note_failure(worker, REFUSAL_WORKER, true, error.message);
@@ -231,16 +211,15 @@ static int on_timer(_unused_ sd_event_source *source, _unused_ uint64_t usec, vo
 
 /* Makes worker->id a member, and watches it. -ESRCH if it has exited already. */
 static int track(struct worker *worker) {
-    struct broker *broker = worker->broker_lease->broker;
-
     struct member *member =
-        core_add_member(&broker->core, &worker->broker_lease->lease, worker->id, "berth-worker");
+        core_add_member(worker->setup->core, worker->lease, worker->id, "berth-worker");
     if (!member)
         return -ENOMEM;
 
     member->worker = true;
-    (void)procfs_set_oom_score(worker->id, broker->config->oom_score_adj);
-    return loop_watch_exit(broker->loop, &worker->exit_source, worker->id, on_process_exit, worker);
+    (void)procfs_set_oom_score(worker->id, worker->setup->config->oom_score_adj);
+    return loop_watch_exit(worker->setup->loop, &worker->exit_source, worker->id, on_process_exit,
+                           worker);
 }
 
 static int track_pid(struct worker *worker, pid_t pid) {
@@ -266,15 +245,13 @@ void worker_adopt(struct worker *worker) {
 }
 
 static void handle_ready(struct worker *worker, const cJSON *message) {
-    struct broker_lease *broker_lease = worker->broker_lease;
-
     TEXT_COPY(worker->url, json_get_string(message, "url", ""));
     free(worker->device_used);
     worker->device_used = strdup(json_get_string(message, "device", ""));
     set_phase(worker, WORKER_READY, USEC_INFINITY);
-    broker_lease->lease.card->reading_wanted = true;
-    EVENT(broker_lease->broker, "worker.ready", &broker_lease->lease, .pid = worker->id.pid,
-          .detail = worker->device_used);
+    worker->lease->card->reading_wanted = true;
+    CORE_REPORT(worker->setup->core, "worker.ready", worker->lease, .pid = worker->id.pid,
+                .detail = worker->device_used);
 }
 
 static void handle_failed(struct worker *worker, const cJSON *message) {
@@ -289,15 +266,14 @@ static void handle_failed(struct worker *worker, const cJSON *message) {
 
 static void handle_message(struct worker *worker, const cJSON *message) {
     enum message_op op = message_op(message);
-    struct broker_lease *broker_lease = worker->broker_lease;
     bool loading = worker->phase == WORKER_LOADING;
 
     if (loading)
-        set_phase(worker, WORKER_LOADING, broker_lease->broker->config->worker_timeout_usec);
+        set_phase(worker, WORKER_LOADING, worker->setup->config->worker_timeout_usec);
 
     if (op == MESSAGE_HELLO && !worker->id.pid && loading) {
         if (track_pid(worker, (pid_t)json_get_u64(message, "pid", 0)) < 0)
-            log_debug("the worker of %s is already gone", broker_lease->lease.id);
+            log_debug("the worker of %s is already gone", worker->lease->id);
     } else if (op == MESSAGE_MANAGED)
         worker->managed = true;
     else if (op == MESSAGE_CRASHED)
@@ -306,9 +282,8 @@ static void handle_message(struct worker *worker, const cJSON *message) {
         handle_ready(worker, message);
     else if (op == MESSAGE_FAILED)
         handle_failed(worker, message);
-    else if (op == MESSAGE_NOTICE || (op == MESSAGE_PROGRESS && !broker_lease->grant_sent))
-        if (broker_lease->connection && !connection_is_behind(broker_lease->connection))
-            messages_send(broker_lease, cJSON_Duplicate(message, true));
+    else if (op == MESSAGE_NOTICE || (op == MESSAGE_PROGRESS && !worker->lease->grant_sent))
+        worker->tell_client(worker->userdata, cJSON_Duplicate(message, true), false);
 }
 
 static void read_channel(struct worker *worker) {
@@ -338,28 +313,23 @@ static int on_channel(_unused_ sd_event_source *source, _unused_ int fd, _unused
 }
 
 static const char *choose_alloc(const struct worker *worker) {
-    const struct broker_lease *broker_lease = worker->broker_lease;
-    const char *alloc =
-        isempty(worker->alloc) ? broker_lease->broker->config->alloc : worker->alloc;
+    const char *alloc = isempty(worker->alloc) ? worker->setup->config->alloc : worker->alloc;
 
-    return streq(alloc, "auto") && card_monitor_of(broker_lease->lease.card)->avoid_managed
-               ? "device"
-               : alloc;
+    return streq(alloc, "auto") && worker->lease->card->avoid_managed ? "device" : alloc;
 }
 
 static cJSON *start_message(const struct worker *worker) {
-    const struct config *config = worker->broker_lease->broker->config;
-    const struct lease *lease = &worker->broker_lease->lease;
-    const struct card *info = &lease->card->info;
+    const struct config *config = worker->setup->config;
+    const struct lease *lease = worker->lease;
+    const struct card *card = &lease->card->info;
     const char *port = strrchr(worker->url, ':');
     cJSON *message = message_new(MESSAGE_START);
 
     json_set_string(message, "lease", lease->id);
-    json_set_string(message, "card", info->id);
-    json_set_string(message, "addr", info->address);
-    json_set_string(message, "vendor", vendor_to_string(info->vendor));
-    message_set_environment(message, lease);
-    spawn_add_runtime_settings(cJSON_GetObjectItemCaseSensitive(message, "env"));
+    json_set_string(message, "card", card->id);
+    json_set_string(message, "addr", card->address);
+    json_set_string(message, "vendor", vendor_to_string(card->vendor));
+    spawn_add_runtime_settings(report_lease_environment(message, lease->id, card));
     json_set_string(message, "key", worker->key);
     if (port)
         json_set_int(message, "port", strtol(port + 1, NULL, 10));
@@ -373,12 +343,11 @@ static cJSON *start_message(const struct worker *worker) {
 }
 
 static int launch(struct worker *worker, struct error *error) {
-    struct broker *broker = worker->broker_lease->broker;
-    const char *socket_path = broker->config->worker_socket;
+    const char *socket_path = worker->setup->config->worker_socket;
     pid_t pid = 0;
 
     int fd = socket_path ? spawn_activated(socket_path, error)
-                         : spawn_child(&worker->broker_lease->lease, &pid, error);
+                         : spawn_child(worker->lease, &worker->setup->groups, &pid, error);
     if (fd < 0)
         return fd;
 
@@ -391,19 +360,19 @@ static int launch(struct worker *worker, struct error *error) {
     _cleanup_json_ cJSON *message = start_message(worker);
     (void)wire_send_with_fds(&worker->channel, message, worker->files.fds, worker->files.n_fds);
 
-    int r = sd_event_add_io(broker->loop, &worker->channel_source, fd, EPOLLIN, on_channel, worker);
+    int r = sd_event_add_io(worker->setup->loop, &worker->channel_source, fd, EPOLLIN, on_channel,
+                            worker);
     return r < 0 ? error_set(error, r, "cannot watch the worker: %m") : 0;
 }
 
 void worker_sync(struct worker *worker) {
-    struct broker_lease *broker_lease = worker->broker_lease;
     struct error error;
 
-    if (lease_is_running(&broker_lease->lease)) {
+    if (lease_is_running(worker->lease)) {
         if (worker->phase != WORKER_PENDING || !worker->has_files)
             return;
 
-        set_phase(worker, WORKER_LOADING, broker_lease->broker->config->worker_timeout_usec);
+        set_phase(worker, WORKER_LOADING, worker->setup->config->worker_timeout_usec);
         if (launch(worker, &error) < 0) {
             note_failure(worker, REFUSAL_WORKER, false, error.message);
             stop(worker, SIGKILL);

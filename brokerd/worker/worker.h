@@ -1,7 +1,11 @@
 /* A lease's berth-worker: started at the grant, watched, and stopped when the lease ends. */
 #pragma once
 
-#include "brokerd/leases/broker-lease.h"
+#include <systemd/sd-event.h>
+
+#include "brokerd/config/config.h"
+#include "brokerd/core/core.h"
+#include "brokerd/worker/spawn.h"
 #include "common/model-files.h"
 #include "common/random.h"
 
@@ -14,8 +18,22 @@ enum worker_phase {
     WORKER_GONE,
 };
 
+/* What all workers share. */
+struct worker_setup {
+    sd_event *loop;
+    struct core *core;
+    const struct config *config;
+    struct gpu_groups groups;
+};
+
+/* Takes over a message for the lease's client. One that is not `needed` may be dropped. */
+typedef void worker_listener(void *userdata, cJSON *message, bool needed);
+
 struct worker {
-    struct broker_lease *broker_lease;
+    const struct worker_setup *setup;
+    struct lease *lease;
+    worker_listener *tell_client;
+    void *userdata;
     enum worker_phase phase;
 
     /* As requested. The files are kept for a second try, but do not survive a restart. */
@@ -42,7 +60,8 @@ struct worker {
     struct error failure;
 };
 
-struct worker *worker_new(struct broker_lease *broker_lease);
+struct worker *worker_new(const struct worker_setup *setup, struct lease *lease,
+                          worker_listener *tell_client, void *userdata);
 /* Leaves the process running. */
 void worker_free(struct worker *worker);
 
@@ -50,10 +69,6 @@ void worker_free(struct worker *worker);
 void worker_sync(struct worker *worker);
 /* Picks up the process that a restored worker names. */
 void worker_adopt(struct worker *worker);
-
-/* For SIGCHLD. A child that exits while it is traced can be waited for only when the tracer lets
- * go, which may be long after its pidfd said that it had exited, and after its lease has closed. */
-void worker_reap_children(struct broker *broker);
 
 /* For `granted`: this is the only place where the key is shown. */
 void worker_describe(const struct worker *worker, cJSON *object);

@@ -1,5 +1,7 @@
 /* berthd's part, with a struct for a disk. A lease is saved only when the core says that it has
  * changed, so a change that the core keeps to itself is lost in a restart, as it would be. */
+#include <signal.h>
+
 #include "common/array.h"
 #include "tests/simulation/simulation.h"
 
@@ -37,6 +39,13 @@ static void load(struct job *job) {
 
     lease->expired_stamp = lease->park_stamp = lease->queued_stamp = 0;
     lease->park = PARK_NONE;
+    lease->expiry_scanned_stamp = lease->released_stamp = lease->last_exit_stamp = 0;
+    lease->scan_begun_stamp = lease->scanned_stamp = job->scan_stamp = 0;
+    lease->scan_wanted = SCAN_NONE;
+    lease->n_signals = 0;
+    lease->kill_usec = USEC_INFINITY;
+    lease->client = CLIENT_GONE;
+    job->released = false;
     lease->idle = lease->search_ordered = false;
     lease->unconfirmed_fall_bytes[POOL_VRAM] = lease->unconfirmed_fall_bytes[POOL_GTT] = 0;
     lease->used_bytes[POOL_VRAM] = lease->used_bytes[POOL_GTT] = 0;
@@ -72,7 +81,7 @@ void daemon_start(struct sim *sim) {
     usec_t last_usec = sim->core.now_usec;
     bool restored[JOBS_MAX] = {0};
 
-    core_init(&sim->core, &sim->config, &hooks, sim);
+    core_init(&sim->core, &sim->policy, &hooks, sim);
     core_set_time(&sim->core, MAX(last_usec, sim->now_usec - sim->lag_usec));
     sim->core.last_number = last_number;
 
@@ -89,11 +98,21 @@ void daemon_start(struct sim *sim) {
     FOREACH(process, sim->processes) {
         process->known = process->job || process->shares;
         process->forgotten = process->unreadable;
+        process->born_stamp = 0;
     }
 
     for (struct job *job; (job = first_to_restore(sim, restored));) {
         restored[job - sim->jobs] = true;
         core_restore(&sim->core, &job->lease, job->saved_resuming);
+    }
+
+    FOREACH(job, sim->jobs) {
+        if (job->phase == JOB_NONE)
+            continue;
+
+        client_set(sim, job, job->client == CLIENT_GONE ? CLIENT_GONE : CLIENT_EXPECTED);
+        if (job->owner_exited)
+            core_owner_exited(&sim->core, &job->lease);
     }
 }
 
@@ -106,7 +125,31 @@ void daemon_stop(struct sim *sim) {
         card_done(&sim->cards[i].core_card);
 }
 
-static void sync_job(struct job *job) {
+/* Some processes ignore SIGTERM. */
+static void send_signal(struct sim *sim, struct job *job, const struct signal_order *order) {
+    judge_signal(sim, job, order);
+    sim->tally->signals++;
+
+    FOREACH(process, sim->processes) {
+        const struct member *member =
+            lease_find_member(&job->lease, (struct process_id){process->pid});
+
+        if (process->pid && member && !core_signal_objection(&job->lease, member, order->uid) &&
+            (order->number == SIGKILL || process->pid % 2 == 0))
+            machine_kill(sim, process);
+    }
+}
+
+static void sync_job(struct sim *sim, struct job *job) {
+    struct signal_order order;
+
+    while (core_take_signal(&sim->core, &job->lease, &order))
+        send_signal(sim, job, &order);
+    if (!list_is_empty(&job->lease.changed_link))
+        return;
+
+    if (job->phase == JOB_RUNNING && job->client == CLIENT_PRESENT)
+        core_grant_sent(&sim->core, &job->lease);
     if (job->lease.state != LEASE_CLOSED) {
         save(job);
         return;
@@ -132,8 +175,12 @@ void daemon_turn(struct sim *sim) {
 
     do {
         sim->deadline_usec = core_advance(core, sim->now_usec - sim->lag_usec);
+        judge_turn(sim);
         for (struct lease *lease; (lease = core_next_changed(core));)
-            sync_job(job_of(lease));
+            sync_job(sim, job_of(lease));
+        FOREACH(job, sim->jobs)
+            if (job_holds_card(job) && job->lease.scan_wanted)
+                machine_begin_scan(sim, job);
         for (int i = 0; i < sim->n_cards; i++)
             if (sim->cards[i].core_card.reading_wanted)
                 machine_begin_reading(sim, i);

@@ -151,6 +151,10 @@ static void judge_grant(struct sim *sim, struct job *job) {
     const struct sim_card *card = &sim->cards[job->card];
     const struct sample *reading = &card->latest;
 
+    FOREACH(process, sim->processes)
+        if (process->job == job)
+            process->card = job->card;
+
     check_company(sim, job);
     if (reading->failed || reading->begun_step < job->asked_step ||
         sim->now_usec - reading->begun_usec > STALE_USEC)
@@ -158,8 +162,10 @@ static void judge_grant(struct sim *sim, struct job *job) {
     if (card->core_card.info.apu &&
         (reading->headroom_bytes == BYTES_UNKNOWN ||
          reading->headroom_bytes <=
-             sim->config.headroom_bytes + job->lease.request.host_needs_bytes))
+             sim->policy.headroom_bytes + job->lease.request.host_needs_bytes))
         judge_fail(sim, job, "was admitted to a host without the RAM");
+    if (job->client != CLIENT_PRESENT)
+        judge_fail(sim, job, "was granted with nobody there to hear of it");
     if (sim->disk_full)
         judge_fail(sim, job, "was granted though that could not be saved");
 
@@ -204,7 +210,7 @@ static void judge_free(struct sim *sim, const struct job *job) {
         uint64_t excused = saturating_add(
             job->blind_bytes[pool], job->accepted_bytes[pool] + charged_to_others(sim, job, pool));
 
-        if (saturating_sub(owed_bytes(sim, job, pool), excused) > sim->config.tolerance_bytes)
+        if (saturating_sub(owed_bytes(sim, job, pool), excused) > sim->policy.tolerance_bytes)
             judge_fail(sim, job, "was freed before its memory was back");
     }
     sim->tally->freed++;
@@ -253,19 +259,22 @@ void judge_event(struct sim *sim, const struct event *event) {
     if (streq(kind, "granted") || streq(kind, "resumed"))
         judge_grant(sim, job);
     else if (streq(kind, "released")) {
+        judge_end(sim, job);
         job->phase = JOB_ENDED;
         pass_on(sim, job, true);
     } else if (streq(kind, "parked")) {
+        judge_parked(sim, job);
         job->phase = JOB_PARKED;
         sim->tally->parks++;
     } else if (streq(kind, "draining")) {
-        if (job->lease.drain == DRAIN_YIELD && job->lease.request.pinned)
-            judge_fail(sim, job, "is pinned, and was drained for a waiter");
+        judge_drain(sim, job);
         sim->tally->drains++;
     } else if (streq(kind, "stuck"))
         sim->tally->stuck++;
     else if (streq(kind, "freed"))
         judge_free(sim, job);
+    else if (streq(kind, "refused") && job->lease.refusal == REFUSAL_CANCELLED)
+        judge_cancellation(sim, job);
 
     if (job->lease.state == LEASE_CLOSED)
         note_close(sim, job);

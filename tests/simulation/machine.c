@@ -24,6 +24,26 @@ void machine_init(struct sim *sim) {
     }
 }
 
+struct job *any_job(struct sim *sim, enum phase phase) {
+    uint64_t start = roll(sim, JOBS_MAX);
+
+    for (size_t i = 0; i < JOBS_MAX; i++)
+        if (sim->jobs[(start + i) % JOBS_MAX].phase == phase)
+            return &sim->jobs[(start + i) % JOBS_MAX];
+    return NULL;
+}
+
+struct process *any_process(struct sim *sim, const struct job *job) {
+    uint64_t start = roll(sim, PROCESSES_MAX);
+
+    for (size_t i = 0; i < PROCESSES_MAX; i++) {
+        struct process *process = &sim->processes[(start + i) % PROCESSES_MAX];
+        if (process->pid > sim->n_cards && process->job == job)
+            return process;
+    }
+    return NULL;
+}
+
 struct process *machine_spawn(struct sim *sim, int card, struct job *job) {
     FOREACH(process, sim->processes)
         if (!process->pid) {
@@ -91,17 +111,29 @@ void machine_free(struct sim *sim, struct process *process, enum pool pool, uint
 }
 
 void machine_kill(struct sim *sim, struct process *process) {
-    for (int pool = 0; pool < N_POOLS; pool++)
+    for (int pool = 0; pool < N_POOLS && process->card >= 0; pool++)
         machine_free(sim, process, pool, process->bytes[pool]);
 
     FOREACH(job, sim->jobs) {
         struct member *member =
-            job_holds_card(job) ? lease_find_member(&job->lease, (struct process_id){process->pid})
-                                : NULL;
+            job->phase != JOB_NONE
+                ? lease_find_member(&job->lease, (struct process_id){process->pid})
+                : NULL;
         if (member)
             core_member_exited(&sim->core, &job->lease, member);
     }
     process->pid = 0;
+}
+
+void machine_kill_all(struct sim *sim, const struct job *job) {
+    for (struct process *process; (process = any_process(sim, job));)
+        machine_kill(sim, process);
+}
+
+void machine_reveal(struct sim *sim, struct process *process) {
+    process->hidden = false;
+    for (struct job *job = process->job; job; job = job->parent)
+        (void)core_add_member(&sim->core, &job->lease, (struct process_id){process->pid}, "");
 }
 
 static usec_t step_delay(struct sim *sim) {
@@ -121,6 +153,18 @@ void machine_begin_reading(struct sim *sim, int card) {
             sample->reading.began_usec = sim->core.now_usec;
             return;
         }
+}
+
+/* A new scan takes the place of one that is under way, as if that had hung. */
+void machine_begin_scan(struct sim *sim, struct job *job) {
+    bool complete = job->lease.scan_wanted == SCAN_COMPLETE;
+    uint64_t stamp = core_begin_scan(&sim->core, &job->lease);
+
+    if (complete) {
+        job->scan_stamp = stamp;
+        job->scan_usec =
+            !sim->calm && one_in(sim, 50) ? USEC_INFINITY : sim->now_usec + step_delay(sim);
+    }
 }
 
 void machine_drop_readings(struct sim *sim) {
@@ -179,7 +223,7 @@ static void sample_clients(struct sim *sim, struct sample *sample) {
     struct reading *reading = &sample->reading;
 
     FOREACH(process, sim->processes)
-        if (process->pid && process->card == sample->card)
+        if (process->pid && process->card == sample->card && !process->hidden)
             sample_process(sim, sample, process);
     for (size_t i = 0; i < sim->n_leftovers; i++)
         if (sim->leftovers[i].card == sample->card)
@@ -249,7 +293,20 @@ static void finish_search(struct sim *sim, int index) {
     }
 }
 
+static void finish_scan(struct sim *sim, struct job *job) {
+    FOREACH(process, sim->processes)
+        if (process->pid && process->job == job && process->hidden)
+            machine_reveal(sim, process);
+    core_take_scan(&sim->core, &job->lease, job->scan_stamp);
+    job->scan_stamp = 0;
+}
+
 bool machine_act(struct sim *sim) {
+    FOREACH(job, sim->jobs)
+        if (job->scan_stamp && job->scan_usec <= sim->now_usec) {
+            finish_scan(sim, job);
+            return true;
+        }
     for (size_t i = 0; i < sim->n_leftovers; i++)
         if (sim->leftovers[i].back_usec <= sim->now_usec) {
             ARRAY_REMOVE(sim->leftovers, sim->n_leftovers, i);
@@ -271,6 +328,9 @@ bool machine_act(struct sim *sim) {
 usec_t machine_next_usec(const struct sim *sim) {
     usec_t next_usec = USEC_INFINITY;
 
+    FOREACH(job, sim->jobs)
+        if (job->scan_stamp)
+            next_usec = MIN(next_usec, job->scan_usec);
     for (size_t i = 0; i < sim->n_leftovers; i++)
         next_usec = MIN(next_usec, sim->leftovers[i].back_usec);
     FOREACH(sample, sim->samples)

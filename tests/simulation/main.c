@@ -43,7 +43,7 @@ static const struct job *first_open_job(const struct sim *sim) {
 static void set_up(struct sim *sim) {
     sim->random = sim->seed;
     sim->now_usec = USEC_PER_HOUR;
-    sim->config = (struct config){
+    sim->policy = (struct policy){
         .headroom_bytes = 2 * GIB,
         .pressure_max = 10,
         .tolerance_bytes = 16 * MIB,
@@ -115,8 +115,8 @@ int main(int argc, char **argv) {
 
     printf("{\"steps\":%" PRIu64 ",\"requests\":%" PRIu64 ",\"grants\":%" PRIu64
            ",\"freed\":%" PRIu64 ",\"stuck\":%" PRIu64 ",\"drains\":%" PRIu64 ",\"parks\":%" PRIu64
-           ",\"restarts\":%" PRIu64 "}\n",
+           ",\"restarts\":%" PRIu64 ",\"signals\":%" PRIu64 "}\n",
            tally.steps, tally.requests, tally.grants, tally.freed, tally.stuck, tally.drains,
-           tally.parks, tally.restarts);
+           tally.parks, tally.restarts, tally.signals);
     return EXIT_SUCCESS;
 }

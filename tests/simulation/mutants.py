@@ -20,7 +20,7 @@ MUTANTS = [
     (
         "only a reading begun after the end frees a lease",
         "release.c",
-        "has_reading_since(lease, lease->ended_stamp) && lease->card->reading.stable",
+        "card_has_reading_since(lease->card, lease->ended_stamp) && lease->card->reading.stable",
         "card_has_reading(lease->card) && lease->card->reading.stable",
     ),
     ("only a stable reading frees", "release.c", "&& lease->card->reading.stable", ""),
@@ -102,7 +102,7 @@ MUTANTS = [
     ),
     (
         "the baseline is not retaken after a restart",
-        "core.c",
+        "queue.c",
         "if (lease_is_ending(lease)) lease->ended_stamp",
         """lease->saved_baseline[0] = lease->saved_baseline[1] = BASELINE_UNKNOWN;
            if (lease_is_ending(lease)) lease->ended_stamp""",
@@ -127,7 +127,178 @@ MUTANTS = [
         "holder->state != LEASE_PARKED && holder->state != LEASE_STUCK",
     ),
     ("the host has the RAM", "gate.c", "if (!gate_host_admits(core, waiter, card, 0))", "if (0)"),
-    ("nobody passes a waiter", "admission.c", "if (ahead)", "if (false)"),
+    ("nobody passes a waiter", "admission.c", "if (*line_end(waiter, card)) {", "if (false) {"),
+    (
+        "a waiter's client must be there",
+        "admission.c",
+        "if (waiter->client != CLIENT_PRESENT)",
+        "if (0)",
+    ),
+    # Endings.
+    (
+        "a release ends a lease",
+        "ending.c",
+        "lease->released_stamp = lease->released_stamp ?: core_stamp(core);",
+        "",
+    ),
+    (
+        "a lease ends with its last member",
+        "ending.c",
+        "!is_kept(lease) && has_no_member(core, lease)",
+        "false",
+    ),
+    (
+        "a lease outlives its client while a member lives",
+        "ending.c",
+        "&& has_no_member(core, lease)",
+        "",
+    ),
+    (
+        "a scan comes before the last member's exit counts",
+        "ending.c",
+        "core_members_are_known(core, lease, MAX(lease->last_exit_stamp, lease->client_stamp))",
+        "true",
+    ),
+    (
+        "a scan that hangs is tried again",
+        "members.c",
+        "core_is_due(core, lease->scan_begun_usec, SCAN_RETRY_USEC)",
+        "false",
+    ),
+    (
+        "a connection keeps a lease",
+        "ending.c",
+        "return !lease->request.supervised &&",
+        "return false &&",
+    ),
+    (
+        "an owner or a ttl keeps a lease",
+        "ending.c",
+        "if (lease_is_durable(lease)) return true;",
+        "",
+    ),
+    ("a ttl ends a lease", "ending.c", "if (timed_out) ending_expire(core, lease);", ""),
+    (
+        "an owner's exit ends a lease",
+        "ending.c",
+        'its owner exited"); ending_expire(core, lease);',
+        'its owner exited");',
+    ),
+    (
+        "a working member keeps an expired lease",
+        "ending.c",
+        "= find_working_member(lease);",
+        "= NULL;",
+    ),
+    (
+        "a client has time to come back",
+        "ending.c",
+        "|| !core_is_due(core, lease->client_usec, patience_usec)",
+        "",
+    ),
+    (
+        "a client that stays away is given up",
+        "ending.c",
+        "lease->client != CLIENT_EXPECTED ||",
+        "true ||",
+    ),
+    (
+        "a waiter leaves with its client",
+        "ending.c",
+        "state == CLIENT_GONE && !lease->grant_sent",
+        "false",
+    ),
+    (
+        "a waiter leaves with its job",
+        "ending.c",
+        "lease->request.supervised && !lease_find_live_member(lease)",
+        "false",
+    ),
+    # Signals.
+    (
+        "stop drains a running lease",
+        "stopping.c",
+        'drain_begin(core, lease, DRAIN_STOP, "stopped on request");',
+        ";",
+    ),
+    (
+        "the broker stops a job that has no client",
+        "stopping.c",
+        "if (lease->client == CLIENT_GONE) return true;",
+        "",
+    ),
+    (
+        "the broker leaves a drain to the client",
+        "stopping.c",
+        "if (lease->client == CLIENT_GONE) return true;",
+        "return true;",
+    ),
+    (
+        "max-time is enforced on a deaf client",
+        "stopping.c",
+        "lease->drain == DRAIN_MAX_TIME &&",
+        "false &&",
+    ),
+    (
+        "SIGKILL follows SIGTERM",
+        "stopping.c",
+        "{SIGKILL, lease->kill_uid}",
+        "{SIGTERM, lease->kill_uid}",
+    ),
+    (
+        "SIGKILL waits for the grace",
+        "stopping.c",
+        "saturating_add(core->now_usec, grace_usec)",
+        "core->now_usec",
+    ),
+    (
+        "a signal waits for a scan",
+        "stopping.c",
+        "|| lease->scanned_stamp < lease->signals[0].stamp",
+        "",
+    ),
+    # Borrowing.
+    ("a member's request borrows", "lending.c", "waiter->parent = lender;", ""),
+    (
+        "it borrows from the innermost lease",
+        "lending.c",
+        "!is_inside(found, enclosures[i].lease)",
+        "!found",
+    ),
+    ("an owner's own request queues", "lending.c", "owner_counts ||", "true ||"),
+    (
+        "a request for another card borrows nothing",
+        "lending.c",
+        "request_accepts(&waiter->request, &lender->card->info)",
+        "true",
+    ),
+    # Drains.
+    ("a pinned lease does not yield", "drain.c", "holder->request.pinned ||", ""),
+    (
+        "a lease yields to no lower priority",
+        "drain.c",
+        "waiter->request.priority >= holder->request.priority &&",
+        "",
+    ),
+    ("a lease keeps its minimum turn", "drain.c", "holder->request.min_turn_usec", "0"),
+    ("a passive request drains nobody", "drain.c", "!waiter->request.passive &&", ""),
+    (
+        "max-time drains a lease",
+        "drain.c",
+        "if (core_is_due(core, lease->turn_began_usec, limit_usec))",
+        "if (0)",
+    ),
+    # Parking.
+    ("nothing parks on an APU", "parking.c", "card && card->info.apu", "false"),
+    ("a lender or a borrower does not park", "parking.c", "if (nested)", "if (false)"),
+    ("a parked engine has shrunk", "parking.c", "kept < lease->unparked_bytes ||", "true ||"),
+    ("a parked lease gives way when the host is short", "parking.c", "core->headroom_low ||", ""),
+    (
+        "a lease stays parked only so long",
+        "parking.c",
+        "lease->request.park_ttl_usec))\n        drain_begin",
+        "USEC_INFINITY)) drain_begin",
+    ),
 ]
 
 # The same for the rules that matter on a desktop, with the check that must fail.
@@ -188,7 +359,7 @@ DESKTOP_MUTANTS = [
         "doubt has a cap",
         "excess.c",
         "MIN(bytes, max_bytes)",
-        "bytes; ((struct config *)core->config)->doubt_max_bytes = 4 * GIB",
+        "bytes; ((struct policy *)core->policy)->doubt_max_bytes = 4 * GIB",
         LARGE_LEAK,
     ),
     (

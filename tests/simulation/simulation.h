@@ -34,14 +34,26 @@ struct job {
     uint64_t blind_bytes[N_POOLS]; /* what may fall out of its baseline with no reading to tell */
     uint64_t accepted_bytes[N_POOLS]; /* left on the record by neighbours, whoever lost them */
     bool disturbed; /* its card has been through something that may leave it stuck */
+
+    enum client_state client;
+    usec_t client_usec, drained_usec;
+    bool deaf; /* its client obeys no drain, and does not come back after a restart */
+    bool released, stopped, reclaimed, owner_exited;
+    bool was_due; /* the broker has had cause to signal it, since due_usec */
+    usec_t due_usec;
+
+    uint64_t scan_stamp; /* of the complete scan that is under way, or 0 */
+    usec_t scan_usec;    /* when that will finish */
 };
 
 struct process {
-    pid_t pid; /* 0 for a free slot */
-    int card;
+    pid_t pid;       /* 0 for a free slot */
+    int card;        /* -1 until its job is granted */
     struct job *job; /* NULL for an outsider */
     uint64_t bytes[N_POOLS], remembered_bytes[N_POOLS];
     bool shares, has_context;
+    bool hidden; /* it is no member yet, because no scan has found it */
+    uint64_t born_stamp;
     bool known; /* to the probe */
     bool seen_holding, unreadable, forgotten;
 };
@@ -98,7 +110,7 @@ struct sim_card {
 };
 
 struct tally {
-    uint64_t steps, requests, grants, freed, stuck, drains, parks, restarts;
+    uint64_t steps, requests, grants, freed, stuck, drains, parks, restarts, signals;
 };
 
 struct sim {
@@ -113,7 +125,7 @@ struct sim {
     bool disk_full;
     pid_t last_pid;
 
-    struct config config;
+    struct policy policy;
     struct core core;
     struct sim_card cards[CARDS_MAX];
     int n_cards;
@@ -143,16 +155,28 @@ static inline bool job_holds_card(const struct job *job) {
     return job->phase >= JOB_RUNNING;
 }
 
+struct job *any_job(struct sim *sim, enum phase phase);
+/* With no job, an outsider. The compositor, which shares and never leaves, is not offered. */
+struct process *any_process(struct sim *sim, const struct job *job);
+
+static inline int any_card(struct sim *sim) {
+    return (int)roll(sim, (uint64_t)sim->n_cards);
+}
+
 /* machine.c: the driver and the probe. */
 void machine_init(struct sim *sim);
 struct process *machine_spawn(struct sim *sim, int card, struct job *job);
 void machine_allocate(struct sim *sim, struct process *process, enum pool pool, uint64_t bytes);
 void machine_free(struct sim *sim, struct process *process, enum pool pool, uint64_t bytes);
 void machine_kill(struct sim *sim, struct process *process);
+void machine_kill_all(struct sim *sim, const struct job *job);
+/* Makes the process a member of its lease, and of those that the lease borrows from. */
+void machine_reveal(struct sim *sim, struct process *process);
 void machine_leave(struct sim *sim, struct leftover leftover);
 /* Marks the card as having been through something after which a lease may rightly be stuck. */
 void machine_disturb(struct sim *sim, int card);
 void machine_begin_reading(struct sim *sim, int card);
+void machine_begin_scan(struct sim *sim, struct job *job);
 void machine_drop_readings(struct sim *sim);
 /* Does one thing that is due, and returns false if nothing is. */
 bool machine_act(struct sim *sim);
@@ -163,10 +187,32 @@ void daemon_start(struct sim *sim);
 void daemon_stop(struct sim *sim);
 void daemon_turn(struct sim *sim);
 
-/* actors.c: users, jobs, outsiders and bad luck. */
+/* clients.c */
+void client_submits(struct sim *sim);
+void client_set(struct sim *sim, struct job *job, enum client_state state);
+void client_leaves(struct sim *sim);
+void clients_return(struct sim *sim);
+void client_finishes(struct sim *sim, struct job *job);
+void client_finishes_any(struct sim *sim);
+void clients_obey(struct sim *sim);
+void client_goes_idle(struct sim *sim);
+void client_winds_down(struct sim *sim, struct job *job);
+void admin_stops(struct sim *sim);
+void admin_reclaims(struct sim *sim);
+
+/* actors.c: jobs, outsiders and bad luck. */
 void actors_act(struct sim *sim);
 /* Works toward an end in which every job has closed. */
 void actors_wind_down(struct sim *sim);
+
+/* judge-endings.c */
+void judge_end(struct sim *sim, const struct job *job);
+void judge_cancellation(struct sim *sim, const struct job *job);
+void judge_drain(struct sim *sim, struct job *job);
+void judge_park_allowed(struct sim *sim, const struct job *job);
+void judge_parked(struct sim *sim, const struct job *job);
+void judge_signal(struct sim *sim, struct job *job, const struct signal_order *order);
+void judge_turn(struct sim *sim);
 
 /* judge.c */
 void judge_reading(struct sim *sim, const struct sample *sample);

@@ -16,7 +16,7 @@ struct world {
     usec_t action_usec, action_interval_usec;
     bool transient; /* the last reading caught one */
 
-    struct config config;
+    struct policy policy;
     struct core core;
     struct core_card core_card;
     struct carried_loss saved_carried[N_POOLS];
@@ -129,7 +129,9 @@ static usec_t end_job(struct world *world) {
     }
 
     core_member_exited(&world->core, &world->lease, &world->lease.members[0]);
-    core_end(&world->core, &world->lease, "finished");
+    core_client_said(&world->core, &world->lease, SAID_RELEASE);
+    core_take_scan(&world->core, &world->lease, core_begin_scan(&world->core, &world->lease));
+    (void)core_advance(&world->core, desktop->now_usec);
     return (desktop->now_usec + back_usec) / 2;
 }
 
@@ -158,7 +160,7 @@ static bool run_lease(struct world *world, struct trial_tally *tally) {
     tally->freed_early += !stuck && world->desktop.now_usec < back_usec;
     tally->freed_under_doubt +=
         !stuck && MAX(lease->excess_bytes[POOL_VRAM], lease->excess_bytes[POOL_GTT]) >
-                      world->config.tolerance_bytes;
+                      world->policy.tolerance_bytes;
     if (stuck)
         (void)core_write_off(&world->core, lease, "accepted");
 
@@ -178,7 +180,7 @@ void trial_run(const struct trial *trial, uint64_t seed, uint64_t n_leases,
     static const struct card card = {.id = "gpu0", .scheduled = true, .apu = true};
     struct world world = {
         .trial = trial,
-        .config =
+        .policy =
             {
                 .pressure_max = 10,
                 .tolerance_bytes = 16 * MIB,
@@ -193,7 +195,7 @@ void trial_run(const struct trial *trial, uint64_t seed, uint64_t n_leases,
     world.desktop.apu.kernel = trial->oldest_kernel + seed % (N_KERNELS - trial->oldest_kernel);
     world.desktop.apu.hides_compositor =
         trial->hidden_one_in > 0 && roll(&world, trial->hidden_one_in) == 0;
-    core_init(&world.core, &world.config, &hooks, NULL);
+    core_init(&world.core, &world.policy, &hooks, NULL);
     card_init(&world.core_card, &card);
     core_add_card(&world.core, &world.core_card);
     lease_init(&world.lease);

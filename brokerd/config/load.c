@@ -1,6 +1,5 @@
-#include "brokerd/config/config.h"
+#include "brokerd/config/load.h"
 
-#include <fnmatch.h>
 #include <pwd.h>
 
 #include "brokerd/config/file.h"
@@ -121,28 +120,8 @@ void config_done(struct config *config) {
     settings_free(config);
 }
 
-int config_reload(int argc, char *const *argv, struct config *config) {
-    struct config fresh;
-
-    int r = config_load(argc, argv, &fresh);
-    if (r < 0)
-        return log_warning_errno(r, "the reload failed; the old settings stay");
-
-    settings_keep_fixed(&fresh, config);
+void config_replace(struct config *config, struct config *fresh) {
+    settings_keep_fixed(fresh, config);
     config_done(config);
-    *config = fresh;
-    return 0;
-}
-
-bool config_list_matches(const char *list, const char *name) {
-    while (!isempty(list)) {
-        size_t size = strcspn(list, ",");
-        char pattern[256];
-
-        (void)snprintf(pattern, sizeof(pattern), "%.*s", (int)size, list);
-        if (fnmatch(text_strip(pattern), name, FNM_CASEFOLD) == 0)
-            return true;
-        list += size + (list[size] == ',');
-    }
-    return false;
+    *config = TAKE_VALUE(*fresh, (struct config){0});
 }

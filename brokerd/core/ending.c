@@ -1,0 +1,199 @@
+/* When a lease ends: on its client's word, with its last member, or with its owner or its ttl. */
+#include "brokerd/core/internal.h"
+
+/* How long a client has to come back after the broker's restart. An absent waiter holds up the
+ * queue, so it gets less. */
+#define WAITER_RETURN_USEC (5 * USEC_PER_SEC)
+#define HOLDER_RETURN_USEC (10 * USEC_PER_SEC)
+
+void ending_end(struct core *core, struct lease *lease, const char *why) {
+    if (lease->state == LEASE_WAITING)
+        queue_refuse(core, lease, REFUSAL_CANCELLED, "cancelled: %s", why);
+    if (!lease_is_running(lease))
+        return;
+
+    lease->state = LEASE_RELEASING;
+    lease->ended_usec = core->now_usec;
+    lease->ended_stamp = core_stamp(core);
+    lease->park = PARK_NONE;
+    lease->overdue = false;
+    lease->card->reading_wanted = true;
+    list_remove(&lease->queue_link);
+    list_remove(&lease->granted_link);
+    list_insert_before(&core->granted, &lease->granted_link);
+
+    queue_pass_on_waiters(core, lease);
+    baseline_forget_departures(lease);
+    core_touch(core, lease);
+    CORE_REPORT(core, "lease.released", lease, .detail = why);
+}
+
+void ending_expire(struct core *core, struct lease *lease) {
+    if (!lease_is_running(lease) || lease->expired_stamp)
+        return;
+
+    lease->expired_stamp = core_stamp(core);
+    core_touch(core, lease);
+}
+
+void core_owner_exited(struct core *core, struct lease *lease) {
+    if (lease->state == LEASE_WAITING)
+        ending_end(core, lease, "its owner exited");
+    ending_expire(core, lease);
+}
+
+void core_worker_failed(struct core *core, struct lease *lease, const char *why) {
+    if (!lease->grant_sent)
+        ending_end(core, lease, why);
+}
+
+void core_client_changed(struct core *core, struct lease *lease, enum client_state state) {
+    bool was_present = lease->client == CLIENT_PRESENT;
+
+    lease->client = state;
+    lease->client_usec = core->now_usec;
+    lease->client_stamp = core_stamp(core);
+    lease->peer_exited = false;
+    lease->orphan_reported = state == CLIENT_GONE && !was_present;
+    core_touch(core, lease);
+
+    /* The client left before the grant was sent, so nobody knows the lease's id. */
+    if (state == CLIENT_GONE && !lease->grant_sent)
+        ending_end(core, lease,
+                   was_present ? "its client went away" : "its client did not come back");
+}
+
+void core_peer_exited(struct core *core, struct lease *lease) {
+    lease->peer_exited = true;
+    core_touch(core, NULL);
+}
+
+void core_grant_sent(_unused_ struct core *core, struct lease *lease) {
+    lease->grant_sent = true;
+}
+
+void core_client_said(struct core *core, struct lease *lease, enum client_word word) {
+    switch (word) {
+    case SAID_IDLE:
+    case SAID_BUSY:
+        lease->idle = word == SAID_IDLE;
+        core_touch(core, NULL);
+        break;
+    case SAID_FINISHED:
+        lease->finished = true;
+        break;
+    case SAID_RELEASE:
+        if (lease->state == LEASE_WAITING)
+            ending_end(core, lease, "it was released");
+        lease->released_stamp = lease->released_stamp ?: core_stamp(core);
+        core_touch(core, lease);
+        break;
+    }
+}
+
+static void give_up_on_client(struct core *core, struct lease *lease) {
+    usec_t patience_usec = lease->card ? HOLDER_RETURN_USEC : WAITER_RETURN_USEC;
+
+    if (lease->client != CLIENT_EXPECTED || !core_is_due(core, lease->client_usec, patience_usec))
+        return;
+    core_client_changed(core, lease, CLIENT_GONE);
+    lease->orphan_reported = false;
+}
+
+void ending_review_waiter(struct core *core, struct lease *lease) {
+    if (lease->state != LEASE_WAITING)
+        return;
+
+    give_up_on_client(core, lease);
+    if (lease->request.supervised && !lease_find_live_member(lease))
+        ending_end(core, lease, "its job has exited");
+}
+
+/* Whether something other than its members keeps the lease from ending. */
+static bool is_kept(const struct lease *lease) {
+    if (lease_is_durable(lease))
+        return true;
+    if (lease->client == CLIENT_PRESENT)
+        return !lease->request.supervised && !(lease->peer_exited && lease->job.pid);
+    return lease->client == CLIENT_EXPECTED && !lease->job.pid;
+}
+
+/* A member may have left a child that no scan has found yet. */
+static bool has_no_member(struct core *core, struct lease *lease) {
+    return !lease_find_live_member(lease) &&
+           core_members_are_known(core, lease, MAX(lease->last_exit_stamp, lease->client_stamp));
+}
+
+static void note_orphan(struct core *core, struct lease *lease) {
+    /* Nobody would wake a parked lease, so it must not keep a place in the queue. */
+    queue_withdraw(core, lease);
+
+    /* The scan finds the descendants while they still have their parents. */
+    if (lease_is_durable(lease) || lease->orphan_reported ||
+        !core_members_are_known(core, lease, lease->client_stamp))
+        return;
+
+    const struct member *member = lease_find_live_member(lease);
+    lease->orphan_reported = member != NULL;
+    if (member && !lease_job_has_exited(lease))
+        CORE_REPORT(core, "lease.orphaned", lease, .pid = member->id.pid,
+                    .detail = "its client has gone, and the lease lasts while its members do");
+}
+
+static const struct member *find_working_member(const struct lease *lease) {
+    for (size_t i = 0; i < lease->n_members; i++) {
+        const struct member *member = &lease->members[i];
+        if (!member->worker && (member->holds || (member->has_held && member->unreadable)))
+            return member;
+    }
+    return NULL;
+}
+
+/* An expired lease ends once a scan and then a reading show that no member is at work. */
+static void advance_expiry(struct core *core, struct lease *lease) {
+    bool timed_out = core_is_due(core, lease->granted_usec, lease->request.ttl_usec);
+
+    if (timed_out)
+        ending_expire(core, lease);
+    if (!lease->expired_stamp || !core_members_are_known(core, lease, lease->expired_stamp))
+        return;
+
+    if (!lease->expiry_scanned_stamp) {
+        lease->expiry_scanned_stamp = core_stamp(core);
+        lease->card->reading_wanted = true;
+    }
+    if (core_may_probe(core, lease->card) &&
+        !card_has_reading_since(lease->card, lease->expiry_scanned_stamp))
+        return;
+
+    const struct member *member = find_working_member(lease);
+    if (!member)
+        ending_end(core, lease,
+                   timed_out                    ? "its ttl ran out"
+                   : lease->drain > DRAIN_YIELD ? "it was stopped"
+                                                : "its owner exited");
+    else if (!lease->overdue) {
+        lease->overdue = true;
+        CORE_REPORT(core, "lease.overdue", lease, .pid = member->id.pid,
+                    .detail = "its time is up, but a member still holds GPU memory");
+    }
+}
+
+void ending_advance(struct core *core, struct lease *lease) {
+    give_up_on_client(core, lease);
+    if (!lease_is_running(lease))
+        return;
+
+    bool attended = lease->client != CLIENT_GONE && !lease->peer_exited;
+    bool deliberate = attended || lease->finished || lease->drain != DRAIN_NONE;
+
+    if (lease->released_stamp && core_members_are_known(core, lease, lease->released_stamp))
+        ending_end(core, lease, "it was released");
+    else if (!is_kept(lease) && has_no_member(core, lease))
+        ending_end(core, lease, deliberate ? "its job has finished" : "its connection closed");
+    else {
+        if (lease->client == CLIENT_GONE)
+            note_orphan(core, lease);
+        advance_expiry(core, lease);
+    }
+}

@@ -1,0 +1,38 @@
+/* Whether a request borrows the card of a lease that it was made from. Such a request could never
+ * be served from the queue, because the lease that is in its way waits for it. */
+#include "brokerd/core/internal.h"
+
+static bool is_inside(const struct lease *lease, const struct lease *outer) {
+    while (lease && lease != outer)
+        lease = lease->parent;
+    return lease != NULL;
+}
+
+struct lease *core_innermost(const struct enclosure *enclosures, size_t n_enclosures,
+                             bool owner_counts) {
+    struct lease *found = NULL;
+
+    for (size_t i = 0; i < n_enclosures; i++)
+        if ((owner_counts || !enclosures[i].is_owner) && !is_inside(found, enclosures[i].lease))
+            found = enclosures[i].lease;
+    return found;
+}
+
+static bool can_lend(const struct lease *lender, const struct lease *waiter) {
+    return lease_is_on_card(lender) && !lender->request.vfio &&
+           request_accepts(&waiter->request, &lender->card->info);
+}
+
+void core_asked_from_inside(struct core *core, struct lease *waiter,
+                            const struct enclosure *enclosures, size_t n_enclosures) {
+    /* A shell execs its last command, so a wrapper can be the very process that owns a lease. A
+     * program that owns one lease and merely asks for another must queue. */
+    struct lease *lender = core_innermost(enclosures, n_enclosures, waiter->request.from_wrapper);
+
+    if (!lender || lender == waiter->parent || !can_lend(lender, waiter))
+        return;
+
+    waiter->parent = lender;
+    if (lease_is_queued(waiter))
+        core_touch(core, waiter);
+}

@@ -1,0 +1,22 @@
+/* The settings that the core's decisions depend on. berth.conf(5) explains each one. */
+#pragma once
+
+#include "common/units.h"
+
+enum stowaway_policy {
+    STOWAWAYS_CONTEST, /* grant over one, and mark the lease contested */
+    STOWAWAYS_WAIT,
+};
+
+struct policy {
+    uint64_t headroom_bytes;
+    double pressure_max; /* PSI some avg10 */
+    uint64_t tolerance_bytes;
+    uint64_t doubt_max_bytes;
+    uint64_t write_off_bytes;
+    usec_t release_grace_usec;
+    usec_t poll_usec;
+    usec_t max_time_usec; /* USEC_INFINITY for no cap */
+    enum stowaway_policy stowaways;
+    char *allowed_names; /* patterns, split at commas; may be NULL */
+};

@@ -1,0 +1,110 @@
+/* The order of the queue, and how a lease enters and leaves the core's lists. */
+#include <stdarg.h>
+
+#include "brokerd/core/internal.h"
+
+/* A passive request yields to all others. If it did not, an engine that queues again after a drain
+ * would take the card back from the very waiter that it gave way to. */
+static bool is_served_before(const struct lease *a, const struct lease *b) {
+    if (a->request.passive != b->request.passive)
+        return b->request.passive;
+    if (a->request.priority != b->request.priority)
+        return a->request.priority > b->request.priority;
+    if (a->queued_usec != b->queued_usec)
+        return a->queued_usec < b->queued_usec;
+    return a->number < b->number;
+}
+
+void queue_insert(struct core *core, struct lease *lease) {
+    struct list *position = &core->queue;
+
+    list_remove(&lease->queue_link);
+    while (position->prev != &core->queue &&
+           is_served_before(lease, CONTAINER_OF(position->prev, struct lease, queue_link)))
+        position = position->prev;
+    list_insert_before(position, &lease->queue_link);
+
+    lease->queued_stamp = core_stamp(core);
+    lease->obstacle = (struct obstacle){0};
+    core_touch(core, lease);
+}
+
+void core_submit(struct core *core, struct lease *lease) {
+    lease_identify(lease, ++core->last_number);
+    lease->client = CLIENT_PRESENT;
+    lease->queued_usec = core->now_usec;
+    queue_insert(core, lease);
+    CORE_REPORT(core, "lease.requested", lease, .bytes = lease->request.needs_bytes);
+}
+
+void core_restore(struct core *core, struct lease *lease, bool resuming) {
+    core->last_number = MAX(core->last_number, lease->number);
+    if (lease->state == LEASE_WAITING || resuming)
+        queue_insert(core, lease);
+    if (lease->state == LEASE_WAITING)
+        return;
+
+    if (lease_is_ending(lease))
+        lease->ended_stamp = core_stamp(core);
+    list_insert_before(&core->granted, &lease->granted_link);
+    core_touch(core, lease);
+}
+
+/* A waiter can no longer borrow from a lease that has ended, and asks its parent instead. */
+void queue_pass_on_waiters(struct core *core, const struct lease *lease) {
+    struct lease *heir = lease->parent;
+
+    while (heir && !lease_is_running(heir))
+        heir = heir->parent;
+    LIST_FOREACH(struct lease, waiter, &core->queue, queue_link)
+        if (waiter->parent == lease) {
+            waiter->parent = heir;
+            core_touch(core, waiter);
+        }
+}
+
+void queue_close(struct core *core, struct lease *lease, enum outcome outcome) {
+    list_remove(&lease->queue_link);
+    list_remove(&lease->granted_link);
+    lease->state = LEASE_CLOSED;
+    lease->outcome = outcome;
+    lease->closed_usec = core->now_usec;
+    core_touch(core, lease);
+
+    /* A borrower that outlasts its parent takes the parent's place on the card. */
+    LIST_FOREACH(struct lease, borrower, &core->granted, granted_link)
+        if (borrower->parent == lease) {
+            borrower->parent = lease->parent;
+            borrower->request.needs_bytes = lease->request.needs_bytes;
+            core_touch(core, borrower);
+        }
+}
+
+void queue_refuse(struct core *core, struct lease *lease, enum refusal refusal, const char *format,
+                  ...) {
+    va_list arguments;
+
+    va_start(arguments, format);
+    (void)vsnprintf(lease->reason, sizeof(lease->reason), format, arguments);
+    va_end(arguments);
+
+    lease->refusal = refusal;
+    queue_close(core, lease, OUTCOME_REFUSED);
+    CORE_REPORT(core, "lease.refused", lease, .detail = lease->reason);
+}
+
+void core_interrupt(struct core *core, struct lease *lease, const char *why) {
+    if (lease_is_running(lease))
+        lease->ended_usec = core->now_usec;
+    queue_pass_on_waiters(core, lease);
+    queue_close(core, lease, OUTCOME_INTERRUPTED);
+    CORE_REPORT(core, "lease.interrupted", lease, .detail = why);
+}
+
+void queue_withdraw(struct core *core, struct lease *lease) {
+    if (!lease_is_queued(lease))
+        return;
+
+    list_remove(&lease->queue_link);
+    core_touch(core, lease);
+}

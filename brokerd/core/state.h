@@ -1,0 +1,69 @@
+/* What the core knows, and the few operations on it that every rule needs. */
+#pragma once
+
+#include "brokerd/core/lease.h"
+#include "brokerd/core/policy.h"
+
+struct event {
+    const char *kind;          /* as in berth-protocol(7) */
+    const struct lease *lease; /* these and the rest are optional */
+    const struct core_card *card;
+    pid_t pid;
+    uint64_t bytes, doubt_bytes;
+    const char *detail;
+};
+
+/* Neither may call into the core. */
+struct core_hooks {
+    void (*report)(void *userdata, const struct event *event);
+    /* Records a grant before anyone hears of it. If that fails there is no grant. */
+    int (*save_grant)(void *userdata, struct lease *lease);
+};
+
+struct core_counters {
+    uint64_t grants, contested_grants, drains, stuck, stowaways;
+};
+
+struct core {
+    const struct policy *policy;
+    const struct core_hooks *hooks;
+    void *userdata;
+
+    usec_t now_usec, deadline_usec;
+    uint64_t last_stamp, last_number;
+    bool touched; /* something has changed since the rules last ran */
+
+    struct list cards;   /* in the order in which they are offered */
+    struct list queue;   /* in the order in which they are served */
+    struct list granted; /* running leases in order of grant, ending ones in order of their end */
+    struct list changed; /* leases that the owner has yet to act on */
+
+    struct host_reading host;
+    bool headroom_low;
+    struct core_counters counters;
+};
+
+void core_init(struct core *core, const struct policy *policy, const struct core_hooks *hooks,
+               void *userdata);
+
+/* The core's time never runs backwards, whatever the caller's clock does. */
+void core_set_time(struct core *core, usec_t now_usec);
+/* Whether that time has come. If not, core_advance() will ask to be called then. */
+bool core_is_due(struct core *core, usec_t since_usec, usec_t span_usec);
+
+/* Stamps put inputs in order, which times cannot: two inputs may have the same time. */
+static inline uint64_t core_stamp(struct core *core) {
+    return ++core->last_stamp;
+}
+
+/* Has the rules run again. A lease, if one is given, is also handed to the owner as changed. */
+void core_touch(struct core *core, struct lease *lease);
+struct lease *core_next_changed(struct core *core);
+
+#define CORE_REPORT(core, ...) (core)->hooks->report((core)->userdata, &(struct event){__VA_ARGS__})
+
+/* Adds a card, or moves it to its place after its index has changed. */
+void core_add_card(struct core *core, struct core_card *card);
+struct core_card *core_find_card(const struct core *core, const char *address);
+/* False while the card is off its driver or under a VFIO hold: nothing may touch it then. */
+bool core_may_probe(const struct core *core, const struct core_card *card);

@@ -1,0 +1,116 @@
+#include "brokerd/requests/terms.h"
+
+#include "common/text.h"
+
+#define NAME_MAX_BYTES 255
+#define COMMAND_SIZE 512
+#define PARK_TTL_DEFAULT_USEC (30 * USEC_PER_MINUTE)
+
+struct terms {
+    const char *engine, *group, *command, *priority, *backend;
+    uint64_t needs, host_needs;
+    usec_t wait, min_turn, max_time, ttl, park_ttl;
+    bool pinned, passive;
+};
+
+#define FIELD(type, member) {#member, JSON_FIELD_##type, offsetof(struct terms, member)}
+
+static const struct json_field terms_fields[] = {
+    FIELD(STRING, engine),    FIELD(STRING, group),   FIELD(STRING, command),
+    FIELD(STRING, priority),  FIELD(STRING, backend), FIELD(U64, needs),
+    FIELD(U64, host_needs),   FIELD(SECONDS, wait),   FIELD(SECONDS, min_turn),
+    FIELD(SECONDS, max_time), FIELD(SECONDS, ttl),    FIELD(SECONDS, park_ttl),
+    FIELD(BOOL, pinned),      FIELD(BOOL, passive),   {0},
+};
+
+static int check_names(const struct terms *terms, struct error *error) {
+    if (isempty(terms->engine))
+        return error_set(error, EINVAL, "\"engine\" is required");
+    if (strlen(terms->engine) > NAME_MAX_BYTES || strlen(terms->group ?: "") > NAME_MAX_BYTES)
+        return error_set(error, E2BIG, "the name is too long: the limit is %d bytes",
+                         NAME_MAX_BYTES);
+    return 0;
+}
+
+static int fill_request(const struct call *call, const struct terms *terms, struct request *request,
+                        struct error *error) {
+    char command[COMMAND_SIZE];
+
+    int priority =
+        isempty(terms->priority) ? PRIORITY_INTERACTIVE : priority_from_string(terms->priority);
+    if (priority < 0)
+        return error_set(error, EINVAL,
+                         "unknown priority \"%.32s\": use batch, interactive, foreground or hold",
+                         terms->priority);
+    if (priority == PRIORITY_HOLD && !peer_is_privileged(&call->connection->peer))
+        return error_set(error, EPERM, "only root or the broker's own user may use hold priority");
+
+    request->priority = priority;
+    request->vfio = priority == PRIORITY_HOLD && streq(terms->group ?: "", "vfio");
+    request->pinned = terms->pinned || request->vfio;
+    request->passive = terms->passive;
+    request->needs_bytes = terms->needs;
+    request->host_needs_bytes = terms->host_needs;
+    request->min_turn_usec = terms->min_turn == USEC_INFINITY ? 0 : terms->min_turn;
+    request->wait_usec = terms->wait ?: call->requests->config->default_wait_usec;
+    request->max_time_usec = terms->max_time ?: USEC_INFINITY;
+    request->ttl_usec = terms->ttl ?: USEC_INFINITY;
+    request->park_ttl_usec = terms->park_ttl ?: PARK_TTL_DEFAULT_USEC;
+
+    TEXT_COPY(command, terms->command ?: "");
+    if (!(request->name = strdup(terms->engine)) ||
+        (terms->group && !(request->group = strdup(terms->group))) ||
+        (terms->command && !(request->command = strdup(command))))
+        return error_oom(error);
+    return 0;
+}
+
+static int read_backend(const struct cards *cards, const char *name, struct request *request,
+                        struct error *error) {
+    int backend = isempty(name) ? GPU_BACKEND_AUTO : gpu_backend_from_string(name);
+    if (backend < 0)
+        return error_set(error, EINVAL, "unknown backend \"%.32s\": use amd or nvidia", name);
+    if (backend == GPU_BACKEND_AUTO || backend == GPU_BACKEND_ALL)
+        return 0;
+
+    request->vendor = backend == GPU_BACKEND_AMD ? VENDOR_AMD : VENDOR_NVIDIA;
+    return probe_check_backend(&cards->probe, backend, error) < 0 ? -EPROTONOSUPPORT : 0;
+}
+
+/* The address is what is kept: an index can come to mean another card while the request waits. */
+static int read_card(const struct cards *cards, const cJSON *selector, struct request *request,
+                     struct error *error) {
+    const char *text = cJSON_GetStringValue(selector);
+    const struct card *card;
+    char index[16];
+
+    if (cJSON_IsNumber(selector)) {
+        (void)snprintf(index, sizeof(index), "%d", selector->valueint);
+        text = index;
+    } else if (selector && !text)
+        return error_set(error, EINVAL, "\"card\" must be a string");
+    if (isempty(text))
+        return 0;
+
+    if (card_list_select(&cards->list, text, &card, error) < 0)
+        return -ENODEV;
+    if (request->vendor >= 0 && request->vendor != (int)card->vendor)
+        return error_set(error, ENODEV, "%s is not a card of the %s backend", card->id,
+                         vendor_to_string(request->vendor));
+    TEXT_COPY(request->address, card->address);
+    return 0;
+}
+
+int terms_read(const struct call *call, struct request *request, struct error *error) {
+    const struct cards *cards = call->requests->cards;
+    struct terms terms = {0};
+
+    int r = json_read_fields(call->message, terms_fields, &terms, error);
+    if (r >= 0)
+        r = check_names(&terms, error);
+    if (r >= 0)
+        r = fill_request(call, &terms, request, error);
+    if (r >= 0)
+        r = read_backend(cards, terms.backend, request, error);
+    return r < 0 ? r : read_card(cards, json_get(call->message, "card"), request, error);
+}
