@@ -1,7 +1,11 @@
 #include "inference/chat/jinja/builtins.h"
 
+#include <math.h>
+
 #include "common/text.h"
+#include "inference/chat/jinja/builtins-list.h"
 #include "inference/chat/jinja/builtins-text.h"
+#include "inference/chat/jinja/format.h"
 #include "inference/chat/jinja/operators.h"
 #include "inference/chat/jinja/print.h"
 
@@ -16,34 +20,6 @@ static const char *terminated(struct run *run, struct value value,
 }
 
 /* Functions */
-
-static struct value builtin_namespace(const struct call *call) {
-    struct value namespace = value_new_dict(call->run);
-
-    if (call->positional.count > 0)
-        return value_fail(call->run, "namespace() takes only named arguments here");
-    if (namespace.type == VALUE_DICT)
-        *namespace.dict = call->keywords;
-    return namespace;
-}
-
-static struct value builtin_range(const struct call *call) {
-    struct value bounds[] = {value_integer(0), UNDEFINED, value_integer(1)}, list = EMPTY_LIST;
-    size_t count = MIN(call->positional.count, ELEMENTSOF(bounds));
-
-    for (size_t i = 0; i < count; i++)
-        bounds[count == 1 ? 1 : i] = call->positional.items[i];
-    if (!value_is_whole(bounds[0]) || !value_is_whole(bounds[1]) || !value_is_whole(bounds[2]))
-        return value_fail(call->run, "range() takes whole numbers");
-
-    int64_t i = bounds[0].integer, stop = bounds[1].integer, step = bounds[2].integer;
-    while (call->run->status == 0 && (step < 0 ? i > stop : i < stop)) {
-        list_append(call->run, &list, value_integer(i));
-        if (__builtin_add_overflow(i, step, &i))
-            break;
-    }
-    return list;
-}
 
 static struct value builtin_raise_exception(const struct call *call) {
     struct run *run = call->run;
@@ -88,66 +64,83 @@ static struct value builtin_string(const struct call *call) {
 }
 
 static struct value builtin_tojson(const struct call *call) {
-    static const char *const refused[] = {"ensure_ascii", "separators", "sort_keys"};
     struct value indent = call_argument(call, 1, "indent");
+    struct value separators = call_argument(call, 2, "separators");
+    struct json_style style = {
+        .indent = value_is_whole(indent) ? MAX(indent.integer, 0) : -1,
+        .item_separator = value_text(value_is_whole(indent) ? "," : ", ").string,
+        .key_separator = value_text(": ").string,
+        .ensure_ascii = value_is_true(call_argument(call, 0, "ensure_ascii")),
+        .sort_keys = value_is_true(call_argument(call, 3, "sort_keys")),
+    };
 
-    for (size_t i = 0; i < ELEMENTSOF(refused); i++)
-        if (value_is_true(call_argument(call, i == 0 ? 0 : i + 1, refused[i])))
-            return value_fail(call->run, "tojson's %s is not supported", refused[i]);
-    return value_to_json(call->run, call->subject, value_is_whole(indent) ? indent.integer : -1);
-}
-
-static struct value builtin_list(const struct call *call) {
-    return value_to_list(call->run, call->subject);
-}
-
-static struct value builtin_length(const struct call *call) {
-    if (call->subject.type == VALUE_STRING)
-        return value_integer((int64_t)string_length(call->run, call->subject.string));
-    if (call->subject.type == VALUE_LIST)
-        return value_integer((int64_t)call->subject.count);
-    return value_integer((int64_t)builtin_list(call).count);
-}
-
-static struct value builtin_first(const struct call *call) {
-    return value_index(call->run, builtin_list(call), value_integer(0));
-}
-
-static struct value builtin_last(const struct call *call) {
-    return value_index(call->run, builtin_list(call), value_integer(-1));
-}
-
-static struct value builtin_join(const struct call *call) {
-    struct value list = builtin_list(call);
-    return value_join(call->run, list.items, list.count, call_argument(call, 0, "d"));
-}
-
-static struct value builtin_get(const struct call *call) {
-    const struct value *found =
-        dict_find(call->run, call->subject.dict, call_argument(call, 0, "key"));
-
-    if (found)
-        return *found;
-    return call->positional.count > 1 ? call->positional.items[1] : NONE;
-}
-
-static struct value builtin_items(const struct call *call) {
-    struct value items = EMPTY_LIST;
-
-    if (call->subject.type == VALUE_UNDEFINED)
-        return items;
-    if (call->subject.type != VALUE_DICT)
-        return value_fail(call->run, "%s has no items", value_type_name(call->subject));
-
-    const struct dict *dict = call->subject.dict;
-    for (size_t i = 0; i < dict->values.count; i++) {
-        struct value pair = EMPTY_LIST;
-
-        list_append(call->run, &pair, dict->keys.items[i]);
-        list_append(call->run, &pair, dict->values.items[i]);
-        list_append(call->run, &items, pair);
+    if (separators.type == VALUE_LIST && separators.list->count == 2) {
+        style.item_separator = value_to_string(call->run, separators.list->items[0]);
+        style.key_separator = value_to_string(call->run, separators.list->items[1]);
     }
-    return items;
+    return value_to_json(call->run, call->subject, style);
+}
+
+static struct value builtin_format(const struct call *call) {
+    return format_percent(call->run, value_to_string(call->run, call->subject), call->positional);
+}
+
+/* Returns false for a value that is no number, and does not spell one. */
+static bool read_number(const struct call *call, double *ret) {
+    if (value_is_number(call->subject)) {
+        *ret = value_number(call->subject);
+        return true;
+    }
+    if (call->subject.type != VALUE_STRING || call->subject.string.size >= NAME_MAX_BYTES)
+        return false;
+
+    const char *text = TERMINATED(call->run, call->subject);
+    char *end;
+    *ret = strtod(text, &end);
+    return end > text && !end[strspn(end, " \t\n\r")] && !strpbrk(text, "xX");
+}
+
+static struct value default_or(const struct call *call, struct value fallback) {
+    struct value given = call_argument(call, 0, "default");
+
+    return given.type == VALUE_UNDEFINED ? fallback : given;
+}
+
+static struct value builtin_int(const struct call *call) {
+    double number;
+
+    if (value_is_whole(call->subject))
+        return value_integer(call->subject.integer);
+    if (read_number(call, &number) && fabs(number) < 0x1p63)
+        return value_integer((int64_t)number);
+    return default_or(call, value_integer(0));
+}
+
+static struct value builtin_float(const struct call *call) {
+    double number;
+
+    return read_number(call, &number) ? value_float(number) : default_or(call, value_float(0));
+}
+
+static struct value builtin_abs(const struct call *call) {
+    bool is_negative = value_is_number(call->subject) && value_number(call->subject) < 0;
+
+    return value_operate(call->run, is_negative ? "-" : "+", value_integer(0), call->subject);
+}
+
+static struct value builtin_round(const struct call *call) {
+    struct value precision = call_argument(call, 0, "precision");
+    const char *method = TERMINATED(call->run, call_argument(call, 1, "method"));
+    double scale = value_is_whole(precision) ? pow(10, value_number(precision)) : 1;
+    double (*to_whole)(double) = streq(method, "ceil")    ? ceil
+                                 : streq(method, "floor") ? floor
+                                                          : rint;
+
+    if (!value_is_number(call->subject))
+        return value_fail(call->run, "cannot round %s", value_type_name(call->subject));
+    if (value_is_whole(call->subject) && to_whole == rint && scale >= 1)
+        return call->subject;
+    return value_float(to_whole(value_number(call->subject) * scale) / scale);
 }
 
 /* Calls the filter or test that the argument at `position` names, with the arguments after it. */
@@ -166,30 +159,37 @@ static struct value call_named(const struct call *call, enum node_kind kind, siz
     return result;
 }
 
+/* These filters take whatever is false, such as none, for an empty list. */
+static struct list items_if_any(const struct call *call) {
+    return value_items(call->run, value_is_true(call->subject) ? call->subject : UNDEFINED);
+}
+
 static struct value builtin_map(const struct call *call) {
     struct value attribute = call_argument(call, SIZE_MAX, "attribute");
-    struct value list = builtin_list(call), mapped = EMPTY_LIST;
+    struct list list = items_if_any(call);
 
-    for (size_t i = 0; i < list.count; i++)
-        list_append(call->run, &mapped,
-                    attribute.type == VALUE_UNDEFINED
-                        ? call_named(call, NODE_FILTER, 0, list.items[i])
-                        : value_index(call->run, list.items[i], attribute));
-    return mapped;
+    for (size_t i = 0; i < list.count; i++) {
+        struct value *item = &list.items[i];
+
+        *item = attribute.type == VALUE_UNDEFINED ? call_named(call, NODE_FILTER, 0, *item)
+                                                  : item_attribute(call->run, *item, attribute);
+        if (item->type == VALUE_UNDEFINED)
+            *item = call_argument(call, SIZE_MAX, "default");
+    }
+    return value_list(call->run, list);
 }
 
 static struct value sift(const struct call *call, bool by_attribute, bool wanted) {
-    struct value list = builtin_list(call), kept = EMPTY_LIST;
+    struct value attribute = by_attribute ? call_argument(call, 0, "attribute") : UNDEFINED;
+    struct list list = items_if_any(call), kept = {0};
 
     for (size_t i = 0; i < list.count; i++) {
-        struct value tested = list.items[i];
+        struct value tested = item_attribute(call->run, list.items[i], attribute);
 
-        if (by_attribute)
-            tested = value_index(call->run, tested, call_argument(call, 0, "attribute"));
         if (value_is_true(call_named(call, NODE_TEST, by_attribute, tested)) == wanted)
             list_append(call->run, &kept, list.items[i]);
     }
-    return kept;
+    return value_list(call->run, kept);
 }
 
 static struct value builtin_select(const struct call *call) {
@@ -214,6 +214,7 @@ static const struct builtin_entry {
     const char *name;
     builtin *function;
 } builtins[] = {
+    {NODE_FUNCTION, 0, "dict", builtin_dict},
     {NODE_FUNCTION, 0, "namespace", builtin_namespace},
     {NODE_FUNCTION, 0, "raise_exception", builtin_raise_exception},
     {NODE_FUNCTION, 0, "range", builtin_range},
@@ -222,20 +223,44 @@ static const struct builtin_entry {
     {NODE_METHOD, VALUE_DICT, "get", builtin_get},
     {NODE_METHOD, VALUE_DICT, "items", builtin_items},
     {NODE_METHOD, VALUE_DICT, "keys", builtin_list},
+    {NODE_METHOD, VALUE_DICT, "update", builtin_update},
+    {NODE_METHOD, VALUE_DICT, "values", builtin_values},
+    {NODE_METHOD, VALUE_LIST, "append", builtin_append},
+    {NODE_METHOD, VALUE_LIST, "extend", builtin_extend},
+    {NODE_METHOD, VALUE_LIST, "pop", builtin_pop},
     {NODE_METHOD, VALUE_STRING, "capitalize", builtin_capitalize},
+    {NODE_METHOD, VALUE_STRING, "count", builtin_count},
     {NODE_METHOD, VALUE_STRING, "endswith", builtin_endswith},
+    {NODE_METHOD, VALUE_STRING, "find", builtin_find},
+    {NODE_METHOD, VALUE_STRING, "format", format_braces},
+    {NODE_METHOD, VALUE_STRING, "isdigit", builtin_isdigit},
+    {NODE_METHOD, VALUE_STRING, "join", builtin_join_with},
     {NODE_METHOD, VALUE_STRING, "lower", builtin_lower},
     {NODE_METHOD, VALUE_STRING, "lstrip", builtin_lstrip},
+    {NODE_METHOD, VALUE_STRING, "removeprefix", builtin_removeprefix},
+    {NODE_METHOD, VALUE_STRING, "removesuffix", builtin_removesuffix},
     {NODE_METHOD, VALUE_STRING, "replace", builtin_replace},
     {NODE_METHOD, VALUE_STRING, "rstrip", builtin_rstrip},
     {NODE_METHOD, VALUE_STRING, "split", builtin_split},
+    {NODE_METHOD, VALUE_STRING, "splitlines", builtin_splitlines},
     {NODE_METHOD, VALUE_STRING, "startswith", builtin_startswith},
     {NODE_METHOD, VALUE_STRING, "strip", builtin_strip},
+    {NODE_METHOD, VALUE_STRING, "title", builtin_title},
     {NODE_METHOD, VALUE_STRING, "upper", builtin_upper},
 
+    {NODE_FILTER, 0, "abs", builtin_abs},
     {NODE_FILTER, 0, "capitalize", builtin_capitalize},
+    {NODE_FILTER, 0, "count", builtin_length},
+    {NODE_FILTER, 0, "d", builtin_default},
     {NODE_FILTER, 0, "default", builtin_default},
+    {NODE_FILTER, 0, "dictsort", builtin_dictsort},
+    {NODE_FILTER, 0, "e", builtin_escape},
+    {NODE_FILTER, 0, "escape", builtin_escape},
     {NODE_FILTER, 0, "first", builtin_first},
+    {NODE_FILTER, 0, "float", builtin_float},
+    {NODE_FILTER, 0, "format", builtin_format},
+    {NODE_FILTER, 0, "indent", builtin_indent},
+    {NODE_FILTER, 0, "int", builtin_int},
     {NODE_FILTER, 0, "items", builtin_items},
     {NODE_FILTER, 0, "join", builtin_join},
     {NODE_FILTER, 0, "last", builtin_last},
@@ -243,19 +268,27 @@ static const struct builtin_entry {
     {NODE_FILTER, 0, "list", builtin_list},
     {NODE_FILTER, 0, "lower", builtin_lower},
     {NODE_FILTER, 0, "map", builtin_map},
+    {NODE_FILTER, 0, "max", builtin_max},
+    {NODE_FILTER, 0, "min", builtin_min},
     {NODE_FILTER, 0, "reject", builtin_reject},
     {NODE_FILTER, 0, "rejectattr", builtin_rejectattr},
     {NODE_FILTER, 0, "replace", builtin_replace},
+    {NODE_FILTER, 0, "reverse", builtin_reverse},
+    {NODE_FILTER, 0, "round", builtin_round},
     {NODE_FILTER, 0, "safe", builtin_string},
     {NODE_FILTER, 0, "select", builtin_select},
     {NODE_FILTER, 0, "selectattr", builtin_selectattr},
+    {NODE_FILTER, 0, "sort", builtin_sort},
     {NODE_FILTER, 0, "string", builtin_string},
+    {NODE_FILTER, 0, "sum", builtin_sum},
+    {NODE_FILTER, 0, "title", builtin_title},
     {NODE_FILTER, 0, "tojson", builtin_tojson},
     {NODE_FILTER, 0, "trim", builtin_strip},
+    {NODE_FILTER, 0, "unique", builtin_unique},
     {NODE_FILTER, 0, "upper", builtin_upper},
 };
 
-static const struct builtin_entry *builtin_find(enum node_kind kind, const char *name) {
+static const struct builtin_entry *find_entry(enum node_kind kind, const char *name) {
     for (size_t i = 0; i < ELEMENTSOF(builtins); i++)
         if (builtins[i].kind == kind && streq(builtins[i].name, name))
             return &builtins[i];
@@ -263,7 +296,7 @@ static const struct builtin_entry *builtin_find(enum node_kind kind, const char 
 }
 
 bool builtin_is_function(const char *name) {
-    return builtin_find(NODE_FUNCTION, name);
+    return find_entry(NODE_FUNCTION, name);
 }
 
 #define TYPE(name) (1U << VALUE_##name)
@@ -286,19 +319,45 @@ static const struct {
     {"mapping", TYPE(DICT), NULL},
     {"iterable", SEQUENCES, NULL},
     {"sequence", SEQUENCES, NULL},
+    {"callable", TYPE(MACRO), NULL},
     {"equalto", 0, "=="},
     {"eq", 0, "=="},
     {"==", 0, "=="},
     {"ne", 0, "!="},
     {"!=", 0, "!="},
+    {"lt", 0, "<"},
+    {"lessthan", 0, "<"},
+    {"<", 0, "<"},
+    {"le", 0, "<="},
+    {"<=", 0, "<="},
+    {"gt", 0, ">"},
+    {"greaterthan", 0, ">"},
+    {">", 0, ">"},
+    {"ge", 0, ">="},
+    {">=", 0, ">="},
     {"in", 0, "in"},
 };
+
+static bool is_same(struct run *run, struct value a, struct value b) {
+    return a.type == b.type && (value_has_list(a) ? a.list == b.list : value_equal(run, a, b));
+}
+
+static bool is_divisible(struct run *run, struct value number, struct value divisor) {
+    return !value_is_true(value_operate(run, "%", number, divisor));
+}
 
 static struct value test_call(const char *name, const struct call *call) {
     struct value subject = call->subject;
 
     if (streq(name, "true") || streq(name, "false"))
         return value_bool(subject.type == VALUE_BOOL && subject.integer == streq(name, "true"));
+    if (streq(name, "sameas"))
+        return value_bool(is_same(call->run, subject, call_argument(call, 0, "other")));
+    if (streq(name, "even") || streq(name, "odd"))
+        return value_bool(is_divisible(call->run, subject, value_integer(2)) ==
+                          streq(name, "even"));
+    if (streq(name, "divisibleby"))
+        return value_bool(is_divisible(call->run, subject, call_argument(call, 0, "num")));
 
     for (size_t i = 0; i < ELEMENTSOF(tests); i++) {
         if (!streq(tests[i].name, name))
@@ -316,7 +375,7 @@ struct value builtin_call(enum node_kind kind, const char *name, const struct ca
     if (kind == NODE_TEST)
         return test_call(name, call);
 
-    const struct builtin_entry *entry = builtin_find(kind, name);
+    const struct builtin_entry *entry = find_entry(kind, name);
     if (kind == NODE_METHOD && (!entry || entry->subject_type != call->subject.type))
         return value_fail(call->run, "%s() is not supported on %s", name,
                           value_type_name(call->subject));

@@ -6,8 +6,8 @@
 struct call {
     struct run *run;
     struct value subject; /* undefined for a function */
-    struct value positional;
-    struct dict keywords;
+    struct list positional;
+    struct list keywords; /* a dict */
 };
 
 typedef struct value builtin(const struct call *call);

@@ -3,15 +3,22 @@
 
 #include "common/text.h"
 #include "inference/chat/jinja/builtins.h"
+#include "inference/chat/jinja/collect.h"
 #include "inference/chat/jinja/operators.h"
 #include "inference/chat/jinja/parse-statement.h"
 #include "inference/chat/jinja/print.h"
 
-/* Real templates use a small part of these. Rendering may take more for a longer conversation. */
+/* Real templates use a small part of these. Rendering may take more for a longer conversation. Some
+ * templates look at every other message for each message, so its time may grow as their square. */
 #define PARSE_ALLOWANCE (16 * MIB)
+#define PARSE_BYTES_MAX (16 * MIB)
 #define RENDER_ALLOWANCE (32 * MIB)
 #define RENDER_ALLOWANCE_PER_INPUT_BYTE 256
-#define RENDER_ALLOWANCE_MAX GIB
+#define RENDER_ALLOWANCE_PER_PAIR 1024
+#define RENDER_ALLOWANCE_MAX (16 * GIB)
+#define RENDER_BYTES (32 * MIB)
+#define RENDER_BYTES_PER_INPUT_BYTE 32
+#define RENDER_BYTES_MAX GIB
 
 struct jinja {
     struct run parse; /* owns the nodes */
@@ -22,7 +29,7 @@ struct jinja {
 struct scope {
     struct run *run;
     struct scope *outer;
-    struct dict variables;
+    struct list variables; /* a dict */
     struct prompt *out;
 };
 
@@ -36,18 +43,19 @@ static struct value evaluate(struct scope *scope, const struct node *node);
 static enum flow execute(struct scope *scope, const struct node *statements);
 
 static struct scope scope_inside(struct scope *outer) {
-    return (struct scope){outer->run, outer, EMPTY_DICT, outer->out};
+    return (struct scope){outer->run, outer, .out = outer->out};
 }
 
 static struct value look_up(const struct scope *scope, const char *name) {
+    struct value key = value_text(name);
+
     for (; scope; scope = scope->outer) {
-        const struct value *found = dict_find(scope->run, &scope->variables, value_text(name));
+        const struct value *found = dict_find(scope->run, &scope->variables, key);
         if (found)
             return *found;
     }
     /* Templates ask whether strftime_now is defined. */
-    return builtin_is_function(name) ? (struct value){.type = VALUE_MACRO, .macro = NULL}
-                                     : UNDEFINED;
+    return builtin_is_function(name) ? BUILT_IN : UNDEFINED;
 }
 
 static void define(struct scope *scope, const char *name, struct value value) {
@@ -83,7 +91,7 @@ static struct value call_macro(struct scope *caller, const struct node *macro,
 }
 
 static struct value evaluate_call(struct scope *scope, const struct node *node) {
-    struct call call = {scope->run, evaluate(scope, node->operands[0]), EMPTY_LIST, EMPTY_DICT};
+    struct call call = {scope->run, evaluate(scope, node->operands[0])};
 
     for (const struct node *argument = node->operands[1]; argument; argument = argument->next)
         if (argument->kind == NODE_KEYWORD)
@@ -98,8 +106,8 @@ static struct value evaluate_call(struct scope *scope, const struct node *node) 
     return builtin_call(node->kind, node->name, &call);
 }
 
-static struct value evaluate_list(struct scope *scope, const struct node *items) {
-    struct value list = EMPTY_LIST;
+static struct list evaluate_items(struct scope *scope, const struct node *items) {
+    struct list list = {0};
 
     for (; items; items = items->next)
         list_append(scope->run, &list, evaluate(scope, items));
@@ -107,16 +115,46 @@ static struct value evaluate_list(struct scope *scope, const struct node *items)
 }
 
 static struct value evaluate_dict(struct scope *scope, const struct node *items) {
-    struct value list = evaluate_list(scope, items), dict = value_new_dict(scope->run);
+    struct list list = evaluate_items(scope, items), dict = {0};
 
-    for (size_t i = 0; i + 1 < list.count && dict.type == VALUE_DICT; i += 2)
-        dict_set(scope->run, dict.dict, list.items[i], list.items[i + 1]);
-    return dict;
+    for (size_t i = 0; i + 1 < list.count; i += 2)
+        dict_set(scope->run, &dict, list.items[i], list.items[i + 1]);
+    return value_container(scope->run, VALUE_DICT, dict);
+}
+
+static void gather_terms(struct scope *scope, const struct node *node, const char *name,
+                         struct list *terms) {
+    if (node->kind != NODE_OPERATOR || !streq(node->name, name)) {
+        list_append(scope->run, terms, evaluate(scope, node));
+    } else if (run_enter(scope->run)) {
+        gather_terms(scope, node->operands[0], name, terms);
+        list_append(scope->run, terms, evaluate(scope, node->operands[1]));
+        run_leave(scope->run);
+    }
+}
+
+/* Joins a + b + c in one step, so that a long message among the terms is copied only once. */
+static struct value evaluate_sum(struct scope *scope, const struct node *node) {
+    struct list terms = {0};
+    size_t n_strings = 0;
+
+    gather_terms(scope, node, node->name, &terms);
+    while (n_strings < terms.count && terms.items[n_strings].type == VALUE_STRING)
+        n_strings++;
+    if (n_strings == terms.count || streq(node->name, "~"))
+        return value_join(scope->run, terms.items, terms.count, UNDEFINED);
+
+    struct value sum = terms.items[0];
+    for (size_t i = 1; i < terms.count; i++)
+        sum = value_operate(scope->run, "+", sum, terms.items[i]);
+    return sum;
 }
 
 static struct value evaluate_operator(struct scope *scope, const struct node *node) {
-    struct value left = evaluate(scope, node->operands[0]);
+    if (streq(node->name, "+") || streq(node->name, "~"))
+        return evaluate_sum(scope, node);
 
+    struct value left = evaluate(scope, node->operands[0]);
     if (streq(node->name, "and") || streq(node->name, "or"))
         return value_is_true(left) == streq(node->name, "or") ? left
                                                               : evaluate(scope, node->operands[1]);
@@ -124,7 +162,7 @@ static struct value evaluate_operator(struct scope *scope, const struct node *no
 }
 
 static struct value evaluate_subscript(struct scope *scope, const struct node *node) {
-    struct value values[ELEMENTSOF(node->operands)];
+    struct value values[4];
 
     for (size_t i = 0; i < ELEMENTSOF(values); i++)
         values[i] = evaluate(scope, node->operands[i]);
@@ -146,9 +184,11 @@ static struct value evaluate_by_kind(struct scope *scope, const struct node *nod
     case NODE_VARIABLE:
         return look_up(scope, node->name);
     case NODE_LIST:
-        return evaluate_list(scope, operands[0]);
+        return value_list(scope->run, evaluate_items(scope, operands[0]));
     case NODE_DICT:
         return evaluate_dict(scope, operands[0]);
+    case NODE_ATTRIBUTE:
+        return value_attribute(scope->run, evaluate(scope, operands[0]), node->constant);
     case NODE_INDEX:
     case NODE_SLICE:
         return evaluate_subscript(scope, node);
@@ -176,17 +216,24 @@ static struct value evaluate(struct scope *scope, const struct node *node) {
     return value;
 }
 
+static void assign_member(struct scope *scope, const struct node *target, struct value value) {
+    struct value namespace = evaluate(scope, target->operands[0]);
+
+    if (namespace.type != VALUE_NAMESPACE) {
+        run_fail(scope->run, "%s is not a namespace", target->operands[0]->name);
+        return;
+    }
+    collector_note_change(scope->run, namespace.list);
+    dict_set(scope->run, namespace.list, value_text(target->name), value);
+}
+
 static void assign(struct scope *scope, const struct node *target, struct value value) {
     if (target->kind == NODE_VARIABLE) {
         define(scope, target->name, value);
-    } else if (target->kind == NODE_INDEX) {
-        struct value namespace = evaluate(scope, target->operands[0]);
-        if (namespace.type == VALUE_DICT)
-            dict_set(scope->run, namespace.dict, value_text(target->name), value);
-        else
-            run_fail(scope->run, "%s is not a namespace", target->operands[0]->name);
+    } else if (target->kind == NODE_ATTRIBUTE) {
+        assign_member(scope, target, value);
     } else {
-        struct value list = value_to_list(scope->run, value);
+        struct list list = value_items(scope->run, value);
         const struct node *variable = target->operands[0];
         size_t i = 0;
 
@@ -197,9 +244,8 @@ static void assign(struct scope *scope, const struct node *target, struct value 
     }
 }
 
-static struct value loop_items(struct scope *outer, const struct node *node) {
-    struct value all = value_to_list(outer->run, evaluate(outer, node->operands[1]));
-    struct value kept = EMPTY_LIST;
+static struct list loop_items(struct scope *outer, const struct node *node) {
+    struct list all = value_items(outer->run, evaluate(outer, node->operands[1])), kept = {0};
     struct scope scope = scope_inside(outer);
 
     if (!node->operands[2])
@@ -212,39 +258,52 @@ static struct value loop_items(struct scope *outer, const struct node *node) {
     return kept;
 }
 
-static void loop_update(struct run *run, struct dict *loop, struct value items, int64_t i) {
-    int64_t length = (int64_t)items.count;
-    const struct {
-        const char *name;
-        struct value value;
-    } members[] = {
-        {"first", value_bool(i == 0)},
-        {"last", value_bool(i == length - 1)},
-        {"index0", value_integer(i)},
-        {"index", value_integer(i + 1)},
-        {"revindex0", value_integer(length - i - 1)},
-        {"revindex", value_integer(length - i)},
-        {"length", value_integer(length)},
-        {"previtem", i > 0 ? items.items[i - 1] : UNDEFINED},
-        {"nextitem", i < length - 1 ? items.items[i + 1] : UNDEFINED},
-    };
+static struct value loop_new(struct run *run) {
+    static const char *const names[] = {"first",    "last",   "index0",   "index",   "revindex0",
+                                        "revindex", "length", "previtem", "nextitem"};
+    struct list members = {0};
 
-    for (size_t m = 0; m < ELEMENTSOF(members); m++)
-        dict_set(run, loop, value_text(members[m].name), members[m].value);
+    for (size_t i = 0; i < ELEMENTSOF(names); i++)
+        list_extend(run, &members, (struct value[]){value_text(names[i]), UNDEFINED}, 2);
+    return value_container(run, VALUE_NAMESPACE, members);
 }
 
-static void execute_for(struct scope *outer, const struct node *node) {
-    struct value items = loop_items(outer, node), loop = value_new_dict(outer->run);
+/* The values are in the order of loop_new()'s names. */
+static void loop_update(struct list *members, const struct list *items, int64_t i) {
+    int64_t length = (int64_t)items->count;
+    const struct value values[] = {
+        value_bool(i == 0),
+        value_bool(i == length - 1),
+        value_integer(i),
+        value_integer(i + 1),
+        value_integer(length - i - 1),
+        value_integer(length - i),
+        value_integer(length),
+        i > 0 ? items->items[i - 1] : UNDEFINED,
+        i < length - 1 ? items->items[i + 1] : UNDEFINED,
+    };
 
-    for (size_t i = 0; i < items.count && outer->run->status == 0; i++) {
+    for (size_t m = 0; m < ELEMENTSOF(values); m++)
+        members->items[2 * m + 1] = values[m];
+}
+
+/* Returns whether the loop had any items. */
+static bool execute_for(struct scope *outer, const struct node *node) {
+    struct list items = loop_items(outer, node);
+    struct value loop = loop_new(outer->run);
+    struct collector collector = collector_start(outer->run);
+
+    for (size_t i = 0; i < items.count && run_charge(outer->run, 1); i++) {
         struct scope scope = scope_inside(outer);
 
-        loop_update(scope.run, loop.dict, items, (int64_t)i);
+        loop_update(loop.list, &items, (int64_t)i);
         define(&scope, "loop", loop);
         assign(&scope, node->operands[0], items.items[i]);
         if (execute(&scope, node->operands[3]) == FLOW_BREAK)
             break;
+        collector_run(&collector);
     }
+    return items.count > 0;
 }
 
 static enum flow execute_one(struct scope *scope, const struct node *node) {
@@ -258,8 +317,7 @@ static enum flow execute_one(struct scope *scope, const struct node *node) {
     case NODE_CONTINUE:
         return FLOW_CONTINUE;
     case NODE_FOR:
-        execute_for(scope, node);
-        break;
+        return execute_for(scope, node) ? FLOW_ON : execute(scope, operands[4]);
     case NODE_SET:
         assign(scope, operands[0], evaluate(scope, operands[1]));
         break;
@@ -292,8 +350,12 @@ static size_t input_bytes(const cJSON *json) {
 
 int jinja_render(const struct jinja *jinja, const cJSON *variables, struct prompt *out,
                  struct error *error) {
-    size_t allowance = RENDER_ALLOWANCE + RENDER_ALLOWANCE_PER_INPUT_BYTE * input_bytes(variables);
+    uint64_t size = input_bytes(variables);
+    uint64_t n_messages = (uint64_t)cJSON_GetArraySize(json_get(variables, "messages"));
+    uint64_t allowance = RENDER_ALLOWANCE + RENDER_ALLOWANCE_PER_INPUT_BYTE * size +
+                         RENDER_ALLOWANCE_PER_PAIR * n_messages * n_messages;
     _cleanup_(run_done) struct run run = {
+        .held_bytes_max = MIN(RENDER_BYTES + RENDER_BYTES_PER_INPUT_BYTE * size, RENDER_BYTES_MAX),
         .allowance = MIN(allowance, RENDER_ALLOWANCE_MAX),
         .line = 1,
         .error = error,
@@ -301,7 +363,7 @@ int jinja_render(const struct jinja *jinja, const cJSON *variables, struct promp
 
     struct value given = value_from_json(&run, variables);
     if (given.type == VALUE_DICT)
-        (void)execute(&(struct scope){&run, NULL, *given.dict, out}, jinja->statements);
+        (void)execute(&(struct scope){&run, NULL, *given.list, out}, jinja->statements);
     return run.status;
 }
 
@@ -310,7 +372,8 @@ int jinja_new(const char *source, struct jinja **ret, struct error *error) {
     if (!jinja)
         return error_oom(error);
 
-    jinja->parse = (struct run){.allowance = PARSE_ALLOWANCE, .line = 1, .error = error};
+    jinja->parse = (struct run){
+        .held_bytes_max = PARSE_BYTES_MAX, .allowance = PARSE_ALLOWANCE, .line = 1, .error = error};
     jinja->statements = parse_template(&jinja->parse, source);
     if (jinja->parse.status < 0)
         return jinja->parse.status;

@@ -3,21 +3,42 @@
 #include <math.h>
 
 #include "common/text.h"
+#include "inference/chat/jinja/format.h"
 #include "inference/chat/jinja/print.h"
+#include "inference/chat/jinja/sort.h"
 
 /* Arithmetic is done in doubles, which hold every integer up to this. */
 #define EXACT_MAX 0x1p53
 
+static void place(struct string string, char *bytes, char *is_markup, size_t *offset) {
+    memcpy(bytes + *offset, string.bytes, string.size);
+    if (string.is_markup)
+        memcpy(is_markup + *offset, string.is_markup, string.size);
+    *offset += string.size;
+}
+
 struct value value_join(struct run *run, const struct value *items, size_t count,
                         struct value separator) {
-    _cleanup_prompt_ struct prompt joined = {0};
+    struct string between = value_to_string(run, separator);
+    struct list parts = {0};
+    size_t size = 0, offset = 0;
 
-    for (size_t i = 0; i < count && run->status == 0; i++) {
-        if (i > 0)
-            value_print(run, separator, &joined);
-        value_print(run, items[i], &joined);
+    for (size_t i = 0; i < count && run_charge(run, 1); i++) {
+        struct string part = value_to_string(run, items[i]);
+
+        list_append(run, &parts, value_string(part));
+        size += part.size + (i > 0 ? between.size : 0);
     }
-    return value_from_prompt(run, &joined);
+
+    char *bytes = run_alloc(run, 2 * size);
+    if (!bytes)
+        return UNDEFINED;
+    for (size_t i = 0; i < parts.count; i++) {
+        if (i > 0)
+            place(between, bytes, bytes + size, &offset);
+        place(parts.items[i].string, bytes, bytes + size, &offset);
+    }
+    return value_string((struct string){bytes, bytes + size, size});
 }
 
 static struct value mismatch(struct run *run, const char *name, struct value a, struct value b) {
@@ -34,6 +55,8 @@ static struct value calculate(struct run *run, const char *name, struct value a,
         result = x - y;
     else if (streq(name, "*"))
         result = x * y;
+    else if (streq(name, "**"))
+        result = pow(x, y);
     else if (streq(name, "/"))
         result = x / y;
     else
@@ -41,31 +64,26 @@ static struct value calculate(struct run *run, const char *name, struct value a,
 
     if (!(fabs(result) <= EXACT_MAX))
         return value_fail(run, "the result of \"%s\" is out of range", name);
-    bool whole = value_is_whole(a) && value_is_whole(b) && !streq(name, "/");
+    bool whole =
+        value_is_whole(a) && value_is_whole(b) && !streq(name, "/") && result == trunc(result);
     return whole ? value_integer((int64_t)result) : value_float(result);
 }
 
 static struct value compare(struct run *run, const char *name, struct value a, struct value b) {
-    int order;
+    int order = value_order(run, a, b);
 
-    if (value_is_number(a) && value_is_number(b)) {
-        order = (value_number(a) > value_number(b)) - (value_number(a) < value_number(b));
-    } else if (a.type == VALUE_STRING && b.type == VALUE_STRING && run_charge(run, a.string.size)) {
-        order = memcmp(a.string.bytes, b.string.bytes, MIN(a.string.size, b.string.size));
-        order = order ?: (a.string.size > b.string.size) - (a.string.size < b.string.size);
-    } else {
-        return mismatch(run, name, a, b);
-    }
     return value_bool(order == 0 ? name[1] == '=' : (order < 0) == (name[0] == '<'));
 }
 
 static struct value contains(struct run *run, struct value container, struct value item) {
+    if (container.type == VALUE_DICT)
+        return value_bool(dict_find(run, container.list, item));
     if (container.type == VALUE_STRING)
         return item.type == VALUE_STRING
                    ? value_bool(string_find(run, container.string, 0, item.string) != SIZE_MAX)
                    : mismatch(run, "in", item, container);
 
-    struct value list = value_to_list(run, container);
+    struct list list = container.type == VALUE_LIST ? *container.list : value_items(run, container);
     for (size_t i = 0; i < list.count; i++)
         if (value_equal(run, list.items[i], item))
             return value_bool(true);
@@ -73,19 +91,24 @@ static struct value contains(struct run *run, struct value container, struct val
 }
 
 static struct value concatenate_lists(struct run *run, struct value a, struct value b) {
-    struct value list = EMPTY_LIST;
+    struct list list = value_items(run, a);
 
-    for (size_t i = 0; i < a.count + b.count; i++)
-        list_append(run, &list, i < a.count ? a.items[i] : b.items[i - a.count]);
-    return list;
+    list_extend(run, &list, b.list->items, b.list->count);
+    return value_list(run, list);
 }
 
-static struct value repeat(struct run *run, struct value string, int64_t count) {
-    _cleanup_prompt_ struct prompt repeated = {0};
+static struct value repeat(struct run *run, struct value sequence, int64_t count) {
+    bool is_list = sequence.type == VALUE_LIST;
+    struct list items = {0};
 
-    for (; count > 0 && run_charge(run, sizeof(string)); count--)
-        value_print(run, string, &repeated);
-    return value_from_prompt(run, &repeated);
+    for (; count > 0 && run_charge(run, 1); count--)
+        list_extend(run, &items, is_list ? sequence.list->items : &sequence,
+                    is_list ? sequence.list->count : 1);
+    return is_list ? value_list(run, items) : value_join(run, items.items, items.count, UNDEFINED);
+}
+
+static bool is_sequence(struct value value) {
+    return value.type == VALUE_STRING || value.type == VALUE_LIST;
 }
 
 struct value value_operate(struct run *run, const char *name, struct value a, struct value b) {
@@ -99,15 +122,19 @@ struct value value_operate(struct run *run, const char *name, struct value a, st
         return value_join(run, (struct value[]){a, b}, 2, UNDEFINED);
     if (streq(name, "+") && a.type == VALUE_LIST && b.type == a.type)
         return concatenate_lists(run, a, b);
-    if (streq(name, "*") && a.type == VALUE_STRING && value_is_whole(b))
+    if (streq(name, "*") && is_sequence(a) && value_is_whole(b))
         return repeat(run, a, b.integer);
+    if (streq(name, "*") && is_sequence(b) && value_is_whole(a))
+        return repeat(run, b, a.integer);
+    if (streq(name, "%") && a.type == VALUE_STRING)
+        return format_percent(run, a.string, b.type == VALUE_LIST ? *b.list : (struct list){&b, 1});
     if (value_is_number(a) && value_is_number(b))
         return calculate(run, name, a, b);
     return mismatch(run, name, a, b);
 }
 
 static int64_t sequence_length(struct run *run, struct value sequence) {
-    return (int64_t)(sequence.type == VALUE_LIST ? sequence.count
+    return (int64_t)(sequence.type == VALUE_LIST ? sequence.list->count
                                                  : string_length(run, sequence.string));
 }
 
@@ -123,21 +150,34 @@ static struct value substring(struct string string, int64_t first, int64_t count
     return value_string(string_part(string, start, end));
 }
 
+/* Python's dicts have methods, which Jinja finds as well as their items. So a schema's "items" is
+ * never undefined, and published templates have been written around that. */
+static bool names_method(struct run *run, struct value container, struct value name) {
+    return container.type == VALUE_DICT && (value_equal(run, name, value_text("items")) ||
+                                            value_equal(run, name, value_text("keys")) ||
+                                            value_equal(run, name, value_text("values")));
+}
+
 struct value value_index(struct run *run, struct value container, struct value key) {
     if (container.type == VALUE_UNDEFINED)
         return value_fail(run, "cannot look inside an undefined value");
-    if (container.type == VALUE_DICT) {
-        const struct value *found = dict_find(run, container.dict, key);
-        return found ? *found : UNDEFINED;
+    if (container.type == VALUE_DICT || container.type == VALUE_NAMESPACE) {
+        const struct value *found = dict_find(run, container.list, key);
+        return found ? *found : names_method(run, container, key) ? BUILT_IN : UNDEFINED;
     }
-    if ((container.type != VALUE_LIST && container.type != VALUE_STRING) || !value_is_whole(key))
+    if (!is_sequence(container) || !value_is_whole(key))
         return UNDEFINED;
 
     int64_t length = sequence_length(run, container);
     int64_t i = key.integer < 0 ? key.integer + length : key.integer;
     if (i < 0 || i >= length)
         return UNDEFINED;
-    return container.type == VALUE_LIST ? container.items[i] : substring(container.string, i, 1);
+    return container.type == VALUE_LIST ? container.list->items[i]
+                                        : substring(container.string, i, 1);
+}
+
+struct value value_attribute(struct run *run, struct value container, struct value name) {
+    return names_method(run, container, name) ? BUILT_IN : value_index(run, container, name);
 }
 
 /* Going backwards, the far end is -1. */
@@ -153,7 +193,7 @@ struct value value_slice(struct run *run, struct value container, struct value s
                          struct value stop, struct value step) {
     int64_t stride = value_is_whole(step) ? step.integer : 1;
 
-    if (container.type != VALUE_LIST && container.type != VALUE_STRING)
+    if (!is_sequence(container))
         return value_fail(run, "cannot slice %s", value_type_name(container));
     if (stride == 0 || fabs((double)stride) > EXACT_MAX)
         return value_fail(run, "the step of a slice is out of range");
@@ -165,9 +205,13 @@ struct value value_slice(struct run *run, struct value container, struct value s
     if (container.type == VALUE_STRING && stride == 1)
         return substring(container.string, first, end - first);
 
-    struct value all = value_to_list(run, container), picked = EMPTY_LIST;
-    for (int64_t i = first; run->status == 0 && (backwards ? i > end : i < end); i += stride)
-        list_append(run, &picked, all.items[i]);
-    return container.type == VALUE_LIST ? picked
+    struct list all = container.type == VALUE_LIST ? *container.list : value_items(run, container);
+    struct list picked = {0};
+    if (stride == 1 && first < end)
+        list_extend(run, &picked, all.items + first, (size_t)(end - first));
+    else
+        for (int64_t i = first; run->status == 0 && (backwards ? i > end : i < end); i += stride)
+            list_append(run, &picked, all.items[i]);
+    return container.type == VALUE_LIST ? value_list(run, picked)
                                         : value_join(run, picked.items, picked.count, UNDEFINED);
 }

@@ -6,8 +6,9 @@
 /* Any binary operator but `and` and `or`, by its spelling. */
 struct value value_operate(struct run *run, const char *name, struct value a, struct value b);
 
-/* Undefined if there is no such item. */
+/* container[key] and container.name. Undefined if there is no such item. */
 struct value value_index(struct run *run, struct value container, struct value key);
+struct value value_attribute(struct run *run, struct value container, struct value name);
 /* A bound that is not a whole number takes its default. */
 struct value value_slice(struct run *run, struct value container, struct value start,
                          struct value stop, struct value step);

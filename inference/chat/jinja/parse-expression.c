@@ -62,7 +62,7 @@ struct node *parse_arguments(struct parser *parser) {
 /* A tuple is a list. */
 static struct node *parse_parenthesized(struct parser *parser) {
     if (parser_accept(parser, ")"))
-        return constant(parser, EMPTY_LIST);
+        return NODE(parser, NODE_LIST, NULL, NULL);
 
     struct node *first = parse_expression(parser);
     if (!parser_accept(parser, ",")) {
@@ -104,7 +104,7 @@ static struct node *parse_bound(struct parser *parser) {
 static struct node *parse_subscript(struct parser *parser, struct node *container) {
     struct node *node = NODE(parser, NODE_INDEX, NULL, container, parse_bound(parser));
 
-    for (size_t i = 2; i < ELEMENTSOF(node->operands) && parser_accept(parser, ":"); i++) {
+    for (size_t i = 2; i <= 3 && parser_accept(parser, ":"); i++) {
         node->kind = NODE_SLICE;
         node->operands[i] = parse_bound(parser);
     }
@@ -120,13 +120,17 @@ static struct node *parse_attribute(struct parser *parser, struct node *subject)
     const char *name = parse_name(parser);
     if (parser_sees(parser, "("))
         return NODE(parser, NODE_METHOD, name, subject, parse_arguments(parser));
-    return NODE(parser, NODE_INDEX, NULL, subject, constant(parser, value_text(name)));
+
+    struct node *node = NODE(parser, NODE_ATTRIBUTE, name, subject);
+    node->constant = value_text(name);
+    return node;
 }
 
 static struct node *parse_postfix(struct parser *parser) {
-    if (parser_accept(parser, "-")) {
+    const char *sign = parser_accept(parser, "-") ? "-" : parser_accept(parser, "+") ? "+" : NULL;
+    if (sign) {
         struct node *zero = constant(parser, value_integer(0));
-        return NODE(parser, NODE_OPERATOR, "-", zero, nested(parser, parse_postfix));
+        return NODE(parser, NODE_OPERATOR, sign, zero, nested(parser, parse_postfix));
     }
 
     for (struct node *node = parse_primary(parser);;)
@@ -152,11 +156,16 @@ static struct node *parse_test_arguments(struct parser *parser) {
     return parse_arguments(parser);
 }
 
+struct node *parse_filter(struct parser *parser, struct node *subject) {
+    const char *name = parse_name(parser);
+
+    return NODE(parser, NODE_FILTER, name, subject, parse_arguments(parser));
+}
+
 static struct node *parse_filtered(struct parser *parser) {
     for (struct node *node = parse_postfix(parser);;)
         if (parser_accept(parser, "|")) {
-            const char *name = parse_name(parser);
-            node = NODE(parser, NODE_FILTER, name, node, parse_arguments(parser));
+            node = parse_filter(parser, node);
         } else if (parser_accept(parser, "is")) {
             bool negated = parser_accept(parser, "not");
             const char *name = parse_name(parser);
@@ -184,8 +193,12 @@ static struct node *parse_chain(struct parser *parser, struct node *(*parse)(str
     return node;
 }
 
+static struct node *parse_power(struct parser *parser) {
+    return parse_chain(parser, parse_filtered, TOKENS("**"));
+}
+
 static struct node *parse_product(struct parser *parser) {
-    return parse_chain(parser, parse_filtered, TOKENS("*", "/", "//", "%"));
+    return parse_chain(parser, parse_power, TOKENS("*", "/", "//", "%"));
 }
 
 static struct node *parse_concatenation(struct parser *parser) {
@@ -236,4 +249,12 @@ static struct node *parse_conditional(struct parser *parser) {
 
 struct node *parse_expression(struct parser *parser) {
     return nested(parser, parse_conditional);
+}
+
+struct node *parse_tuple(struct parser *parser) {
+    struct node *first = parse_expression(parser), *last = first;
+
+    while (parser_accept(parser, ","))
+        last = last->next = parse_expression(parser);
+    return first == last ? first : NODE(parser, NODE_LIST, NULL, first);
 }

@@ -69,6 +69,13 @@ static struct node *parse_block(struct parser *parser, const char *ender) {
     return body;
 }
 
+static struct node *parse_else(struct parser *parser, const char *ender) {
+    if (parser_accept(parser, "else"))
+        return parse_block(parser, ender);
+    parser_expect(parser, ender);
+    return NULL;
+}
+
 static struct node *parse_if(struct parser *parser) {
     struct node *first = NULL, **tail = &first;
 
@@ -79,10 +86,7 @@ static struct node *parse_if(struct parser *parser) {
         tail = &(*tail)->operands[2];
     } while (parser_accept(parser, "elif"));
 
-    if (parser_accept(parser, "else"))
-        *tail = parse_block(parser, "endif");
-    else
-        parser_expect(parser, "endif");
+    *tail = parse_else(parser, "endif");
     return first;
 }
 
@@ -92,7 +96,7 @@ static struct node *parse_target(struct parser *parser) {
     struct node *first = NODE(parser, NODE_VARIABLE, parse_name(parser), NULL), *last = first;
 
     if (!parenthesized && parser_accept(parser, "."))
-        return NODE(parser, NODE_INDEX, parse_name(parser), first);
+        return NODE(parser, NODE_ATTRIBUTE, parse_name(parser), first);
 
     while (parser_accept(parser, ","))
         last = last->next = NODE(parser, NODE_VARIABLE, parse_name(parser), NULL);
@@ -107,7 +111,19 @@ static struct node *parse_for(struct parser *parser) {
     parser_expect(parser, "in");
     node->operands[1] = parse_disjunction(parser);
     node->operands[2] = parser_accept(parser, "if") ? parse_expression(parser) : NULL;
-    node->operands[3] = parse_block(parser, "endfor");
+    close_tag(parser, "%}");
+    node->operands[3] = parse_statements(parser);
+    node->operands[4] = parse_else(parser, "endfor");
+    return node;
+}
+
+/* A block whose output is a value, after the filters that its opening tag names. */
+static struct node *parse_captured(struct parser *parser, bool has_filter, const char *ender) {
+    struct node *capture = NODE(parser, NODE_CAPTURE, NULL, NULL), *node = capture;
+
+    for (; has_filter; has_filter = parser_accept(parser, "|"))
+        node = parse_filter(parser, node);
+    capture->operands[0] = parse_block(parser, ender);
     return node;
 }
 
@@ -115,8 +131,8 @@ static struct node *parse_set(struct parser *parser) {
     struct node *node = NODE(parser, NODE_SET, NULL, parse_target(parser));
 
     node->operands[1] = parser_accept(parser, "=")
-                            ? parse_expression(parser)
-                            : NODE(parser, NODE_CAPTURE, NULL, parse_block(parser, "endset"));
+                            ? parse_tuple(parser)
+                            : parse_captured(parser, parser_accept(parser, "|"), "endset");
     return node;
 }
 
@@ -129,6 +145,32 @@ static struct node *parse_macro(struct parser *parser) {
             run_fail(parser->run, "a parameter of %s is not a name", name);
     node->operands[1] = parse_block(parser, "endmacro");
     return node;
+}
+
+static struct node *output_text(struct parser *parser, const char *start, const char *end) {
+    struct node *text = NODE(parser, NODE_CONSTANT, NULL, NULL);
+
+    text->constant = value_markup(parser->run, start, (size_t)(end - start));
+    return NODE(parser, NODE_OUTPUT, NULL, text);
+}
+
+/* The opening tag's line end stays, as in Jinja. */
+static struct node *parse_raw(struct parser *parser) {
+    if (parser_accept(parser, "-%}"))
+        trim_after_tag(parser, '-', true);
+    else
+        parser_expect(parser, "%}");
+
+    const char *start = parser->cursor, *tag = start;
+    while ((tag = strstr(tag, "{%")) &&
+           !startswith(tag + 2 + strspn(tag + 2, "-+" SPACE), "endraw"))
+        tag++;
+    if (!tag) {
+        run_fail(parser->run, "a raw block does not end");
+        return &parser->spare;
+    }
+    parser_advance(parser, (size_t)(strstr(tag, "endraw") - start) + strlen("endraw"));
+    return output_text(parser, start, trim_before_tag(parser, start, tag));
 }
 
 /* NULL for a tag that continues or ends an enclosing statement, or is not known. */
@@ -145,10 +187,13 @@ static struct node *parse_statement(struct parser *parser) {
         return NODE(parser, NODE_BREAK, NULL, NULL);
     if (parser_accept(parser, "continue"))
         return NODE(parser, NODE_CONTINUE, NULL, NULL);
+    if (parser_accept(parser, "filter"))
+        return NODE(parser, NODE_OUTPUT, NULL, parse_captured(parser, true, "endfilter"));
+    if (parser_accept(parser, "raw"))
+        return parse_raw(parser);
     /* transformers' mark around the assistant's words, which matters only in training. */
     if (parser_accept(parser, "generation"))
-        return NODE(parser, NODE_OUTPUT, NULL,
-                    NODE(parser, NODE_CAPTURE, NULL, parse_block(parser, "endgeneration")));
+        return NODE(parser, NODE_OUTPUT, NULL, parse_captured(parser, false, "endgeneration"));
     return NULL;
 }
 
@@ -161,11 +206,8 @@ static char parse_text(struct parser *parser, struct node **ret) {
         tag++;
 
     const char *end = *tag ? trim_before_tag(parser, start, tag) : tag;
-    if (end > start) {
-        struct node *text = NODE(parser, NODE_CONSTANT, NULL, NULL);
-        text->constant = value_markup(parser->run, start, (size_t)(end - start));
-        *ret = NODE(parser, NODE_OUTPUT, NULL, text);
-    }
+    if (end > start)
+        *ret = output_text(parser, start, end);
 
     parser_advance(parser, (size_t)(tag - start));
     if (!*tag)

@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "common/text.h"
+#include "inference/chat/jinja/sort.h"
 
 #define INDENT_MAX 64
 
@@ -12,7 +13,8 @@
 struct printer {
     struct run *run;
     bool json;
-    int indent, level;
+    struct json_style style;
+    int level;
     struct buffer text;
 };
 
@@ -40,6 +42,20 @@ static void print_float(struct buffer *out, double number) {
         buffer_printf(out, "%.*f", MAX(n_decimals - exponent, 1), number);
 }
 
+/* Writes the character at `offset` as one or two \u escapes, and returns where the next starts. */
+static size_t print_escaped(struct buffer *out, struct string string, size_t offset) {
+    uint32_t codepoint;
+
+    if (utf8_decode(string.bytes + offset, string.size - offset, &codepoint) < 0)
+        codepoint = 0xfffd;
+    if (codepoint > 0xffff) {
+        buffer_printf(out, "\\u%04x", 0xd7c0 + (codepoint >> 10));
+        codepoint = 0xdc00 + (codepoint & 0x3ff);
+    }
+    buffer_printf(out, "\\u%04x", codepoint);
+    return string_next(string, offset);
+}
+
 static void print_quoted(struct printer *printer, struct string string) {
     const char *controls = printer->json ? "\n\r\t\b\f" : "\n\r\t", *control;
     bool has_apostrophe = memchr(string.bytes, '\'', string.size);
@@ -57,6 +73,8 @@ static void print_quoted(struct printer *printer, struct string string) {
             buffer_append(out, (char[]){'\\', "nrtbf"[control - controls]}, 2);
         else if ((unsigned char)c < ' ')
             buffer_printf(out, printer->json ? "\\u%04x" : "\\x%02x", c);
+        else if ((unsigned char)c >= 0x7f && printer->style.ensure_ascii)
+            i = print_escaped(out, string, i) - 1;
         else
             buffer_putc(out, c);
     }
@@ -64,28 +82,39 @@ static void print_quoted(struct printer *printer, struct string string) {
 }
 
 static void break_line(struct printer *printer) {
-    if (printer->indent >= 0)
-        buffer_printf(&printer->text, "\n%*s", printer->indent * printer->level, "");
+    if (printer->style.indent >= 0)
+        buffer_printf(&printer->text, "\n%*s", (int)printer->style.indent * printer->level, "");
 }
 
-/* `keys` is NULL for a list. */
-static void print_items(struct printer *printer, const struct value *keys, struct value items) {
-    buffer_putc(&printer->text, keys ? '{' : '[');
+static void print_separator(struct printer *printer, struct string separator) {
+    buffer_append(&printer->text, separator.bytes, separator.size);
+}
+
+/* JSON has only strings as keys. */
+static void print_key(struct printer *printer, struct value key) {
+    const char *quote = printer->json && key.type != VALUE_STRING ? "\"" : "";
+
+    buffer_puts(&printer->text, quote);
+    print_any(printer, key);
+    buffer_puts(&printer->text, quote);
+    print_separator(printer, printer->style.key_separator);
+}
+
+static void print_items(struct printer *printer, struct list list, bool is_dict) {
+    buffer_putc(&printer->text, is_dict ? '{' : '[');
     printer->level++;
-    for (size_t i = 0; i < items.count && printer->run->status == 0; i++) {
+    for (size_t i = 0; i < list.count && printer->run->status == 0; i++) {
         if (i > 0)
-            buffer_puts(&printer->text, printer->indent >= 0 ? "," : ", ");
+            print_separator(printer, printer->style.item_separator);
         break_line(printer);
-        if (keys) {
-            print_any(printer, keys->items[i]);
-            buffer_puts(&printer->text, ": ");
-        }
-        print_any(printer, items.items[i]);
+        if (is_dict)
+            print_key(printer, list.items[i++]);
+        print_any(printer, list.items[i]);
     }
     printer->level--;
-    if (items.count > 0)
+    if (list.count > 0)
         break_line(printer);
-    buffer_putc(&printer->text, keys ? '}' : ']');
+    buffer_putc(&printer->text, is_dict ? '}' : ']');
 }
 
 static void print_by_type(struct printer *printer, struct value value) {
@@ -107,10 +136,13 @@ static void print_by_type(struct printer *printer, struct value value) {
         print_quoted(printer, value.string);
         break;
     case VALUE_LIST:
-        print_items(printer, NULL, value);
+        print_items(printer, *value.list, false);
         break;
     case VALUE_DICT:
-        print_items(printer, &value.dict->keys, value.dict->values);
+    case VALUE_NAMESPACE:
+        print_items(printer,
+                    printer->style.sort_keys ? sorted_dict(printer->run, value.list) : *value.list,
+                    true);
         break;
     default:
         run_fail(printer->run, "cannot write out %s", value_type_name(value));
@@ -119,8 +151,11 @@ static void print_by_type(struct printer *printer, struct value value) {
 
 static void print_any(struct printer *printer, struct value value) {
     size_t size = value.type == VALUE_STRING ? value.string.size : 0;
-    size_t margin = (size_t)MAX(printer->indent, 0) * (size_t)printer->level;
+    size_t margin = (size_t)MAX(printer->style.indent, 0) * (size_t)printer->level;
 
+    /* The text is the run's memory only once it is complete, so its growth is checked here. */
+    if (printer->text.size > printer->run->held_bytes_max)
+        run_fail(printer->run, "it takes too much memory");
     if (run_charge(printer->run, size + margin) && run_enter(printer->run)) {
         print_by_type(printer, value);
         run_leave(printer->run);
@@ -145,22 +180,20 @@ struct string value_to_string(struct run *run, struct value value) {
         return value.string;
     if (value.type == VALUE_UNDEFINED)
         return value_text("").string;
-    return print_to_string((struct printer){.run = run, .indent = -1}, value);
+    return print_to_string(
+        (struct printer){run, .style = {-1, value_text(", ").string, value_text(": ").string}},
+        value);
 }
 
-struct value value_to_json(struct run *run, struct value value, int64_t indent) {
-    struct printer printer = {
-        .run = run,
-        .json = true,
-        .indent = indent < 0 ? -1 : (int)MIN(indent, INDENT_MAX),
-    };
-    return value_string(print_to_string(printer, value));
+struct value value_to_json(struct run *run, struct value value, struct json_style style) {
+    style.indent = MIN(style.indent, INDENT_MAX);
+    return value_string(print_to_string((struct printer){run, .json = true, style}, value));
 }
 
 void value_print(struct run *run, struct value value, struct prompt *out) {
     struct string string = value_to_string(run, value);
 
-    if (!run_charge(run, 2 * string.size))
+    if (!run_hold(run, 2 * string.size))
         return;
     if (!string.is_markup) {
         prompt_add_text(out, string.bytes, string.size);

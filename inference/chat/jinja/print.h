@@ -3,9 +3,15 @@
 
 #include "inference/chat/jinja/value.h"
 
-/* As str(). */
+/* As str(). What value_print() adds to `out` counts as the run's memory. */
 void value_print(struct run *run, struct value value, struct prompt *out);
 struct string value_to_string(struct run *run, struct value value);
 
-/* As json.dumps(ensure_ascii=False). A negative indent keeps it on one line. */
-struct value value_to_json(struct run *run, struct value value, int64_t indent);
+/* The arguments of json.dumps(). */
+struct json_style {
+    int64_t indent; /* negative for one line */
+    struct string item_separator, key_separator;
+    bool ensure_ascii, sort_keys;
+};
+
+struct value value_to_json(struct run *run, struct value value, struct json_style style);

@@ -1,6 +1,5 @@
 #include "inference/chat/jinja/run.h"
 
-#include <stdalign.h>
 #include <stdarg.h>
 
 #include "common/units.h"
@@ -8,19 +7,18 @@
 #define CHUNK_BYTES (64 * KIB)
 #define DEPTH_MAX 256
 #define STEP_CHARGE 16
+#define BYTES_COPIED_PER_CHARGE 8
 
-struct chunk {
-    struct chunk *next;
-    size_t used, size;
-    alignas(max_align_t) char data[];
-};
-
-void run_done(struct run *run) {
-    while (run->chunks) {
-        void *first = run->chunks;
-        run->chunks = run->chunks->next;
+void run_free_chunks(struct run *run, struct chunk *first, const struct chunk *end) {
+    for (struct chunk *next; first != end; first = next) {
+        next = first->next;
+        run_release(run, first->size);
         free(first);
     }
+}
+
+void run_done(struct run *run) {
+    run_free_chunks(run, TAKE_PTR(run->chunks), NULL);
 }
 
 void run_fail(struct run *run, const char *format, ...) {
@@ -42,10 +40,19 @@ void run_fail_oom(struct run *run) {
 
 bool run_charge(struct run *run, size_t amount) {
     if (amount > run->allowance)
-        run_fail(run, "it takes too much time or memory");
+        run_fail(run, "it takes too much time");
     else
         run->allowance -= amount;
     return run->status == 0;
+}
+
+bool run_hold(struct run *run, size_t size) {
+    if (size > run->held_bytes_max - run->held_bytes)
+        run_fail(run, "it takes too much memory");
+    if (!run_charge(run, size / BYTES_COPIED_PER_CHARGE))
+        return false;
+    run->held_bytes += size;
+    return true;
 }
 
 bool run_enter(struct run *run) {
@@ -58,18 +65,24 @@ bool run_enter(struct run *run) {
 }
 
 void *run_alloc(struct run *run, size_t size) {
-    size = ROUND_UP(size, alignof(max_align_t));
-    if (!run_charge(run, size))
+    struct chunk *chunk = run->chunks;
+
+    if (run->status < 0)
         return NULL;
 
-    struct chunk *chunk = run->chunks;
+    size = ROUND_UP(size, alignof(max_align_t));
     if (!chunk || size > chunk->size - chunk->used) {
-        chunk = calloc(1, sizeof(*chunk) + MAX(size, CHUNK_BYTES));
+        /* Chunks grow with the total, so that a collection has few to search. */
+        size_t chunk_size = MAX(size, CHUNK_BYTES + run->held_bytes / 16);
+
+        if (!run_hold(run, chunk_size))
+            return NULL;
+        chunk = calloc(1, sizeof(*chunk) + chunk_size);
         if (!chunk) {
             run_fail_oom(run);
             return NULL;
         }
-        chunk->size = MAX(size, CHUNK_BYTES);
+        chunk->size = chunk_size;
         chunk->next = run->chunks;
         run->chunks = chunk;
     }

@@ -4,11 +4,21 @@
  * the interpreter checks only where going on would be unsafe or slow. */
 #pragma once
 
+#include <stdalign.h>
+
 #include "common/error.h"
+
+struct chunk {
+    struct chunk *next; /* the one that was allocated before */
+    size_t used, size;
+    alignas(max_align_t) char data[];
+};
 
 struct run {
     struct chunk *chunks;
-    size_t allowance; /* in bytes allocated or scanned, with a charge for each step */
+    struct list *changed; /* see collect.h */
+    size_t held_bytes, held_bytes_max;
+    uint64_t allowance; /* a comparison or a scanned byte costs 1, and a step 16 */
     unsigned depth, line;
     int status;
     struct error *error;
@@ -19,14 +29,22 @@ void run_done(struct run *run);
 
 /* Zeroed memory, or NULL. */
 void *run_alloc(struct run *run, size_t size);
+/* Frees a chain of chunks that the caller has taken off the run, up to `end`. */
+void run_free_chunks(struct run *run, struct chunk *first, const struct chunk *end);
 
-/* These return whether to go on. */
+/* The next three return whether to go on. */
 bool run_charge(struct run *run, size_t amount);
+/* Counts memory that is held elsewhere against the limit, and charges for filling it. */
+bool run_hold(struct run *run, size_t size);
 /* Bounds recursion. Call run_leave() only if it succeeded. */
 bool run_enter(struct run *run);
 
 static inline void run_leave(struct run *run) {
     run->depth--;
+}
+
+static inline void run_release(struct run *run, size_t size) {
+    run->held_bytes -= size;
 }
 
 void run_fail(struct run *run, const char *format, ...) _printf_(2, 3);

@@ -8,7 +8,7 @@
 #define CODEPOINT_MAX 0x10ffff
 
 struct node *node_new(struct parser *parser, enum node_kind kind, const char *name,
-                      struct node *const operands[static 4]) {
+                      struct node *const operands[static NODE_OPERANDS_MAX]) {
     struct node *node = run_alloc(parser->run, sizeof(*node)) ?: &parser->spare;
 
     *node = (struct node){.kind = kind, .line = parser->run->line, .name = name};
@@ -148,7 +148,8 @@ static struct value scan_number(struct parser *parser) {
 
     struct value number = value_integer(strtoll(start, &end, 10));
     /* In "list.0.1" the dots index. */
-    if (start[-1] != '.' && end[0] == '.' && isdigit((unsigned char)end[1]))
+    if (start[-1] != '.' && ((end[0] == '.' && isdigit((unsigned char)end[1])) ||
+                             (end[0] == 'e' && strspn(end + 1, "-+0123456789") > 0)))
         number = value_float(strtod(start, &end));
     parser_advance(parser, (size_t)(end - start));
     return number;

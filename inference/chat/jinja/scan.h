@@ -9,9 +9,10 @@ struct parser {
     struct node spare; /* stands in for new nodes after a failure */
 };
 
-#define NODE(parser, kind, name, ...) node_new(parser, kind, name, (struct node *[4]){__VA_ARGS__})
+#define NODE(parser, kind, name, ...) \
+    node_new(parser, kind, name, (struct node *[NODE_OPERANDS_MAX]){__VA_ARGS__})
 struct node *node_new(struct parser *parser, enum node_kind kind, const char *name,
-                      struct node *const operands[static 4]);
+                      struct node *const operands[static NODE_OPERANDS_MAX]);
 
 void parser_advance(struct parser *parser, size_t size);
 

@@ -23,35 +23,47 @@ struct value value_from_prompt(struct run *run, const struct prompt *prompt) {
     if (!copy)
         return UNDEFINED;
 
+    run_release(run, 2 * size);
     memcpy(copy, buffer_string(&prompt->text), size);
     memcpy(copy + size, buffer_string(&prompt->is_markup), size);
     return value_string((struct string){copy, copy + size, size});
 }
 
-struct value value_new_dict(struct run *run) {
-    struct dict *dict = run_alloc(run, sizeof(*dict));
-    if (!dict)
+struct value value_container(struct run *run, enum value_type type, struct list contents) {
+    struct list *list = run_alloc(run, sizeof(*list));
+    if (!list)
         return UNDEFINED;
 
-    *dict = EMPTY_DICT;
-    return (struct value){.type = VALUE_DICT, .dict = dict};
+    *list = (struct list){contents.items, contents.count, contents.capacity};
+    return (struct value){.type = type, .list = list};
+}
+
+static bool list_reserve(struct run *run, struct list *list, size_t n_more) {
+    if (n_more <= list->capacity - list->count)
+        return run->status == 0;
+
+    size_t capacity = MAX(list->count + n_more, 2 * list->count);
+    struct value *items = run_alloc(run, capacity * sizeof(*items));
+    if (!items)
+        return false;
+    for (size_t i = 0; i < list->count; i++)
+        items[i] = list->items[i];
+    list->items = items;
+    list->capacity = capacity;
+    return true;
 }
 
 static struct value container_from_json(struct run *run, const cJSON *json) {
-    struct value keys = EMPTY_LIST, values = EMPTY_LIST;
+    bool is_object = cJSON_IsObject(json);
+    struct list contents = {0};
 
+    (void)list_reserve(run, &contents, (size_t)cJSON_GetArraySize(json) << is_object);
     for (const cJSON *child = json->child; child; child = child->next) {
-        list_append(run, &values, value_from_json(run, child));
-        if (cJSON_IsObject(json))
-            list_append(run, &keys, value_text(child->string));
+        if (is_object)
+            list_append(run, &contents, value_text(child->string));
+        list_append(run, &contents, value_from_json(run, child));
     }
-    if (cJSON_IsArray(json))
-        return values;
-
-    struct value object = value_new_dict(run);
-    if (object.type == VALUE_DICT)
-        *object.dict = (struct dict){keys, values};
-    return object;
+    return value_container(run, is_object ? VALUE_DICT : VALUE_LIST, contents);
 }
 
 static struct value number_from_json(const cJSON *json) {
@@ -75,36 +87,40 @@ struct value value_from_json(struct run *run, const cJSON *json) {
     return cJSON_IsArray(json) || cJSON_IsObject(json) ? container_from_json(run, json) : NONE;
 }
 
-void list_append(struct run *run, struct value *list, struct value item) {
-    /* The capacity is the next power of two. */
-    if ((list->count & (list->count - 1)) == 0) {
-        struct value *items = run_alloc(run, MAX(2 * list->count, 1) * sizeof(*items));
-        if (!items)
-            return;
-        for (size_t i = 0; i < list->count; i++)
-            items[i] = list->items[i];
-        list->items = items;
-    }
-    list->items[list->count++] = item;
+void list_append(struct run *run, struct list *list, struct value item) {
+    list_extend(run, list, &item, 1);
 }
 
-struct value *dict_find(struct run *run, const struct dict *dict, struct value key) {
-    for (size_t i = 0; i < dict->values.count && run->status == 0; i++)
-        if (value_equal(run, dict->keys.items[i], key))
-            return &dict->values.items[i];
+void list_extend(struct run *run, struct list *list, const struct value *items, size_t count) {
+    if (list_reserve(run, list, count))
+        for (size_t i = 0; i < count; i++)
+            list->items[list->count++] = items[i];
+}
+
+struct value *dict_find(struct run *run, const struct list *dict, struct value key) {
+    if (!run_charge(run, dict->count / 2))
+        return NULL;
+
+    for (size_t i = 0; i + 1 < dict->count; i += 2) {
+        const struct value *other = &dict->items[i];
+
+        /* Rendering spends most of its time here, and most keys differ in their size. */
+        if (key.type == VALUE_STRING && other->type == VALUE_STRING &&
+            key.string.size != other->string.size)
+            continue;
+        if (value_equal(run, *other, key))
+            return &dict->items[i + 1];
+    }
     return NULL;
 }
 
-void dict_set(struct run *run, struct dict *dict, struct value key, struct value value) {
+void dict_set(struct run *run, struct list *dict, struct value key, struct value value) {
     struct value *slot = dict_find(run, dict, key);
-    if (slot) {
-        *slot = value;
-        return;
-    }
 
-    list_append(run, &dict->keys, key);
-    if (run->status == 0)
-        list_append(run, &dict->values, value);
+    if (slot)
+        *slot = value;
+    else
+        list_extend(run, dict, (struct value[]){key, value}, 2);
 }
 
 const char *value_type_name(struct value value) {
@@ -117,6 +133,7 @@ const char *value_type_name(struct value value) {
         [VALUE_STRING] = "a string",
         [VALUE_LIST] = "a list",
         [VALUE_DICT] = "an object",
+        [VALUE_NAMESPACE] = "a namespace",
         [VALUE_MACRO] = "a macro",
     };
     return names[value.type];
@@ -139,33 +156,35 @@ bool value_is_true(struct value value) {
     case VALUE_STRING:
         return value.string.size > 0;
     case VALUE_LIST:
-        return value.count > 0;
     case VALUE_DICT:
-        return value.dict->values.count > 0;
+        return value.list->count > 0;
+    case VALUE_NAMESPACE:
+    case VALUE_MACRO:
+        return true;
     default:
-        return value_is_number(value) ? value_number(value) != 0 : value.type == VALUE_MACRO;
+        return value_is_number(value) && value_number(value) != 0;
     }
 }
 
-static bool lists_equal(struct run *run, struct value a, struct value b) {
-    if (a.count != b.count || !run_enter(run))
+static bool lists_equal(struct run *run, const struct list *a, const struct list *b) {
+    if (a->count != b->count || !run_enter(run))
         return false;
 
     size_t i = 0;
-    while (i < a.count && value_equal(run, a.items[i], b.items[i]))
+    while (i < a->count && value_equal(run, a->items[i], b->items[i]))
         i++;
     run_leave(run);
-    return i == a.count;
+    return i == a->count;
 }
 
-static bool dicts_equal(struct run *run, const struct dict *a, const struct dict *b) {
-    if (a->values.count != b->values.count || !run_enter(run))
+static bool dicts_equal(struct run *run, const struct list *a, const struct list *b) {
+    if (a->count != b->count || !run_enter(run))
         return false;
 
     bool equal = true;
-    for (size_t i = 0; equal && i < a->values.count; i++) {
-        const struct value *other = dict_find(run, b, a->keys.items[i]);
-        equal = other && value_equal(run, a->values.items[i], *other);
+    for (size_t i = 0; equal && i < a->count; i += 2) {
+        const struct value *other = dict_find(run, b, a->items[i]);
+        equal = other && value_equal(run, a->items[i + 1], *other);
     }
     run_leave(run);
     return equal;
@@ -184,29 +203,32 @@ bool value_equal(struct run *run, struct value a, struct value b) {
         return a.string.size == b.string.size && run_charge(run, a.string.size) &&
                memcmp(a.string.bytes, b.string.bytes, a.string.size) == 0;
     case VALUE_LIST:
-        return lists_equal(run, a, b);
+        return lists_equal(run, a.list, b.list);
     case VALUE_DICT:
-        return dicts_equal(run, a.dict, b.dict);
+        return dicts_equal(run, a.list, b.list);
+    case VALUE_NAMESPACE:
+        return a.list == b.list;
     default:
         return a.type != VALUE_MACRO || a.macro == b.macro;
     }
 }
 
-struct value value_to_list(struct run *run, struct value value) {
-    struct value list = EMPTY_LIST;
+struct list value_items(struct run *run, struct value value) {
+    struct list items = {0};
 
     if (value.type == VALUE_LIST)
-        list = value;
+        list_extend(run, &items, value.list->items, value.list->count);
     else if (value.type == VALUE_DICT)
-        list = value.dict->keys;
+        for (size_t i = 0; i < value.list->count; i += 2)
+            list_append(run, &items, value.list->items[i]);
     else if (value.type == VALUE_STRING)
         for (size_t i = 0, next; i < value.string.size && run->status == 0; i = next) {
             next = string_next(value.string, i);
-            list_append(run, &list, value_string(string_part(value.string, i, next)));
+            list_append(run, &items, value_string(string_part(value.string, i, next)));
         }
     else if (value.type != VALUE_UNDEFINED)
         run_fail(run, "cannot loop over %s", value_type_name(value));
-    return run_charge(run, list.count) ? list : EMPTY_LIST;
+    return run->status == 0 ? items : (struct list){0};
 }
 
 struct string string_part(struct string string, size_t start, size_t end) {

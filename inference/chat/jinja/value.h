@@ -1,4 +1,4 @@
-/* A template's values, which behave as Python's do. They live as long as their run. */
+/* A template's values, which behave as Python's do. Their memory is their run's. */
 #pragma once
 
 #include "common/json.h"
@@ -14,6 +14,7 @@ enum value_type {
     VALUE_STRING,
     VALUE_LIST,
     VALUE_DICT,
+    VALUE_NAMESPACE, /* has members as a dict does, but is no collection */
     VALUE_MACRO,
 };
 
@@ -30,24 +31,24 @@ struct value {
         int64_t integer; /* a bool's too */
         double number;
         struct string string;
-        struct {
-            struct value *items;
-            size_t count;
-        };
-        struct dict *dict;
+        struct list *list; /* a dict's and a namespace's too */
         const void *macro; /* only the interpreter looks inside; NULL for a built-in */
     };
 };
 
-/* Two lists, in order of insertion. */
-struct dict {
-    struct value keys, values;
+/* A zeroed struct is empty. A dict holds keys and values in turn, in order of insertion. */
+struct list {
+    struct value *items;
+    size_t count, capacity;
+
+    /* The collector's. */
+    struct list *next, *moved;
+    bool is_changed;
 };
 
 #define UNDEFINED ((struct value){.type = VALUE_UNDEFINED})
 #define NONE ((struct value){.type = VALUE_NONE})
-#define EMPTY_LIST ((struct value){.type = VALUE_LIST, .items = NULL, .count = 0})
-#define EMPTY_DICT ((struct dict){EMPTY_LIST, EMPTY_LIST})
+#define BUILT_IN ((struct value){.type = VALUE_MACRO, .macro = NULL})
 
 /* run_fail() as an expression. */
 #define value_fail(run, ...) (run_fail(run, __VA_ARGS__), UNDEFINED)
@@ -71,16 +72,23 @@ static inline struct value value_string(struct string string) {
 /* These two borrow the bytes. */
 struct value value_text(const char *text);
 struct value value_markup(struct run *run, const char *bytes, size_t size);
-/* Copies what was built with value_print(). */
+/* Copies what was built with value_print(), which the caller must then free. */
 struct value value_from_prompt(struct run *run, const struct prompt *prompt);
 /* Borrows the strings. */
 struct value value_from_json(struct run *run, const cJSON *json);
-struct value value_new_dict(struct run *run);
+/* Takes over the items of `contents`. */
+struct value value_container(struct run *run, enum value_type type, struct list contents);
+#define value_list(run, contents) value_container(run, VALUE_LIST, contents)
 
-/* Only for a list that began as EMPTY_LIST and has not been copied yet. */
-void list_append(struct run *run, struct value *list, struct value item);
-struct value *dict_find(struct run *run, const struct dict *dict, struct value key);
-void dict_set(struct run *run, struct dict *dict, struct value key, struct value value);
+static inline bool value_has_list(struct value value) {
+    return value.type == VALUE_LIST || value.type == VALUE_DICT || value.type == VALUE_NAMESPACE;
+}
+
+void list_append(struct run *run, struct list *list, struct value item);
+void list_extend(struct run *run, struct list *list, const struct value *items, size_t count);
+/* Returns the value that belongs to the key, or NULL. */
+struct value *dict_find(struct run *run, const struct list *dict, struct value key);
+void dict_set(struct run *run, struct list *dict, struct value key, struct value value);
 
 const char *value_type_name(struct value value);
 bool value_is_true(struct value value);
@@ -88,8 +96,8 @@ bool value_is_whole(struct value value); /* an integer or a bool */
 bool value_is_number(struct value value);
 double value_number(struct value value);
 bool value_equal(struct run *run, struct value a, struct value b);
-/* What a loop goes over: a list's items, a dict's keys, a string's characters. */
-struct value value_to_list(struct run *run, struct value value);
+/* A copy of what a loop goes over: a list's items, a dict's keys, a string's characters. */
+struct list value_items(struct run *run, struct value value);
 
 struct string string_part(struct string string, size_t start, size_t end);
 /* The offset of the character after the one at `offset`. A stray byte is a character. */

@@ -47,6 +47,8 @@ TEST(markup_survives_string_operations_and_text_never_becomes_it) {
         "{{ (' A' + text + ' ') | trim }}{{ text.replace('y', 'Y') }}",
         "{{ ('A,' + text).split(',') | join('B') }}",
         "{% macro f(x) %}A{{ x }}{% endmacro %}{% set y %}{{ f(text) }}B{% endset %}{{ y * 2 }}",
+        "{{ 'A{}B'.format(text) }}{{ 'A%sB' % text }}{{ ['A', text] | sort | join }}{{ 'B' | title "
+        "}}",
         "{{ [text] | tojson }}{{ {text: 1} }}A",
     };
     _cleanup_json_ cJSON *variables = cJSON_CreateObject();
@@ -68,7 +70,7 @@ TEST(markup_survives_string_operations_and_text_never_becomes_it) {
 TEST(what_is_not_understood_is_named) {
     assert_fails("a\n\n{% include 'b' %}", -EOPNOTSUPP, "line 3: the tag \"include\"");
     assert_fails("\n{{ 1 | wordwrap }}", -EOPNOTSUPP, "line 2: the filter \"wordwrap\"");
-    assert_fails("{{ [].append(1) }}", -EOPNOTSUPP, "append() is not supported on a list");
+    assert_fails("{{ [].insert(0, 1) }}", -EOPNOTSUPP, "insert() is not supported on a list");
     assert_fails("{{ 1 < 2 < 3 }}", -EOPNOTSUPP, "expected }}");
     assert_fails("{% for a in b %}", -EOPNOTSUPP, "expected endfor before the end");
     assert_fails("{{ 'a }}", -EOPNOTSUPP, "a string does not end");
@@ -95,6 +97,43 @@ TEST(time_memory_and_depth_are_bounded) {
     assert_fails(deep, -EOPNOTSUPP, "too deeply");
 }
 
+/* Each template leaves a few hundred MiB behind, of which it may hold 32. */
+TEST(loops_free_what_they_no_longer_need_and_keep_the_rest) {
+    static const char *const cases[][2] = {
+        {"{% set ns = namespace(s='') %}{% for i in range(3000) %}"
+         "{% set ns.s = i ~ ' ' * 60 ~ ns.s %}{% endfor %}{{ ns.s.split() | map('int') | sum }}",
+         "4498500"},
+        {"{% set all = range(1500) %}{% for i in all %}{% for j in all[i:] + all + all %}{% break "
+         "%}"
+         "{% endfor %}{% endfor %}done",
+         "done"},
+        /* A macro's loop runs while its caller holds values, and lists stay shared when they move.
+         */
+        {"{% macro fill(ns) %}{% for i in range(200) %}{% set junk = range(9000) %}"
+         "{% set l = [i ~ '!'] %}{% set _ = ns.pairs.append({'a': l, 'b': l}) %}{% endfor %}{% "
+         "endmacro %}"
+         "{% set ns = namespace() %}{% for round in 'xy' %}{% set ns.pairs = [] %}"
+         "{{ [round ~ 1, fill(ns), ns.pairs[7].a[0]] | join }}{% endfor %}"
+         "{% set _ = ns.pairs[0].a.append(5) %}{{ ns.pairs[0].b }}",
+         "x17!y17!['0!', 5]"},
+    };
+    _cleanup_json_ cJSON *variables = cJSON_CreateObject();
+
+    for (cJSON *messages = json_set_array(variables, "messages");
+         cJSON_GetArraySize(messages) < 500;)
+        json_set_int(messages, NULL, 0);
+    for (size_t i = 0; i < ELEMENTSOF(cases); i++) {
+        _cleanup_prompt_ struct prompt prompt = {0};
+        struct error error;
+
+        if (render(cases[i][0], variables, &prompt, &error) < 0)
+            fail_msg("%s: %s", cases[i][0], error.message);
+        assert_string_equal(buffer_string(&prompt.text), cases[i][1]);
+    }
+    assert_fails("{% set l = [] %}{% for i in range(999) %}{{ l.append(range(9999)) }}{% endfor %}",
+                 -EOPNOTSUPP, "too much memory");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(renders_as_jinja2_does),
@@ -102,6 +141,7 @@ int main(void) {
         cmocka_unit_test(what_is_not_understood_is_named),
         cmocka_unit_test(a_template_may_refuse_in_its_own_words),
         cmocka_unit_test(time_memory_and_depth_are_bounded),
+        cmocka_unit_test(loops_free_what_they_no_longer_need_and_keep_the_rest),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
