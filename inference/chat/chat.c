@@ -2,36 +2,16 @@
 
 #include "common/text.h"
 #include "inference/chat/calls/formats.h"
-#include "inference/chat/jinja/jinja.h"
 #include "inference/chat/messages.h"
-
-#define PLAIN_TEMPLATE "{{ messages | map(attribute='content') | join('\\n\\n') }}"
+#include "inference/chat/template.h"
 
 struct chat {
     struct chat_info info;
-    struct jinja *jinja;
+    struct chat_template templates[N_TEMPLATE_USES];
     char *bos_token, *eos_token;
     const char *thought_open, *thought_close;
-    const char *const *spelled_markers;
     const struct call_format *call_format;
 };
-
-/* Role markers that some templates write although the vocabulary has no token for them. A template
- * uses a set if it holds the set's first marker. */
-static const char *const marker_sets[][5] = {
-    {"[INST]", "[/INST]", "<<SYS>>", "<</SYS>>"}, /* Llama 2, early Mistral */
-    {"<|assistant|>", "<|user|>", "<|system|>"},  /* Zephyr, TinyLlama */
-    {"<|im_start|>", "<|im_end|>"},               /* ChatML */
-};
-
-static const char *const *find_spelled_markers(const char *source,
-                                               const struct tokenizer *tokenizer) {
-    for (size_t i = 0; i < ELEMENTSOF(marker_sets); i++)
-        if (strstr(source, marker_sets[i][0]) &&
-            tokenizer_find_marker(tokenizer, marker_sets[i][0]) == TOKEN_NONE)
-            return marker_sets[i];
-    return NULL;
-}
 
 static char *spelling_of(const struct tokenizer *tokenizer, int32_t token) {
     struct gguf_string piece = tokenizer_piece(tokenizer, token);
@@ -40,13 +20,6 @@ static char *spelling_of(const struct tokenizer *tokenizer, int32_t token) {
 
 int chat_new(const struct gguf *gguf, const struct tokenizer *tokenizer, struct chat **ret,
              struct error *error) {
-    const char *source = NULL;
-    struct error cause;
-
-    int r = gguf_get_string(gguf, "tokenizer.chat_template", GGUF_OPTIONAL, &source, error);
-    if (r < 0)
-        return r;
-
     struct chat *chat = calloc(1, sizeof(*chat));
     if (!chat)
         return error_oom(error);
@@ -56,20 +29,19 @@ int chat_new(const struct gguf *gguf, const struct tokenizer *tokenizer, struct 
     chat->thought_close = is_mistral ? "[/THINK]" : "</think>";
     chat->bos_token = spelling_of(tokenizer, tokenizer_info(tokenizer)->bos);
     chat->eos_token = spelling_of(tokenizer, tokenizer_info(tokenizer)->eos);
-    chat->info.has_template = !isempty(source);
 
-    source = isempty(source) ? PLAIN_TEMPLATE : source;
-    chat->info.calls_tools = call_format_detect(source, &chat->call_format);
-    chat->spelled_markers = find_spelled_markers(source, tokenizer);
-
-    r = jinja_new(source, &chat->jinja, &cause);
-    if (r == -ENOMEM || !chat->bos_token || !chat->eos_token) {
+    int r = chat->bos_token && chat->eos_token ? 0 : error_oom(error);
+    for (enum template_use use = 0; use < N_TEMPLATE_USES && r == 0; use++)
+        r = chat_template_load(gguf, tokenizer, use, &chat->templates[use], error);
+    if (r < 0) {
         chat_free(chat);
-        return error_oom(error);
+        return r;
     }
-    if (r < 0)
-        error_format(&chat->info.problem, r, "the model's chat template is not understood: %s",
-                     cause.message);
+
+    chat->info.has_template = chat->templates[TEMPLATE_PLAIN].is_known;
+    chat->info.problem = chat->templates[TEMPLATE_PLAIN].problem;
+    chat->info.calls_tools =
+        call_format_detect(chat->templates[TEMPLATE_WITH_TOOLS].source, &chat->call_format);
     *ret = chat;
     return 0;
 }
@@ -77,7 +49,8 @@ int chat_new(const struct gguf *gguf, const struct tokenizer *tokenizer, struct 
 void chat_free(struct chat *chat) {
     if (!chat)
         return;
-    jinja_free(chat->jinja);
+    for (size_t i = 0; i < N_TEMPLATE_USES; i++)
+        chat_template_done(&chat->templates[i]);
     free(chat->bos_token);
     free(chat->eos_token);
     free(chat);
@@ -95,8 +68,8 @@ static cJSON *make_variables(const struct chat *chat, const struct conversation 
     const cJSON *extra;
 
     json_set(variables, "messages", messages);
-    json_set(variables, "tools",
-             conversation->tools ? cJSON_Duplicate(conversation->tools, true) : cJSON_CreateNull());
+    if (conversation->tools)
+        json_set(variables, "tools", cJSON_Duplicate(conversation->tools, true));
     json_set(variables, "bos_token", jinja_markup(chat->bos_token));
     json_set(variables, "eos_token", jinja_markup(chat->eos_token));
     json_set_bool(variables, "add_generation_prompt", true);
@@ -131,10 +104,12 @@ static void open_call(const struct chat *chat, const char *name, struct chat_tur
 
 int chat_render(const struct chat *chat, const struct conversation *conversation,
                 struct chat_turn *turn, struct error *error) {
+    const struct chat_template *template =
+        &chat->templates[conversation->tools ? TEMPLATE_WITH_TOOLS : TEMPLATE_PLAIN];
     cJSON *messages;
 
-    if (!chat->jinja)
-        return error_set(error, EOPNOTSUPP, "%s", chat->info.problem.message);
+    if (!template->jinja)
+        return error_set(error, EOPNOTSUPP, "%s", template->problem.message);
 
     int r = messages_normalize(conversation->messages, &messages, error);
     if (r < 0)
@@ -143,14 +118,14 @@ int chat_render(const struct chat *chat, const struct conversation *conversation
     if (!cJSON_IsObject(variables))
         return error_oom(error);
 
-    r = jinja_render(chat->jinja, variables, &turn->prompt, error);
+    r = jinja_render(template->jinja, variables, &turn->prompt, error);
     if (r < 0)
         return error_set(error, r, "the model's chat template %s: %s",
                          r == -EINVAL ? "refuses the messages" : "failed", error->message);
     if (turn->prompt.text.failed || turn->prompt.is_markup.failed)
         return error_oom(error);
 
-    turn->prompt.spelled_markers = chat->spelled_markers;
+    turn->prompt.spelled_markers = template->spelled_markers;
     turn->format = (struct reply_format){
         .thought_open = chat->thought_open,
         .thought_close = chat->thought_close,

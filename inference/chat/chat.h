@@ -1,5 +1,5 @@
-/* From a conversation to a prompt, through the template in the model's file. A model that has none
- * gets the messages' text alone. Threads may share a chat. */
+/* From a conversation to a prompt, through the template in the model's file.
+ * Threads may share a chat. */
 #pragma once
 
 #include "inference/chat/reply.h"

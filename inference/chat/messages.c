@@ -15,20 +15,31 @@ static int copy_role(const cJSON *message, cJSON *out, struct error *error) {
     return 0;
 }
 
+static int refuse_image(struct error *error) {
+    return error_set(error, EINVAL,
+                     "images are not supported: the worker runs only the text part of a model");
+}
+
 static int copy_content(const cJSON *message, cJSON *out, struct error *error) {
     const cJSON *content = json_get(message, "content"), *part;
     _cleanup_buffer_ struct buffer text = {0};
 
-    if (cJSON_IsString(content))
-        buffer_puts(&text, content->valuestring);
-    else if (content ? !cJSON_IsArray(content)
-                     : !streq(json_get_string(message, "role", ""), "assistant"))
+    if (json_get(message, "images") && json_get(message, "images")->child)
+        return refuse_image(error);
+    if (cJSON_IsString(content)) {
+        json_set_string(out, "content", content->valuestring);
+        return 0;
+    }
+    if (content ? !cJSON_IsArray(content)
+                : !streq(json_get_string(message, "role", ""), "assistant"))
         return error_set(error, EINVAL, "content must be a string or an array of text parts");
 
     cJSON_ArrayForEach(part, content) {
         const char *type = json_get_string(part, "type", "text");
         const char *words = json_get_string(part, "text", NULL);
 
+        if (strstr(type, "image"))
+            return refuse_image(error);
         if (!streq(type, "text"))
             return error_set(error, EINVAL, "content of type \"%s\" is not supported", type);
         if (!words)
@@ -64,14 +75,27 @@ static const char *keep_spellings(cJSON *item, const char *text) {
     return text;
 }
 
+/* cJSON ends a string at an escaped NUL. Like a NUL elsewhere in a request, it becomes U+FFFD. */
+static void replace_nuls(char *json) {
+    for (char *p = json; (p = strchr(p, '\\')) && p[1]; p += 2)
+        if (startswith(p, "\\u0000"))
+            memcpy(p + 2, (char[]){'f', 'f', 'f', 'd'}, 4);
+}
+
 /* Arguments that are not a JSON object are passed on as they came. */
 static cJSON *parse_arguments(const cJSON *arguments) {
-    const char *text = cJSON_GetStringValue(arguments);
     cJSON *object;
 
-    if (!arguments || (text && !*text))
+    if (!arguments || (cJSON_IsString(arguments) && isempty(arguments->valuestring)))
         return cJSON_CreateObject();
-    if (!text || json_parse_object(text, strlen(text), &object) < 0)
+    if (!cJSON_IsString(arguments))
+        return cJSON_Duplicate(arguments, true);
+
+    _cleanup_free_ char *text = strdup(arguments->valuestring);
+    if (!text)
+        return NULL;
+    replace_nuls(text);
+    if (json_parse_object(text, strlen(text), &object) < 0)
         return cJSON_Duplicate(arguments, true);
     (void)keep_spellings(object, text);
     return object;

@@ -245,6 +245,14 @@ int gguf_get_string(const struct gguf *gguf, const char *key, enum gguf_need nee
     return 1;
 }
 
+int gguf_get_text(const struct gguf *gguf, const char *key, enum gguf_need need,
+                  struct gguf_string *ret, struct error *error) {
+    int r = gguf_get_string(gguf, key, need, &ret->data, error);
+    if (r > 0)
+        ret->size = gguf_header_find(&gguf->header, key)->string_size;
+    return r;
+}
+
 int gguf_get_array(const struct gguf *gguf, const char *key, enum gguf_need need,
                    enum gguf_type item_type, struct gguf_array *ret, struct error *error) {
     const struct gguf_entry *entry = gguf_header_find(&gguf->header, key);

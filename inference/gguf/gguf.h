@@ -72,11 +72,15 @@ struct gguf_array {
     size_t count;
 };
 
-/* A string with no NUL at its end. */
+/* A string that need not have a NUL at its end. */
 struct gguf_string {
     const char *data;
     size_t size;
 };
+
+/* Like gguf_get_string(), for a string that may hold a NUL. It is terminated as well. */
+int gguf_get_text(const struct gguf *gguf, const char *key, enum gguf_need need,
+                  struct gguf_string *ret, struct error *error);
 
 int gguf_get_array(const struct gguf *gguf, const char *key, enum gguf_need need,
                    enum gguf_type item_type, struct gguf_array *ret, struct error *error);

@@ -152,8 +152,11 @@ static void read_entry(struct reader *reader, struct gguf_entry *entry) {
         read_array(reader, 1, entry);
     } else if (entry->type == GGUF_STRING) {
         struct gguf_string string = read_string(reader);
-        entry->string = strndup(string.data, string.size);
-        if (!entry->string)
+        entry->string = calloc(string.size + 1, 1);
+        entry->string_size = string.size;
+        if (entry->string)
+            memcpy(entry->string, string.data, string.size);
+        else
             reader_fail(reader, ENOMEM, "out of memory");
     } else {
         entry->value = read_bytes(reader, value_bytes[entry->type]);

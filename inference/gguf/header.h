@@ -6,8 +6,9 @@
 struct gguf_entry {
     struct gguf_string key;
     enum gguf_type type;
-    const char *value;        /* of a number or a boolean, unaligned */
-    char *string;             /* of a string: a terminated copy */
+    const char *value; /* of a number or a boolean, unaligned */
+    char *string;      /* of a string: a terminated copy */
+    size_t string_size;
     enum gguf_type item_type; /* of an array */
     struct gguf_array array;
 };

@@ -195,7 +195,8 @@ static struct value has_affix(const struct call *call, bool at_end) {
     struct string string = subject_of(call);
 
     for (size_t i = 0; i < (several ? argument.list->count : 1) && run_charge(call->run, 1); i++) {
-        struct string affix = value_to_string(call->run, several ? argument.list->items[i] : argument);
+        struct string affix =
+            value_to_string(call->run, several ? argument.list->items[i] : argument);
 
         if (affix.size <= string.size && run_charge(call->run, affix.size) &&
             memcmp(string.bytes + (at_end ? string.size - affix.size : 0), affix.bytes,

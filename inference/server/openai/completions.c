@@ -23,7 +23,7 @@ static int read_prompt(const struct service *service, struct api_request *reques
         return api_reject(request, "prompt", "prompt must be a string or an array of token ids");
 
     prompt_add_markup(&prompt, given->valuestring);
-    return service_encode(service, &prompt, out);
+    return service_read_prompt(service, request, "prompt", &prompt, out);
 }
 
 static int on_text(enum reply_part part, const char *text, void *userdata) {

@@ -81,7 +81,8 @@ static int prepare_conversation(struct completion *completion, const struct serv
     _cleanup_(chat_turn_done) struct chat_turn turn = {0};
 
     int r = chat_request_render(&completion->chat, service, request, &turn)
-                ?: service_encode(service, &turn.prompt, &completion->chat.prompt);
+                ?: service_read_prompt(service, request, completion->chat.parameter, &turn.prompt,
+                                       &completion->chat.prompt);
     if (r < 0)
         return r;
 

@@ -5,6 +5,8 @@
 #include "common/array.h"
 #include "inference/device/describe.h"
 
+#define NEAR_MISS_TOKENS 1024
+
 /* Where llama-server reports the same fact, this uses its name. */
 static void describe_model(const struct service *service, cJSON *meta) {
     const struct model_info *info = model_info(service->model);
@@ -30,14 +32,38 @@ cJSON *service_describe(const struct service *service) {
     return list;
 }
 
-int service_encode(const struct service *service, const struct prompt *prompt, struct tokens *out) {
+static int encode_at_most(const struct service *service, const struct prompt *prompt, size_t n_max,
+                          struct tokens *out) {
     const struct tokenizer_info *info = tokenizer_info(service->tokenizer);
 
     int r = info->add_bos ? tokens_append(out, info->bos) : 0;
-    r = r ?: tokenizer_encode_prompt(service->tokenizer, prompt, out);
+    r = r ?: tokenizer_encode_at_most(service->tokenizer, prompt, n_max, out);
     if (r == 0 && info->add_bos && out->count > 1 && out->ids[1] == info->bos)
         ARRAY_REMOVE(out->ids, out->count, 0);
     return r;
+}
+
+int service_encode(const struct service *service, const struct prompt *prompt, struct tokens *out) {
+    return encode_at_most(service, prompt, SIZE_MAX, out);
+}
+
+/* Coding agents recognise this error by its code or its first words, and then shorten the
+ * conversation. */
+static int refuse_length(const struct service *service, struct api_request *request,
+                         const char *parameter, const char *bound, size_t n_tokens) {
+    return api_reply_error(request, HTTP_BAD_REQUEST, "context_length_exceeded", parameter,
+                           "This model's maximum context length is %u tokens, and the prompt "
+                           "takes %s%zu; shorten it, or start the model with a larger --context",
+                           engine_context_length(service->engine), bound, n_tokens);
+}
+
+int service_read_prompt(const struct service *service, struct api_request *request,
+                        const char *parameter, const struct prompt *prompt, struct tokens *out) {
+    /* A near miss is counted in full, so that the client learns how much to cut. */
+    size_t n_max = 2 * (size_t)engine_context_length(service->engine) + NEAR_MISS_TOKENS;
+
+    int r = encode_at_most(service, prompt, n_max, out);
+    return r == -EMSGSIZE ? refuse_length(service, request, parameter, "more than ", n_max) : r;
 }
 
 struct token_reader {
@@ -63,16 +89,9 @@ int service_read_tokens(const struct service *service, struct api_request *reque
 
 int service_check_length(const struct service *service, struct api_request *request,
                          const char *parameter, const struct tokens *tokens, size_t n_spare) {
-    uint32_t context_length = engine_context_length(service->engine);
-
     if (tokens->count == 0)
         return api_reject(request, parameter, "%s is empty", parameter);
-    /* Coding agents recognise this error by its code or its first words, and then shorten the
-     * conversation. */
-    if (tokens->count + n_spare > context_length)
-        return api_reply_error(request, HTTP_BAD_REQUEST, "context_length_exceeded", parameter,
-                               "This model's maximum context length is %u tokens, and the prompt "
-                               "takes %zu; shorten it, or start the model with a larger --context",
-                               context_length, tokens->count);
+    if (tokens->count + n_spare > engine_context_length(service->engine))
+        return refuse_length(service, request, parameter, "", tokens->count);
     return 0;
 }
