@@ -10,6 +10,8 @@
 
 #define BODY_MAX_BYTES (64 * MIB) /* ComfyUI's queue holds whole workflows */
 
+#define REMOTE_SILENCE_SECONDS 60L
+
 #define CURL_FUNCTIONS(X)       \
     X(curl_easy_init)           \
     X(curl_easy_cleanup)        \
@@ -35,12 +37,13 @@ struct http_client {
 };
 
 struct http_transfer {
-    const struct http_client *client;
+    struct http_client *client;
     struct http_request request;
     char *url;
     struct buffer *body;
     CURL *easy;
     struct curl_slist *headers;
+    struct buffer reply_headers;
 
     bool over;
     CURLcode code;
@@ -154,11 +157,12 @@ void http_transfer_free(struct http_transfer *transfer) {
         client->curl_easy_cleanup(transfer->easy);
     }
     client->curl_slist_free_all(transfer->headers);
+    buffer_done(&transfer->reply_headers);
     free(transfer->url);
     free(transfer);
 }
 
-static int transfer_status(const struct http_transfer *transfer) {
+int http_transfer_status(const struct http_transfer *transfer) {
     long status = 0;
 
     (void)transfer->client->curl_easy_getinfo(transfer->easy, CURLINFO_RESPONSE_CODE, &status);
@@ -169,7 +173,7 @@ static size_t on_write(char *data, _unused_ size_t one, size_t size, void *userd
     struct http_transfer *transfer = userdata;
     const struct http_request *request = &transfer->request;
 
-    if (request->on_data && http_succeeded(transfer_status(transfer))) {
+    if (request->on_data && http_succeeded(http_transfer_status(transfer))) {
         transfer->failure = request->on_data(data, size, request->userdata);
     } else {
         buffer_append(transfer->body, data, size);
@@ -179,33 +183,81 @@ static size_t on_write(char *data, _unused_ size_t one, size_t size, void *userd
     return transfer->failure < 0 ? 0 : size;
 }
 
-static bool add_header(struct http_transfer *transfer, const char *header) {
+static size_t on_header(char *data, _unused_ size_t one, size_t size, void *userdata) {
+    struct http_transfer *transfer = userdata;
+    _cleanup_free_ char *line = strndup(data, size);
+    char *colon = line ? strchr(line, ':') : NULL;
+
+    if (line && startswith(line, "HTTP/")) {
+        buffer_done(&transfer->reply_headers); /* those were an interim reply's, or a proxy's */
+    } else if (colon) {
+        *colon = '\0';
+        http_headers_add(&transfer->reply_headers, line, text_strip(colon + 1));
+    }
+    return line && !transfer->reply_headers.failed ? size : 0;
+}
+
+/* An empty value removes a header that libcurl would add. */
+static bool add_header(struct http_transfer *transfer, const char *name, const char *value) {
+    _cleanup_free_ char *line = value ? text_format("%s: %s", name, value) : NULL;
     struct curl_slist *headers =
-        header ? transfer->client->curl_slist_append(transfer->headers, header) : NULL;
+        line ? transfer->client->curl_slist_append(transfer->headers, line) : NULL;
 
     transfer->headers = headers ?: transfer->headers;
     return headers;
 }
 
-static bool transfer_set_up(struct http_transfer *transfer) {
-    const struct http_client *client = transfer->client;
+static bool add_headers(struct http_transfer *transfer) {
     const struct http_request *request = &transfer->request;
-    _cleanup_free_ char *bearer = text_format("Authorization: Bearer %s", request->key ?: "");
-    long timeout_msec = (long)DIV_ROUND_UP(request->timeout_usec, USEC_PER_MSEC);
+    _cleanup_free_ char *bearer = text_format("Bearer %s", request->key ?: "");
 
-    transfer->easy = client->curl_easy_init();
-#define SET(option, value) (client->curl_easy_setopt(transfer->easy, option, value) == CURLE_OK)
-    if (!transfer->easy || (request->key && !add_header(transfer, bearer)))
+    if (!add_header(transfer, "Expect", "") ||
+        (request->key && !add_header(transfer, "Authorization", bearer)))
         return false;
-    if (request->body &&
-        !(add_header(transfer, "Content-Type: application/json") &&
-          add_header(transfer, "Expect:") && SET(CURLOPT_POSTFIELDS, request->body)))
+    if (!request->headers)
+        return !request->body || add_header(transfer, "Content-Type", "application/json");
+
+    for (struct http_header header = {0}; http_headers_next(request->headers, &header);)
+        if (!add_header(transfer, header.name, header.value))
+            return false;
+    return !request->headers->failed;
+}
+
+#define SET(option, value) \
+    (transfer->client->curl_easy_setopt(transfer->easy, option, value) == CURLE_OK)
+
+static bool set_method(struct http_transfer *transfer) {
+    const struct http_request *request = &transfer->request;
+
+    if (request->body && !(SET(CURLOPT_POSTFIELDSIZE_LARGE,
+                               (curl_off_t)(request->body_size ?: strlen(request->body))) &&
+                           SET(CURLOPT_POSTFIELDS, request->body)))
         return false;
+    if (request->method && streq(request->method, "HEAD"))
+        return SET(CURLOPT_NOBODY, 1L);
+    return SET(CURLOPT_CUSTOMREQUEST, request->method);
+}
+
+static bool set_reach(struct http_transfer *transfer) {
+    if (transfer->request.remote)
+        return SET(CURLOPT_CONNECTTIMEOUT, REMOTE_SILENCE_SECONDS) &&
+               SET(CURLOPT_LOW_SPEED_LIMIT, 1L) &&
+               SET(CURLOPT_LOW_SPEED_TIME, REMOTE_SILENCE_SECONDS) &&
+               SET(CURLOPT_BUFFERSIZE, (long)(512 * KIB));
 
     /* Connections are not reused, because an idle one would occupy one of an engine's threads. */
-    return SET(CURLOPT_FORBID_REUSE, 1L) && SET(CURLOPT_URL, request->url) &&
-           SET(CURLOPT_PROXY, "") && SET(CURLOPT_NOSIGNAL, 1L) &&
+    return SET(CURLOPT_FORBID_REUSE, 1L) && SET(CURLOPT_PROXY, "");
+}
+
+static bool transfer_set_up(struct http_transfer *transfer) {
+    const struct http_client *client = transfer->client;
+    long timeout_msec = (long)DIV_ROUND_UP(transfer->request.timeout_usec, USEC_PER_MSEC);
+
+    transfer->easy = client->curl_easy_init();
+    return transfer->easy && add_headers(transfer) && set_method(transfer) && set_reach(transfer) &&
+           SET(CURLOPT_URL, transfer->url) && SET(CURLOPT_NOSIGNAL, 1L) &&
            SET(CURLOPT_TIMEOUT_MS, timeout_msec) && SET(CURLOPT_HTTPHEADER, transfer->headers) &&
+           SET(CURLOPT_HEADERFUNCTION, on_header) && SET(CURLOPT_HEADERDATA, transfer) &&
            SET(CURLOPT_WRITEFUNCTION, on_write) && SET(CURLOPT_WRITEDATA, transfer) &&
            SET(CURLOPT_PRIVATE, transfer) &&
            client->curl_multi_add_handle(client->multi, transfer->easy) == CURLM_OK;
@@ -241,23 +293,17 @@ int http_transfer_result(const struct http_transfer *transfer, struct error *err
         return error_set(error, transfer->code == CURLE_OPERATION_TIMEDOUT ? ETIMEDOUT : EIO,
                          "%s: %s", transfer->url,
                          transfer->client->curl_easy_strerror(transfer->code));
-    return transfer_status(transfer);
+    return http_transfer_status(transfer);
 }
 
-const char *http_transfer_content_type(const struct http_transfer *transfer) {
-    const char *type = NULL;
-
-    (void)transfer->client->curl_easy_getinfo(transfer->easy, CURLINFO_CONTENT_TYPE, &type);
-    return type;
+const struct buffer *http_transfer_headers(const struct http_transfer *transfer) {
+    return &transfer->reply_headers;
 }
 
-int http_perform(struct http_client *client, const struct http_request *request,
-                 struct buffer *body, struct error *error) {
-    _cleanup_(http_transfer_freep) struct http_transfer *transfer = NULL;
-
-    int r = http_transfer_start(client, request, body, &transfer, error);
-    if (r < 0)
-        return r;
+int http_transfer_wait(struct http_transfer *transfer, struct error *error) {
+    const struct http_request *request = &transfer->request;
+    struct http_client *client = transfer->client;
+    int r;
 
     while ((r = http_transfer_result(transfer, error)) == -EINPROGRESS) {
         struct pollfd fds[] = {
@@ -272,4 +318,12 @@ int http_perform(struct http_client *client, const struct http_request *request,
             http_client_process(client);
     }
     return r;
+}
+
+int http_perform(struct http_client *client, const struct http_request *request,
+                 struct buffer *body, struct error *error) {
+    _cleanup_(http_transfer_freep) struct http_transfer *transfer = NULL;
+
+    int r = http_transfer_start(client, request, body, &transfer, error);
+    return r < 0 ? r : http_transfer_wait(transfer, error);
 }

@@ -1,9 +1,9 @@
-/* An HTTP client for engines on this machine. It follows no redirect and uses no proxy. libcurl is
- * opened on first use, because loading it takes three times as long as starting berthctl. */
+/* An HTTP client. It follows no redirect, and uses no proxy for an engine on this machine. libcurl
+ * is opened on first use, because loading it takes three times as long as starting berthctl. */
 #pragma once
 
-#include "common/buffer.h"
 #include "common/error.h"
+#include "common/http/headers.h"
 #include "common/units.h"
 
 struct http_client;
@@ -22,9 +22,13 @@ void http_client_process(struct http_client *client);
 /* A callback that returns a negative errno ends the request with it. */
 struct http_request {
     const char *url;
-    const char *body;    /* JSON to POST, or NULL to GET */
-    const char *key;     /* a bearer token, or NULL */
-    usec_t timeout_usec; /* for the whole request; 0 for none */
+    const char *method;           /* by default POST with a body, and GET without */
+    const char *body;             /* may be NULL */
+    size_t body_size;             /* 0 if the body is a string */
+    const struct buffer *headers; /* if NULL, a body is sent as JSON */
+    const char *key;              /* a bearer token, or NULL */
+    usec_t timeout_usec;          /* for the whole request; 0 for none */
+    bool remote; /* it obeys the proxy variables, and fails after a minute without data */
 
     /* If set, takes the body of a 2xx reply as it arrives. */
     int (*on_data)(const char *data, size_t size, void *userdata);
@@ -46,9 +50,12 @@ DEFINE_CLEANUP(struct http_transfer *, http_transfer_free);
 
 /* The HTTP status once the whole reply has come, -EINPROGRESS before, or another negative errno. */
 int http_transfer_result(const struct http_transfer *transfer, struct error *error);
-/* The reply's Content-Type, once its headers have come, or NULL. */
-const char *http_transfer_content_type(const struct http_transfer *transfer);
+/* The reply's status and headers, once they have come. */
+int http_transfer_status(const struct http_transfer *transfer);
+const struct buffer *http_transfer_headers(const struct http_transfer *transfer);
 
+/* Blocks until the transfer has a result, and returns that. */
+int http_transfer_wait(struct http_transfer *transfer, struct error *error);
 /* Starts a transfer and blocks until it has a result. */
 int http_perform(struct http_client *client, const struct http_request *request,
                  struct buffer *body, struct error *error);

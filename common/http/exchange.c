@@ -1,7 +1,6 @@
 #include "common/http/exchange.h"
 
 #include <string.h>
-#include <strings.h>
 #include <sys/eventfd.h>
 
 #include "common/lock.h"
@@ -35,7 +34,9 @@ void http_exchange_unref(struct http_exchange *exchange) {
 
     free(exchange->method);
     free(exchange->path);
+    free(exchange->target);
     buffer_done(&exchange->headers);
+    buffer_done(&exchange->reply_headers);
     buffer_done(&exchange->body);
     buffer_done(&exchange->output);
     free(exchange);
@@ -43,22 +44,8 @@ void http_exchange_unref(struct http_exchange *exchange) {
 
 /* The request */
 
-void http_exchange_add_header(struct http_exchange *exchange, const char *name, const char *value) {
-    buffer_append(&exchange->headers, name, strlen(name) + 1);
-    buffer_append(&exchange->headers, value, strlen(value) + 1);
-}
-
 const char *http_exchange_header(const struct http_exchange *exchange, const char *name) {
-    const struct buffer *headers = &exchange->headers;
-
-    for (size_t offset = 0; offset < headers->size && !headers->failed;) {
-        const char *key = headers->data + offset, *value = key + strlen(key) + 1;
-
-        if (strcasecmp(key, name) == 0)
-            return value;
-        offset += strlen(key) + strlen(value) + 2;
-    }
-    return NULL;
+    return http_headers_find(&exchange->headers, name);
 }
 
 void http_exchange_add_body(struct http_exchange *exchange, const char *data, size_t size) {
@@ -106,6 +93,16 @@ void http_exchange_finish(struct http_exchange *exchange) {
     wake_server(exchange);
 }
 
+void http_exchange_cut_off(struct http_exchange *exchange) {
+    LOCKED(&exchange->lock);
+    exchange->cut_off = true;
+}
+
+size_t http_exchange_unsent_bytes(struct http_exchange *exchange) {
+    LOCKED(&exchange->lock);
+    return exchange->output.size - exchange->n_sent;
+}
+
 bool http_exchange_has_output(struct http_exchange *exchange) {
     LOCKED(&exchange->lock);
     return exchange->finished || (exchange->head.streamed && exchange->output.size > 0);
@@ -122,6 +119,8 @@ ssize_t http_exchange_read(struct http_exchange *exchange, char *out, size_t cap
 
     LOCKED(&exchange->lock);
     size_t size = MIN(output->size - exchange->n_sent, capacity);
+    if (size == 0 && exchange->cut_off)
+        return -ECONNABORTED;
     if (size == 0)
         return buffer_status(output) ?: exchange->finished ? 0 : -EAGAIN;
 

@@ -8,7 +8,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "common/buffer.h"
+#include "common/http/headers.h"
 #include "common/units.h"
 
 enum http_status {
@@ -16,10 +16,12 @@ enum http_status {
     HTTP_NO_CONTENT = 204,
     HTTP_BAD_REQUEST = 400,
     HTTP_UNAUTHORIZED = 401,
+    HTTP_FORBIDDEN = 403,
     HTTP_NOT_FOUND = 404,
     HTTP_METHOD_NOT_ALLOWED = 405,
     HTTP_CONTENT_TOO_LARGE = 413,
     HTTP_INTERNAL_ERROR = 500,
+    HTTP_NOT_IMPLEMENTED = 501,
     HTTP_BAD_GATEWAY = 502,
     HTTP_UNAVAILABLE = 503,
 };
@@ -27,17 +29,22 @@ enum http_status {
 /* What the server needs to send a reply's headers. */
 struct http_reply_head {
     unsigned status;
-    const char *content_type; /* a string constant */
+    const char *content_type; /* a string constant, or NULL to leave it to the reply's headers */
     bool streamed;            /* the body is sent as it is written, not once it is whole */
 };
 
 struct http_exchange {
     /* The request. It does not change once the server has handed the exchange over. */
     char *method, *path;
-    struct buffer headers; /* names and values in turn, each ended by a NUL */
+    char *target; /* the path and the query, as they were sent */
+    struct buffer headers;
+    int socket_fd; /* only for a server's own thread, and only until the exchange is abandoned */
     struct buffer body;
     size_t body_max_bytes;
     bool body_too_large;
+
+    /* Whoever answers may add to these until the reply has output. */
+    struct buffer reply_headers;
 
     /* The rest is for exchange.c alone. */
     atomic_uint n_references;
@@ -47,7 +54,7 @@ struct http_exchange {
     struct http_reply_head head;
     struct buffer output;
     size_t n_sent; /* bytes of the output */
-    bool finished;
+    bool finished, cut_off;
 };
 
 /* `wake_fd` is an eventfd, which is signalled when there is more of the reply to send. */
@@ -67,10 +74,13 @@ void http_exchange_begin(struct http_exchange *exchange, struct http_reply_head 
 /* Appends to the reply's body. Returns 0 or -ENOMEM. */
 int http_exchange_write(struct http_exchange *exchange, const char *data, size_t size);
 void http_exchange_finish(struct http_exchange *exchange);
+/* Spoils a stream, so that the client sees it cut off and does not take it for whole. */
+void http_exchange_cut_off(struct http_exchange *exchange);
+/* How many bytes have been written that the client has not taken yet. */
+size_t http_exchange_unsent_bytes(struct http_exchange *exchange);
 
 /* For the server. */
 
-void http_exchange_add_header(struct http_exchange *exchange, const char *name, const char *value);
 /* Past `body_max_bytes` it drops the body and sets `body_too_large`. */
 void http_exchange_add_body(struct http_exchange *exchange, const char *data, size_t size);
 void http_exchange_abandon(struct http_exchange *exchange);
@@ -80,5 +90,5 @@ bool http_exchange_has_output(struct http_exchange *exchange);
 /* Once there is output. The size is that of the whole body, unless the reply is streamed. */
 struct http_reply_head http_exchange_head(struct http_exchange *exchange, size_t *ret_size);
 /* Takes the next bytes of the body and returns their count: 0 at its end, -EAGAIN until more is
- * written, or -ENOMEM if some of it was lost. */
+ * written, or another error if some of it was lost. */
 ssize_t http_exchange_read(struct http_exchange *exchange, char *out, size_t capacity);

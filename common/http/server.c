@@ -3,7 +3,9 @@
 
 #include "common/http/server.h"
 
+#include <fcntl.h>
 #include <poll.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
@@ -17,6 +19,10 @@
 /* For a client that neither sends nor reads. Time spent waiting for the reply does not count. */
 #define SILENCE_MAX_SECONDS 600U
 #define BLOCK_BYTES 16384
+/* A body that will be refused is read to its end if it is no larger than this, which keeps the
+ * connection usable. A larger one is refused as soon as it is announced. */
+#define REFUSED_BODY_MAX_BYTES (64 * MIB)
+#define DISCARDING_MAX_USEC (30 * USEC_PER_SEC)
 #define CLOSING_MAX_USEC USEC_PER_SEC
 
 struct http_server {
@@ -26,7 +32,8 @@ struct http_server {
     struct MHD_Daemon *daemon;
     int epoll_fd; /* the library's own epoll, wake_fd, and each connection's hang-up */
     int wake_fd;
-    struct list suspended; /* struct http_connection */
+    struct list suspended;  /* struct http_connection */
+    struct list discarding; /* struct http_connection, oldest first */
     size_t n_exchanges;
     bool closed; /* no connection may be suspended any more */
 
@@ -35,13 +42,16 @@ struct http_server {
 };
 
 struct http_connection {
-    struct list link; /* in http_server.suspended, or in no list */
+    struct list link; /* in one of the server's lists, or in none */
     struct http_server *server;
     struct MHD_Connection *handle;
     int fd;
+    char *target;                   /* of a request whose headers have not all come */
     struct http_exchange *exchange; /* NULL between requests */
     bool answering;                 /* the exchange has been handed over */
     bool hung_up;
+    bool refused_early;      /* its client may still be sending the body */
+    usec_t discard_end_usec; /* not 0 once the library has let go of it */
 };
 
 static int watch(const struct http_server *server, int fd, uint32_t events, void *pointer) {
@@ -98,6 +108,33 @@ static struct http_connection *connection_new(struct http_server *server,
     return watch(server, connection->fd, EPOLLRDHUP, connection) < 0 ? NULL : TAKE_PTR(connection);
 }
 
+/* Closing a socket with unread input resets it, and a client that is still sending would never see
+ * its refusal. So the socket is kept for a while after the library has closed its descriptor. */
+static bool connection_begin_discarding(struct http_connection *connection) {
+    _cleanup_close_ int fd = fcntl(connection->fd, F_DUPFD_CLOEXEC, 0);
+
+    if (fd < 0 || watch(connection->server, fd, EPOLLIN, connection) < 0)
+        return false;
+    connection->fd = TAKE_FD(fd);
+    connection->discard_end_usec = now_usec(CLOCK_MONOTONIC) + DISCARDING_MAX_USEC;
+    list_insert_before(&connection->server->discarding, &connection->link);
+    return true;
+}
+
+static void connection_end_discarding(struct http_connection *connection) {
+    list_remove(&connection->link);
+    (void)epoll_ctl(connection->server->epoll_fd, EPOLL_CTL_DEL, connection->fd, NULL);
+    safe_close(connection->fd);
+    free(connection);
+}
+
+static void connection_discard(struct http_connection *connection) {
+    ssize_t n = recv(connection->fd, NULL, 4 * MIB, MSG_TRUNC | MSG_DONTWAIT);
+
+    if (n == 0 || (n < 0 && errno != EAGAIN))
+        connection_end_discarding(connection);
+}
+
 static void on_connection(void *userdata, struct MHD_Connection *handle, void **context,
                           enum MHD_ConnectionNotificationCode code) {
     struct http_server *server = userdata;
@@ -107,33 +144,53 @@ static void on_connection(void *userdata, struct MHD_Connection *handle, void **
         *context = connection_new(server, handle);
         return;
     }
-    if (connection)
+    if (connection) {
         (void)epoll_ctl(server->epoll_fd, EPOLL_CTL_DEL, connection->fd, NULL);
-    free(connection);
+        free(TAKE_PTR(connection->target));
+        if (!connection->refused_early || !connection_begin_discarding(connection))
+            free(connection);
+    }
     /* At its limit the library stops listening, and starts again only in a later run. */
     (void)eventfd_write(server->wake_fd, 1);
 }
 
 /* Exchanges */
 
-static enum MHD_Result on_header(void *exchange, _unused_ enum MHD_ValueKind kind, const char *name,
+static struct http_connection *connection_of(const struct http_server *server,
+                                             struct MHD_Connection *handle) {
+    return server->httpd.MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)
+        ->socket_context;
+}
+
+static void *on_target(void *server, const char *target, struct MHD_Connection *handle) {
+    struct http_connection *connection = connection_of(server, handle);
+
+    if (connection) {
+        free(connection->target);
+        connection->target = strdup(target ?: "");
+    }
+    return NULL;
+}
+
+static enum MHD_Result on_header(void *headers, _unused_ enum MHD_ValueKind kind, const char *name,
                                  const char *value) {
-    http_exchange_add_header(exchange, name, value ?: "");
+    http_headers_add(headers, name, value ?: "");
     return MHD_YES;
 }
 
 static struct http_connection *begin_exchange(struct http_server *server,
                                               struct MHD_Connection *handle, const char *method,
                                               const char *path) {
-    struct http_connection *connection =
-        server->httpd.MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)
-            ->socket_context;
+    struct http_connection *connection = connection_of(server, handle);
     struct http_exchange *exchange =
-        connection ? http_exchange_new(method, path, server->wake_fd) : NULL;
+        connection && connection->target ? http_exchange_new(method, path, server->wake_fd) : NULL;
     if (!exchange)
         return NULL;
 
-    (void)server->httpd.MHD_get_connection_values(handle, MHD_HEADER_KIND, on_header, exchange);
+    exchange->target = TAKE_PTR(connection->target);
+    exchange->socket_fd = connection->fd;
+    (void)server->httpd.MHD_get_connection_values(handle, MHD_HEADER_KIND, on_header,
+                                                  &exchange->headers);
     exchange->body_max_bytes = server->hooks.on_headers(exchange, server->hooks.userdata);
     connection->exchange = exchange;
     server->n_exchanges++;
@@ -162,13 +219,25 @@ static enum MHD_Result send_head(struct http_connection *connection) {
     if (!response)
         return MHD_NO;
 
-    (void)httpd->MHD_add_response_header(response, "Content-Type", head.content_type);
+    if (head.content_type)
+        (void)httpd->MHD_add_response_header(response, "Content-Type", head.content_type);
+    for (struct http_header header = {0};
+         http_headers_next(&connection->exchange->reply_headers, &header);)
+        (void)httpd->MHD_add_response_header(response, header.name, header.value);
     for (const struct http_header *header = connection->server->headers; header->name; header++)
         (void)httpd->MHD_add_response_header(response, header->name, header->value);
 
     enum MHD_Result result = httpd->MHD_queue_response(connection->handle, head.status, response);
     httpd->MHD_destroy_response(response);
     return result;
+}
+
+static bool should_refuse_early(const struct http_exchange *exchange) {
+    uint64_t size;
+
+    return parse_u64(http_exchange_header(exchange, "Content-Length") ?: "", &size) >= 0 &&
+           size > exchange->body_max_bytes &&
+           (size > REFUSED_BODY_MAX_BYTES || http_exchange_header(exchange, "Expect"));
 }
 
 /* Called after the headers, for each part of the body, after the body, and after each resume. */
@@ -179,10 +248,11 @@ static enum MHD_Result on_access(void *userdata, struct MHD_Connection *handle, 
     struct http_connection *connection = *state;
 
     if (!connection) {
-        *state = begin_exchange(server, handle, method, path);
-        return *state ? MHD_YES : MHD_NO;
+        *state = connection = begin_exchange(server, handle, method, path);
+        if (!connection || !should_refuse_early(connection->exchange))
+            return connection ? MHD_YES : MHD_NO;
+        connection->refused_early = connection->exchange->body_too_large = true;
     }
-    /* A body that will be refused is still read, or the client might never see the refusal. */
     if (*size > 0) {
         http_exchange_add_body(connection->exchange, data, *size);
         *size = 0;
@@ -224,10 +294,13 @@ int http_server_fd(const struct http_server *server) {
 
 usec_t http_server_deadline(const struct http_server *server) {
     MHD_UNSIGNED_LONG_LONG timeout_msec;
+    usec_t deadline_usec = USEC_INFINITY;
 
-    if (server->httpd.MHD_get_timeout(server->daemon, &timeout_msec) != MHD_YES)
-        return USEC_INFINITY;
-    return now_usec(CLOCK_MONOTONIC) + timeout_msec * USEC_PER_MSEC;
+    if (server->httpd.MHD_get_timeout(server->daemon, &timeout_msec) == MHD_YES)
+        deadline_usec = now_usec(CLOCK_MONOTONIC) + timeout_msec * USEC_PER_MSEC;
+    LIST_FOREACH(struct http_connection, connection, &server->discarding, link)
+        deadline_usec = MIN(deadline_usec, connection->discard_end_usec);
+    return deadline_usec;
 }
 
 void http_server_process(struct http_server *server) {
@@ -235,9 +308,17 @@ void http_server_process(struct http_server *server) {
 
     (void)eventfd_read(server->wake_fd, &(eventfd_t){0});
     int n_events = epoll_wait(server->epoll_fd, events, ELEMENTSOF(events), 0);
-    for (int i = 0; i < n_events; i++)
-        if (events[i].data.ptr)
-            connection_hang_up(events[i].data.ptr);
+    for (int i = 0; i < n_events; i++) {
+        struct http_connection *connection = events[i].data.ptr;
+
+        if (connection && connection->discard_end_usec)
+            connection_discard(connection);
+        else if (connection)
+            connection_hang_up(connection);
+    }
+    LIST_FOREACH(struct http_connection, connection, &server->discarding, link)
+        if (now_usec(CLOCK_MONOTONIC) >= connection->discard_end_usec)
+            connection_end_discarding(connection);
 
     LIST_FOREACH(struct http_connection, connection, &server->suspended, link)
         if (connection->hung_up || server->closed || http_exchange_has_output(connection->exchange))
@@ -271,7 +352,7 @@ int http_server_start_thread(struct http_server *server) {
 
 /* The server */
 
-static unsigned connection_limit(void) {
+unsigned http_server_connection_limit(void) {
     struct rlimit limit = {0};
 
     process_raise_descriptor_limit();
@@ -294,6 +375,7 @@ int http_server_new(struct http_listener *listener, const struct http_header *he
         .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
     };
     list_init(&server->suspended);
+    list_init(&server->discarding);
     if (server->epoll_fd < 0 || server->wake_fd < 0)
         return error_set(error, errno, "cannot start the HTTP server: %m");
 
@@ -305,7 +387,8 @@ int http_server_new(struct http_listener *listener, const struct http_header *he
         MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, on_access, server,
         MHD_OPTION_LISTEN_SOCKET, listen_fd, MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
         MHD_OPTION_NOTIFY_COMPLETED, on_completed, server, MHD_OPTION_CONNECTION_LIMIT,
-        connection_limit(), MHD_OPTION_CONNECTION_TIMEOUT, SILENCE_MAX_SECONDS, MHD_OPTION_END);
+        http_server_connection_limit(), MHD_OPTION_URI_LOG_CALLBACK, on_target, server,
+        MHD_OPTION_CONNECTION_TIMEOUT, SILENCE_MAX_SECONDS, MHD_OPTION_END);
     if (!server->daemon)
         return error_set(error, EIO, "cannot start the HTTP server on %s", listener->authority);
     TAKE_FD(listen_fd);
@@ -342,6 +425,8 @@ void http_server_free(struct http_server *server) {
     }
     if (server->daemon)
         stop_daemon(server);
+    LIST_FOREACH(struct http_connection, connection, &server->discarding, link)
+        connection_end_discarding(connection);
     safe_close(server->epoll_fd);
     safe_close(server->wake_fd);
     free(server);

@@ -12,15 +12,12 @@
 struct http_server_hooks {
     /* The headers have come. Returns the size of the largest body that is worth keeping. */
     size_t (*on_headers)(const struct http_exchange *exchange, void *userdata);
-    /* The whole request has come. To answer later, take a reference. */
+    /* The whole request has come, or a body has been announced that is too large to wait for. To
+     * answer later, take a reference. */
     void (*on_request)(struct http_exchange *exchange, void *userdata);
     /* A client has hung up before its reply was complete. */
     void (*on_abandoned)(void *userdata);
     void *userdata;
-};
-
-struct http_header {
-    const char *name, *value;
 };
 
 struct http_server;
@@ -32,6 +29,9 @@ int http_server_new(struct http_listener *listener, const struct http_header *he
 /* Goes on serving for up to a second while replies are unsent, then closes every connection. */
 void http_server_free(struct http_server *server);
 DEFINE_CLEANUP(struct http_server *, http_server_free);
+
+/* How many connections a server in this process can keep. */
+unsigned http_server_connection_limit(void);
 
 int http_server_fd(const struct http_server *server);
 usec_t http_server_deadline(const struct http_server *server); /* CLOCK_MONOTONIC */

@@ -23,7 +23,8 @@ static int pass_events(struct forward *forward) {
 
 static int on_data(const char *data, size_t size, void *userdata) {
     struct forward *forward = userdata;
-    const char *type = http_transfer_content_type(forward->transfer) ?: "";
+    const char *type =
+        http_headers_find(http_transfer_headers(forward->transfer), "Content-Type") ?: "";
 
     buffer_append(&forward->reply, data, size);
     if (forward->reply.failed)

@@ -152,7 +152,8 @@ TEST(each_route_speaks_its_own_dialect) {
     api_pending_finish(pending, api_reject(&pending->request, NULL, "no"));
     while (query.reply.size == 0)
         turn(rig);
-    assert_string_equal(http_transfer_content_type(query.transfer), "application/x-ndjson");
+    assert_string_equal(http_headers_find(http_transfer_headers(query.transfer), "Content-Type"),
+                        "application/x-ndjson");
     query_expect(rig, &query, HTTP_OK, "1\n{\"bare\":\"no\"}\n");
 }
 
