@@ -1,27 +1,11 @@
 #include "common/model-files.h"
 
-#include <ctype.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "common/hub/cache.h"
+#include "common/model-name.h"
 #include "common/text.h"
-
-#define SPLIT_SUFFIX "-00000-of-00000.gguf" /* each 0 stands for a digit */
-
-/* How many parts the name announces: 0 if it is not the name of a part. */
-static size_t split_count(const char *path, int *ret_stem_size) {
-    size_t size = strlen(path);
-    if (size < strlen(SPLIT_SUFFIX))
-        return 0;
-
-    const char *suffix = path + size - strlen(SPLIT_SUFFIX);
-    for (size_t i = 0; suffix[i]; i++)
-        if (SPLIT_SUFFIX[i] == '0' ? !isdigit((uint8_t)suffix[i]) : suffix[i] != SPLIT_SUFFIX[i])
-            return 0;
-
-    *ret_stem_size = (int)(suffix - path);
-    return strtoul(strrchr(suffix, '-') + 1, NULL, 10);
-}
 
 static int model_files_add(struct model_files *files, const char *path, struct error *error) {
     struct stat st;
@@ -43,7 +27,15 @@ int model_files_open(const char *path, struct model_files *ret, struct error *er
     _cleanup_model_files_ struct model_files files = {0};
     int stem_size = 0;
 
-    size_t count = split_count(path, &stem_size);
+    _cleanup_free_ char *cached = NULL;
+    if (hub_is_name(path)) {
+        int r = hub_cache_find(path, &cached, error);
+        if (r < 0)
+            return r;
+        path = cached;
+    }
+
+    size_t count = model_part_count(path, &stem_size);
     if (count > ELEMENTSOF(files.fds))
         return error_set(error, EMFILE, "%s: is split into more than %zu files", path,
                          ELEMENTSOF(files.fds));

@@ -18,6 +18,14 @@ static bool is_continuation(char byte) {
     return ((unsigned char)byte & 0xc0) == 0x80;
 }
 
+char *text_expand_home(const char *path) {
+    const char *home = getenv("HOME");
+
+    if (isempty(home) || !(streq(path, "~") || startswith(path, "~/")))
+        return strdup(path);
+    return text_format("%s%s", home, path + 1);
+}
+
 void text_copy(char *destination, size_t capacity, const char *source) {
     size_t size = strnlen(source, capacity - 1);
 

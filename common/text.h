@@ -24,6 +24,9 @@ static inline const char *startswith(const char *string, const char *prefix) {
 /* asprintf() that returns the string, or NULL. */
 char *text_format(const char *format, ...) _printf_(1, 2);
 
+/* A copy of the path, with $HOME in place of a ~ that stands alone at its start, or NULL. */
+char *text_expand_home(const char *path);
+
 /* Copies as much as fits, never half a character, and always terminates. */
 void text_copy(char *destination, size_t capacity, const char *source);
 #define TEXT_COPY(array, source) text_copy((array), sizeof(array), (source))
