@@ -3,10 +3,8 @@
 #include "common/text.h"
 
 static const struct architecture *const architectures[] = {
-    &architecture_llama,
-    &architecture_qwen2,
-    &architecture_qwen3,
-    &architecture_qwen3moe,
+    &architecture_llama,  &architecture_qwen2,     &architecture_qwen3,     &architecture_qwen3moe,
+    &architecture_qwen35, &architecture_qwen35moe, &architecture_qwen3next,
 };
 
 const struct architecture *architecture_find(const char *name) {

@@ -11,7 +11,7 @@ struct architecture {
 };
 
 extern const struct architecture architecture_llama, architecture_qwen2, architecture_qwen3,
-    architecture_qwen3moe;
+    architecture_qwen3moe, architecture_qwen35, architecture_qwen35moe, architecture_qwen3next;
 
 /* Returns NULL for an architecture that the worker cannot run. */
 const struct architecture *architecture_find(const char *name);

@@ -254,6 +254,15 @@ static void add_head(struct builder *builder) {
         (struct op){OP_PROJECT, .project = {.product = {input, {output}}, .outputs = {logits}}};
 }
 
+/* A draft block changes no answer, so the program may leave it out. */
+static bool is_in_draft_block(const struct builder *builder, const char *name) {
+    const struct parameters *p = builder->parameters;
+    const char *number = startswith(name, "blk.");
+    unsigned long layer = number ? strtoul(number, NULL, 10) : 0;
+
+    return layer >= p->n_layers && layer - p->n_layers < p->n_draft_layers;
+}
+
 int builder_finish(struct builder *builder) {
     size_t count;
     const struct gguf_tensor *tensors = gguf_tensors(builder->gguf, &count);
@@ -261,7 +270,7 @@ int builder_finish(struct builder *builder) {
     if (builder->status >= 0)
         add_head(builder);
     for (size_t i = 0; i < count && builder->status >= 0; i++)
-        if (!builder->taken[i])
+        if (!builder->taken[i] && !is_in_draft_block(builder, tensors[i].name))
             builder_fail(builder, EOPNOTSUPP, "tensor %s is not supported in this architecture",
                          tensors[i].name);
     free(TAKE_PTR(builder->taken));

@@ -28,11 +28,17 @@ struct rope {
     float beta_fast, beta_slow; /* where YaRN's ramp starts and ends, in turns */
 };
 
+/* The heads of a gated DeltaNet layer. */
+struct delta_parameters {
+    uint32_t n_key_heads, n_value_heads, head_size;
+};
+
 /* What may differ from one layer to the next. */
 struct layer_parameters {
     uint32_t n_heads, n_kv_heads, head_size;
     uint32_t window; /* how many positions attention sees; 0 for no limit */
     struct rope rope;
+    struct delta_parameters delta; /* all 0 in a layer that has attention instead */
     uint32_t feed_forward_width;
     uint32_t n_experts, n_experts_used, expert_width; /* all 0 in a layer with no experts */
     uint32_t shared_expert_width; /* 0 if there is no expert that every token uses */
@@ -45,6 +51,7 @@ struct parameters {
     float epsilon;
     struct layer_parameters *layers;
     uint32_t n_layers;
+    uint32_t n_draft_layers; /* blocks after the layers, which only guess later tokens */
 };
 
 /* This is far past any real model, and small enough that no size overflows. */

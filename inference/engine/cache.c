@@ -10,6 +10,7 @@ struct sequence {
     uint32_t slot;
     int32_t *tokens;
     size_t n_tokens;
+    size_t n_revocable; /* how many of the last tokens the slot's state can still take back */
     /* In each store, the sequence holds the pages from index `first` to that of its last token. */
     struct {
         uint32_t *pages;
@@ -166,7 +167,7 @@ size_t sequence_rewound_length(const struct sequence *sequence, size_t n_tokens)
 
     if (n_tokens >= sequence->n_tokens)
         return sequence->n_tokens;
-    if (cache->has_slot_state ||
+    if ((cache->has_slot_state && sequence->n_tokens - n_tokens > sequence->n_revocable) ||
         first_window_page(cache, n_tokens) < sequence->held[STORE_WINDOW_PAGES].first)
         return 0;
     return n_tokens;
@@ -179,6 +180,7 @@ size_t sequence_rewind(struct sequence *sequence, size_t n_tokens) {
         if (n_tokens == 0)
             sequence->held[store].first = 0;
     }
+    sequence->n_revocable = saturating_sub(sequence->n_revocable, sequence->n_tokens - n_tokens);
     return sequence->n_tokens = n_tokens;
 }
 
@@ -219,6 +221,7 @@ int sequence_copy(struct sequence *to, const struct sequence *from, struct error
     }
     memcpy(to->tokens, from->tokens, from->n_tokens * sizeof(*to->tokens));
     to->n_tokens = from->n_tokens;
+    to->n_revocable = from->n_revocable;
     return 0;
 }
 
@@ -301,6 +304,7 @@ int cache_append(struct cache *cache, const struct span *spans, size_t n_spans,
         }
         memcpy(sequence->tokens + sequence->n_tokens, spans[i].tokens, n * sizeof(int32_t));
         sequence->n_tokens += n;
+        sequence->n_revocable = n <= SPAN_REVOCABLE_MAX ? n - 1 : 0;
         first_row += n;
     }
     return r;

@@ -29,6 +29,8 @@ size_t sequence_shared_length(const struct sequence *sequence, const int32_t *to
 /* Whether sequences can go back to any token. They cannot if the program has recurrent state, or
  * keeps only a window of some layers' keys. A copy of the sequence then serves as a checkpoint. */
 bool cache_rewinds_freely(const struct cache *cache);
+/* After a span of up to this many tokens, any sequence can go back to after one of them. */
+#define SPAN_REVOCABLE_MAX DELTA_SHORT_SPAN_MAX
 /* What sequence_rewind() would return: n_tokens, the sequence's length if that is less, or 0. */
 size_t sequence_rewound_length(const struct sequence *sequence, size_t n_tokens);
 /* Forgets all but the first n_tokens, and returns how many were kept. Go on from the result. */

@@ -15,6 +15,7 @@ enum scratch {
     SCRATCH_SPLIT_VALUES, /* attention_arguments.split_values */
     SCRATCH_SPLIT_STATES, /* attention_arguments.split_states */
     SCRATCH_KEYS,         /* the results of select_top's passes before the last */
+    SCRATCH_DELTA_TERMS,  /* delta_arguments.terms */
     N_SCRATCH,
 };
 

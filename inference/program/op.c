@@ -78,6 +78,20 @@ static void list_damp(const struct op *op, struct operand_list *list) {
     add(list, op->damp.output, OPERAND_READ | OPERAND_WRITTEN);
 }
 
+static void list_delta(const struct op *op, struct operand_list *list) {
+    const struct delta_op *delta = &op->delta;
+
+    for (size_t i = 0; i < N_DELTA_INPUTS; i++)
+        add(list, delta->inputs[i].rows, OPERAND_READ);
+    add(list, delta->convolution, OPERAND_READ);
+    add(list, delta->decay_rates, OPERAND_READ);
+    add(list, delta->alpha_biases, OPERAND_READ);
+    add(list, delta->norm, OPERAND_READ);
+    add(list, delta->matrices, OPERAND_READ | OPERAND_WRITTEN);
+    add(list, delta->rings, OPERAND_READ | OPERAND_WRITTEN);
+    add(list, delta->output, OPERAND_WRITTEN);
+}
+
 static const struct {
     const char *name;
     void (*list_operands)(const struct op *op, struct operand_list *list);
@@ -89,6 +103,7 @@ static const struct {
     [OP_ATTENTION] = {"attention", list_attention},
     [OP_ROUTE] = {"route", list_route},
     [OP_DAMP] = {"damp", list_damp},
+    [OP_DELTA] = {"delta", list_delta},
 };
 static_assert(ELEMENTSOF(kinds) == N_OP_KINDS, "every kind of operation needs a row");
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "inference/program/tensor.h"
+#include "kernels/delta.h"
 #include "kernels/gate.h"
 
 enum {
@@ -129,6 +130,40 @@ struct damp_op {
     const struct tensor *weights, *output;
 };
 
+/* Where the heads' values lie in an activation. Of the value heads that share key head k, the j-th
+ * finds its own from column first + k * key_head_step + j * sharer_step on. */
+struct head_columns {
+    const struct tensor *rows;
+    uint32_t first, key_head_step, sharer_step;
+};
+
+/* Gated DeltaNet. Each value head has a square matrix M, which is zero where a sequence starts.
+ * The head's query, key and value are each convolved with those of the last three tokens and pass
+ * through silu, which gives q, k and v. Then, for each token in turn:
+ *
+ *     k = k / |k|,  q = q / (|q| sqrt(head_size))
+ *     M = M exp(decay_rate * softplus(alpha + alpha_bias))
+ *     M = M + sigmoid(beta) (v - M k) kᵀ
+ *     output = M q, normalised with `norm`, times silu(gate)
+ *
+ * A span continues from where its sequence's last span ended. If that span had at most
+ * DELTA_SHORT_SPAN_MAX tokens, it may also continue from after any one of them. */
+struct delta_op {
+    struct head_columns inputs[N_DELTA_INPUTS];
+    /* F32 [channel][DELTA_TAPS], oldest tap first: all the queries' channels, the keys', the
+     * values'. */
+    const struct tensor *convolution;
+    const struct tensor *decay_rates, *alpha_biases; /* [value head] */
+    const struct tensor *norm;                       /* [head_size] */
+    const struct tensor *matrices, *rings; /* F32 [slot][value head], as in kernels/delta.h */
+    const struct tensor *output;           /* [value head][head_size] for each token */
+    uint32_t n_key_heads, n_value_heads;
+    uint32_t head_size; /* a multiple of 8, at most DELTA_HEAD_SIZE_MAX */
+    /* Value head n uses key head n % n_key_heads, and else n / (n_value_heads / n_key_heads). */
+    bool interleaved;
+    float epsilon; /* of the norm */
+};
+
 enum op_kind {
     OP_EMBED,
     OP_NORM,
@@ -137,6 +172,7 @@ enum op_kind {
     OP_ATTENTION,
     OP_ROUTE,
     OP_DAMP,
+    OP_DELTA,
     N_OP_KINDS,
 };
 
@@ -150,6 +186,7 @@ struct op {
         struct attention_op attention;
         struct route_op route;
         struct damp_op damp;
+        struct delta_op delta;
     };
 };
 

@@ -86,6 +86,15 @@ const struct kernel_case kernel_cases[] = {
      .n_heads = 6, .n_kv_heads = 2, .head_size = 40, .n_rotated = 40},
     {"attention/later batch", OP_ATTENTION, .n_tokens = 9, .position = 70, .norm = true,
      .n_heads = 2, .n_kv_heads = 1, .head_size = 128, .n_rotated = 128, .pairing = ROPE_HALVES},
+
+    {"delta/first token", OP_DELTA, .n_tokens = 1, .n_heads = 2, .n_kv_heads = 1, .head_size = 8},
+    {"delta/token", OP_DELTA, .quick = true, .n_tokens = 1, .position = 21,
+     .n_heads = 2, .n_kv_heads = 1, .head_size = 128},
+    {"delta/short spans", OP_DELTA, .n_tokens = 10, .n_spans = 3, .position = 9, .n_waiting = 7,
+     .n_heads = 6, .n_kv_heads = 2, .head_size = 40, .interleaved = true},
+    {"delta/first chunks", OP_DELTA, .n_tokens = 9, .n_heads = 6, .n_kv_heads = 2, .head_size = 72},
+    {"delta/chunks", OP_DELTA, .n_tokens = 35, .n_spans = 2, .position = 4, .n_waiting = 2,
+     .n_heads = 2, .n_kv_heads = 1, .head_size = 128, .interleaved = true},
     {0},
 };
 /* clang-format on */

@@ -25,6 +25,10 @@ struct kernel_case {
     uint32_t n_heads, n_kv_heads, head_size, n_rotated, window;
     bool sinks, gated, bidirectional, byte_cache;
     enum rope_pairing pairing;
+
+    /* For DeltaNet, whose key heads are n_kv_heads. */
+    bool interleaved;
+    uint32_t n_waiting; /* tokens that the stored matrices have not taken in */
 };
 
 extern const struct kernel_case kernel_cases[]; /* ended by a NULL name */

@@ -112,12 +112,22 @@ static void make_damp(struct synthetic *s, const struct kernel_case *spec, struc
     op->damp.output = synthetic_activation(s, spec->rows[0]);
 }
 
+static void make_delta(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
+    op->delta = (struct delta_op){
+        .n_key_heads = spec->n_kv_heads,
+        .n_value_heads = spec->n_heads,
+        .head_size = spec->head_size,
+        .interleaved = spec->interleaved,
+    };
+    synthetic_delta(s, &op->delta, spec->n_waiting);
+}
+
 /* Each of these gives an operation of its kind random operands of the case's shapes. */
 static void (*const makers[N_OP_KINDS])(struct synthetic *, const struct kernel_case *,
                                         struct op *) = {
     [OP_EMBED] = make_embed, [OP_NORM] = make_norm,           [OP_PROJECT] = make_project,
     [OP_GATED] = make_gated, [OP_ATTENTION] = make_attention, [OP_ROUTE] = make_route,
-    [OP_DAMP] = make_damp,
+    [OP_DAMP] = make_damp,   [OP_DELTA] = make_delta,
 };
 
 static const struct device_buffer *buffer_of(const struct runner *runner,

@@ -217,6 +217,52 @@ void synthetic_attention(struct synthetic *s, struct attention_op *attention, ui
     attention->scale = 1 / sqrtf((float)attention->head_size);
 }
 
+static const struct tensor *add_slots(struct synthetic *s, uint32_t columns, uint32_t rows) {
+    struct tensor *slots = &s->tensors[s->program.n_tensors];
+
+    fill_floats(s, add_tensor(s, ROLE_STATE, TENSOR_F32, columns, rows, s->program.n_slots), -1, 1);
+    slots->store = STORE_SLOTS;
+    return slots;
+}
+
+void synthetic_delta(struct synthetic *s, struct delta_op *delta, uint32_t n_waiting) {
+    uint32_t n_heads = delta->n_value_heads, size = delta->head_size;
+
+    for (size_t i = 0; i < N_DELTA_INPUTS; i++) {
+        uint32_t width = i == DELTA_BETA || i == DELTA_ALPHA ? 1 : size;
+
+        delta->inputs[i] =
+            (struct head_columns){synthetic_activation(s, (n_heads + 1) * width), width, width,
+                                  i <= DELTA_KEY ? 0 : delta->n_key_heads * width};
+    }
+    delta->convolution =
+        synthetic_matrix(s, TENSOR_F32, DELTA_TAPS, (2 * delta->n_key_heads + n_heads) * size, 1);
+    delta->decay_rates =
+        fill_floats(s, add_tensor(s, ROLE_WEIGHT, TENSOR_F32, n_heads, 1, 1), -2, -0.1F);
+    delta->alpha_biases =
+        fill_floats(s, add_tensor(s, ROLE_WEIGHT, TENSOR_F32, n_heads, 1, 1), -6, 0);
+    delta->norm = synthetic_vector(s, size);
+    delta->epsilon = EPSILON;
+    delta->matrices = add_slots(s, DELTA_MATRIX_VALUES(size), n_heads);
+    delta->rings = add_slots(s, DELTA_RING_VALUES(size), n_heads);
+    delta->output = synthetic_activation(s, n_heads * size);
+
+    for (size_t i = 0; !s->failed && i < (size_t)s->n_spans * n_heads; i++) {
+        const struct batch_span *span = &s->spans[i / n_heads];
+        size_t row = (size_t)span->slot * n_heads + i % n_heads, n = delta->matrices->columns;
+        float *matrix = (float *)s->contents[delta->matrices->index] + row * n;
+        float *ring = (float *)s->contents[delta->rings->index] + row * delta->rings->columns;
+
+        ring[0] = (float)(span->position - MIN(span->position, n_waiting));
+        for (size_t k = 0; k < n; k++) {
+            size_t column = k / ((size_t)size * DELTA_STRIP) * DELTA_STRIP + k % DELTA_STRIP;
+
+            if (column >= size || span->position == 0)
+                matrix[k] = column >= size ? 0 : NAN;
+        }
+    }
+}
+
 struct op_input synthetic_input(const struct tensor *rows, const struct tensor *norm) {
     return (struct op_input){rows, norm, EPSILON};
 }

@@ -51,6 +51,10 @@ const struct tensor *synthetic_choices(struct synthetic *s, uint32_t n_used, uin
  * the wrong page or too far. */
 void synthetic_attention(struct synthetic *s, struct attention_op *attention, uint32_t n_rotated);
 
+/* Adds the operands to a DeltaNet whose sizes are set. Each span's state is n_waiting tokens behind
+ * its position. The matrices hold NaN for a span that starts its sequence. */
+void synthetic_delta(struct synthetic *s, struct delta_op *delta, uint32_t n_waiting);
+
 struct op_input synthetic_input(const struct tensor *rows, const struct tensor *norm);
 void synthetic_op(struct synthetic *s, const struct op *op);
 /* Ends the program with logits of `residual`. Returns 0 or -ENOMEM. */

@@ -6,6 +6,7 @@
 #include <stddef.h>
 
 #include "kernels/blocks.h"
+#include "kernels/delta.h"
 #include "kernels/gate.h"
 #include "kernels/pages.h"
 
@@ -13,6 +14,7 @@ enum {
     TILE_ROWS = 32,
     TILE_INPUTS = 264, /* a batch of 256, rounded up to suit every kernel's step */
     ATTEND_QUERIES = 4,
+    DELTA_CHUNK = 8,
     SUPERBLOCK_GROUPS = SUPERBLOCK_VALUES / BLOCK_VALUES,
 };
 
@@ -52,9 +54,20 @@ struct head_group {
     float scale;
 };
 
+/* Consecutive tokens of one DeltaNet head. Each vector has zeros past the head's size. */
+struct delta_chunk {
+    float inputs[DELTA_CHUNK][DELTA_VALUE + 1][DELTA_HEAD_SIZE_MAX]; /* convolved */
+    float outputs[DELTA_CHUNK][DELTA_HEAD_SIZE_MAX];                 /* before the norm */
+    float betas[DELTA_CHUNK], decays[DELTA_CHUNK];                   /* both from 0 to 1 */
+    size_t n_tokens, head_size;
+};
+
 struct cpu_kernels {
     const char *name;
     bool (*supported)(void);
+
+    /* Takes a chunk into a head's matrix, and writes the chunk's outputs. */
+    void (*delta)(struct delta_chunk *chunk, float *matrix);
 
     /* n_values is a multiple of 32. */
     void (*round)(const float *values, size_t n_values, struct rounded *out);

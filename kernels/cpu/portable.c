@@ -2,6 +2,12 @@
 #include "kernels/cpu/dequantize.h"
 #include "kernels/cpu/internal.h"
 
+#define KERNEL static
+#define INLINE static inline
+#define UNROLL _Pragma("GCC unroll 8")
+#define DELTA_LANES 4
+#include "kernels/cpu/delta.h"
+
 static bool supported(void) {
     return true;
 }
@@ -118,6 +124,7 @@ static void expand(const int8_t *levels, const uint16_t *scales, size_t n_values
 static const struct cpu_kernels cpu_kernels_portable = {
     .name = "portable",
     .supported = supported,
+    .delta = delta,
     .round = round_row,
     .multiply = multiply,
     .gate = gate,

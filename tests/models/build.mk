@@ -26,4 +26,4 @@ tiny-model: $(MODELS_VENV_IF_USED) ## train the committed tiny model again
 
 record-logits: ## record transformers' logits again, for the offline tests
 record-logits: $(BUILD)/fixtures/random-model $(MODELS_VENV_IF_USED)
-	$(MODELS_PYTHON) fixtures/models/record_logits.py $(BUILD)/fixtures/random-model
+	$(MODELS_PYTHON) -m fixtures.models.record_logits $(BUILD)/fixtures/random-model

@@ -8,6 +8,7 @@
 struct dump_options {
     const char *tensor;
     bool stepwise;
+    unsigned decode_from;
 };
 
 static const struct option_spec dump_options[] = {
@@ -15,6 +16,8 @@ static const struct option_spec dump_options[] = {
      "write this tensor's weights instead", NULL},
     {"stepwise", NULL, option_bool, offsetof(struct dump_options, stepwise),
      "evaluate a token at a time, as decoding does", NULL},
+    {"decode-from", "N", option_unsigned, offsetof(struct dump_options, decode_from),
+     "do that only after the first N tokens", NULL},
     {0},
 };
 
@@ -40,16 +43,19 @@ static int dump_tensor(const struct gguf *gguf, const char *name, struct error *
     return 0;
 }
 
-/* Evaluates the tokens in spans of at most `step_tokens`, and writes the logits after each token.
+/* Evaluates the tokens in batches, or singly after `n_prefilled`, and writes the logits after each.
  */
 static int write_logits(struct engine *engine, const int32_t *tokens, size_t n_tokens,
-                        uint32_t step_tokens, struct error *error) {
+                        size_t n_prefilled, struct error *error) {
     _cleanup_(sequence_freep) struct sequence *sequence = NULL;
 
     int r = engine_check_tokens(engine, 0, tokens, n_tokens, error)
                 ?: sequence_new(engine, &sequence, error);
-    for (size_t n_done = 0; r >= 0 && n_done < n_tokens; n_done += step_tokens) {
-        uint32_t n = (uint32_t)MIN(n_tokens - n_done, step_tokens);
+    while (r >= 0 && sequence_length(sequence) < n_tokens) {
+        size_t n_done = sequence_length(sequence);
+        uint32_t n = n_done < n_prefilled
+                         ? (uint32_t)MIN(n_prefilled - n_done, engine_batch_size(engine))
+                         : 1;
 
         r = engine_step(engine, &(struct span){sequence, tokens + n_done, n, n}, 1, error);
         for (size_t i = 0; r >= 0 && i < n; i++) {
@@ -63,8 +69,8 @@ static int write_logits(struct engine *engine, const int32_t *tokens, size_t n_t
     return r;
 }
 
-static int dump_logits(const struct gguf *gguf, const struct verb_options *options, bool stepwise,
-                       struct error *error) {
+static int dump_logits(const struct gguf *gguf, const struct verb_options *options,
+                       const struct dump_options *dump, struct error *error) {
     _cleanup_buffer_ struct buffer input = {0};
     _cleanup_(device_freep) struct device *device = NULL;
     _cleanup_(model_freep) struct model *model = NULL;
@@ -90,7 +96,8 @@ static int dump_logits(const struct gguf *gguf, const struct verb_options *optio
     if (r < 0)
         return r;
 
-    return write_logits(engine, tokens, n_tokens, stepwise ? 1 : engine_batch_size(engine), error);
+    size_t n_prefilled = dump->stepwise ? 0 : MIN(dump->decode_from ?: n_tokens, n_tokens);
+    return write_logits(engine, tokens, n_tokens, n_prefilled, error);
 }
 
 int main(int argc, char **argv) {
@@ -118,7 +125,7 @@ int main(int argc, char **argv) {
     r = gguf_open(options.model, &gguf, &error);
     if (r >= 0)
         r = dump.tensor ? dump_tensor(gguf, dump.tensor, &error)
-                        : dump_logits(gguf, &options, dump.stepwise, &error);
+                        : dump_logits(gguf, &options, &dump, &error);
     if (r >= 0 && (fflush(stdout) != 0 || ferror(stdout)))
         r = error_set(&error, errno, "cannot write: %m");
     if (r < 0)

@@ -5,6 +5,9 @@
 #include "kernels/cpu/x86/floats.h"
 #include "kernels/cpu/x86/panel.h"
 
+#define DELTA_LANES (HAVE_AVX512 ? 16 : 8)
+#include "kernels/cpu/delta.h"
+
 /* Fewer inputs than this do not repay the unpacking of a panel. */
 #define PANEL_INPUTS_MIN 4
 
@@ -32,6 +35,7 @@ static bool supported(void) {
     {                           \
         .name = (set_name),     \
         .supported = supported, \
+        .delta = delta,         \
         .round = round_row,     \
         .multiply = multiply,   \
         .gate = gate,           \

@@ -20,7 +20,7 @@ WORST_ERROR_MAX = 0.01
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("hip", marks=needs_hip)])
 @pytest.mark.parametrize("options", [[], ["--stepwise"]], ids=["prefill", "decode"])
-@pytest.mark.parametrize("architecture", ["qwen2", "qwen3", "qwen3moe"])
+@pytest.mark.parametrize("architecture", RECORDED)
 def test_logits_match_transformers(architecture, options, device, tmp_path):
     recorded = RECORDED[architecture]
     model = random_model(tmp_path / "m.gguf", *recorded["options"].split())

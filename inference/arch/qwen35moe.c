@@ -1,0 +1,15 @@
+/* The mixtures of experts of Qwen3.5 and its successors. */
+#include "inference/arch/arch.h"
+#include "inference/arch/hybrid.h"
+#include "inference/arch/layers.h"
+
+static void describe_layer(struct builder *builder) {
+    layer_hybrid_mixer(builder, HEADS_INTERLEAVED);
+    layer_experts(builder, HYBRID_FEED_FORWARD_NORM);
+}
+
+const struct architecture architecture_qwen35moe = {
+    .name = "qwen35moe",
+    .describe_layer = describe_layer,
+    .own_keys = {hybrid_implemented_keys, hybrid_read_keys},
+};
