@@ -10,7 +10,7 @@ enum scratch {
     SCRATCH_HALVES,       /* half_rows.values */
     SCRATCH_HALF_SCALES,  /* half_rows.scales */
     SCRATCH_PRODUCT,      /* a router's scores, or the experts' outputs before they are mixed */
-    SCRATCH_LIST_COUNTS,  /* expert_lists.counts */
+    SCRATCH_LIST_RUNS,    /* expert_lists.runs */
     SCRATCH_LIST_SLOTS,   /* expert_lists.slots */
     SCRATCH_SPLIT_VALUES, /* attention_arguments.split_values */
     SCRATCH_SPLIT_STATES, /* attention_arguments.split_states */

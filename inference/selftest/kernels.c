@@ -249,7 +249,7 @@ int check_kernel(struct device *device, const struct kernel_case *spec, uint64_t
 
     *launched |= runner.launcher.launched;
     bool halves =
-        spec->kind == OP_ATTENTION || runner.launcher.launched & kernel_bit(KERNEL_MATMUL);
+        spec->kind == OP_ATTENTION || runner.launcher.launched & kernel_bit(KERNEL_TO_HALVES);
     check->tolerance = halves ? TOLERANCE_HALVES : TOLERANCE;
     if (spec->byte_cache)
         check->tolerance = TOLERANCE_BYTES;

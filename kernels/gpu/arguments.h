@@ -119,35 +119,67 @@ struct products {
     uint32_t slots_per_input; /* how many slots share an input row */
 };
 
-/* matvec: x runs over the matrices' pairs of rows, at most MATVEC_THREADS a block, y over slots. */
-#define MATVEC_THREADS 512
+/* matvec: x runs over the matrices' pairs of rows, y over slots. With `mix_weights`, y runs over
+ * tokens, and a block multiplies its rows of all `n_mixed` experts and sums the weighted results.
+ */
+#define MATVEC_THREADS                                                        \
+    512 /* and at most so many pairs in a block, those of all experts counted \
+         */
 #define MATVEC_COLUMNS_MAX 32768 /* the input takes 40 KiB of shared memory at this width */
+#define MATVEC_STEP (WAVE_SIZE * GROUP_VALUES) /* each input is padded to a multiple of this */
 
 struct matvec_arguments {
     struct product_input input;
     struct products products;
-    const int32_t *experts; /* of each slot, or NULL */
+    const int32_t *experts;   /* of each slot, or NULL */
+    const float *mix_weights; /* of each slot, or NULL */
+    uint32_t n_mixed;         /* 1 without mix_weights */
+    uint32_t mixed_waves;     /* how many waves take each of those experts */
 };
 
-/* matmul: x runs over tiles of slots, y over the matrices' tiles of rows, z over experts. Rows are
- * a multiple of 4, and no matrix is F32. */
+/* matmul_floats: x runs over the rows of F32 matrices, y over tokens. It has no experts or pairs.
+ */
+#define FLOATS_THREADS 256
+#define FLOATS_ROWS 4 /* in a block */
+#define FLOATS_TOKENS 8
+
+struct floats_arguments {
+    struct product_input input;
+    struct products products;
+    uint32_t n_tokens;
+};
+
+/* matmul and matmul_few: x runs over runs of slots, y over the matrices' rows. Rows are a multiple
+ * of 4, and no matrix is F32. With FINISH_GATE_PAIR, half of the rows that a block or a wave takes
+ * are of the gate, and the others are the same rows of `up`. */
 #define MATMUL_THREADS 256
-#define MATMUL_TILE 128
-/* With FINISH_GATE_PAIR, a tile is half rows of the gate and half the same rows of `up`. */
+#define MATMUL_TILE 128 /* slots and rows in a block */
 #define MATMUL_BLOCK_ROWS(paired) ((paired) ? MATMUL_TILE / 2U : MATMUL_TILE)
 #define MATMUL_STEP 64 /* columns at a time */
 
-/* Each row is scaled to suit the range of a half, and padded with zeros to a whole step. */
+#define FEW_WAVES 8
+#define FEW_THREADS (FEW_WAVES * WAVE_SIZE)
+#define FEW_SLOTS 32
+#define FEW_WAVE_ROWS(paired) ((paired) ? 16U : 32U)
+#define FEW_STEP 128
+
+/* Each row is scaled to suit the range of a half, and padded with zeros to a whole FEW_STEP. Within
+ * each piece of eight, the order is that of halves.h. If `interleaved`, each FEW_STEP has the first
+ * pieces of its four groups, then their second ones, and so on. */
 struct half_rows {
     uint16_t *values;
     float *scales;
-    uint32_t stride;
+    uint32_t stride, interleaved;
 };
 
-/* Which slots chose each expert. */
+/* Up to a block's worth of the slots that chose one expert: expert_lists.slots[first] and on. */
+struct slot_run {
+    uint32_t expert, first, count, unused;
+};
+
 struct expert_lists {
-    uint32_t *counts;
-    uint32_t *slots; /* [expert][n_tokens] */
+    struct slot_run *runs; /* some are empty */
+    uint32_t *slots;       /* [expert][n_tokens] */
 };
 
 struct matmul_arguments {
@@ -155,12 +187,26 @@ struct matmul_arguments {
     struct products products;
     struct expert_lists lists; /* or NULLs */
     uint32_t columns, n_tokens;
+    uint32_t column_waves; /* matmul_few only: so many waves share the same rows; a power of two */
 };
 
-/* to_halves: a block of NORM_THREADS a row. */
+/* to_halves: the first `n_list_blocks` fill the lists, with a wave for each expert. Each of the
+ * other blocks converts a row. */
+#define HALVES_THREADS 256
+
+struct list_arguments {
+    const int32_t *experts;
+    struct expert_lists lists;
+    uint32_t n_tokens, n_slots, n_experts;
+    uint32_t run_slots; /* the most in a run */
+    uint32_t n_runs;    /* n_slots, or else n_slots / run_slots + n_experts */
+};
+
 struct halves_arguments {
     struct product_input input;
     struct half_rows out;
+    struct list_arguments list;
+    uint32_t n_list_blocks;
 };
 
 /* route: a block a token, with a thread for each expert. */
@@ -172,13 +218,6 @@ struct route_arguments {
     int32_t *experts;
     float *weights;
     uint32_t n_experts, n_used; /* at most WAVE_SIZE are used */
-};
-
-/* list_slots: a block of one wave for each expert. */
-struct list_arguments {
-    const int32_t *experts;
-    struct expert_lists lists;
-    uint32_t n_tokens, n_used;
 };
 
 /* mix_experts: x runs over the width, y over tokens. Sums the weighted slots. */

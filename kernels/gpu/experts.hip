@@ -1,4 +1,4 @@
-/* Mixtures of experts: choosing them, and gathering their work, with no trip to the host. */
+/* Mixtures of experts: choosing them, and summing their results, with no trip to the host. */
 #include "kernels/gpu/rank.h"
 
 KERNEL(ROUTE_THREADS, 1) route(const route_arguments a) {
@@ -24,23 +24,6 @@ KERNEL(ROUTE_THREADS, 1) route(const route_arguments a) {
     float total = lanes_sum(weight);
     if (t < a.n_used)
         a.weights[first_slot + t] = weight * fast_reciprocal(total) * scales[t];
-}
-
-KERNEL(WAVE_SIZE, 1) list_slots(const list_arguments a) {
-    uint32_t expert = block_x(), n_slots = a.n_tokens * a.n_used, count = 0;
-
-    for (uint32_t first = 0; first < n_slots; first += WAVE_SIZE) {
-        uint32_t slot = first + lane_index();
-        bool mine = slot < n_slots && a.experts[slot] == static_cast<int32_t>(expert);
-        uint32_t votes = wave_ballot(mine);
-        uint32_t before = __builtin_popcount(votes & ((1U << lane_index()) - 1));
-
-        if (mine)
-            a.lists.slots[expert * a.n_tokens + count + before] = slot;
-        count += __builtin_popcount(votes);
-    }
-    if (lane_index() == 0)
-        a.lists.counts[expert] = count;
 }
 
 KERNEL(MIX_THREADS, 1) mix_experts(const mix_arguments a) {

@@ -1,8 +1,15 @@
 /* A group of weights of any type but F32 as halves, for the matrix units. It takes three steps:
- * fetch_weights(), decode_weights(), and piece_halves() for each eight weights. */
+ * fetch_weights(), decode_weights(), and piece_halves() for each eight weights.
+ *
+ * A piece comes with the middle two of each four swapped, which is the order that bytes and nibbles
+ * unpack in most cheaply. to_halves puts the inputs in the same order. */
 #pragma once
 
 #include "kernels/gpu/weights.h"
+
+DEVICE f16x8 swap_middles(f16x8 piece) {
+    return __builtin_shufflevector(piece, piece, 0, 2, 1, 3, 4, 6, 5, 7);
+}
 
 template <tensor_type TYPE, bool FLOATS = IS_FLOAT_TYPE(TYPE)> struct stored_weights {
     stored_group stored;
@@ -21,12 +28,38 @@ DEVICE stored_weights<TYPE> fetch_weights(const uint8_t *row, uint32_t n_groups,
         return {fetch_group<TYPE, LOAD>(row, n_groups, index)};
 }
 
+/* Asks for what fetch_weights() will need, where the GPU can. */
+template <tensor_type TYPE>
+DEVICE void prefetch_weights(const uint8_t *row, uint32_t n_groups, uint32_t index) {
+    if constexpr (IS_FLOAT_TYPE(TYPE)) {
+        prefetch(row + index * static_cast<uint32_t>(sizeof(stored_weights<TYPE>)));
+    } else {
+        prefetch_entry<TYPE, PLANE_VALUES>(row, n_groups, index);
+        prefetch_entry<TYPE, PLANE_EXTRA>(row, n_groups, index);
+        prefetch_entry<TYPE, PLANE_FACTORS>(row, n_groups, index);
+        prefetch_entry<TYPE, PLANE_SHARED>(row, n_groups, index);
+    }
+}
+
+/* A group of a four-bit type, whose nibbles can become halves without first becoming bytes. */
+struct nibble_group {
+    u32x4 nibbles;
+    half scale, offset;
+};
+
 template <tensor_type TYPE>
 DEVICE auto decode_weights(const stored_weights<TYPE> &weights, [[maybe_unused]] uint32_t index) {
-    if constexpr (IS_FLOAT_TYPE(TYPE))
+    if constexpr (IS_FLOAT_TYPE(TYPE)) {
         return weights;
-    else
+    } else if constexpr (HAS_FOUR_BITS<TYPE>) {
+        group scaled;
+
+        decode_scales<TYPE>(weights.stored, index % SUPERBLOCK_GROUPS, scaled);
+        return nibble_group{weights.stored.values, static_cast<half>(scaled.scales.x),
+                            static_cast<half>(scaled.offsets.x)};
+    } else {
         return decode_group<TYPE>(weights.stored, index);
+    }
 }
 
 /* Weights 8i to 8i + 7. */
@@ -35,7 +68,24 @@ DEVICE f16x8 piece_halves(const stored_weights<TYPE, true> &weights, uint32_t i)
     stored_group stored = {};
 
     stored.values = weights.pieces[i];
-    return convert<f16x8>(decode_piece<TYPE>(stored));
+    if constexpr (TYPE == TENSOR_F16)
+        return swap_middles(bit_cast<f16x8>(stored.values));
+    return swap_middles(convert<f16x8>(decode_piece<TYPE>(stored)));
+}
+
+/* Bits 4 to 7 of the half 64 count ones, and so do bits 0 to 3 of the half 1024. Flipping a
+ * nibble's top bit makes it unsigned, which adds 8. */
+DEVICE f16x8 piece_halves(const nibble_group &weights, uint32_t i) {
+    u32x4 halves;
+
+    UNROLL for (uint32_t k = 0; k < 4; k++) {
+        uint32_t word = weights.nibbles[i % 2 * 2 + k / 2] >> 8 * (k % 2);
+        f16x2 pair = i < 2 ? bit_cast<f16x2>((word & 0x00f000f0) ^ 0x54805480) - 72
+                           : bit_cast<f16x2>((word & 0x000f000f) ^ 0x64086408) - 1032;
+
+        halves[k] = bit_cast<uint32_t>(pair * weights.scale + weights.offset);
+    }
+    return bit_cast<f16x8>(halves);
 }
 
 /* A byte, made unsigned, under the high byte of the half 8 reads as 9 + byte / 128, which spares a
@@ -48,7 +98,7 @@ DEVICE f16x8 piece_halves(const group &weights, uint32_t i) {
 
     UNROLL for (uint32_t k = 0; k < 4; k++) {
         uint32_t word = weights.words[2 * i + k / 2] ^ 0x80 * EACH_BYTE;
-        f16x2 pair = bit_cast<f16x2>(pick_bytes(word, EIGHT, k % 2 ? 0x04030402 : 0x04010400));
+        f16x2 pair = bit_cast<f16x2>(pick_bytes(word, EIGHT, k % 2 ? 0x04030401 : 0x04020400));
 
         halves[k] = bit_cast<uint32_t>((pair - 9) * scale + offset);
     }

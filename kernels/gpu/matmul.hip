@@ -130,16 +130,16 @@ DEVICE void stage_sums(const wave_sums &sums, matmul_shared &shared) {
 }
 
 /* Writes the staged sums: a wave takes a slot at a time, and a lane four of its rows. */
-DEVICE void write_sums(const products &all, const product &p, uint32_t first_row, uint32_t first,
-                       uint32_t n_slots, const matmul_shared &shared) {
+DEVICE void write_sums(const products &all, const product &p, uint32_t expert, uint32_t first_row,
+                       uint32_t first, uint32_t n_slots, const matmul_shared &shared) {
     constexpr uint32_t WAVES = MATMUL_THREADS / WAVE_SIZE, AT_ONCE = 4;
     uint32_t row = first_row + lane_index() * 4;
     bool paired = all.finish == FINISH_GATE_PAIR;
     if (row >= min(p.rows, first_row + MATMUL_BLOCK_ROWS(paired)))
         return;
 
-    f32x4 bias = p.bias ? load<f32x4>(p.bias + (block_z() * p.rows + row)) : 0;
-    f32x4 up_bias = p.up_bias ? load<f32x4>(p.up_bias + (block_z() * p.rows + row)) : 0;
+    f32x4 bias = load_bias(p.bias, expert * p.rows + row);
+    f32x4 up_bias = load_bias(p.up_bias, expert * p.rows + row);
     NO_UNROLL for (uint32_t s = wave_index(); s < WAVE_SLOTS; s += AT_ONCE * WAVES) {
         float *out[AT_ONCE];
         f32x4 previous[AT_ONCE] = {};
@@ -174,20 +174,16 @@ DEVICE void write_sums(const products &all, const product &p, uint32_t first_row
 KERNEL(MATMUL_THREADS, 2) matmul(const matmul_arguments a) {
     __shared__ matmul_shared shared;
     const product &p = product_of_block(a.products, block_y());
-    uint32_t t = thread_index(), expert = block_z();
-    uint32_t first_slot = block_x() * MATMUL_TILE;
+    const slot_run run = run_of_block(a, MATMUL_TILE);
+    uint32_t t = thread_index(), expert = run.expert;
     uint32_t block_rows = MATMUL_BLOCK_ROWS(a.products.finish == FINISH_GATE_PAIR);
     uint32_t first_row = (block_y() - p.first_block) * block_rows;
-    /* A choice between a count and a.n_tokens would become one between their addresses, and that
-     * would put all the arguments in scratch memory. */
-    uint32_t all_slots = min(a.n_tokens, a.lists.counts ? a.lists.counts[expert] : UINT32_MAX);
-    if (first_slot >= all_slots)
+    if (run.count == 0)
         return;
 
     if (t < MATMUL_TILE) {
-        uint32_t slot = min(first_slot + t, all_slots - 1);
-        if (a.lists.slots)
-            slot = a.lists.slots[expert * a.n_tokens + slot];
+        uint32_t slot = slot_of_run(a, run, t);
+
         shared.slots[t] = slot;
         shared.scales[t] = a.input.scales[slot / a.products.slots_per_input];
     }
@@ -201,7 +197,7 @@ KERNEL(MATMUL_THREADS, 2) matmul(const matmul_arguments a) {
                static_cast<uint64_t>(row) * p.row_bytes;
     from.inputs = a.input.values;
     from.n_groups = divide_up(a.columns, GROUP_VALUES);
-    from.n_slots = min<uint32_t>(all_slots - first_slot, MATMUL_TILE);
+    from.n_slots = run.count;
     UNROLL for (uint32_t i = 0; i < PASSES; i++) {
         uint32_t input =
             shared.slots[i * PASS_SLOTS + t / STEP_PIECES] / a.products.slots_per_input;
@@ -216,7 +212,7 @@ KERNEL(MATMUL_THREADS, 2) matmul(const matmul_arguments a) {
         if (wave_first_slot() == first)
             stage_sums(sums, shared);
         block_barrier(); /* the sums are staged */
-        write_sums(a.products, p, first_row, first, from.n_slots, shared);
+        write_sums(a.products, p, expert, first_row, first, from.n_slots, shared);
         block_barrier(); /* the sums are written */
     }
 }

@@ -5,7 +5,10 @@
  * costs less than a launch of its own would.
  *
  * A wave takes two rows at a time, so that they share its reads of the input: a row of the gate
- * with the same row of `up`, or else a row from each half of the matrix. */
+ * with the same row of `up`, or else a row from each half of the matrix.
+ *
+ * For the last matrix of a mixture of experts, the waves are dealt out among the token's experts,
+ * so that the block has all the terms of its rows and can sum them itself. */
 #include "kernels/gpu/product.h"
 
 constexpr uint32_t WAVES = MATVEC_THREADS / WAVE_SIZE;
@@ -22,12 +25,15 @@ struct matvec_shared {
     f32x2 results[MATVEC_THREADS];
 };
 
-/* A block's share of the work. */
+/* A wave's share of the work. */
 struct share {
-    const uint8_t *rows[2]; /* of its first pair */
+    const uint8_t *rows[2]; /* of the block's first pair, in the wave's expert */
     uint32_t row_bytes, n_pairs;
+    uint32_t first_pair, pair_stride; /* it takes every so many of the block's pairs */
     product_input input;
-    uint32_t input_row;
+    uint32_t first_input, n_inputs; /* the rows that the block prepares */
+    uint32_t choice;                /* which of those the wave multiplies by */
+    uint32_t padded_columns;
 };
 
 /* Four neighbouring lanes hold a group between them. */
@@ -50,7 +56,7 @@ DEVICE void quantise_piece(f32x8 values, uint32_t column, matvec_shared &shared)
  * that time only delays the loads that follow. */
 DEVICE void prefetch_weights(const share &work) {
     constexpr uint32_t LINE_BYTES = 128, AHEAD_BYTES = 12 * 1024;
-    uint32_t at = thread_index() * LINE_BYTES;
+    uint32_t at = (work.first_pair * WAVE_SIZE + lane_index()) * LINE_BYTES;
 
     if (at < min(work.n_pairs * work.row_bytes, AHEAD_BYTES)) {
         prefetch(work.rows[0] + at);
@@ -61,13 +67,17 @@ DEVICE void prefetch_weights(const share &work) {
 /* Quantises N passes of the input from `first` on, and returns the thread's sum of squares. */
 template <uint32_t N>
 DEVICE float prepare_passes(const share &work, uint32_t first, matvec_shared &shared) {
-    uint32_t padded = round_up(work.input.columns, WAVE_SIZE * GROUP_VALUES);
+    uint32_t padded = work.n_inputs * work.padded_columns;
     uint32_t column = first + thread_index() * 8;
     input_piece pieces[N];
     float squares = 0;
 
     UNROLL for (uint32_t i = 0; i < N; i++) {
-        pieces[i] = load_input(work.input, work.input_row, column + i * PASS_COLUMNS);
+        uint32_t at = column + i * PASS_COLUMNS;
+        /* The test spares most launches a division. */
+        uint32_t row = work.n_inputs == 1 ? 0 : min(at / work.padded_columns, work.n_inputs - 1);
+
+        pieces[i] = load_input(work.input, work.first_input + row, at - row * work.padded_columns);
     }
     if (first == 0)
         prefetch_weights(work);
@@ -84,12 +94,13 @@ DEVICE float prepare_passes(const share &work, uint32_t first, matvec_shared &sh
 
 /* A long input takes two passes at a time, so that their loads overlap. */
 DEVICE void prepare_input(const share &work, matvec_shared &shared) {
+    uint32_t padded = work.n_inputs * work.padded_columns;
     float squares = 0;
 
-    if (work.input.columns <= PASS_COLUMNS) {
+    if (padded <= PASS_COLUMNS) {
         squares = prepare_passes<1>(work, 0, shared);
     } else {
-        NO_UNROLL for (uint32_t at = 0; at < work.input.columns; at += 2 * PASS_COLUMNS) {
+        NO_UNROLL for (uint32_t at = 0; at < padded; at += 2 * PASS_COLUMNS) {
             squares += prepare_passes<2>(work, at, shared);
         }
     }
@@ -100,14 +111,14 @@ DEVICE void prepare_input(const share &work, matvec_shared &shared) {
 
 /* In each step a lane takes one *unit* of both rows: a group, or a piece of a row of floats. */
 struct cursor {
-    uint32_t pair, first_unit;
+    uint32_t pair, first_unit, stride;
 
     /* Returns whether that finished a pair. */
     DEVICE bool advance(uint32_t n_units) {
         bool finished = first_unit + WAVE_SIZE >= n_units;
 
         first_unit = finished ? 0 : first_unit + WAVE_SIZE;
-        pair += finished ? WAVES : 0;
+        pair += finished ? stride : 0;
         return finished;
     }
 };
@@ -176,11 +187,12 @@ template <tensor_type TYPE>
 DEVICE f32x2 multiply_step(const share &work, const matvec_shared &shared, const stored_step &step,
                            uint32_t unit) {
     if constexpr (IS_FLOAT_TYPE(TYPE)) {
-        input_piece piece = load_input(work.input, work.input_row, unit * 8);
+        input_piece piece = load_input(work.input, work.first_input + work.choice, unit * 8);
         f32x8 x = piece.values * piece.norm;
 
         return {dot(decode_piece<TYPE>(step.rows[0]), x), dot(decode_piece<TYPE>(step.rows[1]), x)};
     } else {
+        unit += work.choice * (work.padded_columns / GROUP_VALUES);
         u32x8 bytes = join(shared.bytes[0][unit], shared.bytes[1][unit]);
         f32x2 input = shared.scale_and_sum[unit];
 
@@ -205,7 +217,7 @@ DEVICE void store_sums(f32x2 sums, f32x2 &result) {
 template <tensor_type TYPE> DEVICE void multiply_rows(const share &work, matvec_shared &shared) {
     constexpr uint32_t STEPS = TYPE == TENSOR_F32 ? 1 : 2; /* as many as the registers hold */
     uint32_t n_units = divide_up(work.input.columns, IS_FLOAT_TYPE(TYPE) ? 8 : GROUP_VALUES);
-    cursor now = {uniform(wave_index()), 0}, ahead = now;
+    cursor now = {work.first_pair, 0, work.pair_stride}, ahead = now;
     f32x2 sums = 0;
 
     auto next = fetch_round<TYPE, STEPS>(work, n_units, ahead);
@@ -222,7 +234,7 @@ template <tensor_type TYPE> DEVICE void multiply_rows(const share &work, matvec_
 
             sums += multiply_step<TYPE>(work, shared, step, now.first_unit + lane_index());
             if (now.advance(n_units)) {
-                store_sums(sums, shared.results[pair]);
+                store_sums(sums, shared.results[work.choice * work.n_pairs + pair]);
                 sums = 0;
             }
         }
@@ -232,35 +244,49 @@ template <tensor_type TYPE> DEVICE void multiply_rows(const share &work, matvec_
 KERNEL(MATVEC_THREADS, 1) matvec(const matvec_arguments a) {
     __shared__ matvec_shared shared;
     const product &p = product_of_block(a.products, block_x());
-    uint32_t slot = block_y(), finish = a.products.finish;
-    bool gated = finish == FINISH_GATE_PAIR;
+    uint32_t finish = a.products.finish, wave = uniform(wave_index());
+    bool gated = finish == FINISH_GATE_PAIR, mixes = a.mix_weights;
+    uint32_t first_slot = block_y() * a.n_mixed;
+    uint32_t choice = mixes ? min(wave / a.mixed_waves, a.n_mixed - 1) : 0;
 
     /* With an odd number of rows, the middle one is in two pairs, and is written as the second. */
     uint32_t apart = gated ? 0 : p.rows / 2;
     uint32_t first_pair = (block_x() - p.first_block) * p.block_pairs;
-    uint32_t expert = a.experts ? a.experts[slot] : 0;
+    uint32_t n_pairs = min(p.block_pairs, p.rows - apart - first_pair);
+    uint32_t expert = a.experts ? a.experts[first_slot + choice] : 0;
     uint64_t offset = static_cast<uint64_t>(first_pair) * p.row_bytes + expert * p.expert_bytes;
     const uint8_t *second = gated ? p.up : p.weights + static_cast<uint64_t>(apart) * p.row_bytes;
     share work = {
         .rows = {p.weights + offset, second + offset},
         .row_bytes = p.row_bytes,
-        .n_pairs = min(p.block_pairs, p.rows - apart - first_pair),
+        .n_pairs = n_pairs,
+        /* Waves that are left over get no pair. */
+        .first_pair = wave < a.n_mixed * a.mixed_waves ? wave - choice * a.mixed_waves : n_pairs,
+        .pair_stride = a.mixed_waves,
         .input = a.input,
-        .input_row = slot == 0 ? 0 : slot / a.products.slots_per_input, /* spares a division */
+        /* The test spares most launches a division. */
+        .first_input = first_slot == 0 ? 0 : first_slot / a.products.slots_per_input,
+        .n_inputs = a.n_mixed,
+        .choice = choice,
+        .padded_columns = round_up(a.input.columns, MATVEC_STEP),
     };
 
     prepare_input(work, shared);
 
-    /* At the end a thread finishes a pair. What it needs for that is loaded now. */
-    uint32_t row = first_pair + thread_index();
-    float *out = p.out + static_cast<uint64_t>(slot) * p.rows + row;
-    bool finishes = thread_index() < work.n_pairs;
-    const float *first_bias = p.bias, *up_bias = p.up_bias,
-                *second_bias = gated ? up_bias : first_bias;
+    /* At the end a thread finishes a pair of one expert. What it needs for that is loaded now. */
+    uint32_t t = thread_index(), term = mixes ? t / n_pairs : 0;
+    uint32_t row = first_pair + t - term * n_pairs;
+    float *out = p.out + static_cast<uint64_t>(block_y()) * p.rows + row;
+    bool has_term = t < a.n_mixed * n_pairs, finishes = t < n_pairs;
+    const float *first_bias = p.bias, *up_bias = p.up_bias;
+    const float *second_bias = gated ? up_bias : first_bias;
     f32x2 bias = 0, previous = 0;
-    if (finishes && first_bias)
+    float weight = has_term && mixes ? a.mix_weights[first_slot + term] : 1;
+    if (has_term && mixes && first_bias)
+        expert = a.experts[first_slot + term];
+    if (has_term && first_bias)
         bias.x = first_bias[expert * p.rows + row];
-    if (finishes && second_bias)
+    if (has_term && second_bias)
         bias.y = second_bias[expert * p.rows + row + apart];
     if (finishes && finish_reads_output(finish))
         previous = f32x2{out[0], out[apart]};
@@ -269,10 +295,17 @@ KERNEL(MATVEC_THREADS, 1) matvec(const matvec_arguments a) {
     float factor =
         norm_factor(a.input, lanes_sum<WAVES>(shared.wave_squares[lane_index() % WAVES]));
     block_barrier(); /* the results are ready */
+
+    f32x2 values = has_term ? (shared.results[t] * factor + bias) * weight : 0;
+    if (mixes) {
+        shared.results[t] = values;
+        block_barrier(); /* the terms are weighted */
+        for (uint32_t j = 1; finishes && j < a.n_mixed; j++)
+            values += shared.results[j * n_pairs + t];
+    }
     if (!finishes)
         return;
 
-    f32x2 values = shared.results[thread_index()] * factor + bias;
     if (gated) {
         *out = apply_gate(a.products.curve, values.x, values.y);
         return;

@@ -4,12 +4,14 @@
 #include "kernels/gpu/stored.h"
 #include "kernels/grids.h"
 
-__device__ const uint64_t grid_iq1[] = {GRID_IQ1};
-__device__ const uint64_t grid_iq2_xxs[] = {GRID_IQ2_XXS};
-__device__ const uint64_t grid_iq2_xs[] = {GRID_IQ2_XS};
-__device__ const uint64_t grid_iq2_s[] = {GRID_IQ2_S};
-__device__ const uint32_t grid_iq3_xxs[] = {GRID_IQ3_XXS};
-__device__ const uint32_t grid_iq3_s[] = {GRID_IQ3_S};
+/* These are not const, because NVIDIA would then keep them in a memory that serves one address at a
+ * time. */
+static __device__ uint64_t grid_iq1[] = {GRID_IQ1};
+static __device__ uint64_t grid_iq2_xxs[] = {GRID_IQ2_XXS};
+static __device__ uint64_t grid_iq2_xs[] = {GRID_IQ2_XS};
+static __device__ uint64_t grid_iq2_s[] = {GRID_IQ2_S};
+static __device__ uint32_t grid_iq3_xxs[] = {GRID_IQ3_XXS};
+static __device__ uint32_t grid_iq3_s[] = {GRID_IQ3_S};
 
 constexpr uint32_t EACH_BYTE = 0x01010101;
 

@@ -177,24 +177,53 @@ DEVICE void prefetch([[maybe_unused]] const void *address) {
 #endif
 }
 
-/* Every thread of the block waits here, and then sees what the others wrote before it. */
+/* Every thread of the block waits here, and then sees what the others wrote to shared memory before
+ * it. It orders nothing in global memory, because on AMD that would invalidate the first cache.
+ * Clang 19 still waits here for all loads, so start a fetch after a barrier, not before it. */
 DEVICE void block_barrier() {
 #ifdef __NVPTX__
     __syncthreads();
 #else
-    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
     __builtin_amdgcn_s_barrier();
-    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
 #endif
 }
+
+#ifndef __NVPTX__
+template <int MASK> DEVICE int shuffle_in_row(int word) {
+    constexpr int ROW_XMASK = 0x160;
+
+    return __builtin_amdgcn_update_dpp(0, word, ROW_XMASK + MASK, 0xf, 0xf, true);
+}
+#endif
 
 /* The 32-bit value that the lane with this one's index XOR `mask` passes. */
 template <typename T> DEVICE T shuffle_xor(T value, uint32_t mask) {
 #ifdef __NVPTX__
     return bit_cast<T>(__nvvm_shfl_sync_bfly_i32(~0U, bit_cast<int>(value), mask, WAVE_SIZE - 1));
 #else
+    /* With a constant mask the value can go from register to register, not by way of the LDS. */
+    int word = bit_cast<int>(value);
+    if (__builtin_constant_p(mask)) {
+        switch (mask) {
+        case 1:
+            return bit_cast<T>(shuffle_in_row<1>(word));
+        case 2:
+            return bit_cast<T>(shuffle_in_row<2>(word));
+        case 4:
+            return bit_cast<T>(shuffle_in_row<4>(word));
+        case 8:
+            return bit_cast<T>(shuffle_in_row<8>(word));
+        case 16:
+            return bit_cast<T>(
+                __builtin_amdgcn_permlanex16(word, word, 0x76543210, 0xfedcba98, false, true));
+        default:
+            break;
+        }
+    }
     int byte_address = static_cast<int>((lane_index() ^ mask) * 4);
-    return bit_cast<T>(__builtin_amdgcn_ds_bpermute(byte_address, bit_cast<int>(value)));
+    return bit_cast<T>(__builtin_amdgcn_ds_bpermute(byte_address, word));
 #endif
 }
 
@@ -224,6 +253,34 @@ DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t indices) {
     return __nvvm_prmt(low, high, (pairs & 0xff) | (pairs >> 8 & 0xff00));
 #else
     return __builtin_amdgcn_perm(high, low, indices);
+#endif
+}
+
+/* Looks each nibble up in a table of 16 bytes. The first word of the result is for the bytes' high
+ * nibbles, and the second for their low ones. */
+DEVICE u32x2 look_up_nibbles(u32x4 table, uint32_t nibbles) {
+    uint32_t found[2];
+
+    UNROLL for (uint32_t i = 0; i < 2; i++) {
+#ifdef __NVPTX__
+        /* Here a selector is four nibbles, so each half of the word gives four bytes. */
+        uint32_t indices = (nibbles & 0x77777777) >> 16 * i;
+        uint32_t sides = (0x32103210 | (nibbles >> 1 & 0x44444444)) >> 16 * i;
+
+        found[i] = __nvvm_prmt(__nvvm_prmt(table.x, table.y, indices),
+                               __nvvm_prmt(table.z, table.w, indices), sides);
+#else
+        uint32_t moved = i ? nibbles : nibbles >> 4, indices = moved & 0x07070707;
+
+        found[i] =
+            pick_bytes(pick_bytes(table.x, table.y, indices), pick_bytes(table.z, table.w, indices),
+                       0x03020100 | (moved >> 1 & 0x04040404));
+#endif
+    }
+#ifdef __NVPTX__
+    return {pick_bytes(found[0], found[1], 0x07050301), pick_bytes(found[0], found[1], 0x06040200)};
+#else
+    return {found[0], found[1]};
 #endif
 }
 

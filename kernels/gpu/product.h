@@ -57,3 +57,24 @@ DEVICE float finish_value(const products &all, float value, float previous) {
         return apply_gate(all.curve, previous, value);
     return previous + value;
 }
+
+/* The slots that a block of matmul or matmul_few takes. Without experts, they are the tokens. */
+DEVICE slot_run run_of_block(const matmul_arguments &a, uint32_t run_slots) {
+    uint32_t first = block_x() * run_slots;
+    u32x4 run = {0, first, min(a.n_tokens - first, run_slots), 0};
+
+    if (a.lists.runs)
+        run = load_at<u32x4>(a.lists.runs, block_x());
+    return {run.x, run.y, run.z, 0};
+}
+
+/* Past the end of the run, this repeats its last slot. */
+DEVICE uint32_t slot_of_run(const matmul_arguments &a, const slot_run &run, uint32_t index) {
+    uint32_t place = run.first + min(index, run.count - 1);
+
+    return a.lists.slots ? a.lists.slots[place] : place;
+}
+
+DEVICE f32x4 load_bias(const float *bias, uint32_t index) {
+    return bias ? load<f32x4>(bias + index) : 0;
+}

@@ -68,6 +68,12 @@ DEVICE u32x4 fetch_entry(const uint8_t *row, uint32_t n_groups, uint32_t index) 
     return entry;
 }
 
+template <tensor_type TYPE, plane PLANE>
+DEVICE void prefetch_entry(const uint8_t *row, uint32_t n_groups, uint32_t index) {
+    if constexpr (PLANE_BYTES<TYPE>[PLANE] > 0)
+        prefetch(row + entry_offset<TYPE, PLANE>(n_groups, index));
+}
+
 template <tensor_type TYPE, auto LOAD = load_at<u32x4>>
 DEVICE stored_group fetch_group(const uint8_t *row, uint32_t n_groups, uint32_t index) {
     return {

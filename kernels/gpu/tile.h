@@ -11,11 +11,24 @@ constexpr uint32_t TILE = 16;
 constexpr uint32_t TILE_PADDING = 8;
 
 using tile_sum = f32x8;
+using f16x16 = vector<half, 16>;
+
+/* An operand that comes from registers, not from shared memory. TILE_ROW_LANES lanes share each of
+ * its 16 rows, and each has 16 columns of tile_row(r) in rows[r]. They may be any columns, if all
+ * lanes with the same tile_row_lane() have the same ones, in both operands. */
+template <uint32_t N> struct strip_of {
+    f16x16 rows[N];
+};
 
 #ifdef __NVPTX__
 
 using tile = u32x4;
-constexpr uint32_t TILE_LANE_ROWS = 2;
+constexpr uint32_t TILE_LANE_ROWS = 2, TILE_ROW_LANES = 4;
+using strip = strip_of<TILE_LANE_ROWS>;
+
+DEVICE uint32_t tile_row_lane() {
+    return lane_index() % 4;
+}
 
 /* Which of the lane's rows an element is in. */
 DEVICE uint32_t tile_lane_row(uint32_t element) {
@@ -83,10 +96,22 @@ DEVICE tile tile_from_sum(tile_sum sum) {
     return bit_cast<tile>(convert<f16x8>(sum));
 }
 
+DEVICE tile_sum tile_multiply_strips(tile_sum sum, const strip &left, const strip &right) {
+    UNROLL for (uint32_t k = 0; k < 8; k += 2) {
+        u32x8 a = bit_cast<u32x8>(left.rows[0]), b = bit_cast<u32x8>(left.rows[1]);
+        u32x8 x = bit_cast<u32x8>(right.rows[0]), y = bit_cast<u32x8>(right.rows[1]);
+
+        sum = tile_multiply(sum, tile{a[k], b[k], a[k + 1], b[k + 1]},
+                            tile{x[k], x[k + 1], y[k], y[k + 1]});
+    }
+    return sum;
+}
+
 #else
 
 /* WMMA leaves each lane a column of its product. Swapping the operands makes that a row. */
 constexpr uint32_t TILE_LANE_ROWS = 1;
+using strip = strip_of<TILE_LANE_ROWS>;
 
 DEVICE uint32_t tile_lane_row(uint32_t) {
     return 0;
@@ -108,6 +133,7 @@ DEVICE float tile_row_sum(float value) {
 
 /* Lanes n and n + 16 have a half of row n each. */
 using tile = f16x8;
+constexpr uint32_t TILE_ROW_LANES = 2;
 
 DEVICE uint32_t tile_column(uint32_t element) {
     return lane_index() / 16 * 8 + element;
@@ -125,10 +151,16 @@ DEVICE tile tile_from_sum(tile_sum sum) {
     return convert<f16x8>(sum);
 }
 
+DEVICE tile_sum tile_multiply_strips(tile_sum sum, const strip &left, const strip &right) {
+    return tile_multiply(tile_multiply(sum, left.rows[0].lo, right.rows[0].lo), left.rows[0].hi,
+                         right.rows[0].hi);
+}
+
 #else
 
 /* Lanes n and n + 16 both have all of row n of an operand, and alternate columns of a sum. */
-using tile = vector<half, 16>;
+using tile = f16x16;
+constexpr uint32_t TILE_ROW_LANES = 1;
 
 DEVICE uint32_t tile_column(uint32_t element) {
     return 2 * element + lane_index() / 16;
@@ -159,7 +191,15 @@ DEVICE tile tile_from_sum(tile_sum sum) {
     return rounded;
 }
 
+DEVICE tile_sum tile_multiply_strips(tile_sum sum, const strip &left, const strip &right) {
+    return tile_multiply(sum, left.rows[0], right.rows[0]);
+}
+
 #endif
+
+DEVICE uint32_t tile_row_lane() {
+    return lane_index() / 16 % TILE_ROW_LANES;
+}
 
 DEVICE tile tile_load_right(const half *corner, uint32_t stride) {
     return tile_load_left(corner, stride);

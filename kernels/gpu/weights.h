@@ -14,15 +14,13 @@ constexpr bool HAS_OFFSET = TYPE == TENSOR_Q2_K || TYPE == TENSOR_Q4_K || TYPE =
                             TYPE == TENSOR_Q4_1 || TYPE == TENSOR_Q5_1;
 
 template <tensor_type TYPE>
+constexpr bool HAS_FOUR_BITS = TYPE == TENSOR_Q4_0 || TYPE == TENSOR_Q4_1 || TYPE == TENSOR_Q4_K;
+
+template <tensor_type TYPE>
 constexpr bool HAS_FIVE_BITS = TYPE == TENSOR_Q5_0 || TYPE == TENSOR_Q5_1 || TYPE == TENSOR_Q5_K;
 
-/* Replaces each byte, from 0 to 15, with that entry of a table. */
-template <int8_t... LEVELS> DEVICE uint32_t look_up(uint32_t indices) {
-    auto table = bit_cast<u32x4>(vector<int8_t, 16>{LEVELS...});
-    uint32_t low = pick_bytes(table.x, table.y, indices & 7 * EACH_BYTE);
-    uint32_t high = pick_bytes(table.z, table.w, indices & 7 * EACH_BYTE);
-
-    return pick_bytes(low, high, 0x03020100 | (indices >> 1 & 4 * EACH_BYTE));
+template <int8_t... LEVELS> DEVICE u32x2 look_up(uint32_t nibbles) {
+    return look_up_nibbles(bit_cast<u32x4>(vector<int8_t, 16>{LEVELS...}), nibbles);
 }
 
 DEVICE uint32_t move_bits(uint32_t word, uint32_t from, uint32_t to) {
@@ -33,14 +31,13 @@ DEVICE uint32_t move_bits(uint32_t word, uint32_t from, uint32_t to) {
 template <tensor_type TYPE> DEVICE uint32_t decode_word(const stored_group &stored, uint32_t w) {
     uint32_t nibbles = stored.values[w % 4], first_bit = w < 4 ? 4 : 0;
     uint32_t top = move_bits(nibbles, first_bit, 4) & 0xf0 * EACH_BYTE;
-    uint32_t indices = nibbles >> first_bit & 0x0f * EACH_BYTE;
 
     if constexpr (TYPE == TENSOR_Q8_0)
         return w < 4 ? stored.values[w % 4] : stored.extra[w % 4];
     if constexpr (TYPE == TENSOR_IQ4_NL || TYPE == TENSOR_IQ4_XS)
-        return look_up<IQ4_LEVELS>(indices);
+        return look_up<IQ4_LEVELS>(nibbles)[w / 4];
     if constexpr (TYPE == TENSOR_MXFP4)
-        return look_up<MXFP4_LEVELS>(indices);
+        return look_up<MXFP4_LEVELS>(nibbles)[w / 4];
     if constexpr (TYPE == TENSOR_Q2_K)
         return stored.values[w / 4] >> w % 4 * 2 & 3 * EACH_BYTE;
     if constexpr (TYPE == TENSOR_Q3_K)
@@ -115,7 +112,7 @@ template <tensor_type TYPE> DEVICE group decode_group(const stored_group &stored
     /* These types' weights stand at the top of their bytes. */
     if constexpr (TYPE == TENSOR_Q3_K)
         out.scales /= 32;
-    else if constexpr (TYPE == TENSOR_Q4_0 || TYPE == TENSOR_Q4_1 || TYPE == TENSOR_Q4_K)
+    else if constexpr (HAS_FOUR_BITS<TYPE>)
         out.scales /= 16;
     else if constexpr (HAS_FIVE_BITS<TYPE>)
         out.scales /= 8;
