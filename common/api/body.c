@@ -3,6 +3,7 @@
 #include "common/api/body.h"
 
 #include <ctype.h>
+#include <math.h>
 
 #include "common/text.h"
 
@@ -53,9 +54,21 @@ static int read_scalar(struct body_reader *reader, cJSON **ret) {
     if (!strchr("\"-0123456789tfn", *reader->cursor))
         return -EBADMSG;
 
-    *ret = cJSON_ParseWithLengthOpts(reader->cursor, (size_t)(reader->end - reader->cursor),
-                                     &reader->cursor, false);
-    return *ret ? 0 : -EBADMSG;
+    const char *start = reader->cursor;
+    _cleanup_json_ cJSON *json =
+        cJSON_ParseWithLengthOpts(start, (size_t)(reader->end - start), &reader->cursor, false);
+    if (!json)
+        return -EBADMSG;
+
+    size_t size = (size_t)(reader->cursor - start);
+    if (cJSON_IsNumber(json) && json->valuedouble == trunc(json->valuedouble) &&
+        (fabs(json->valuedouble) >= 0x1p53 || memchr(start, '.', size))) {
+        json->valuestring = strndup(start, size);
+        if (!json->valuestring)
+            return -ENOMEM;
+    }
+    *ret = TAKE_PTR(json);
+    return 0;
 }
 
 /* The size of the list at the cursor if it holds whole numbers and nothing else, or 0. */

@@ -8,14 +8,18 @@
 #include "common/buffer.h"
 #include "common/json.h"
 
-#define API_BODY_MAX_BYTES (16 * MIB) /* several times the text of the longest context */
+#define API_BODY_MAX_BYTES (32 * MIB) /* what Anthropic's API takes, so its clients send as much \
+                                       */
 #define API_BODY_VALUES_MAX 500000
 
 /* Parses exactly one object. Escapes that cJSON would mishandle are first replaced in `body`.
  * Returns -EBADMSG if it is not valid, -ELOOP past JSON_DEPTH_MAX, or -E2BIG for too many values.
  *
  * A list of whole numbers that is the body's `prompt` or `input`, or an item of that, becomes one
- * raw node. Use the two functions below on those members. */
+ * raw node. Use the two functions below on those members.
+ *
+ * A number keeps its spelling in `valuestring` if printing the double would change its meaning: a
+ * whole number past 2^53, or one that is written with a fraction, such as 1.0. */
 int api_body_parse(struct buffer *body, cJSON **ret);
 
 /* Whether the value is a list that starts with a number. */

@@ -1,6 +1,8 @@
 #include "common/api/dialect.h"
 
 #include "common/http/bearer.h"
+#include "common/random.h"
+#include "common/text.h"
 
 static bool authorize_bearer(const struct http_exchange *exchange, const char *key) {
     return http_bearer_matches(http_exchange_header(exchange, "Authorization"), key);
@@ -38,6 +40,72 @@ const struct api_dialect api_dialect_openai = {
     .authorize = authorize_bearer,
     .key_hint = "send \"Authorization: Bearer KEY\"",
     .write_error = write_openai_error,
+    .stream_type = "text/event-stream",
+    .write_event = write_server_sent_event,
+};
+
+/* Codex reads an error only from a failed response. OpenAI's packages read it only from a member
+ * named `error`. So the event has both. */
+static void write_responses_error(const struct api_error *error, cJSON *out) {
+    write_openai_error(error, out);
+    if (!error->in_stream)
+        return;
+
+    json_set_string(out, "type", "response.failed");
+    cJSON *response = json_set_object(out, "response");
+    json_set_string(response, "object", "response");
+    json_set_string(response, "status", "failed");
+    cJSON *json = json_set_object(response, "error");
+    json_set_string(json, "code", error->code ?: openai_error_type(error->status));
+    json_set_string(json, "message", error->message);
+}
+
+const struct api_dialect api_dialect_responses = {
+    .authorize = authorize_bearer,
+    .key_hint = "send \"Authorization: Bearer KEY\"",
+    .write_error = write_responses_error,
+    .error_event = "response.failed",
+    .stream_type = "text/event-stream",
+    .write_event = write_server_sent_event,
+};
+
+static bool authorize_anthropic(const struct http_exchange *exchange, const char *key) {
+    const char *offered = http_exchange_header(exchange, "x-api-key");
+    return (offered && key_matches(key, offered)) || authorize_bearer(exchange, key);
+}
+
+static const char *anthropic_error_type(unsigned status) {
+    switch (status) {
+    case HTTP_UNAUTHORIZED:
+        return "authentication_error";
+    case HTTP_NOT_FOUND:
+        return "not_found_error";
+    case HTTP_CONTENT_TOO_LARGE:
+        return "request_too_large";
+    case HTTP_UNAVAILABLE:
+        return "overloaded_error";
+    default:
+        return status < HTTP_INTERNAL_ERROR ? "invalid_request_error" : "api_error";
+    }
+}
+
+static void write_anthropic_error(const struct api_error *error, cJSON *out) {
+    /* Claude Code shortens its conversation only if the message has these words. */
+    bool overflows = error->code && streq(error->code, "context_length_exceeded");
+    _cleanup_free_ char *message =
+        text_format("%s%s", overflows ? "prompt is too long: " : "", error->message);
+
+    json_set_string(out, "type", "error");
+    cJSON *json = json_set_object(out, "error");
+    json_set_string(json, "type", anthropic_error_type(error->status));
+    json_set_string(json, "message", message ?: error->message);
+}
+
+const struct api_dialect api_dialect_anthropic = {
+    .authorize = authorize_anthropic,
+    .key_hint = "send \"x-api-key: KEY\" or \"Authorization: Bearer KEY\"",
+    .write_error = write_anthropic_error,
+    .error_event = "error",
     .stream_type = "text/event-stream",
     .write_event = write_server_sent_event,
 };

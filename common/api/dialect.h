@@ -10,6 +10,7 @@ struct api_error {
     const char *code;      /* for programs; may be NULL */
     const char *parameter; /* the member of the request that is wrong; may be NULL */
     const char *message;
+    bool in_stream; /* the error ends a stream that has begun */
 };
 
 struct api_dialect {
@@ -18,6 +19,7 @@ struct api_dialect {
 
     /* Fills an empty object. It becomes the reply, or the last event of a stream that has begun. */
     void (*write_error)(const struct api_error *error, cJSON *out);
+    const char *error_event; /* the name of that event; may be NULL */
 
     const char *stream_type; /* the Content-Type of a stream */
     /* Frames one line of data. `name` may be NULL. */
@@ -25,3 +27,5 @@ struct api_dialect {
 };
 
 extern const struct api_dialect api_dialect_openai;
+extern const struct api_dialect api_dialect_responses; /* OpenAI's too, but for its streams */
+extern const struct api_dialect api_dialect_anthropic;

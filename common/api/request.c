@@ -46,10 +46,11 @@ int api_reply_error(struct api_request *request, unsigned status, const char *co
     va_start(arguments, format);
     (void)vsnprintf(message, sizeof(message), format, arguments);
     va_end(arguments);
-    request->dialect->write_error(&(struct api_error){status, code, parameter, message}, json);
+    request->dialect->write_error(
+        &(struct api_error){status, code, parameter, message, request->streaming}, json);
 
     if (request->streaming) {
-        (void)api_stream_json(request, NULL, json);
+        (void)api_stream_json(request, request->dialect->error_event, json);
         request->failed = true;
     } else {
         _cleanup_free_ char *text = json_format(json);

@@ -172,7 +172,7 @@ def test_a_prompt_longer_than_the_context_is_refused(api, path, body):
 def test_bad_requests_get_openais_errors_and_keep_the_connection(api):
     assert "JSON" in api.error(CHAT, b"{not json")["message"]
     assert "JSON" in api.error(CHAT, b"")["message"]
-    assert "16" in api.error(CHAT, b" " * (17 << 20), 413)["message"]
+    assert "32" in api.error(CHAT, b" " * (33 << 20), 413)["message"]
     assert "POST" in api.error(CHAT, status=405)["message"]
     assert "/v1/responses" in api.error("/v1/responses", {}, 404)["message"]
     assert api.error(COMPLETIONS, {"prompt": [768]})["param"] == "prompt"
