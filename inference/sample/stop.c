@@ -43,8 +43,6 @@ static void release(struct stop_filter *filter, size_t size, struct buffer *out)
 
 int stop_filter_feed(struct stop_filter *filter, const char *bytes, size_t size,
                      struct buffer *out) {
-    const char *stop;
-
     /* The text goes on as C strings, which a NUL would cut short. */
     for (size_t i = 0; i < size; i++)
         if (bytes[i])
@@ -52,10 +50,10 @@ int stop_filter_feed(struct stop_filter *filter, const char *bytes, size_t size,
         else
             buffer_puts(&filter->held, UTF8_REPLACEMENT);
 
-    release(filter, markers_search(filter->stops, &filter->held, &stop), out);
-    if (stop)
+    release(filter, markers_search(filter->stops, &filter->held, &filter->found), out);
+    if (filter->found)
         buffer_truncate(&filter->held, 0);
-    return filter->held.failed || out->failed ? -ENOMEM : stop != NULL;
+    return filter->held.failed || out->failed ? -ENOMEM : filter->found != NULL;
 }
 
 void stop_filter_flush(struct stop_filter *filter, struct buffer *out) {

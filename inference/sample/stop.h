@@ -7,6 +7,7 @@
 struct stop_filter {
     const char *const *stops; /* borrowed, NULL-terminated, none empty; may be NULL */
     struct buffer held;
+    const char *found; /* the stop string that ended the text, or NULL */
 };
 
 void stop_filter_done(struct stop_filter *filter);

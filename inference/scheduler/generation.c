@@ -77,9 +77,26 @@ static int32_t choose_token(struct sampler *sampler, struct engine *engine, size
         token = sampler_pick_from_logits(sampler, logits);
     }
 
+    if (token == -ENODATA)
+        return error_set(error, token, "the model has no token with which the reply could go on");
     if (token == -EDOM)
         return error_set(error, token, "the model's output is not finite; is its file damaged?");
     return token < 0 ? error_oom(error) : token;
+}
+
+static int report_token(struct generation *generation, struct engine *engine, size_t output,
+                        int32_t token) {
+    const struct generation_options *options = &generation->options;
+    struct error *error = &generation->task.error;
+    const float *logits;
+
+    if (!options->on_token)
+        return 0;
+    int r = engine_logits(engine, output, &logits, error);
+    if (r < 0)
+        return r;
+    r = options->on_token(token, logits, options->userdata);
+    return r < 0 ? error_set(error, r, "cannot report a token: %m") : 0;
 }
 
 static bool is_among(struct gguf_string piece, const char *const *strings) {
@@ -118,6 +135,7 @@ static int finish(struct generation *generation, bool cut_short) {
     struct generation_result *result = &generation->result;
 
     result->cut_short = cut_short;
+    result->stop = generation->filter.found;
     result->n_cached = generation->task.n_cached;
     result->prompt_usec = generation->prompt_end_usec - generation->start_usec;
     result->generation_usec = now_usec(CLOCK_MONOTONIC) - generation->prompt_end_usec;
@@ -146,7 +164,10 @@ static int read_outputs(struct task *task, struct engine *engine, _unused_ const
     if (generation->result.n_generated++ == 0)
         generation->prompt_end_usec = now_usec(CLOCK_MONOTONIC);
 
-    int r = send_token(generation, token);
+    int r = report_token(generation, engine, first_output, token);
+    if (r < 0)
+        return r;
+    r = send_token(generation, token);
     if (r < 0)
         return error_set(&task->error, r, "cannot send the text: %m");
     if (r > 0)

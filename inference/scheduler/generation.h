@@ -23,11 +23,15 @@ struct generation_options {
     /* Receives the text as it comes, as valid UTF-8. Returns 0 to go on, 1 to end the text, or a
      * negative errno. */
     int (*on_text)(const char *text, void *userdata);
+    /* May be NULL. Receives each chosen token before its text, with the model's logits for it. That
+     * slows a GPU down, which must then send all the logits. Returns 0 or a negative errno. */
+    int (*on_token)(int32_t token, const float *logits, void *userdata);
     void *userdata;
 };
 
 struct generation_result {
-    bool cut_short; /* by max_tokens or the context */
+    bool cut_short;   /* by max_tokens or the context */
+    const char *stop; /* the stop string that ended the text, or NULL */
     size_t n_cached, n_generated;
     usec_t prompt_usec, generation_usec;
 };
