@@ -60,7 +60,10 @@ static int read_scalar(struct body_reader *reader, cJSON **ret) {
     if (!json)
         return -EBADMSG;
 
+    /* JSON allows no bare NUL, and one would cut a string short. */
     size_t size = (size_t)(reader->cursor - start);
+    if (memchr(start, '\0', size))
+        return -EBADMSG;
     if (cJSON_IsNumber(json) && json->valuedouble == trunc(json->valuedouble) &&
         (fabs(json->valuedouble) >= 0x1p53 || memchr(start, '.', size))) {
         json->valuestring = strndup(start, size);

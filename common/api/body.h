@@ -8,8 +8,7 @@
 #include "common/buffer.h"
 #include "common/json.h"
 
-#define API_BODY_MAX_BYTES (32 * MIB) /* what Anthropic's API takes, so its clients send as much \
-                                       */
+#define API_BODY_MAX_BYTES (32 * MIB) /* what Anthropic's API takes */
 #define API_BODY_VALUES_MAX 500000
 
 /* Parses exactly one object. Escapes that cJSON would mishandle are first replaced in `body`.
