@@ -9,6 +9,11 @@
 /* scored_tokens_select() takes time quadratic in how many tokens it picks. For more than this many,
  * sorting the whole vocabulary is quicker. */
 #define SELECT_MAX 2048
+/* How many tokens a constrained greedy choice asks for. The best one is nearly always allowed. */
+#define CONSTRAINED_GREEDY_BEST 8
+/* A constrained choice ignores the tokens outside the list of the best if each is less likely than
+ * this, next to the best one that is allowed. */
+#define NEGLIGIBLE_WEIGHT 1e-4
 
 /* The bias and the past uses of one token, which change its logit. */
 struct usage {
@@ -22,7 +27,8 @@ struct sampler {
     struct sampling sampling;
     uint64_t random_state;
     size_t n_vocabulary;
-    size_t k; /* 0 if top_k does not narrow the choice */
+    size_t k;                /* 0 if top_k does not narrow the choice */
+    struct token_mask *mask; /* NULL with no constraint */
 
     struct usage *usages; /* by token; NULL with no bias and no penalty */
     struct tokens used;   /* those whose usage is not zero */
@@ -85,6 +91,9 @@ int sampler_new(const struct sampling *sampling, const struct tokens *prompt, si
     if (adjusts && track_usage(sampler, prompt) < 0)
         return -ENOMEM;
 
+    int r = sampling->constraint ? token_mask_new(sampling->constraint, &sampler->mask) : 0;
+    if (r < 0)
+        return r;
     *ret = TAKE_PTR(sampler);
     return 0;
 }
@@ -92,6 +101,7 @@ int sampler_new(const struct sampling *sampling, const struct tokens *prompt, si
 void sampler_free(struct sampler *sampler) {
     if (!sampler)
         return;
+    token_mask_free(sampler->mask);
     free(sampler->usages);
     tokens_done(&sampler->used);
     free(sampler->logits);
@@ -102,7 +112,9 @@ void sampler_free(struct sampler *sampler) {
 size_t sampler_n_best(const struct sampler *sampler) {
     if (sampler->k == 0 || sampler->k > TOP_TOKENS_MAX || sampler->raises)
         return 0;
-    return sampler->usages ? TOP_TOKENS_MAX : sampler->k;
+    if (sampler->usages || (sampler->mask && sampler->k > 1))
+        return TOP_TOKENS_MAX;
+    return sampler->mask ? CONSTRAINED_GREEDY_BEST : sampler->k;
 }
 
 static float adjust(const struct sampler *sampler, int32_t token, float logit) {
@@ -159,60 +171,82 @@ static int compare_best_first(const void *a_pointer, const void *b_pointer) {
 }
 
 /* Draws one of the first k tokens, which must be the best, in order. */
-static int32_t draw_from_top(struct sampler *sampler, struct scored_token *best) {
+static int32_t draw_from_top(struct sampler *sampler, struct scored_token *best, size_t k) {
     if (!isfinite(best[0].logit))
         return -EDOM;
-    if (sampler->k == 1)
+    if (k == 1)
         return best[0].token;
 
-    double total = weigh(&sampler->sampling, best, sampler->k, best[0].logit);
-    return isfinite(total) ? draw(sampler, best, sampler->k, total) : -EDOM;
+    double total = weigh(&sampler->sampling, best, k, best[0].logit);
+    return isfinite(total) ? draw(sampler, best, k, total) : -EDOM;
 }
 
-/* Records the chosen token for the penalties, and returns it. A negative errno is returned as it
- * is. */
+/* Records the chosen token for the penalties and the constraint, and returns it. A negative errno
+ * is returned as it is. */
 static int32_t remember(struct sampler *sampler, int32_t token) {
-    return token >= 0 && sampler->usages && note_use(sampler, token, true) < 0 ? -ENOMEM : token;
+    if (token < 0)
+        return token;
+    if (sampler->usages && note_use(sampler, token, true) < 0)
+        return -ENOMEM;
+    return sampler->mask && token_mask_advance(sampler->mask, token) < 0 ? -ENOMEM : token;
+}
+
+static size_t keep_allowed(struct sampler *sampler, struct scored_token *best, size_t n_best) {
+    size_t n_wanted = sampler->usages ? n_best : sampler->k, n = 0;
+
+    for (size_t i = 0; i < n_best && n < n_wanted; i++)
+        if (token_mask_allows(sampler->mask, best[i].token))
+            best[n++] = best[i];
+    return n;
 }
 
 int32_t sampler_pick_from_best(struct sampler *sampler, struct scored_token *best, size_t n_best) {
-    if (sampler->usages) {
-        /* No adjustment raises a logit, so no token outside this list can score above the lowest
-         * logit in it. */
-        float ceiling = best[n_best - 1].logit;
+    /* No adjustment raises a logit, so no token outside this list can score above the lowest logit
+     * in it. */
+    float ceiling = best[n_best - 1].logit;
+    size_t n = sampler->mask ? keep_allowed(sampler, best, n_best) : n_best;
 
-        for (size_t i = 0; i < n_best; i++)
+    if (sampler->usages) {
+        for (size_t i = 0; i < n; i++)
             best[i].logit = adjust(sampler, best[i].token, best[i].logit);
-        qsort(best, n_best, sizeof(*best), compare_best_first);
-        if (best[sampler->k - 1].logit <= ceiling)
-            return -EAGAIN;
+        qsort(best, n, sizeof(*best), compare_best_first);
     }
-    return remember(sampler, draw_from_top(sampler, best));
+
+    bool has_top_k = n >= sampler->k && !(sampler->usages && best[sampler->k - 1].logit <= ceiling);
+    bool rest_is_negligible =
+        sampler->mask && n > 0 &&
+        ceiling - best[0].logit < sampler->sampling.temperature * log(NEGLIGIBLE_WEIGHT);
+    if (!has_top_k && !rest_is_negligible)
+        return -EAGAIN;
+    return remember(sampler, draw_from_top(sampler, best, MIN(n, sampler->k)));
 }
 
-static void list_all(struct sampler *sampler) {
-    for (size_t i = 0; i < sampler->n_vocabulary; i++)
+/* The next three choose among the first n_all of sampler->logits, and return an index. */
+
+static void list_all(struct sampler *sampler, size_t n_all) {
+    for (size_t i = 0; i < n_all; i++)
         sampler->scored[i] = (struct scored_token){(int32_t)i, sampler->logits[i]};
 }
 
-static int32_t pick_from_top(struct sampler *sampler) {
-    if (sampler->k <= SELECT_MAX) {
-        scored_tokens_select(sampler->logits, sampler->n_vocabulary, sampler->scored, sampler->k);
+static int32_t pick_from_top(struct sampler *sampler, size_t n_all) {
+    size_t k = MIN(sampler->k, n_all);
+
+    if (k <= SELECT_MAX) {
+        scored_tokens_select(sampler->logits, n_all, sampler->scored, k);
     } else {
-        list_all(sampler);
-        qsort(sampler->scored, sampler->n_vocabulary, sizeof(struct scored_token),
-              compare_best_first);
+        list_all(sampler, n_all);
+        qsort(sampler->scored, n_all, sizeof(struct scored_token), compare_best_first);
     }
-    return draw_from_top(sampler, sampler->scored);
+    return draw_from_top(sampler, sampler->scored, k);
 }
 
-static int32_t pick_from_all(struct sampler *sampler) {
+static int32_t pick_from_all(struct sampler *sampler, size_t n_all) {
     const struct sampling *sampling = &sampler->sampling;
     struct scored_token *scored = sampler->scored, best;
-    size_t n_all = sampler->n_vocabulary, n = 0;
+    size_t n = 0;
 
     scored_tokens_select(sampler->logits, n_all, &best, 1);
-    list_all(sampler);
+    list_all(sampler, n_all);
     double total = weigh(sampling, scored, n_all, best.logit);
     if (!isfinite(total))
         return -EDOM;
@@ -228,6 +262,29 @@ static int32_t pick_from_all(struct sampler *sampler) {
     return draw(sampler, scored, n, total);
 }
 
+static int32_t pick_index(struct sampler *sampler, size_t n_all) {
+    return sampler->k > 0 ? pick_from_top(sampler, n_all) : pick_from_all(sampler, n_all);
+}
+
+/* Reads only the allowed tokens' logits, which are often few. */
+static int32_t pick_allowed(struct sampler *sampler, const float *logits) {
+    struct tokens allowed;
+
+    int r = token_mask_list(sampler->mask, &allowed);
+    if (r < 0)
+        return r;
+    if (allowed.count == 0)
+        return -ENODATA;
+    for (size_t i = 0; i < allowed.count; i++) {
+        int32_t token = allowed.ids[i];
+        sampler->logits[i] =
+            sampler->usages ? adjust(sampler, token, logits[token]) : logits[token];
+    }
+
+    int32_t index = pick_index(sampler, allowed.count);
+    return index < 0 ? index : allowed.ids[index];
+}
+
 int32_t sampler_pick_from_logits(struct sampler *sampler, const float *logits) {
     if (!sampler->logits)
         sampler->logits = calloc(sampler->n_vocabulary, sizeof(*sampler->logits));
@@ -235,11 +292,13 @@ int32_t sampler_pick_from_logits(struct sampler *sampler, const float *logits) {
         sampler->scored = calloc(sampler->n_vocabulary, sizeof(*sampler->scored));
     if (!sampler->logits || !sampler->scored)
         return -ENOMEM;
+    if (sampler->mask)
+        return remember(sampler, pick_allowed(sampler, logits));
 
     memcpy(sampler->logits, logits, sampler->n_vocabulary * sizeof(float));
     for (size_t i = 0; i < sampler->used.count; i++) {
         int32_t token = sampler->used.ids[i];
         sampler->logits[token] = adjust(sampler, token, logits[token]);
     }
-    return remember(sampler, sampler->k > 0 ? pick_from_top(sampler) : pick_from_all(sampler));
+    return remember(sampler, pick_index(sampler, sampler->n_vocabulary));
 }

@@ -1,7 +1,9 @@
-/* A sampler chooses each next token of one reply. It applies biases and penalties first, then the
- * temperature, and then top_k, top_p and min_p, each to the tokens that the last one kept. */
+/* A sampler chooses each next token of one reply. It applies the constraint, biases and penalties
+ * first, then the temperature, and then top_k, top_p and min_p, each to the tokens that the last
+ * one kept. */
 #pragma once
 
+#include "inference/grammar/mask.h"
 #include "inference/program/scored-token.h"
 #include "inference/tokenizer/tokens.h"
 
@@ -15,6 +17,7 @@ struct sampling {
     const struct scored_token *biases;          /* added to the logits */
     size_t n_biases;
     uint64_t seed;
+    const struct constraint *constraint; /* may be NULL; its grammar must allow its opening */
 };
 
 struct sampler;
@@ -29,7 +32,10 @@ DEFINE_CLEANUP(struct sampler *, sampler_free);
  * the logits. */
 size_t sampler_n_best(const struct sampler *sampler);
 
-/* These return the chosen token, -EDOM if the logits are not finite, or -ENOMEM. The first returns
- * -EAGAIN if penalties may have put a token outside `best` in the lead. Call the second then. */
+/* These return the chosen token, -EDOM if the logits are not finite, -ENODATA if the constraint
+ * allows no token of the vocabulary, or -ENOMEM. The first returns -EAGAIN if a token outside
+ * `best` could be chosen, because of the penalties or the constraint. Call the second then.
+ *
+ * The chosen token becomes part of the reply, so every token of a reply must come from these. */
 int32_t sampler_pick_from_best(struct sampler *sampler, struct scored_token *best, size_t n_best);
 int32_t sampler_pick_from_logits(struct sampler *sampler, const float *logits);

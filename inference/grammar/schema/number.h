@@ -1,0 +1,7 @@
+/* The numbers that a list of terms allows. */
+#pragma once
+
+#include "inference/grammar/schema/compiler.h"
+
+/* Matches one of them, up to the end of the rule. */
+node_id compile_number(struct schema_compiler *compiler, const struct term_list *list);
