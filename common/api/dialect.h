@@ -19,11 +19,11 @@ struct api_dialect {
 
     /* Fills an empty object. It becomes the reply, or the last event of a stream that has begun. */
     void (*write_error)(const struct api_error *error, cJSON *out);
-    const char *error_event; /* the name of that event; may be NULL */
 
     const char *stream_type; /* the Content-Type of a stream */
     /* Frames one line of data. `name` may be NULL. */
     void (*write_event)(const char *name, const char *data, struct buffer *out);
+    const char *error_event; /* the name of a stream's event for an error; may be NULL */
 };
 
 extern const struct api_dialect api_dialect_openai;
