@@ -108,10 +108,9 @@ static const char *const wait_names[] = {
 };
 
 static const char *const worker_failure_names[] = {
-    [WORKER_FAILURE_OTHER] = "worker",
-    [WORKER_FAILURE_MODEL] = "model",
-    [WORKER_FAILURE_FAULT] = "fault",
-    [WORKER_FAILURE_HANG] = "hang",
+    [WORKER_FAILURE_OTHER] = "worker",    [WORKER_FAILURE_MODEL] = "model",
+    [WORKER_FAILURE_FAULT] = "fault",     [WORKER_FAILURE_HANG] = "hang",
+    [WORKER_FAILURE_CHANGED] = "changed",
 };
 
 cJSON *message_new(enum message_op op) {

@@ -132,6 +132,7 @@ enum worker_failure {
     WORKER_FAILURE_MODEL,
     WORKER_FAILURE_FAULT,
     WORKER_FAILURE_HANG,
+    WORKER_FAILURE_CHANGED, /* the model's file was written to; a new worker may load it */
 };
 
 /* Returns {"op": op}. */

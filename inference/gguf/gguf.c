@@ -16,6 +16,7 @@ struct gguf_part {
     int fd;
     void *mapping;
     size_t size_bytes;
+    struct timespec modified;
 };
 
 struct gguf {
@@ -78,6 +79,7 @@ static int gguf_add_part(struct gguf *gguf, int fd, size_t n_parts, struct error
     if (!S_ISREG(st.st_mode))
         return error_set(error, EINVAL, "is not a regular file");
     part->size_bytes = (size_t)st.st_size;
+    part->modified = st.st_mtim;
 
     int r = gguf_header_read(&header, part->fd, part->size_bytes, error);
     if (r < 0)
@@ -169,6 +171,18 @@ void gguf_free(struct gguf *gguf) {
     free(gguf->parts);
     free(gguf->name);
     free(gguf);
+}
+
+bool gguf_has_changed(const struct gguf *gguf) {
+    for (const struct gguf_part *part = gguf->parts; part < gguf->parts + gguf->n_parts; part++) {
+        struct stat st;
+
+        if (fstat(part->fd, &st) == 0 &&
+            ((size_t)st.st_size != part->size_bytes || st.st_mtim.tv_sec != part->modified.tv_sec ||
+             st.st_mtim.tv_nsec != part->modified.tv_nsec))
+            return true;
+    }
+    return false;
 }
 
 const char *gguf_name(const struct gguf *gguf) {

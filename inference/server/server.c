@@ -111,6 +111,10 @@ int server_run(const struct service *service, struct api_server *server, struct 
     while (!has_faulted(service)) {
         if (!service->scheduler || scheduler_is_idle(service->scheduler))
             api_server_wait(server);
+        if (service->gguf && gguf_has_changed(service->gguf))
+            return gguf_error(service->gguf, error, ESTALE,
+                              "the file was overwritten while it was loaded, so the model must be "
+                              "loaded again");
         for (struct open_request *slot = slots; slot < end; slot++)
             fill_slot(service, server, slot);
 

@@ -8,5 +8,6 @@
 /* Takes the listener's socket and starts to accept requests. The key is borrowed. */
 int server_start(const struct service *service, struct http_listener *listener, const char *key,
                  struct api_server **ret, struct error *error);
-/* Runs the model for those requests. Returns only once the device has faulted. */
+/* Runs the model for those requests. Returns -EIO once the device has faulted, or -ESTALE once the
+ * model's file has changed. In that case it leaves the open requests unanswered. */
 int server_run(const struct service *service, struct api_server *server, struct error *error);

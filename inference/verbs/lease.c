@@ -9,6 +9,7 @@
 #include "common/http/httpd.h"
 #include "common/text.h"
 #include "inference/device/describe.h"
+#include "inference/gguf/gaps.h"
 #include "inference/selftest/selftest.h"
 #include "inference/server/channel.h"
 #include "inference/server/server.h"
@@ -69,10 +70,14 @@ static void on_managed(void *channel) {
     (void)channel_send_managed(channel);
 }
 
-static void on_hang(const char *reason, void *channel) {
-    if (channel_send_failure(channel, WORKER_FAILURE_HANG, reason) < 0)
+static void exit_at_once(struct channel *channel, enum worker_failure code, const char *reason) {
+    if (channel_send_failure(channel, code, reason) < 0)
         log_error("%s", reason);
     _exit(EXIT_FAILURE);
+}
+
+static void on_hang(const char *reason, void *channel) {
+    exit_at_once(channel, WORKER_FAILURE_HANG, reason);
 }
 
 static int on_progress(uint64_t done_bytes, uint64_t total_bytes, void *channel) {
@@ -109,14 +114,15 @@ static void *load_text_side(void *userdata) {
 
     loader->result =
         tokenizer_new(service->gguf, &service->tokenizer, &loader->error)
-            ?: chat_new(service->gguf, service->tokenizer, &service->chat, &loader->error);
+            ?: chat_new(service->gguf, service->tokenizer, &service->chat, &loader->error)
+            ?: gguf_check_gaps(service->gguf, &loader->error);
     /* The server loads it again, and reports any failure. */
     (void)httpd_load(&(struct httpd){0}, NULL);
     return NULL;
 }
 
 /* A GPU runtime takes a quarter of a second to start, so another thread loads the tokenizer and the
- * chat template meanwhile. */
+ * chat template meanwhile, and looks for gaps in the file. */
 static int open_device_and_tokenizer(struct worker *worker, struct error *error) {
     struct text_loader loader = {.service = &worker->service};
     pthread_t thread;
@@ -226,8 +232,9 @@ int verb_lease(int argc, char **argv) {
             ?: apply_environment(&worker.assignment, &error);
     if (r == 0)
         r = worker.assignment.model ? load_model(&worker, &error) : prove_card(&worker, &error);
-    if (r == 0)
-        (void)serve(&worker, &error);
+    /* Open requests get no reply, so that a gateway sends them to the next worker. */
+    if (r == 0 && serve(&worker, &error) == -ESTALE)
+        exit_at_once(&worker.channel, WORKER_FAILURE_CHANGED, error.message);
 
     api_server_free(worker.server);
     if (channel_send_failure(&worker.channel, failure_code(&worker), error.message) < 0)

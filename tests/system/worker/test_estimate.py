@@ -49,9 +49,7 @@ def assert_covers(needed, taken, allowance):
 @pytest.mark.parametrize("machine", ["strix-halo", "strix-halo-96g"])
 def test_each_pool_is_covered_with_little_to_spare(stack, tmp_path, machine, alloc):
     shape = ["--arch", "qwen3moe", "--experts", 32, "--experts-used", 4, "--layers", 2]
-    model = random_model(
-        tmp_path / "m.gguf", *shape, "--head-size", HEAD_SIZE, "--tokenizer", "--sparse"
-    )
+    model = random_model(tmp_path / "m.gguf", *shape, "--head-size", HEAD_SIZE, "--tokenizer")
     host = stack.enter_context(SimHost(machine))
     pool = host.probe()["gpus"][0]["hip_pool"]
     needs = estimate(model, "--context", CONTEXT, "--alloc", alloc, "--hip-pool", pool)
@@ -95,7 +93,7 @@ def test_the_cpu_takes_what_was_estimated_and_no_second_copy(tmp_path):
     peaks, needs = [], []
     for experts in (2, 256):
         shape = ["--arch", "qwen3moe", "--experts", experts, "--experts-used", 1, "--layers", 2]
-        model = random_model(tmp_path / f"{experts}.gguf", *shape, "--tokenizer", "--sparse")
+        model = random_model(tmp_path / f"{experts}.gguf", *shape, "--tokenizer")
         peaks.append(peak_on_the_cpu(model, 16))
         needs.append(estimate(model, "--device", "cpu", "--context", 16)["process_bytes"])
     assert needs[1] - needs[0] == near(peaks[1] - peaks[0])
