@@ -48,3 +48,23 @@ char *activity_url(const char *url, const char *path) {
         return strdup(url);
     return text_format("%.*s%s", (int)(own_path - url), url, path);
 }
+
+enum sleep_state sleep_state_from_props(const struct buffer *reply) {
+    _cleanup_json_ cJSON *props = cJSON_ParseWithLength(buffer_string(reply), reply->size);
+    const cJSON *sleeping = json_get(props, "is_sleeping");
+
+    if (!cJSON_IsBool(sleeping))
+        return SLEEP_UNSUPPORTED;
+    return cJSON_IsTrue(sleeping) ? SLEEP_ASLEEP : SLEEP_AWAKE;
+}
+
+char *activity_props_url(const char *slots_url) {
+    _cleanup_free_ char *url = activity_url(slots_url, "/slots");
+    if (!url)
+        return NULL;
+
+    const char *query = strchrnul(url, '?'), *last = memrchr(url, '/', (size_t)(query - url));
+    if (!last || startswith(last, "/slots") != query)
+        return NULL;
+    return text_format("%.*s/props%s", (int)(last - url), url, query);
+}

@@ -8,9 +8,14 @@ struct activity_source {
     activity_parser *parse;
 };
 
+enum {
+    SOURCE_SLOTS,
+    SOURCE_COMFYUI
+};
+
 static const struct activity_source sources[] = {
-    {offsetof(struct drain_options, slots_url), "/slots", activity_from_slots},
-    {offsetof(struct drain_options, comfyui_url), "/queue", activity_from_queue},
+    [SOURCE_SLOTS] = {offsetof(struct drain_options, slots_url), "/slots", activity_from_slots},
+    [SOURCE_COMFYUI] = {offsetof(struct drain_options, comfyui_url), "/queue", activity_from_queue},
 };
 
 void engine_api_cancel(struct engine_api *api) {
@@ -18,7 +23,7 @@ void engine_api_cancel(struct engine_api *api) {
     free(TAKE_PTR(api->url));
     buffer_done(&api->reply);
     api->source = NULL;
-    api->running = false;
+    api->running = api->asking_sleep = false;
 }
 
 /* Takes `url`, which is NULL if it could not be allocated. */
@@ -53,9 +58,25 @@ static void ask_from(struct engine_api *api, const struct activity_source *sourc
     engine_api_cancel(api);
 }
 
-void engine_api_ask_activity(struct engine_api *api) {
+void engine_api_ask_activity(struct engine_api *api, bool may_keep_awake) {
+    char *props_url = api->options->slots_url ? activity_props_url(api->options->slots_url) : NULL;
+
     api->activity = (struct activity){ACTIVITY_IDLE, 0};
-    ask_from(api, sources);
+    api->activity_skipped = false;
+    api->may_keep_awake = may_keep_awake;
+    if (props_url) {
+        start(api, props_url, NULL, ENGINE_ACTIVITY_TIMEOUT_USEC);
+        api->asking_sleep = true;
+    } else {
+        ask_from(api, sources);
+    }
+}
+
+static void on_sleep_state(struct engine_api *api) {
+    api->sleep = api->result < 0 ? SLEEP_UNSUPPORTED : sleep_state_from_props(&api->reply);
+    api->activity_skipped = api->sleep == SLEEP_AWAKE && !api->may_keep_awake;
+    ask_from(api, api->sleep == SLEEP_ASLEEP || api->activity_skipped ? &sources[SOURCE_COMFYUI]
+                                                                      : sources);
 }
 
 void engine_api_call(struct engine_api *api, const struct engine_call *call) {
@@ -91,7 +112,9 @@ bool engine_api_process(struct engine_api *api) {
         if (api->result == -EINPROGRESS)
             return false;
 
-        if (api->source) {
+        if (api->asking_sleep) {
+            on_sleep_state(api);
+        } else if (api->source) {
             add_activity(api);
             ask_from(api, api->source + 1);
         } else {

@@ -195,6 +195,20 @@ def test_an_idle_engine_yields_to_any_priority_but_not_one_that_serves_between_l
     assert holder.wait() == TERMINATED
 
 
+def test_a_server_that_can_sleep_is_asked_only_for_a_waiter_and_never_woken(rig, api):
+    looks = []
+    api.replies = {"/props": {"is_sleeping": False}, "/slots": lambda: looks.append(1) or BUSY}
+    holder = engine(rig, "--priority", "foreground", "--drain-slots", api.url, "--idle", "40ms")
+    api.await_looks(4)
+    assert looks == []
+
+    waiter = rig.waiter("--priority", "batch")
+    wait_until(lambda: looks)
+    api.replies["/props"] = {"is_sleeping": True}
+    waiter.ready()
+    assert holder.wait() == TERMINATED
+
+
 def test_two_restarting_engines_do_not_ping_pong(rig):
     first = engine(rig, "--restart")
     second = rig.holder("--min-turn", "0", "--restart", verb="run")
