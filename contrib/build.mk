@@ -9,7 +9,7 @@ SYSUSERSDIR ?= $(PREFIX)/lib/sysusers.d
 PROGRAMS := berthd berthctl berth-worker
 UNITS := $(patsubst contrib/systemd/%.in,%,$(wildcard contrib/systemd/*/*.in))
 EXAMPLES := berth.conf $(patsubst contrib/%,%,$(wildcard \
-	$(addprefix contrib/,clients/berth* grafana/* prometheus/* slurm/*)))
+	$(addprefix contrib/,clients/berth*.* clients/pyproject.toml grafana/* prometheus/* slurm/*)))
 
 # SOURCE:DESTINATION, so that `install` and `uninstall` cannot disagree.
 INSTALLED := \
