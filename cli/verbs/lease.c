@@ -2,6 +2,7 @@
  */
 #include "cli/blocking/broker.h"
 #include "cli/job/calling-shell.h"
+#include "cli/job/detaching.h"
 #include "cli/job/supervise.h"
 #include "cli/verbs/verbs.h"
 #include "client/launch/command.h"
@@ -181,6 +182,8 @@ int verb_lease(int argc, char **argv) {
         log_error("%s", conflict);
         return EXIT_USAGE;
     }
+    if (n_words > 0 && detaching_check(argv, options.containers.n_items > 0) < 0)
+        return EXIT_USAGE;
     if (scope.join)
         return join(&options.lease.client, scope.join, argv);
 

@@ -1,4 +1,5 @@
 /* berthctl run: an engine under a lease that it gives up when another request wants the card. */
+#include "cli/job/detaching.h"
 #include "cli/job/supervise.h"
 #include "cli/verbs/verbs.h"
 
@@ -52,6 +53,8 @@ int verb_run(int argc, char **argv) {
         log_error("%s", conflict);
         return EXIT_USAGE;
     }
+    if (detaching_check(argv, options.containers.n_items > 0) < 0)
+        return EXIT_USAGE;
 
     int status = lease_prepare(&lease, &options.lease, argv);
     if (status != 0)

@@ -56,7 +56,7 @@ static const struct interpreter interpreters[] = {
     " torchrun accelerate deepspeed mpirun mpiexec torch.distributed.run " \
     "torch.distributed.launch "
 
-static bool is_listed(const char *list, const char *word) {
+bool words_list_has(const char *list, const char *word) {
     size_t size = strlen(word);
 
     for (const char *at = list; size > 0 && (at = strstr(at, word)); at++)
@@ -81,7 +81,7 @@ static char *const *skip_runner(const struct runner *runner, char *const *words)
     unsigned n_operands = runner->n_operands;
 
     for (words++; *words; words++) {
-        if (is_listed(runner->valued_options, *words) && words[1])
+        if (words_list_has(runner->valued_options, *words) && words[1])
             words++;
         else if (**words == '-' || strchr(*words, '='))
             continue;
@@ -113,7 +113,7 @@ static const struct interpreter *find_interpreter(const char *name) {
 /* The script or the module. If there is neither, the interpreter itself. */
 static char *const *find_script(const struct interpreter *interpreter, char *const *words) {
     for (char *const *word = words + 1; *word; word++) {
-        if (is_listed(interpreter->valued_options, *word) && word[1])
+        if (words_list_has(interpreter->valued_options, *word) && word[1])
             word++;
         else if (**word != '-')
             return word;
@@ -138,7 +138,7 @@ const char *words_job_name(char *const *words) {
 
     if (interpreter)
         named = find_script(interpreter, named);
-    if (is_listed(LAUNCHERS, basename(*named)))
+    if (words_list_has(LAUNCHERS, basename(*named)))
         named = find_launched_script(named);
     return basename(*basename(*named) ? *named : *words);
 }

@@ -3,6 +3,9 @@
 
 #include <stdbool.h>
 
+/* In `list`, each word has a blank before and after it. */
+bool words_list_has(const char *list, const char *word);
+
 /* A runner is a program such as timeout, env or sudo, whose operands are another command. */
 bool words_is_runner(const char *program);
 /* The command that is left once every runner in front of it is taken off. */

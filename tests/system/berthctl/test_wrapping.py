@@ -173,3 +173,30 @@ def test_a_second_model_is_refused(rig, tmp_path):
     for verb in "generate", "serve", "lease":
         result = rig.run(verb, *MODEL, "--model", other)
         assert result.returncode == 2 and "only one" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [
+        ("tmux new -d train", 2),
+        ("nice tmux -L own new-session -s run -dP train", 2),
+        ("tmux send-keys train Enter", 2),
+        ("tmux new -s dev train -d", 0),
+        ("screen -dmS run train", 2),
+        ("screen -S run -d -m train", 2),
+        ("screen -Dm train", 0),
+        ("docker run --device /dev/kfd -itd image", 2),
+        ("docker compose -f a.yml up --detach", 2),
+        ("docker start box", 2),
+        ("docker start -a box", 0),
+        ("docker run --rm image train -d", 0),
+        ("systemd-run --user -p Nice=5 train --scope", 2),
+        ("systemd-run --user --scope train", 0),
+    ],
+)
+def test_a_command_that_hands_its_job_to_a_server_is_refused(rig, tmp_path, line, status):
+    for name in "tmux", "screen", "docker", "systemd-run":
+        (tmp_path / name).symlink_to(shutil.which("true"))
+    result = rig.run("lease", "--", *line.split(), env={"PATH": f"{tmp_path}:{rig.env['PATH']}"})
+    assert result.returncode == status
+    assert status == 0 or "use: " in result.stderr
