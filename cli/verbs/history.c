@@ -1,179 +1,253 @@
+/* berthctl history: finished leases, or each user's totals over them. */
+#include "cli/blocking/history.h"
+
+#include <fnmatch.h>
+
 #include "cli/blocking/broker.h"
 #include "cli/verbs/verbs.h"
+#include "cli/view/history.h"
+#include "common/array.h"
 #include "common/terminal.h"
 #include "common/text.h"
-#include "common/version.h"
+
+#define OUTPUT_CHUNK_BYTES (64 * KIB)
 
 struct history_options {
     struct client_options client;
-    bool csv;
+    const char *user, *name;
+    usec_t since_usec, until_usec; /* CLOCK_REALTIME */
     unsigned last;
+    bool csv, totals;
 };
 
+/* A time in UTC as the history writes it, a local date with or without a time, or an age. */
+static int option_time(_unused_ const struct option_spec *spec, const char *value, void *member,
+                       struct error *error) {
+    static const char *const formats[] = {"%F", "%F %R", "%F %T", "%FT%R", "%FT%T"};
+    usec_t *usec = member;
+
+    if (parse_timestamp(value, usec) >= 0)
+        return 0;
+    for (size_t i = 0; i < ELEMENTSOF(formats); i++) {
+        struct tm tm = {.tm_isdst = -1};
+        const char *rest = strptime(value, formats[i], &tm);
+
+        if (rest && !*rest) {
+            time_t seconds = mktime(&tm);
+            *usec = (usec_t)MAX(seconds, 0) * USEC_PER_SEC;
+            return 0;
+        }
+    }
+    if (parse_duration(value, usec) < 0)
+        return error_set(
+            error, EINVAL,
+            "\"%s\" is not a time such as 2026-12-25, \"2026-12-25 18:00\" or 7d (ago)", value);
+    *usec = saturating_sub(now_usec(CLOCK_REALTIME), *usec);
+    return 0;
+}
+
+#define MEMBER(name) offsetof(struct history_options, name)
 static const struct option_spec history_specs[] = {
-    {"csv", NULL, option_bool, offsetof(struct history_options, csv),
-     "print CSV that is safe to open in a spreadsheet"},
-    {"last", "N", option_unsigned, offsetof(struct history_options, last),
-     "only the newest N leases"},
+    {"user", "USER", option_nonempty, MEMBER(user), "only this user's leases, by name or number",
+     NULL},
+    {"name", "NAME", option_nonempty, MEMBER(name),
+     "only leases of this name or id; * matches anything", NULL},
+    {"since", "TIME", option_time, MEMBER(since_usec),
+     "only those that ended then or later: a date, or an age such as 7d", NULL},
+    {"until", "TIME", option_time, MEMBER(until_usec), "only those that ended before then", NULL},
+    {"last", "N", option_unsigned, MEMBER(last), "only the newest N of those", NULL},
+    {"totals", NULL, option_bool, MEMBER(totals), "print one line for each user instead", NULL},
+    {"csv", NULL, option_bool, MEMBER(csv), "print CSV that is safe to open in a spreadsheet",
+     NULL},
     {0},
 };
 
-/* Add new columns at the end, because scripts select columns by position. */
-static const char *const csv_columns[] = {
-    "ended_at",
-    "lease",
-    "engine",
-    "user",
-    "uid",
-    "card",
-    "priority",
-    "outcome",
-    "waited_seconds",
-    "held_seconds",
-    "release_seconds",
-    "peak",
-    "gtt_peak",
-    "host_peak",
-    "residual",
-    "gtt_residual",
-    "command",
+struct user_total {
+    char user[64];
+    uint64_t uid, n_leases, n_failed;
+    usec_t waited_usec, held_usec;
 };
 
-/* Takes the descriptor. A line that a crash cut short is counted as damaged, and reading goes on.
- */
-static int read_records(int fd, cJSON *records, unsigned *n_damaged) {
-    _cleanup_free_ char *line = NULL;
-    size_t capacity = 0;
+struct listing {
+    const struct history_options *options;
+    const struct row_layout *layout;
+    uint64_t n_matches, n_to_skip, n_printed;
+    struct user_total *totals;
+    size_t n_totals;
+    struct buffer out;
+};
 
-    _cleanup_fclose_ FILE *file = fdopen(fd, "r");
-    if (!file) {
-        (void)safe_close(fd);
-        return negative_errno();
+static void listing_done(struct listing *listing) {
+    free(listing->totals);
+    buffer_done(&listing->out);
+}
+
+static bool has_user(const cJSON *record, const char *user) {
+    uint64_t uid;
+
+    return streq(json_get_string(record, "user", ""), user) ||
+           (parse_u64(user, &uid) >= 0 && uid == json_get_u64(record, "uid", UINT64_MAX));
+}
+
+static bool has_name(const cJSON *record, const char *name) {
+    const char *own = json_get_string(record, "engine", "");
+
+    return streq(own, name) || fnmatch(name, own, 0) == 0 ||
+           streq(json_get_string(record, "lease", ""), name);
+}
+
+static bool ended_in_range(const cJSON *record, const struct history_options *options) {
+    usec_t usec;
+
+    if (options->since_usec == 0 && options->until_usec == USEC_INFINITY)
+        return true;
+    return parse_timestamp(json_get_string(record, "ended_at", ""), &usec) >= 0 &&
+           usec >= options->since_usec && usec < options->until_usec;
+}
+
+static bool matches(const cJSON *record, const struct history_options *options) {
+    return (!options->user || has_user(record, options->user)) &&
+           (!options->name || has_name(record, options->name)) && ended_in_range(record, options);
+}
+
+static int count_record(const cJSON *record, void *userdata) {
+    struct listing *listing = userdata;
+
+    listing->n_matches += matches(record, listing->options);
+    return 0;
+}
+
+static int flush(struct listing *listing) {
+    int status = print_text(&listing->out);
+
+    buffer_truncate(&listing->out, 0);
+    return status;
+}
+
+static int print_row(struct listing *listing, const cJSON *row) {
+    struct buffer *out = &listing->out;
+
+    if (listing->options->client.json) {
+        _cleanup_free_ char *text = json_format(row);
+        buffer_printf(out, "%s%s", listing->n_printed++ > 0 ? "," : "", text ?: "");
+        out->failed |= !text;
+    } else if (listing->options->csv) {
+        view_csv_row(out, listing->layout, row);
+    } else {
+        listing->layout->row(out, row);
+    }
+    return out->size < OUTPUT_CHUNK_BYTES ? 0 : flush(listing);
+}
+
+static struct user_total *find_total(struct listing *listing, const cJSON *record) {
+    struct user_total fresh = {.uid = json_get_u64(record, "uid", UINT64_MAX)};
+
+    for (size_t i = 0; i < listing->n_totals; i++)
+        if (listing->totals[i].uid == fresh.uid)
+            return &listing->totals[i];
+    TEXT_COPY(fresh.user, json_get_string(record, "user", "-"));
+    if (ARRAY_APPEND(listing->totals, listing->n_totals, fresh) < 0)
+        return NULL;
+    return &listing->totals[listing->n_totals - 1];
+}
+
+static int add_to_total(struct listing *listing, const cJSON *record) {
+    struct user_total *total = find_total(listing, record);
+    if (!total) {
+        (void)log_oom();
+        return EXIT_FAILURE;
     }
 
-    for (ssize_t size; (size = getline(&line, &capacity, file)) > 0;) {
-        _cleanup_json_ cJSON *record = NULL;
-
-        if (json_parse_object(line, (size_t)size, &record) < 0)
-            ++*n_damaged;
-        else if (json_get_u64(record, "format", 0) > BERTH_HISTORY_FORMAT)
-            return -EPROTONOSUPPORT;
-        else
-            json_set(records, NULL, TAKE_PTR(record));
+    total->n_leases++;
+    total->n_failed += json_get_u64(record, "exit_status", 0) != 0;
+    /* A borrower's time is already part of its lender's. */
+    if (isempty(json_get_string(record, "parent", NULL))) {
+        total->waited_usec =
+            saturating_add(total->waited_usec, json_get_seconds(record, "waited_seconds", 0));
+        total->held_usec =
+            saturating_add(total->held_usec, json_get_seconds(record, "held_seconds", 0));
     }
-    return ferror(file) ? -EIO : 0;
+    return 0;
 }
 
-/* Returns 0 or an exit status. */
-static int fetch_records(const char *socket_option, cJSON *records) {
-    _cleanup_json_ cJSON *request = message_new(MESSAGE_HISTORY);
-    int fds[WIRE_FDS_MAX];
-    unsigned n_damaged = 0;
-    size_t n_fds = 0;
+static int list_record(const cJSON *record, void *userdata) {
+    struct listing *listing = userdata;
 
-    int r = broker_ask_for_fds(socket_option, request, fds, &n_fds);
-    if (r != 0)
-        return r;
-
-    for (size_t i = 0; i < n_fds; i++) {
-        int k = read_records(fds[i], records, &n_damaged);
-        r = r < 0 ? r : k;
+    if (!matches(record, listing->options))
+        return 0;
+    if (listing->n_to_skip > 0) {
+        listing->n_to_skip--;
+        return 0;
     }
-    if (r == -EPROTONOSUPPORT)
-        log_error("a newer Berth wrote this history; upgrade berthctl to read it");
-    else if (r < 0)
-        log_message(LOG_ERR, r, "cannot read the history: %m");
-    else if (n_damaged > 0)
-        log_warning("skipped %u damaged %s of history", n_damaged,
-                    n_damaged == 1 ? "line" : "lines");
-    return r < 0 ? EXIT_FAILURE : 0;
+    return listing->options->totals ? add_to_total(listing, record) : print_row(listing, record);
 }
 
-/* Spreadsheets run a cell that starts like a formula, even in quotes; an apostrophe stops that. */
-static void append_csv_text(struct buffer *out, const char *text) {
-    _cleanup_buffer_ struct buffer printable = {0};
+static int longest_held_first(const void *a, const void *b) {
+    const struct user_total *first = a, *second = b;
 
-    text_append_printable(&printable, text);
-    const char *c = buffer_string(&printable);
-    buffer_puts(out, strspn(c + strspn(c, " "), "=+-@") > 0 ? "\"'" : "\"");
-    for (; *c; c++) {
-        if (*c == '"')
-            buffer_putc(out, '"');
-        buffer_putc(out, *c);
+    return (first->held_usec < second->held_usec) - (first->held_usec > second->held_usec);
+}
+
+static int print_totals(struct listing *listing) {
+    int status = 0;
+
+    if (listing->n_totals > 0)
+        qsort(listing->totals, listing->n_totals, sizeof(*listing->totals), longest_held_first);
+    for (size_t i = 0; status == 0 && i < listing->n_totals; i++) {
+        const struct user_total *total = &listing->totals[i];
+        _cleanup_json_ cJSON *row = cJSON_CreateObject();
+
+        json_set_string(row, "user", total->user);
+        json_set_u64(row, "uid", total->uid);
+        json_set_u64(row, "leases", total->n_leases);
+        json_set_u64(row, "failed", total->n_failed);
+        json_set_seconds(row, "waited_seconds", total->waited_usec);
+        json_set_seconds(row, "held_seconds", total->held_usec);
+        status = print_row(listing, row);
     }
-    buffer_putc(out, '"');
+    return status;
 }
 
-static void append_csv(struct buffer *out, const cJSON *records) {
-    const cJSON *record;
+/* The first pass counts for --last, and finds what cannot be read before anything is printed. */
+static int print_history(const struct history_options *options) {
+    _cleanup_history_files_ struct history_files files = {0};
+    _cleanup_(listing_done) struct listing listing = {
+        .options = options,
+        .layout = options->totals ? &history_total_layout : &history_record_layout,
+    };
 
-    for (size_t i = 0; i < ELEMENTSOF(csv_columns); i++)
-        buffer_printf(out, "%s%c", csv_columns[i], i + 1 < ELEMENTSOF(csv_columns) ? ',' : '\n');
+    int status = history_files_open(&files, options->client.socket)
+                     ?: history_files_read(&files, count_record, &listing);
+    if (status != 0)
+        return status;
+    if (files.n_damaged > 0)
+        log_warning("skipped %u damaged %s of history", files.n_damaged,
+                    files.n_damaged == 1 ? "line" : "lines");
+    if (options->last > 0)
+        listing.n_to_skip = saturating_sub(listing.n_matches, options->last);
 
-    cJSON_ArrayForEach(record, records)
-        for (size_t i = 0; i < ELEMENTSOF(csv_columns); i++) {
-            const cJSON *value = json_get(record, csv_columns[i]);
-
-            if (cJSON_IsString(value))
-                append_csv_text(out, value->valuestring);
-            else if (cJSON_IsNumber(value))
-                buffer_printf(out, "%.15g", value->valuedouble);
-            buffer_putc(out, i + 1 < ELEMENTSOF(csv_columns) ? ',' : '\n');
-        }
-}
-
-static const char *local_time(char out[static FORMAT_MAX], const char *timestamp) {
-    struct tm tm = {0};
-
-    if (timestamp_to_local(timestamp, &tm) < 0)
-        return "-";
-    return strftime(out, FORMAT_MAX, "%m-%d %H:%M", &tm) > 0 ? out : "-";
-}
-
-static void append_duration(struct buffer *out, const cJSON *record, const char *key) {
-    usec_t usec = json_get_seconds(record, key, USEC_INFINITY);
-
-    buffer_printf(out, " %7s", usec == USEC_INFINITY ? "-" : FORMAT_DURATION(usec));
-}
-
-static void append_bytes(struct buffer *out, const cJSON *record, const char *key) {
-    uint64_t bytes = json_get_u64(record, key, BYTES_UNKNOWN);
-
-    buffer_printf(out, " %8s", bytes == BYTES_UNKNOWN ? "-" : FORMAT_BYTES(bytes));
-}
-
-/* Names come last, so that a long one pushes no column aside. */
-static void append_table(struct buffer *out, const cJSON *records) {
-    const cJSON *record;
-    char ended[FORMAT_MAX];
-
-    buffer_printf(out, "%-11s %7s %7s %7s %8s %8s  %s\n", "ENDED", "WAITED", "HELD", "RELEASE",
-                  "VRAM", "GTT", "LEASE");
-    cJSON_ArrayForEach(record, records) {
-        const char *outcome = json_get_string(record, "outcome", "freed");
-
-        buffer_printf(out, "%-11s", local_time(ended, json_get_string(record, "ended_at", "")));
-        append_duration(out, record, "waited_seconds");
-        append_duration(out, record, "held_seconds");
-        append_duration(out, record, "release_seconds");
-        append_bytes(out, record, "peak");
-        append_bytes(out, record, "gtt_peak");
-        buffer_printf(out, "  %s (%s)", PRINTABLE(json_get_string(record, "lease", "-")),
-                      PRINTABLE(json_get_string(record, "user", "-")));
-        if (!streq(outcome, "freed"))
-            buffer_printf(out, " %s", PRINTABLE(outcome));
-        buffer_putc(out, '\n');
-    }
+    if (options->client.json)
+        buffer_putc(&listing.out, '[');
+    else if (options->csv)
+        view_csv_heading(&listing.out, listing.layout);
+    else
+        listing.layout->heading(&listing.out);
+    status = history_files_read(&files, list_record, &listing) ?: print_totals(&listing);
+    if (options->client.json)
+        buffer_puts(&listing.out, "]\n");
+    return status ?: flush(&listing);
 }
 
 int verb_history(int argc, char **argv) {
-    struct history_options options = {0};
+    struct history_options options = {.until_usec = USEC_INFINITY};
     const struct command_line command = {
         .name = "berthctl history",
-        .description = "List finished leases, oldest first: who, how long each waited and held the "
-                       "card, how long its memory took to return, and its peak in each pool.",
+        .description =
+            "List finished leases, oldest first: who, how long each waited and held the "
+            "card, how long its memory took to return, its peak in each pool, and how it ended.",
         .examples = "berthctl history --last 20\n"
-                    "berthctl history --csv > leases.csv",
+                    "berthctl history --since 7d --totals\n"
+                    "berthctl history --name 'train*' --csv > leases.csv",
         .groups = (const struct option_group[]){{NULL, history_specs, &options},
                                                 {NULL, client_option_specs, &options.client},
                                                 {0}},
@@ -186,21 +260,5 @@ int verb_history(int argc, char **argv) {
         log_error("choose one of --csv and --json");
         return EXIT_USAGE;
     }
-
-    _cleanup_json_ cJSON *records = cJSON_CreateArray();
-    r = fetch_records(options.client.socket, records);
-    if (r != 0)
-        return r;
-    for (int n = cJSON_GetArraySize(records); options.last > 0 && n > (int)options.last; n--)
-        cJSON_DeleteItemFromArray(records, 0);
-
-    if (options.client.json)
-        return print_json(records);
-
-    _cleanup_buffer_ struct buffer out = {0};
-    if (options.csv)
-        append_csv(&out, records);
-    else
-        append_table(&out, records);
-    return print_text(&out);
+    return print_history(&options);
 }

@@ -3,14 +3,22 @@
 #include "cli/verbs/verbs.h"
 #include "common/terminal.h"
 
+static const struct option_spec all_specs[] = {
+    {"all", NULL, option_bool, 0,
+     "go on even if the word names several users' leases, or is both an id and a name", NULL},
+    {0},
+};
+
 static int withdraw(struct command_line command, enum message_op op, const char *outcome, int argc,
                     char **argv) {
     _cleanup_json_ cJSON *request = message_new(op), *reply = NULL;
     struct client_options options = {0};
+    bool all = false;
     const cJSON *id;
 
     command.operands = "NAME|ID";
-    command.groups = (const struct option_group[]){{NULL, client_option_specs, &options}, {0}};
+    command.groups = (const struct option_group[]){
+        {NULL, all_specs, &all}, {NULL, client_option_specs, &options}, {0}};
     int r = options_parse_at_most_one(&command, argc, argv);
     if (r == 0)
         r = log_error_errno(EINVAL, "say what to %s: %s NAME|ID", message_op_to_string(op),
@@ -19,6 +27,8 @@ static int withdraw(struct command_line command, enum message_op op, const char 
         return options_exit_status(r);
 
     json_set_string(request, "engine", argv[0]);
+    if (all)
+        json_set_bool(request, "all", true);
     int status = broker_ask(options.socket, request, BROKER_TIMEOUT_USEC, &reply);
     if (status != 0)
         return status;

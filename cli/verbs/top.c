@@ -1,4 +1,5 @@
 /* berthctl top: the status, redrawn, with the latest events below it. */
+#include <limits.h>
 #include <poll.h>
 #include <sys/signalfd.h>
 #include <termios.h>
@@ -77,8 +78,13 @@ static void compose(struct frame *frame, const char *socket_path) {
     add_events(frame, socket_path, json_get_u64(json_get(reply, "status"), "last_event", 0));
 }
 
+/* Which part of a status that is longer than the screen is shown. */
+struct scroll {
+    unsigned first_line, page_lines;
+};
+
 /* Overwrites the last frame in one write, so nothing flickers. */
-static int draw(const char *socket_path) {
+static int draw(const char *socket_path, struct scroll *scroll) {
     _cleanup_(frame_done) struct frame frame = {.terminal = terminal_detect(STDOUT_FILENO)};
     _cleanup_buffer_ struct buffer screen = {0};
 
@@ -86,26 +92,68 @@ static int draw(const char *socket_path) {
     unsigned n_lines = count_lines(&frame.text), n_shown = MIN(n_lines, frame.terminal.rows - 1);
     const char *line = buffer_string(&frame.text);
 
+    scroll->page_lines = n_shown;
+    scroll->first_line = MIN(scroll->first_line, n_lines - n_shown);
     buffer_puts(&screen, HOME);
-    for (unsigned i = 0; i < n_shown; i++) {
+    for (unsigned i = 0; i < scroll->first_line + n_shown; i++) {
         size_t size = strcspn(line, "\n") + 1;
-        buffer_puts(&screen, CLEAR_TO_END_OF_LINE);
-        buffer_append(&screen, line, size);
+        if (i >= scroll->first_line) {
+            buffer_puts(&screen, CLEAR_TO_END_OF_LINE);
+            buffer_append(&screen, line, size);
+        }
         line += size;
     }
     buffer_puts(&screen, CLEAR_BELOW "q quits");
     if (n_shown < n_lines)
-        buffer_printf(&screen, "; %u more lines", n_lines - n_shown);
+        buffer_printf(&screen, "; arrows scroll: %u-%u of %u", scroll->first_line + 1,
+                      scroll->first_line + n_shown, n_lines);
     return print_text(&screen);
+}
+
+/* Acts on the key at the start of `input`, and returns its size. */
+static size_t scroll_by_key(struct scroll *scroll, const char *input) {
+    const int page = (int)scroll->page_lines, all = INT_MAX / 2;
+    const struct {
+        const char *keys[4];
+        int n_lines;
+    } moves[] = {
+        {{"k", "\033[A", "\033OA"}, -1},
+        {{"j", "\033[B", "\033OB"}, 1},
+        {{"b", "\033[5~"}, -page},
+        {{" ", "\033[6~"}, page},
+        {{"g", "\033[H", "\033OH", "\033[1~"}, -all},
+        {{"G", "\033[F", "\033OF", "\033[4~"}, all},
+    };
+
+    for (size_t i = 0; i < ELEMENTSOF(moves); i++)
+        for (size_t k = 0; k < ELEMENTSOF(moves[i].keys) && moves[i].keys[k]; k++)
+            if (startswith(input, moves[i].keys[k])) {
+                int line = (int)scroll->first_line + moves[i].n_lines;
+                scroll->first_line = (unsigned)MIN(MAX(line, 0), all);
+                return strlen(moves[i].keys[k]);
+            }
+    return 1;
+}
+
+/* Returns whether to go on. */
+static bool read_keys(struct scroll *scroll) {
+    char input[64] = "";
+
+    if (read(STDIN_FILENO, input, sizeof(input) - 1) <= 0)
+        return false;
+    for (const char *key = input; *key; key += scroll_by_key(scroll, key))
+        if (*key == 'q' || *key == 'Q')
+            return false;
+    return true;
 }
 
 /* Redraws until the user quits or a signal arrives. Returns the signal's number, or 0. */
 static int show(const char *socket_path, usec_t interval_usec, int signal_fd) {
     struct pollfd fds[] = {{signal_fd, POLLIN, 0}, {isatty(STDIN_FILENO) ? 0 : -1, POLLIN, 0}};
     struct signalfd_siginfo info;
-    char key;
+    struct scroll scroll = {0};
 
-    while (draw(socket_path) == EXIT_SUCCESS) {
+    while (draw(socket_path, &scroll) == EXIT_SUCCESS) {
         usec_t deadline_usec = saturating_add(now_usec(CLOCK_MONOTONIC), interval_usec);
 
         if (poll(fds, ELEMENTSOF(fds), poll_timeout_msec(deadline_usec)) <= 0)
@@ -113,7 +161,7 @@ static int show(const char *socket_path, usec_t interval_usec, int signal_fd) {
         if (fds[0].revents && read(signal_fd, &info, sizeof(info)) > 0 &&
             info.ssi_signo != SIGWINCH)
             return (int)info.ssi_signo;
-        if (fds[1].revents && (read(STDIN_FILENO, &key, 1) <= 0 || key == 'q' || key == 'Q'))
+        if (fds[1].revents && !read_keys(&scroll))
             break;
     }
     return 0;
@@ -163,7 +211,8 @@ int verb_top(int argc, char **argv) {
     usec_t interval_usec = USEC_PER_SEC;
     const struct command_line command = {
         .name = "berthctl top",
-        .description = "Show the status and the latest events, live, until q. Into a pipe, or with "
+        .description = "Show the status and the latest events, live, until q. The arrow and page "
+                       "keys scroll. Into a pipe, or with "
                        "--json, print the status once.",
         .examples = "berthctl top\nberthctl top --interval 250ms",
         .groups =

@@ -1,7 +1,9 @@
 /* berthctl why: what a request is waiting for, followed back to whatever holds the card. */
-#include "cli/blocking/broker.h"
+#include "cli/blocking/events.h"
+#include "cli/blocking/history.h"
 #include "cli/verbs/verbs.h"
 #include "cli/view/doubt.h"
+#include "cli/view/history.h"
 #include "cli/view/status.h"
 #include "common/text.h"
 
@@ -70,6 +72,60 @@ static void view_doubts(const struct terminal *terminal, struct buffer *out, con
     }
 }
 
+struct search {
+    const char *name;
+    cJSON *found; /* the newest so far */
+};
+
+static int keep_if_named(const cJSON *row, void *userdata) {
+    struct search *search = userdata;
+
+    if (streq(json_get_string(row, "lease", ""), search->name) ||
+        streq(json_get_string(row, "engine", ""), search->name)) {
+        cJSON_Delete(search->found);
+        search->found = cJSON_Duplicate(row, true);
+    }
+    return 0;
+}
+
+/* A request that was never granted may be only in the events, which also have a refusal's reason.
+ */
+static int find_finished(const char *socket_option, const char *name, cJSON *answer) {
+    _cleanup_free_ char *path = broker_socket_path(socket_option);
+    _cleanup_broker_query_ struct broker_query query = BROKER_QUERY_INIT;
+    _cleanup_history_files_ struct history_files files = {0};
+    struct search record = {name, NULL}, event = {name, NULL};
+    uint64_t since = 0;
+
+    int status =
+        history_files_open(&files, path) ?: history_files_read(&files, keep_if_named, &record);
+    if (status == 0 && path && events_ask(&query, path, since, false, NULL) >= 0)
+        status = events_read(&query, &since, keep_if_named, &event);
+    if (record.found)
+        json_set(answer, "finished", record.found);
+    if (event.found)
+        json_set(answer, "last_event", event.found);
+    return status;
+}
+
+static void view_finished(const struct terminal *terminal, struct buffer *out,
+                          const cJSON *answer) {
+    const cJSON *record = json_get(answer, "finished"), *event = json_get(answer, "last_event");
+    _cleanup_buffer_ struct buffer line = {0};
+
+    if (record) {
+        terminal_paragraph(terminal, out, STYLE_BOLD, "Finished", 0);
+        history_record_layout.heading(out);
+        history_record_layout.row(out, record);
+        terminal_paragraph(terminal, out, STYLE_PLAIN, json_get_string(record, "reason", ""), 2);
+    }
+    if (event) {
+        view_event(&line, event);
+        terminal_paragraph(terminal, out, STYLE_BOLD, "Last event", 0);
+        terminal_paragraph(terminal, out, STYLE_PLAIN, buffer_string(&line), 2);
+    }
+}
+
 int verb_why(int argc, char **argv) {
     _cleanup_json_ cJSON *status = NULL, *answer = NULL;
     _cleanup_buffer_ struct buffer text = {0};
@@ -78,8 +134,9 @@ int verb_why(int argc, char **argv) {
     const struct command_line command = {
         .name = "berthctl why",
         .operands = "[NAME|ID]",
-        .description = "Say why a request waits, and show the lease that is in its way. With no "
-                       "name, do so for the whole queue.",
+        .description =
+            "Say why a request waits, and show the lease that is in its way. With no "
+            "name, do so for the whole queue. For a lease that has finished, say how it ended.",
         .examples = "berthctl why\nberthctl why train-8",
         .groups = (const struct option_group[]){{NULL, client_option_specs, &options}, {0}},
     };
@@ -95,8 +152,13 @@ int verb_why(int argc, char **argv) {
     view_section(&terminal, &text, "Waiting", json_get(answer, "waiting"), view_request);
     view_section(&terminal, &text, "Holding", json_get(answer, "leases"), view_lease);
     if (text.size == 0 && argv[0]) {
-        log_error("no lease or request is named \"%s\"; berthctl events shows what became of it",
-                  argv[0]);
+        r = find_finished(options.socket, argv[0], answer);
+        if (r != 0)
+            return r;
+        view_finished(&terminal, &text, answer);
+    }
+    if (text.size == 0 && argv[0]) {
+        log_error("no lease or request is named \"%s\", now or in the history", argv[0]);
         return EXIT_FAILURE;
     }
     if (options.json)

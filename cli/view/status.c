@@ -133,6 +133,21 @@ static void list_membership(struct buffer *list, const cJSON *lease) {
         list_printf(list, "ends in %s", FORMAT_DURATION(expires_usec));
 }
 
+void view_id(struct buffer *out, const char *id, const char *name) {
+    buffer_puts(out, id);
+    if (!startswith(id, name))
+        buffer_printf(out, " \"%s\"", name);
+}
+
+/* The same for a heading, which has room for the id alone. */
+static void view_name(const struct terminal *terminal, struct buffer *out, const cJSON *row,
+                      unsigned indent) {
+    const char *name = json_get_string(row, "engine", "");
+
+    if (!startswith(json_get_string(row, "id", ""), name))
+        view_line(terminal, out, STYLE_BOLD, name, indent);
+}
+
 /* A long id is cut, so that the figures after it still fit. */
 static void view_heading(const struct terminal *terminal, struct buffer *out, enum style style,
                          const char *id, const char *facts) {
@@ -158,6 +173,7 @@ void view_lease(const struct terminal *terminal, struct buffer *out, const cJSON
 
     view_heading(terminal, out, stuck ? STYLE_BAD : STYLE_BOLD, json_get_string(lease, "id", "?"),
                  buffer_string(&facts));
+    view_name(terminal, out, lease, 4);
     view_line(terminal, out, STYLE_PLAIN, json_get_string(lease, "command", NULL), 4);
     terminal_paragraph(terminal, out, STYLE_PLAIN, buffer_string(&details), 4);
     terminal_paragraph(terminal, out, stuck ? STYLE_BAD : STYLE_WARNING,
@@ -173,7 +189,9 @@ void view_request(const struct terminal *terminal, struct buffer *out, const cJS
     list_terms(&facts, request);
 
     view_heading(terminal, out, STYLE_BOLD, buffer_string(&name), buffer_string(&facts));
+    view_name(terminal, out, request, 5);
     terminal_paragraph(terminal, out, STYLE_PLAIN, json_get_string(request, "reason", ""), 5);
+    view_line(terminal, out, STYLE_PLAIN, json_get_string(request, "command", NULL), 5);
 }
 
 static void view_card_heading(const struct terminal *terminal, struct buffer *out,
@@ -373,14 +391,16 @@ static void append_local_time(struct buffer *out, const char *timestamp) {
 }
 
 void view_event(struct buffer *out, const cJSON *event) {
-    static const char *const subjects[] = {"card", "lease"};
     const char *detail = json_get_string(event, "detail", "");
 
     append_local_time(out, json_get_string(event, "at", "?"));
     buffer_printf(out, " %-17s", json_get_string(event, "kind", "?"));
-    for (size_t i = 0; i < ELEMENTSOF(subjects); i++)
-        if (!isempty(json_get_string(event, subjects[i], NULL)))
-            buffer_printf(out, " %s", json_get_string(event, subjects[i], ""));
+    if (!isempty(json_get_string(event, "card", NULL)))
+        buffer_printf(out, " %s", json_get_string(event, "card", ""));
+    if (!isempty(json_get_string(event, "lease", NULL))) {
+        buffer_putc(out, ' ');
+        view_id(out, json_get_string(event, "lease", ""), json_get_string(event, "engine", ""));
+    }
     if (json_get_u64(event, "pid", 0) > 0)
         buffer_printf(out, " PID %" PRIu64, json_get_u64(event, "pid", 0));
     if (json_get_u64(event, "bytes", 0) > 0)

@@ -8,6 +8,10 @@
  */
 void view_status(const struct terminal *terminal, struct buffer *out, const cJSON *status);
 
+/* Appends the id, and also the name if the id does not show it: an id keeps only a name's ASCII.
+ * The result holds users' text, unescaped. */
+void view_id(struct buffer *out, const char *id, const char *name);
+
 typedef void row_viewer(const struct terminal *terminal, struct buffer *out, const cJSON *row);
 row_viewer view_lease;   /* a row of "leases" */
 row_viewer view_request; /* a row of "waiting" */

@@ -2,6 +2,11 @@
 # Completion for berthd, berthctl and berth-worker. Verbs and options are read from --help, so
 # they are always those of the installed version.
 
+# The values of one field of the status. Any that a shell could act on is left out.
+_berth_status() {
+    berthctl status --json 2>/dev/null | grep -o "\"$1\":\"[[:alnum:]_.+@-]\+\"" | cut -d'"' -f4 | sort -u
+}
+
 _berth() {
     local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]} words i
     local -a program=("${COMP_WORDS[0]}")
@@ -21,12 +26,16 @@ _berth() {
     --device) words='auto hip cuda cpu' ;;
     --gpu-backend) words='auto amd nvidia all' ;;
     --priority) words='batch interactive foreground hold' ;;
+    --gpu) words=$(_berth_status card) ;;
+    --join) words=$(_berth_status id) ;;
     service) words='install uninstall' ;;
     *)
         if [[ $current == -* ]]; then
             words=$("${program[@]}" --help 2>/dev/null | sed -n 's/^  \(--[a-z-]*\).*/\1/p')
         elif ((COMP_CWORD == 1)); then
             words=$("${program[@]}" --help | sed -n '/^Verbs:/,/^$/s/^  \([a-z]\+\).*/\1/p')
+        elif [[ ${program[1]} =~ ^(stop|cancel|release|reclaim|why)$ ]]; then
+            words=$(_berth_status id)
         fi
         ;;
     esac

@@ -1,6 +1,11 @@
 # Completion for berthd, berthctl and berth-worker. Verbs and options are read from --help, so
 # they are always those of the installed version.
 
+# The values of one field of the status. Any that a shell could act on is left out.
+function __berth_status
+    berthctl status --json 2>/dev/null | grep -o '"'$argv[1]'":"[[:alnum:]_.+@-]\+"' | cut -d'"' -f4 | sort -u
+end
+
 function __berth_complete
     set -l words (commandline -opc)
     set -l program $words[1]
@@ -22,6 +27,10 @@ function __berth_complete
             string split ' ' 'auto amd nvidia all'
         case --priority
             string split ' ' 'batch interactive foreground hold'
+        case --gpu
+            __berth_status card
+        case --join
+            __berth_status id
         case service
             string split ' ' 'install uninstall'
         case '*'
@@ -29,6 +38,8 @@ function __berth_complete
                 $program --help 2>/dev/null | sed -n 's/^  \(--[a-z-]*\).*/\1/p'
             else if not set -q words[2]
                 $program --help | sed -n '/^Verbs:/,/^$/s/^  \([a-z]\+\) */\1\t/p'
+            else if contains -- $words[2] stop cancel release reclaim why
+                __berth_status id
             else
                 __fish_complete_path (commandline -ct)
             end

@@ -1,6 +1,11 @@
 #compdef berthd berthctl berth-worker
 # Verbs and options are read from --help, so they are always those of the installed version.
 
+# The values of one field of the status. Any that a shell could act on is left out.
+_berth_status() {
+    berthctl status --json 2>/dev/null | grep -o "\"$1\":\"[[:alnum:]_.+@-]\+\"" | cut -d'"' -f4 | sort -u
+}
+
 local -a program=($words[1]) matches
 local separator=${words[(i)--]}
 
@@ -17,12 +22,16 @@ case $words[CURRENT-1] in
 --device) matches=(auto hip cuda cpu) ;;
 --gpu-backend) matches=(auto amd nvidia all) ;;
 --priority) matches=(batch interactive foreground hold) ;;
+--gpu) matches=($(_berth_status card)) ;;
+--join) matches=($(_berth_status id)) ;;
 service) matches=(install uninstall) ;;
 *)
     if [[ $PREFIX == -* ]]; then
         matches=(${(f)"$($program --help 2>/dev/null | sed -n 's/^  \(--[a-z-]*\).*/\1/p')"})
     elif (( CURRENT == 2 )); then
         matches=(${(f)"$($program --help | sed -n '/^Verbs:/,/^$/s/^  \([a-z]\+\) */\1:/p')"})
+    elif [[ $words[2] == (stop|cancel|release|reclaim|why) ]]; then
+        matches=($(_berth_status id))
     fi
     ;;
 esac

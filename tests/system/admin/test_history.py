@@ -76,3 +76,40 @@ def test_format_1_opens_whole_and_a_torn_line_costs_no_other(broker):
 
     assert records(broker) == [*old, new]
     assert "skipped 1 damaged line" in history(broker).stderr
+
+
+def test_filters_and_totals(broker):
+    def record(user, name, day, held, **more):
+        row = {"format": 1, "lease": f"{name}-{day}", "engine": name, "user": user}
+        row |= {
+            "uid": len(user),
+            "held_seconds": held,
+            "ended_at": f"2020-03-{day:02}T12:00:00.000000Z",
+        }
+        return json.dumps(row | more) + "\n"
+
+    (broker.state_dir / "history.jsonl").write_text(
+        record("ann", "fit", 1, 10, exit_status=3)
+        + record("bert", "fit2", 5, 100)
+        + record("bert", "test", 9, 50, parent="fit2-5")
+        + record("ann", "eval", 13, 5)
+    )
+
+    def chosen(*flags):
+        return [row["lease"] for row in json.loads(history(broker, "--json", *flags).stdout)]
+
+    assert chosen("--user", "ann") == chosen("--user", "3") == ["fit-1", "eval-13"]
+    assert chosen("--name", "fit*", "--last", "1") == ["fit2-5"]
+    assert chosen("--since", "2020-03-03", "--until", "2020-03-11 08:00") == ["fit2-5", "test-9"]
+    assert chosen("--since", "1h") == []
+    assert history(broker, "--since", "lately").returncode == 2
+    assert "exit 3" in history(broker).stdout
+    totals = history(broker, "--totals", "--csv").stdout.splitlines()
+    assert totals[1:] == ['"bert",4,2,0,0,100', '"ann",3,2,1,0,15']
+
+
+def test_a_long_history_comes_out_whole_past_a_run_of_zeros(broker):
+    lines = [json.dumps({"format": 1, "lease": f"a-{n}"}).encode() + b"\n" for n in range(30000)]
+    lines.insert(100, bytes(600000) + b"\n")
+    (broker.state_dir / "history.jsonl").write_bytes(b"".join(lines))
+    assert [row["lease"] for row in records(broker)] == [f"a-{n}" for n in range(30000)]

@@ -74,11 +74,15 @@ COMPLETE = {
 
 
 @pytest.mark.parametrize("shell", COMPLETE)
-def test_completions_offer_verbs_flags_and_values(shell, tmp_path):
+def test_completions_offer_verbs_flags_and_values(shell, tmp_path, broker):
     if not shutil.which(shell):
         pytest.skip(f"needs {shell}")
 
+    lease = broker.acquire("train").lease
     for line, expected in {
+        "berthctl stop tra": lease,
+        "berthctl lease --join tra": lease,
+        "berthctl lease --gpu gp": "gpu1",
         "berthctl hist": "history",
         "berthctl lease --prio": "--priority",
         "berthctl lease --priority fore": "foreground",
@@ -86,6 +90,7 @@ def test_completions_offer_verbs_flags_and_values(shell, tmp_path):
         "berth-worker token": "tokenize",
     }.items():
         env = {"PATH": f"{BUILD}/bin:/usr/bin:/bin", "HOME": str(tmp_path), "LINE": line}
+        env |= broker.env
         command = [shell, "-c", COMPLETE[shell]]
         offered = subprocess.check_output(command, env=env, cwd=REPOSITORY, text=True)
         assert re.findall(r"^[\w-]+", offered, re.M) == [expected]

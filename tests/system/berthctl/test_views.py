@@ -107,3 +107,27 @@ def test_probe_needs_no_broker(rig):
     assert rig.json("probe", *rig.host.flags)["gpus"][0]["arch"] == "gfx1151"
     assert "gfx1151, APU" in rig.run("probe", *rig.host.flags).stdout
     assert rig.run("status").returncode == 2
+
+
+def test_top_scrolls_through_a_long_queue(rig):
+    for number in range(30):
+        rig.broker.request(f"job{number}").receive()
+    terminal = rig.terminal()
+    terminal.enter("berthctl", "top", "--interval", "1h")
+    terminal.expect(r"1-23 of \d+")
+    assert "job29" not in terminal.text
+    terminal.type("\x1b[B\x1b[6~")
+    terminal.expect("25-47 of")
+    terminal.type("G")
+    terminal.expect("job29")
+
+
+def test_why_knows_what_has_finished_and_names_in_any_script_are_shown(rig):
+    holder = rig.holder("--as", "学習")
+    assert "学習" in rig.run("status").stdout
+    assert rig.run("lease", "--as", "late", "--wait", "0", "--", "true").returncode == 75
+    holder.finish()
+    wait_until(lambda: "学習" in rig.run("history").stdout)
+
+    assert rig.json("why", "学習")["finished"]["outcome"] == "freed"
+    assert "refused" in rig.run("why", "late").stdout
