@@ -17,7 +17,12 @@ static int wait_while(struct client_lease *lease, enum client_lease_state state)
 
 int lease_prepare(struct client_lease *lease, const struct lease_options *options,
                   char *const *job) {
-    int r = client_lease_open(lease, view_lease_event, NULL);
+    return lease_prepare_with(lease, options, job, view_lease_event, NULL);
+}
+
+int lease_prepare_with(struct client_lease *lease, const struct lease_options *options,
+                       char *const *job, lease_event_handler *on_event, void *userdata) {
+    int r = client_lease_open(lease, on_event, userdata);
     if (r < 0) {
         (void)log_error_errno(r, "cannot watch for the broker: %m");
         return EXIT_FAILURE;

@@ -9,11 +9,14 @@
 #include "cli/view/lease.h"
 #include "client/broker/exit-status.h"
 
-/* These two return 0, or the exit status that goes with a failure, which has been logged. */
+/* These three return 0, or the exit status that goes with a failure, which has been logged. */
 
 /* Opens and estimates the model, and builds the request. `job` names the lease, and may be NULL. */
 int lease_prepare(struct client_lease *lease, const struct lease_options *options,
                   char *const *job);
+/* The same, with a handler of the caller's, which should pass each event to view_lease_event(). */
+int lease_prepare_with(struct client_lease *lease, const struct lease_options *options,
+                       char *const *job, lease_event_handler *on_event, void *userdata);
 /* Submits the request, and waits for the grant. */
 int lease_acquire(struct client_lease *lease);
 

@@ -4,6 +4,11 @@
 #include "client/drain/options.h"
 #include "client/lease/options.h"
 
+enum job_event {
+    JOB_EVENT_STARTED,
+    JOB_EVENT_TOLD_TO_END, /* the job has exited after a signal to berthctl */
+};
+
 /* Start from JOB_OPTIONS_INIT. */
 struct job_options {
     struct lease_options lease;
@@ -18,6 +23,9 @@ struct job_options {
 
     /* An engine that daemonises must still be drained, so berthctl stays while any member lives. */
     bool follow_members;
+
+    void (*on_event)(enum job_event event, void *userdata); /* may be NULL */
+    void *userdata;
 };
 
 #define JOB_OPTIONS_INIT \

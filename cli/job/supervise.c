@@ -30,6 +30,11 @@ static void name_process(cJSON *request, pid_t pid) {
     request_replace(request, "supervised", cJSON_CreateTrue());
 }
 
+static void emit(const struct supervised_job *job, enum job_event event) {
+    if (job->options->on_event)
+        job->options->on_event(event, job->options->userdata);
+}
+
 /* Returns 0 once the job runs, or else an exit status. */
 static int start(struct supervised_job *job) {
     struct client_lease *lease = job->lease;
@@ -132,7 +137,11 @@ static int run_turns(struct supervised_job *job, int *ret_signal) {
     }
 
     for (;;) {
+        emit(job, JOB_EVENT_STARTED);
         bool yielded = await_end_of_turn(job);
+        if (job->told_to_end)
+            emit(job, JOB_EVENT_TOLD_TO_END);
+
         int wait_status = job->command.wait_status;
 
         status = exit_status_from_wait(wait_status);

@@ -1,6 +1,8 @@
 /* berthctl why: what a request is waiting for, followed back to whatever holds the card. */
 #include "cli/blocking/events.h"
 #include "cli/blocking/history.h"
+#include "cli/spool/spool.h"
+#include "cli/spool/view.h"
 #include "cli/verbs/verbs.h"
 #include "cli/view/doubt.h"
 #include "cli/view/history.h"
@@ -126,7 +128,20 @@ static void view_finished(const struct terminal *terminal, struct buffer *out,
     }
 }
 
+/* For a submitted job that the broker does not know. */
+static int print_job(const struct terminal *terminal, const struct entry *job, bool json) {
+    _cleanup_json_ cJSON *answer = explain(NULL, NULL);
+    _cleanup_buffer_ struct buffer text = {0};
+
+    json_set(answer, "job", entry_to_json(job));
+    view_entry_heading(&text);
+    view_entry(terminal, &text, job);
+    return json ? print_json(answer) : print_text(&text);
+}
+
 int verb_why(int argc, char **argv) {
+    _cleanup_close_ int spool_fd = spool_open(false, NULL);
+    _cleanup_entry_ struct entry job = ENTRY_INIT;
     _cleanup_json_ cJSON *status = NULL, *answer = NULL;
     _cleanup_buffer_ struct buffer text = {0};
     struct terminal terminal = terminal_detect(STDOUT_FILENO);
@@ -144,21 +159,29 @@ int verb_why(int argc, char **argv) {
     int r = options_parse_at_most_one(&command, argc, argv);
     if (r < 0)
         return options_exit_status(r);
+
+    const char *name = argv[0];
+    if (name && spool_fd >= 0 && entry_open_named(&job, spool_fd, name, NULL) >= 0) {
+        if (entry_state(&job) != ENTRY_QUEUED && entry_state(&job) != ENTRY_RUNNING)
+            return print_job(&terminal, &job, options.json);
+        name = job.progress.lease;
+        options.socket = job.submission.socket_path;
+    }
     r = broker_status(options.socket, &status);
     if (r != 0)
         return r;
 
-    answer = explain(status, argv[0]);
+    answer = explain(status, name);
     view_section(&terminal, &text, "Waiting", json_get(answer, "waiting"), view_request);
     view_section(&terminal, &text, "Holding", json_get(answer, "leases"), view_lease);
-    if (text.size == 0 && argv[0]) {
-        r = find_finished(options.socket, argv[0], answer);
+    if (text.size == 0 && name) {
+        r = find_finished(options.socket, name, answer);
         if (r != 0)
             return r;
         view_finished(&terminal, &text, answer);
     }
-    if (text.size == 0 && argv[0]) {
-        log_error("no lease or request is named \"%s\", now or in the history", argv[0]);
+    if (text.size == 0 && name) {
+        log_error("no lease or request is named \"%s\", now or in the history", name);
         return EXIT_FAILURE;
     }
     if (options.json)

@@ -32,8 +32,10 @@ int broker_query_process(struct broker_query *query, cJSON **ret, struct error *
         return error_set(error, r, "the broker closed the connection without an answer");
     if (r <= 0)
         return error_set(error, r ?: -ETIMEDOUT, "no answer from the broker: %m");
-    if (message_op(message) == MESSAGE_REFUSED)
+    if (message_op(message) == MESSAGE_REFUSED) {
+        query->refusal = refusal_from_string(json_get_string(message, "code", ""));
         return error_set(error, EREMOTEIO, "%s", json_get_string(message, "reason", "refused"));
+    }
 
     *ret = TAKE_PTR(message);
     return 1;

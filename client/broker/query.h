@@ -10,9 +10,10 @@
 struct broker_query {
     struct broker_connection connection;
     usec_t timeout_at_usec;
+    int refusal; /* after -EREMOTEIO: an enum refusal, or negative for an unknown code */
 };
 
-#define BROKER_QUERY_INIT ((struct broker_query){BROKER_CONNECTION_INIT, USEC_INFINITY})
+#define BROKER_QUERY_INIT ((struct broker_query){BROKER_CONNECTION_INIT, USEC_INFINITY, -1})
 void broker_query_done(struct broker_query *query);
 #define _cleanup_broker_query_ _cleanup_(broker_query_done)
 

@@ -27,7 +27,7 @@ int lease_event_describe(const struct client_lease *lease, const struct lease_ev
     case LEASE_EVENT_REFUSED:
         return SAY(LOG_ERR, "%s%s", refusal_prefix(lease), reason);
     case LEASE_EVENT_GRANT_LAPSED:
-        return SAY(LOG_ERR, "no lease: %s was granted, but was ended before it could be used", id);
+        return SAY(LOG_ERR, "no lease: %s", reason);
     case LEASE_EVENT_GRANTED:
         if (!isempty(json_get_string(lease->grant, "parent", NULL)))
             return SAY(LOG_INFO, "%s borrows %s from %s", id,

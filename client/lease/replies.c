@@ -46,6 +46,8 @@ static void on_granted(struct client_lease *lease, cJSON *message) {
 
 static void let_grant_lapse(struct client_lease *lease) {
     cJSON_Delete(TAKE_PTR(lease->grant));
+    error_format(&lease->reason, 0, "%s was granted, but was ended before it could be used",
+                 lease->id);
     lease_state_set_over(lease, CLIENT_LEASE_FAILURE_NO_LEASE);
     lease_state_emit(lease, LEASE_EVENT_GRANT_LAPSED, NULL);
 }

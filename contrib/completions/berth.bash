@@ -7,6 +7,10 @@ _berth_status() {
     berthctl status --json 2>/dev/null | grep -o "\"$1\":\"[[:alnum:]_.+@-]\+\"" | cut -d'"' -f4 | sort -u
 }
 
+_berth_jobs() {
+    berthctl jobs --json 2>/dev/null | grep -o '{"id":[0-9]*' | cut -d: -f2
+}
+
 _berth() {
     local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]} words i
     local -a program=("${COMP_WORDS[0]}")
@@ -27,6 +31,7 @@ _berth() {
     --gpu-backend) words='auto amd nvidia all' ;;
     --priority) words='batch interactive foreground hold' ;;
     --gpu) words=$(_berth_status card) ;;
+    --after) words=$(_berth_jobs) ;;
     --join) words=$(_berth_status id) ;;
     service) words='install uninstall' ;;
     *)
@@ -36,6 +41,8 @@ _berth() {
             words=$("${program[@]}" --help | sed -n '/^Verbs:/,/^$/s/^  \([a-z]\+\).*/\1/p')
         elif [[ ${program[1]} =~ ^(stop|cancel|release|reclaim|why)$ ]]; then
             words=$(_berth_status id)
+        elif [[ ${program[1]} =~ ^(wait|logs)$ ]]; then
+            words=$(_berth_jobs)
         fi
         ;;
     esac

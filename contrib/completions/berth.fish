@@ -6,6 +6,10 @@ function __berth_status
     berthctl status --json 2>/dev/null | grep -o '"'$argv[1]'":"[[:alnum:]_.+@-]\+"' | cut -d'"' -f4 | sort -u
 end
 
+function __berth_jobs
+    berthctl jobs --json 2>/dev/null | grep -o '{"id":[0-9]*' | cut -d: -f2
+end
+
 function __berth_complete
     set -l words (commandline -opc)
     set -l program $words[1]
@@ -29,6 +33,8 @@ function __berth_complete
             string split ' ' 'batch interactive foreground hold'
         case --gpu
             __berth_status card
+        case --after
+            __berth_jobs
         case --join
             __berth_status id
         case service
@@ -40,6 +46,8 @@ function __berth_complete
                 $program --help | sed -n '/^Verbs:/,/^$/s/^  \([a-z]\+\) */\1\t/p'
             else if contains -- $words[2] stop cancel release reclaim why
                 __berth_status id
+            else if contains -- $words[2] wait logs
+                __berth_jobs
             else
                 __fish_complete_path (commandline -ct)
             end

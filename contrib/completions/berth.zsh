@@ -6,6 +6,10 @@ _berth_status() {
     berthctl status --json 2>/dev/null | grep -o "\"$1\":\"[[:alnum:]_.+@-]\+\"" | cut -d'"' -f4 | sort -u
 }
 
+_berth_jobs() {
+    berthctl jobs --json 2>/dev/null | grep -o '{"id":[0-9]*' | cut -d: -f2
+}
+
 local -a program=($words[1]) matches
 local separator=${words[(i)--]}
 
@@ -23,6 +27,7 @@ case $words[CURRENT-1] in
 --gpu-backend) matches=(auto amd nvidia all) ;;
 --priority) matches=(batch interactive foreground hold) ;;
 --gpu) matches=($(_berth_status card)) ;;
+--after) matches=($(_berth_jobs)) ;;
 --join) matches=($(_berth_status id)) ;;
 service) matches=(install uninstall) ;;
 *)
@@ -32,6 +37,8 @@ service) matches=(install uninstall) ;;
         matches=(${(f)"$($program --help | sed -n '/^Verbs:/,/^$/s/^  \([a-z]\+\) */\1:/p')"})
     elif [[ $words[2] == (stop|cancel|release|reclaim|why) ]]; then
         matches=($(_berth_status id))
+    elif [[ $words[2] == (wait|logs) ]]; then
+        matches=($(_berth_jobs))
     fi
     ;;
 esac

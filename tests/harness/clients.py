@@ -148,8 +148,9 @@ class Rig:
         self.env = self.broker.environment | {
             "PATH": path,
             "BERTH_TEST_RIG": str(self.broker.socket),
+            "XDG_STATE_HOME": str(self.broker.directory / "user"),
         }
-        for name in "NO_COLOR", "COLUMNS":
+        for name in "NO_COLOR", "COLUMNS", "XDG_SESSION_ID":
             self.env.pop(name, None)
 
     def __enter__(self):

@@ -104,7 +104,8 @@ def test_a_notebook_keeps_its_context_and_gives_the_card_back(rig, kernel):
 
 def test_stop_interrupts_a_cell_and_spares_the_kernel(rig, kernel):
     kernel.execute(
-        "from berth_lease import lease\nimport time\nwith lease():\n    print('in', flush=True)\n    time.sleep(600)"
+        "from berth_lease import lease\nimport time\n"
+        "with lease():\n    print('in', flush=True)\n    time.sleep(600)"
     )
     wait_until(lambda: kernel.get_iopub_msg(timeout=PATIENCE)["content"].get("text") == "in\n")
     assert rig.run("stop", "notebook").returncode == 0

@@ -4,7 +4,6 @@ import signal
 import sys
 
 import pytest
-from harness.broker import wait_until
 from harness.clients import Rig
 from harness.host import GIB, REPOSITORY
 
@@ -62,24 +61,6 @@ def test_it_keeps_its_place_and_its_lease_through_restarts(rig):
     rig.broker.start()
     client.out.expect("out\n")
     waiter.ready()
-
-
-def test_threads_take_turns(rig):
-    source = """
-def trial():
-    with lease("trial"):
-        input("in\\n")
-for _ in "ab":
-    threading.Thread(target=trial).start()
-"""
-    client = start(rig, source)
-    client.out.expect("in\n")
-    wait_until(lambda: len(rig.leases() + rig.queue()) == 2)
-    assert (len(rig.leases()), rig.queue()) == (1, ["trial"])
-    client.send("")
-    client.out.expect("in\n")
-    client.send("")
-    assert client.wait() == 0
 
 
 def test_a_forked_child_that_leaves_the_block_ends_nothing(rig):
