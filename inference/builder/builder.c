@@ -232,7 +232,10 @@ void builder_start(struct builder *builder) {
                          });
 }
 
-static void add_head(struct builder *builder) {
+void builder_add_head(struct builder *builder) {
+    if (builder->status < 0)
+        return;
+
     struct program *program = builder->program;
     const struct tensor *table = program->ops[0].embed.table;
     struct shape shape = {table->columns, table->rows, 1};
@@ -267,8 +270,6 @@ int builder_finish(struct builder *builder) {
     size_t count;
     const struct gguf_tensor *tensors = gguf_tensors(builder->gguf, &count);
 
-    if (builder->status >= 0)
-        add_head(builder);
     for (size_t i = 0; i < count && builder->status >= 0; i++)
         if (!builder->taken[i] && !is_in_draft_block(builder, tensors[i].name))
             builder_fail(builder, EOPNOTSUPP, "tensor %s is not supported in this architecture",

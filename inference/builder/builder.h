@@ -21,8 +21,10 @@ struct builder {
 
 /* Adds the embedding, which comes before the layers. */
 void builder_start(struct builder *builder);
-/* Adds the final norm and the logits, and frees what the builder holds. Refuses a file with a
- * tensor that the program does not use. Returns the builder's status. */
+/* Adds the final norm and the logits, which come after the layers. */
+void builder_add_head(struct builder *builder);
+/* Frees what the builder holds. Refuses a file with a tensor that the program does not use. Returns
+ * the builder's status. */
 int builder_finish(struct builder *builder);
 
 #define builder_fail(builder, code, ...)                              \

@@ -220,8 +220,9 @@ static void run_attention(const struct step *step) {
 
     if (attention->keys)
         pool_run(step->cpu->pool, store_tokens, step, step->batch->n_tokens);
-    pool_run(step->cpu->pool, attend_runs, step,
-             count_runs(step->batch) * attention->n_kv_heads * groups_per_kv_head(attention));
+    if (attention->output)
+        pool_run(step->cpu->pool, attend_runs, step,
+                 count_runs(step->batch) * attention->n_kv_heads * groups_per_kv_head(attention));
 }
 
 const struct cpu_op cpu_attention = {.run = run_attention};

@@ -43,6 +43,16 @@ static int backend_project(struct backend *backend, uint32_t first_row, uint32_t
     return 0;
 }
 
+static int backend_draft(struct backend *backend, const struct batch *batch,
+                         _unused_ struct error *error) {
+    struct cpu_backend *self = cpu_backend_of(backend);
+
+    for (size_t i = 0; i < self->program->n_draft_ops; i++)
+        cpu_run(self->cpu, &self->program->draft_ops[i], batch, self->addresses);
+    self->n_projected = 1;
+    return 0;
+}
+
 static const float *logits_of(const struct cpu_backend *self, size_t row) {
     const struct tensor *logits = program_logits(self->program);
 
@@ -153,6 +163,7 @@ static const struct backend_ops cpu_backend_ops = {
     .evaluate = backend_evaluate,
     .wait = backend_wait,
     .project = backend_project,
+    .draft = backend_draft,
     .logits = backend_logits,
     .top = backend_top,
     .hidden = backend_hidden,

@@ -50,6 +50,7 @@ extern const struct cpu_op cpu_embed, cpu_norm, cpu_damp;     /* rows.c */
 extern const struct cpu_op cpu_project, cpu_gated, cpu_route; /* matrix.c */
 extern const struct cpu_op cpu_attention;                     /* attention.c */
 extern const struct cpu_op cpu_delta;                         /* delta.c */
+extern const struct cpu_op cpu_carry;                         /* carry.c */
 
 /* Returns 1 / sqrt(mean(values²) + epsilon). */
 float rms_factor(const float *values, size_t n, float epsilon);

@@ -184,6 +184,11 @@ size_t sequence_rewind(struct sequence *sequence, size_t n_tokens) {
     return sequence->n_tokens = n_tokens;
 }
 
+void sequence_drop_drafted(struct sequence *sequence, size_t n_tokens) {
+    sequence->n_revocable = n_tokens;
+    (void)sequence_rewind(sequence, sequence->n_tokens - n_tokens);
+}
+
 void cache_clear(struct cache *cache) {
     for (size_t slot = 0; slot < cache->program->n_slots; slot++)
         if (cache->sequences[slot])

@@ -36,6 +36,9 @@ size_t sequence_rewound_length(const struct sequence *sequence, size_t n_tokens)
 /* Forgets all but the first n_tokens, and returns how many were kept. Go on from the result. */
 size_t sequence_rewind(struct sequence *sequence, size_t n_tokens);
 
+/* Takes back the last n_tokens, which only a draft block has seen. */
+void sequence_drop_drafted(struct sequence *sequence, size_t n_tokens);
+
 /* Makes `to` the same as `from`. They share their pages, so only a slot is copied. */
 int sequence_copy(struct sequence *to, const struct sequence *from, struct error *error);
 

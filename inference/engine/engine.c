@@ -13,6 +13,8 @@ struct engine {
     struct program program;
     struct backend *backend;
     struct cache *cache;
+    enum speculation speculation;
+    struct cost_model costs;
 
     int32_t *tokens;       /* of the last step */
     uint32_t *output_rows; /* the row of its batch that gives each output */
@@ -81,6 +83,7 @@ int engine_new(const struct model *model, const struct engine_options *options, 
     _cleanup_(engine_freep) struct engine *engine = calloc(1, sizeof(*engine));
     const struct program_options program_options = {
         .context_length = options->context_length,
+        .speculation = options->speculation,
         .for_gpu = options->device != NULL,
         .n_parallel = options->n_parallel,
         .byte_cache = options->byte_cache,
@@ -99,6 +102,8 @@ int engine_new(const struct model *model, const struct engine_options *options, 
         return gguf_error(model_file(model), error, r, "%s", cause.message);
     if (allocate_buffers(engine) < 0)
         return error_oom(error);
+    engine->speculation = options->speculation;
+    engine->costs = cost_model_of(&engine->program, options->device != NULL);
     *ret = TAKE_PTR(engine);
     return 0;
 }
@@ -299,6 +304,55 @@ int engine_hidden(struct engine *engine, size_t output, const float **ret_values
     *ret_values = engine->hidden_rows +
                   (size_t)engine->output_rows[output] * model_info(engine->model)->width;
     return 0;
+}
+
+enum speculation engine_speculation(const struct engine *engine) {
+    return engine->speculation;
+}
+
+bool engine_has_draft_block(const struct engine *engine) {
+    return engine->program.n_draft_ops > 0;
+}
+
+struct step_costs engine_step_costs(const struct engine *engine, size_t n_tokens) {
+    return costs_at(&engine->costs, n_tokens);
+}
+
+/* Appends the token to the sequence for the draft block alone, and replaces it with the guess. */
+static int draft_token(struct engine *engine, struct sequence *sequence, int32_t *token,
+                       struct error *error) {
+    struct backend *backend = engine->backend;
+    struct scored_token best;
+    struct batch_span place;
+
+    int r = cache_append(engine->cache, &(struct span){sequence, token, 1, 0}, 1, &place, error);
+    if (r >= 0)
+        r = backend->ops->draft(backend, &(struct batch){token, 1, &place, .n_spans = 1}, error);
+    if (r >= 0)
+        r = backend->ops->top(backend, &best, 1, error);
+    if (r >= 0)
+        *token = best.token;
+    return r;
+}
+
+int engine_draft(struct engine *engine, struct sequence *sequence, int32_t token, int32_t *guesses,
+                 size_t n, struct error *error) {
+    size_t n_guessed = 0;
+
+    assert(engine_has_draft_block(engine) && n < SPAN_REVOCABLE_MAX &&
+           sequence_length(sequence) + n <= engine->program.context_length);
+    engine->n_outputs = engine->n_projected = 0;
+    while (n_guessed < n) {
+        int r = draft_token(engine, sequence, &token, error);
+
+        if (r == -ENOSPC)
+            break;
+        if (after_backend_call(engine, r) < 0)
+            return r;
+        guesses[n_guessed++] = token;
+    }
+    sequence_drop_drafted(sequence, n_guessed);
+    return (int)n_guessed;
 }
 
 int engine_measure_read(struct engine *engine, double *ret_bytes_per_second, struct error *error) {

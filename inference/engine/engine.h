@@ -6,6 +6,7 @@
 
 #include "inference/device/device.h"
 #include "inference/engine/cache.h"
+#include "inference/engine/costs.h"
 #include "inference/model/model.h"
 
 struct engine;
@@ -16,6 +17,7 @@ struct engine_options {
     uint32_t context_length, n_parallel; /* these three are as in struct program_options */
     bool byte_cache;
     struct backend_options backend;
+    enum speculation speculation;
 };
 
 /* Loads the weights. The model must outlive the engine. */
@@ -69,6 +71,17 @@ int engine_top(struct engine *engine, size_t output, struct scored_token *best, 
 /* Gives the last layer's output, normalised: model_info.width values. */
 int engine_hidden(struct engine *engine, size_t output, const float **ret_values,
                   struct error *error);
+
+enum speculation engine_speculation(const struct engine *engine);
+bool engine_has_draft_block(const struct engine *engine);
+/* For a sequence of this length. */
+struct step_costs engine_step_costs(const struct engine *engine, size_t n_tokens);
+/* Has the draft block guess up to n tokens to follow `token`, which follows the sequence. Fewer
+ * than SPAN_REVOCABLE_MAX may be asked for, and they must fit the context. The sequence keeps its
+ * length, and the last step's outputs are lost. Returns how many it guessed, which is fewer if the
+ * cache is full. */
+int engine_draft(struct engine *engine, struct sequence *sequence, int32_t token, int32_t *guesses,
+                 size_t n, struct error *error);
 
 /* Times a plain read of the weights, in the memory where they now are. */
 int engine_measure_read(struct engine *engine, double *ret_bytes_per_second, struct error *error);

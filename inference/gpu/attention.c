@@ -115,10 +115,10 @@ static void launch_attention(struct launcher *launcher, const struct op *op,
     bool deep = batch_is_deep(batch) && a.reach_back >= DEEP_POSITION;
 
     /* Tokens of one span read each other's keys, so those must be in the cache first. */
-    if (batch->n_tokens > batch->n_spans)
+    if (batch->n_tokens > batch->n_spans || !a.out)
         rotate_batch(launcher, &a, batch->n_tokens);
 
-    while (a.span < batch->n_spans) {
+    while (a.out && a.span < batch->n_spans) {
         uint32_t n_rows = 0;
 
         a.first_row = batch->spans[a.span].first_row;

@@ -91,6 +91,18 @@ static int gpu_project_rows(struct backend *backend, uint32_t first_row, uint32_
                       &(struct batch){.n_tokens = n_rows, .first_input_row = first_row}, error);
 }
 
+static int gpu_draft(struct backend *backend, const struct batch *batch, struct error *error) {
+    struct gpu *gpu = gpu_of(backend);
+    const struct program *program = gpu->runner.program;
+    int r = 0;
+
+    gpu->n_projected = 1;
+    runner_start_batch(&gpu->runner, batch);
+    for (size_t i = 0; r >= 0 && i < program->n_draft_ops; i++)
+        r = runner_run(&gpu->runner, &program->draft_ops[i], batch, error);
+    return r;
+}
+
 static int gpu_logits(struct backend *backend, uint32_t row, const float **ret_logits,
                       struct error *error) {
     struct runner *runner = &gpu_of(backend)->runner;
@@ -226,6 +238,7 @@ static const struct backend_ops gpu_backend_ops = {
     .evaluate = gpu_evaluate,
     .wait = gpu_wait,
     .project = gpu_project_rows,
+    .draft = gpu_draft,
     .logits = gpu_logits,
     .top = gpu_top,
     .hidden = gpu_hidden,

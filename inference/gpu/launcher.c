@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "kernels/gpu/arguments.h"
+#include "kernels/gpu/carry-arguments.h"
 #include "kernels/gpu/delta-arguments.h"
 
 static_assert(N_KERNELS <= 64, "launcher.launched has a bit for each kernel");
@@ -37,6 +38,7 @@ static const struct {
     [KERNEL_ATTEND_SPAN_512] = {"attend_span_512", ATTENTION_THREADS},
     [KERNEL_SELECT_TOP] = {"select_top", SELECT_THREADS},
     [KERNEL_READ_MEMORY] = {"read_memory", READ_THREADS},
+    [KERNEL_CARRY] = {"carry", CARRY_THREADS},
     [KERNEL_DELTA_STEP] = {"delta_step", DELTA_STEP_THREADS},
     [KERNEL_DELTA_PREPARE] = {"delta_prepare", DELTA_PREPARE_THREADS},
     [KERNEL_DELTA_SCAN] = {"delta_scan", DELTA_SCAN_THREADS},

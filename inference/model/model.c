@@ -2,6 +2,7 @@
 
 #include "common/text.h"
 #include "inference/arch/arch.h"
+#include "inference/arch/draft.h"
 #include "inference/program/batch.h"
 
 /* A GPU needs large batches to fill its units. The CPU gains nothing past 256, and can be
@@ -20,6 +21,8 @@ struct model {
     struct parameters parameters;
     struct model_info info;
 };
+
+const char *const speculation_names[] = {"auto", "off", "lookup", "mtp", NULL};
 
 /* Each running sequence may need a checkpoint. The rest are for conversations between their turns.
  */
@@ -71,6 +74,11 @@ int model_build_program(const struct model *model, struct program_options option
     builder_start(&builder);
     for (; builder.layer < p->n_layers && builder.status >= 0; builder.layer++)
         model->architecture->describe_layer(&builder);
+    builder_add_head(&builder);
+    if (options.speculation == SPECULATION_AUTO || options.speculation == SPECULATION_MTP)
+        add_draft_block(&builder, model->architecture);
+    if (options.speculation == SPECULATION_MTP && program->n_draft_ops == 0)
+        builder_fail(&builder, EINVAL, "it has no draft block, which --speculate mtp needs");
     return builder_finish(&builder);
 }
 
@@ -137,7 +145,8 @@ static int model_check(struct model *model, struct error *error) {
                         &model->parameters, error);
     if (r < 0)
         return r;
-    r = model_build_program(model, (struct program_options){0}, &program, error);
+    r = model_build_program(model, (struct program_options){.speculation = SPECULATION_OFF},
+                            &program, error);
     if (r < 0)
         return r;
     model->info = summarize(model, &program);

@@ -37,9 +37,20 @@ int model_error_add_way_out(const struct gguf *gguf, int code, struct error *err
 #define CONTEXT_LENGTH_DEFAULT 8192
 #define PARALLEL_DEFAULT 4
 
+/* How a generation guesses its next tokens, so that one step can check several. */
+enum speculation {
+    SPECULATION_AUTO, /* whichever of the last two is expected to save time, or neither */
+    SPECULATION_OFF,
+    SPECULATION_LOOKUP, /* in the prompt and the reply so far */
+    SPECULATION_MTP,    /* with the model's draft block */
+};
+
+extern const char *const speculation_names[]; /* NULL ends the list */
+
 /* A zeroed struct asks for the defaults, in batches that suit the CPU. */
 struct program_options {
     uint32_t context_length;
+    enum speculation speculation; /* decides whether a draft block is loaded */
     bool for_gpu;
     uint32_t n_parallel; /* how many sequences one batch may have */
     bool byte_cache;     /* keys and values are kept in 8 bits */

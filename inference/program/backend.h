@@ -32,6 +32,9 @@ struct backend_ops {
     int (*project)(struct backend *backend, uint32_t first_row, uint32_t n_rows,
                    struct error *error);
 
+    /* Starts program.draft_ops on a batch of one token. Their logits count as one projected row. */
+    int (*draft)(struct backend *backend, const struct batch *batch, struct error *error);
+
     /* The next four calls wait for the work that was started. */
 
     /* Gives the logits of one of the projected rows, which count from 0. */

@@ -78,6 +78,15 @@ static void list_damp(const struct op *op, struct operand_list *list) {
     add(list, op->damp.output, OPERAND_READ | OPERAND_WRITTEN);
 }
 
+static void list_carry(const struct op *op, struct operand_list *list) {
+    add(list, op->carry.embeddings, OPERAND_READ);
+    add(list, op->carry.hidden, OPERAND_READ);
+    add(list, op->carry.embedding_norm, OPERAND_READ);
+    add(list, op->carry.hidden_norm, OPERAND_READ);
+    add(list, op->carry.ring, OPERAND_READ | OPERAND_WRITTEN);
+    add(list, op->carry.output, OPERAND_WRITTEN);
+}
+
 static void list_delta(const struct op *op, struct operand_list *list) {
     const struct delta_op *delta = &op->delta;
 
@@ -104,6 +113,7 @@ static const struct {
     [OP_ROUTE] = {"route", list_route},
     [OP_DAMP] = {"damp", list_damp},
     [OP_DELTA] = {"delta", list_delta},
+    [OP_CARRY] = {"carry", list_carry},
 };
 static_assert(ELEMENTSOF(kinds) == N_OP_KINDS, "every kind of operation needs a row");
 

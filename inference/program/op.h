@@ -77,7 +77,8 @@ enum rope_pairing {
 };
 
 /* Normalises and rotates each head of the queries and keys, stores the keys and values in the
- * caches, and attends to the positions that each token sees. It may overwrite the queries. */
+ * caches, and attends to the positions that each token sees. It may overwrite the queries. With no
+ * output it only fills the caches. */
 struct attention_op {
     const struct tensor *queries, *output; /* [head][head_size] for each token */
     /* [KV head][head_size] for each token. They may be one tensor. Both are NULL if an earlier
@@ -164,6 +165,20 @@ struct delta_op {
     float epsilon; /* of the norm */
 };
 
+/* Makes the input of a draft block, which is zero at position 0:
+ *
+ *     output = the token's embedding, normalised | the hidden values of the token before,
+ * normalised
+ *
+ * It then keeps each span's last hidden values in the ring, where the next span finds them. Without
+ * an output it does only that. */
+struct carry_op {
+    const struct tensor *embeddings, *hidden, *output;
+    const struct tensor *embedding_norm, *hidden_norm;
+    const struct tensor *ring; /* F32 [slot][position % rows] */
+    float epsilon;
+};
+
 enum op_kind {
     OP_EMBED,
     OP_NORM,
@@ -173,6 +188,7 @@ enum op_kind {
     OP_ROUTE,
     OP_DAMP,
     OP_DELTA,
+    OP_CARRY,
     N_OP_KINDS,
 };
 
@@ -187,6 +203,7 @@ struct op {
         struct route_op route;
         struct damp_op damp;
         struct delta_op delta;
+        struct carry_op carry;
     };
 };
 

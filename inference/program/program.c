@@ -26,6 +26,7 @@ void program_done(struct program *program) {
     }
     free((void *)program->tensors);
     free(program->ops);
+    free(program->draft_ops);
     *program = (struct program){0};
 }
 
@@ -65,7 +66,10 @@ uint64_t program_computed_bytes(const struct program *program) {
 const struct op *program_op_at(const struct program *program, size_t index) {
     if (index < program->n_ops)
         return &program->ops[index];
-    if (index == program->n_ops)
+    index -= program->n_ops;
+    if (index < program->n_draft_ops)
+        return &program->draft_ops[index];
+    if (index == program->n_draft_ops)
         return &program->to_logits;
-    return index == program->n_ops + 1 ? &program->to_hidden : NULL;
+    return index == program->n_draft_ops + 1 ? &program->to_hidden : NULL;
 }

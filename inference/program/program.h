@@ -18,6 +18,10 @@ struct program {
      * batch. */
     struct op to_logits; /* an OP_PROJECT of some chosen rows, into the first rows of its output */
     struct op to_hidden; /* an OP_NORM of every row */
+    /* Optional. These run a draft block on one token, and leave its guess at the next token in the
+     * first row of the logits. */
+    struct op *draft_ops;
+    size_t n_draft_ops;
 
     float logit_cap; /* if it is not 0, a logit x is reported as cap * tanh(x / cap) */
 
@@ -37,7 +41,7 @@ struct program {
 struct tensor *program_add_tensor(struct program *program, const struct tensor *tensor);
 void program_done(struct program *program);
 
-/* Counts through program.ops, then to_logits and to_hidden. Returns NULL after the last. */
+/* Counts through program.ops, draft_ops, to_logits and to_hidden. Returns NULL after the last. */
 const struct op *program_op_at(const struct program *program, size_t index);
 
 static inline const struct tensor *program_logits(const struct program *program) {

@@ -41,17 +41,41 @@ static int start(struct task *task, struct engine *engine) {
     for (size_t i = 0; i < prompt->count; i++)
         if (tokens_append(&generation->history, prompt->ids[i]) < 0)
             return error_oom(&task->error);
+    if (drafter_new(engine, prompt, generation->max_tokens, &generation->drafter) < 0)
+        return error_oom(&task->error);
     task->text = &generation->history;
     task->reuses_cache = true;
     place_checkpoints(task, options->tokenizer);
     return 0;
 }
 
+/* A step gives one token more than it checks guesses, and none may go past max_tokens. */
+static int prepare(struct task *task, size_t n_running) {
+    struct generation *generation = generation_of(task);
+    size_t n_generated = generation->result.n_generated;
+
+    if (n_generated == 0 || generation->n_draft > 0 ||
+        sequence_length(task->sequence) + 1 != task->text->count)
+        return 0;
+    int r = drafter_guess(generation->drafter, task->sequence, n_running, generation->draft + 1,
+                          generation->max_tokens - n_generated - 1, &task->error);
+    if (r < 0)
+        return r;
+    generation->draft[0] = task->text->ids[task->text->count - 1];
+    generation->n_draft = 1 + (uint32_t)r;
+    return 0;
+}
+
 static struct span next_span(struct task *task, struct sequence *sequence, uint32_t max_tokens) {
+    const struct generation *generation = generation_of(task);
     const struct tokens *text = task->text;
     size_t n_done = sequence_length(sequence);
     uint32_t n = (uint32_t)MIN(text->count - n_done, max_tokens);
 
+    if (generation->n_draft > 0 && n_done + 1 == text->count) {
+        n = MIN(generation->n_draft, max_tokens);
+        return (struct span){sequence, generation->draft, .n_tokens = n, .n_outputs = n};
+    }
     return (struct span){sequence, text->ids + n_done, .n_tokens = n,
                          .n_outputs = n_done + n == text->count};
 }
@@ -146,25 +170,21 @@ static int finish(struct generation *generation, bool cut_short) {
     return 1;
 }
 
-static int read_outputs(struct task *task, struct engine *engine, _unused_ const struct span *span,
-                        size_t first_output) {
-    struct generation *generation = generation_of(task);
+/* Chooses and sends the token that follows an output. Returns 1 if the text has ended. */
+static int take_output(struct generation *generation, struct engine *engine, size_t output) {
+    struct task *task = &generation->task;
 
-    if (generation->max_tokens == 0) {
-        generation->prompt_end_usec = now_usec(CLOCK_MONOTONIC);
-        return finish(generation, true);
-    }
-
-    int32_t token = choose_token(generation->sampler, engine, first_output, &task->error);
+    int32_t token = choose_token(generation->sampler, engine, output, &task->error);
     if (token < 0)
         return token;
     if (tokens_append(&generation->history, token) < 0)
         return error_oom(&task->error);
+    drafter_append(generation->drafter, token);
     /* A GPU has not finished the prompt until the first token is known. */
     if (generation->result.n_generated++ == 0)
         generation->prompt_end_usec = now_usec(CLOCK_MONOTONIC);
 
-    int r = report_token(generation, engine, first_output, token);
+    int r = report_token(generation, engine, output, token);
     if (r < 0)
         return r;
     r = send_token(generation, token);
@@ -175,8 +195,31 @@ static int read_outputs(struct task *task, struct engine *engine, _unused_ const
     return generation->result.n_generated < generation->max_tokens ? 0 : finish(generation, true);
 }
 
+/* An output after the first counts only if the guess before it is the token that was chosen. */
+static int read_outputs(struct task *task, struct engine *engine, const struct span *span,
+                        size_t first_output) {
+    struct generation *generation = generation_of(task);
+    const struct tokens *text = task->text;
+    size_t n_right = 0;
+    int r;
+
+    if (generation->max_tokens == 0) {
+        generation->prompt_end_usec = now_usec(CLOCK_MONOTONIC);
+        return finish(generation, true);
+    }
+
+    while ((r = take_output(generation, engine, first_output + n_right)) == 0 &&
+           n_right + 1 < span->n_outputs && span->tokens[n_right + 1] == text->ids[text->count - 1])
+        n_right++;
+    generation->result.n_guessed += span->n_outputs - 1;
+    generation->result.n_guessed_right += n_right;
+    generation->n_draft = 0;
+    (void)sequence_rewind(span->sequence, text->count - 1);
+    return r;
+}
+
 void generation_init(struct generation *generation, const struct generation_options *options) {
-    static const struct task_ops ops = {start, next_span, read_outputs};
+    static const struct task_ops ops = {start, next_span, read_outputs, prepare};
 
     *generation = (struct generation){
         .task.ops = &ops,
@@ -187,6 +230,7 @@ void generation_init(struct generation *generation, const struct generation_opti
 
 void generation_done(struct generation *generation) {
     sampler_free(TAKE_PTR(generation->sampler));
+    drafter_free(TAKE_PTR(generation->drafter));
     tokens_done(&generation->history);
     stop_filter_done(&generation->filter);
     buffer_done(&generation->text);

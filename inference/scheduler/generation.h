@@ -4,6 +4,7 @@
 #include "common/units.h"
 #include "inference/sample/sampler.h"
 #include "inference/sample/stop.h"
+#include "inference/scheduler/draft/drafter.h"
 #include "inference/scheduler/task.h"
 #include "inference/tokenizer/tokenizer.h"
 
@@ -33,6 +34,7 @@ struct generation_result {
     bool cut_short;   /* by max_tokens or the context */
     const char *stop; /* the stop string that ended the text, or NULL */
     size_t n_cached, n_generated;
+    size_t n_guessed, n_guessed_right; /* the guesses that steps checked, and those that held */
     usec_t prompt_usec, generation_usec;
 };
 
@@ -46,6 +48,10 @@ struct generation {
     struct stop_filter filter;
     struct buffer text; /* what has passed the filter, and is not sent yet */
     size_t max_tokens;
+    struct drafter *drafter;
+    /* The last chosen token and the guesses after it, until a step has checked them. */
+    int32_t draft[1 + DRAFT_TOKENS_MAX];
+    uint32_t n_draft;
     struct tokens history; /* the prompt, and the tokens chosen since */
     usec_t start_usec, prompt_end_usec;
 };

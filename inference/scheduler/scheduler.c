@@ -144,6 +144,21 @@ static void admit_tasks(struct scheduler *scheduler) {
     }
 }
 
+static void prepare_tasks(struct scheduler *scheduler) {
+    size_t n_running = 0;
+
+    for (const struct task *task = scheduler->queue; task && task->sequence; task = task->next)
+        n_running++;
+    for (struct task *task = scheduler->queue; task && task->sequence; task = task->next) {
+        int r = task->ops->prepare ? task->ops->prepare(task, n_running) : 0;
+
+        if (r < 0) {
+            end_task(scheduler, task, r);
+            return;
+        }
+    }
+}
+
 /* Returns the next position at which the task's sequence should be copied, or SIZE_MAX. */
 static size_t find_checkpoint(const struct scheduler *scheduler, const struct task *task) {
     size_t next = SIZE_MAX, earliest = task->last_checkpoint + CHECKPOINT_GAIN_MIN;
@@ -246,6 +261,7 @@ void scheduler_step(struct scheduler *scheduler) {
     struct error error;
 
     admit_tasks(scheduler);
+    prepare_tasks(scheduler);
     int status = run_spans(scheduler, &error);
 
     for (size_t i = 0; i < scheduler->n_spans; i++)

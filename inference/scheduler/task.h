@@ -47,4 +47,7 @@ struct task_ops {
      * complete, and 0 if it needs another step. */
     int (*read_outputs)(struct task *task, struct engine *engine, const struct span *span,
                         size_t first_output);
+    /* Optional. Called before each step, which n_running tasks will share. It may use the engine.
+     */
+    int (*prepare)(struct task *task, size_t n_running);
 };

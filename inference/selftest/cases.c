@@ -110,6 +110,9 @@ const struct kernel_case kernel_cases[] = {
     {"attention/later batch", OP_ATTENTION, .n_tokens = 9, .position = 70, .norm = true,
      .n_heads = 2, .n_kv_heads = 1, .head_size = 128, .n_rotated = 128, .pairing = ROPE_HALVES},
 
+    {"carry/first tokens", OP_CARRY, .n_tokens = 2, .columns = 530, .norm = true},
+    {"carry/spans", OP_CARRY, .n_tokens = 12, .n_spans = 3, .position = 13, .columns = 40,
+     .norm = true},
     {"delta/first token", OP_DELTA, .n_tokens = 1, .n_heads = 2, .n_kv_heads = 1, .head_size = 8},
     {"delta/token", OP_DELTA, .quick = true, .n_tokens = 1, .position = 21,
      .n_heads = 2, .n_kv_heads = 1, .head_size = 128},

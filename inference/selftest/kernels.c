@@ -112,6 +112,17 @@ static void make_damp(struct synthetic *s, const struct kernel_case *spec, struc
     op->damp.output = synthetic_activation(s, spec->rows[0]);
 }
 
+static void make_carry(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
+    struct op_input hidden = make_input(s, spec, spec->columns);
+
+    op->carry = (struct carry_op){
+        .hidden = hidden.rows, .hidden_norm = hidden.norm, .epsilon = hidden.epsilon};
+    op->carry.embeddings = synthetic_activation(s, spec->columns);
+    op->carry.embedding_norm = synthetic_vector(s, spec->columns);
+    op->carry.ring = synthetic_slots(s, spec->columns, DELTA_SHORT_SPAN_MAX);
+    op->carry.output = synthetic_activation(s, 2 * spec->columns);
+}
+
 static void make_delta(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
     op->delta = (struct delta_op){
         .n_key_heads = spec->n_kv_heads,
@@ -127,7 +138,7 @@ static void (*const makers[N_OP_KINDS])(struct synthetic *, const struct kernel_
                                         struct op *) = {
     [OP_EMBED] = make_embed, [OP_NORM] = make_norm,           [OP_PROJECT] = make_project,
     [OP_GATED] = make_gated, [OP_ATTENTION] = make_attention, [OP_ROUTE] = make_route,
-    [OP_DAMP] = make_damp,   [OP_DELTA] = make_delta,
+    [OP_DAMP] = make_damp,   [OP_DELTA] = make_delta,         [OP_CARRY] = make_carry,
 };
 
 static const struct device_buffer *buffer_of(const struct runner *runner,

@@ -217,7 +217,7 @@ void synthetic_attention(struct synthetic *s, struct attention_op *attention, ui
     attention->scale = 1 / sqrtf((float)attention->head_size);
 }
 
-static const struct tensor *add_slots(struct synthetic *s, uint32_t columns, uint32_t rows) {
+const struct tensor *synthetic_slots(struct synthetic *s, uint32_t columns, uint32_t rows) {
     struct tensor *slots = &s->tensors[s->program.n_tensors];
 
     fill_floats(s, add_tensor(s, ROLE_STATE, TENSOR_F32, columns, rows, s->program.n_slots), -1, 1);
@@ -243,8 +243,8 @@ void synthetic_delta(struct synthetic *s, struct delta_op *delta, uint32_t n_wai
         fill_floats(s, add_tensor(s, ROLE_WEIGHT, TENSOR_F32, n_heads, 1, 1), -6, 0);
     delta->norm = synthetic_vector(s, size);
     delta->epsilon = EPSILON;
-    delta->matrices = add_slots(s, DELTA_MATRIX_VALUES(size), n_heads);
-    delta->rings = add_slots(s, DELTA_RING_VALUES(size), n_heads);
+    delta->matrices = synthetic_slots(s, DELTA_MATRIX_VALUES(size), n_heads);
+    delta->rings = synthetic_slots(s, DELTA_RING_VALUES(size), n_heads);
     delta->output = synthetic_activation(s, n_heads * size);
 
     for (size_t i = 0; !s->failed && i < (size_t)s->n_spans * n_heads; i++) {

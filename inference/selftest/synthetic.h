@@ -51,6 +51,8 @@ const struct tensor *synthetic_choices(struct synthetic *s, uint32_t n_used, uin
  * the wrong page or too far. */
 void synthetic_attention(struct synthetic *s, struct attention_op *attention, uint32_t n_rotated);
 
+/* F32 state, with this shape in each slot. */
+const struct tensor *synthetic_slots(struct synthetic *s, uint32_t columns, uint32_t rows);
 /* Adds the operands to a DeltaNet whose sizes are set. Each span's state is n_waiting tokens behind
  * its position. The matrices hold NaN for a span that starts its sequence. */
 void synthetic_delta(struct synthetic *s, struct delta_op *delta, uint32_t n_waiting);

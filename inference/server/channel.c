@@ -54,6 +54,12 @@ static int read_assignment(const cJSON *start, struct assignment *assignment, st
 
     assignment->device.kind = (enum device_kind)kind;
     assignment->device.alloc = (enum alloc_mode)alloc;
+
+    const char *speculation = json_get_string(start, "speculate", "auto");
+    for (; !streq(speculation_names[assignment->speculation], speculation);
+         assignment->speculation++)
+        if (!speculation_names[assignment->speculation + 1])
+            return error_set(error, EINVAL, "its speculate is not known");
     return 0;
 }
 

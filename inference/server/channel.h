@@ -6,6 +6,7 @@
 #include "common/model-files.h"
 #include "common/protocol.h"
 #include "inference/device/device.h"
+#include "inference/model/model.h"
 
 struct channel {
     struct wire wire;
@@ -27,6 +28,7 @@ struct assignment {
     struct model_files files;
     int context_length;
     struct device_options device;
+    enum speculation speculation;
 };
 
 /* Greets the broker and fills a zeroed struct. */

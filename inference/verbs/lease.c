@@ -159,6 +159,7 @@ static int load_model(struct worker *worker, struct error *error) {
         return r;
 
     const struct engine_options options = {
+        .speculation = worker->assignment.speculation,
         .device = worker->device,
         .context_length = (uint32_t)worker->assignment.context_length,
         .backend = {.on_progress = on_progress, .userdata = &worker->channel},

@@ -95,6 +95,8 @@ static void add_timings(const struct completion_result *completion, cJSON *json)
     json_set_u64(timings, "prompt_n", n_evaluated);
     json_set_double(timings, "prompt_ms", (double)result->prompt_usec / USEC_PER_MSEC);
     json_set_double(timings, "prompt_per_second", per_second(n_evaluated, result->prompt_usec));
+    json_set_u64(timings, "draft_n", result->n_guessed);
+    json_set_u64(timings, "draft_n_accepted", result->n_guessed_right);
     json_set_u64(timings, "predicted_n", result->n_generated);
     json_set_double(timings, "predicted_ms", (double)result->generation_usec / USEC_PER_MSEC);
     /* The time for the first token is counted with the prompt. */

@@ -15,7 +15,7 @@
 static const struct gpu_op *const all_rows[N_OP_KINDS] = {
     [OP_EMBED] = &gpu_embed, [OP_NORM] = &gpu_norm,           [OP_PROJECT] = &gpu_project,
     [OP_GATED] = &gpu_gated, [OP_ATTENTION] = &gpu_attention, [OP_ROUTE] = &gpu_route,
-    [OP_DAMP] = &gpu_damp,   [OP_DELTA] = &gpu_delta,
+    [OP_DAMP] = &gpu_damp,   [OP_DELTA] = &gpu_delta,         [OP_CARRY] = &gpu_carry,
 };
 static const struct gpu_op *rows[N_OP_KINDS];
 
