@@ -14,6 +14,7 @@
 #include "brokerd/requests/dispatch.h"
 #include "brokerd/requests/status.h"
 #include "brokerd/socket/listener.h"
+#include "brokerd/store/past-runs.h"
 #include "common/version.h"
 
 /* How long the first status may be held back for the first readings. */
@@ -300,6 +301,8 @@ static int start(struct broker *broker) {
         r = cards_open(&broker->cards);
     if (r >= 0)
         r = store_open(&broker->store);
+    if (r >= 0)
+        past_runs_load(&broker->core, broker->config->state_dir);
     broker->log.seq = broker->events.last_restored;
     if (r >= 0 && broker->config->http_address)
         r = web_new(broker->loop, broker->config, source, &broker->web);

@@ -100,6 +100,14 @@ static int grant(struct core *core, struct lease *lease, struct core_card *card)
     return 0;
 }
 
+/* Sharers can keep the counters moving for as long as they run. After a while, a waiter that fits
+ * beside them starts from the last steady reading. */
+static bool has_baseline(const struct core *core, const struct core_card *card) {
+    return baseline_is_settled(card) ||
+           (core_has_sharer(core, card) && card_has_reading(card) && !card->reading.stable &&
+            card->unsettled_usec && core->now_usec >= card->unsettled_usec + CHECKING_MAX_USEC / 2);
+}
+
 /* The cause is WAIT_NONE if the waiter now has the card. */
 static struct obstacle try_card(struct core *core, struct lease *waiter, struct core_card *card) {
     if (*line_end(waiter, card)) {
@@ -118,7 +126,7 @@ static struct obstacle try_card(struct core *core, struct lease *waiter, struct 
     if (waiter->client != CLIENT_PRESENT)
         return (struct obstacle){WAIT_CHECKING, card};
 
-    if (!outdated && card->fresh && baseline_is_settled(card)) {
+    if (!outdated && card->fresh && has_baseline(core, card)) {
         if (grant(core, waiter, card) < 0) {
             obstacle.cause = WAIT_STATE;
             card->fresh = false;

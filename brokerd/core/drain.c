@@ -47,7 +47,9 @@ static bool yields_to(struct core *core, const struct lease *holder, const struc
     if (holder->state != LEASE_ACTIVE || holder->request.pinned ||
         holder->client != CLIENT_PRESENT || !may_drain(core, waiter))
         return false;
-    if (holder->idle)
+    if (leases_share_gateway(holder, waiter))
+        return false;
+    if (holder->idle || (holder->parent && holder->request.from_gateway))
         return true;
     return waiter->request.priority >= holder->request.priority &&
            core_is_due(core, holder->turn_began_usec, holder->request.min_turn_usec);
@@ -55,34 +57,19 @@ static bool yields_to(struct core *core, const struct lease *holder, const struc
 
 /* What the card and the host would look like with some holders gone. */
 struct clearing {
-    uint64_t room_bytes, host_relief_bytes;
+    struct budget relief;
     int n_leaving, n_drained;
 };
 
-static void clearing_add(struct clearing *clearing, const struct lease *holder) {
-    uint64_t vram_bytes = holder->used_bytes[POOL_VRAM];
-
-    if (lease_is_running(holder))
-        clearing->room_bytes += MAX(vram_bytes, holder->request.needs_bytes);
-    else
-        clearing->room_bytes += vram_bytes + holder->excess_bytes[POOL_VRAM];
-    if (lease_is_running(holder) && !lease_is_sized(holder))
-        clearing->room_bytes += holder->excess_bytes[POOL_VRAM];
-
-    clearing->host_relief_bytes +=
-        lease_host_bytes(holder) + holder->used_bytes[POOL_GTT] + holder->excess_bytes[POOL_GTT];
+static void clearing_add(struct clearing *clearing, const struct lease *holder,
+                         const struct lease *waiter) {
+    gate_add_relief(&clearing->relief, holder, waiter);
     clearing->n_leaving++;
-}
-
-static bool clearing_suffices(const struct core *core, const struct clearing *clearing,
-                              const struct lease *waiter, const struct core_card *card) {
-    return (!lease_is_sized(waiter) || clearing->room_bytes >= waiter->request.needs_bytes) &&
-           gate_host_admits(core, waiter, card, clearing->host_relief_bytes);
 }
 
 static void clear_holder(struct core *core, struct clearing *clearing, struct lease *holder,
                          const struct lease *waiter, bool act) {
-    clearing_add(clearing, holder);
+    clearing_add(clearing, holder, waiter);
     clearing->n_drained++;
     if (act)
         drain_begin(core, holder, DRAIN_YIELD, "%s (%s) is waiting for %s", waiter->id,
@@ -94,7 +81,7 @@ static void clear_neighbours(struct core *core, struct clearing *clearing,
                              const struct lease *waiter, const struct core_card *card, bool act) {
     for (int rank = -1; rank <= PRIORITY_HOLD; rank++)
         LIST_FOREACH(struct lease, holder, &core->granted, granted_link) {
-            if (clearing_suffices(core, clearing, waiter, card))
+            if (gate_has_memory(core, waiter, card, &clearing->relief))
                 return;
             if (gate_competes(holder, waiter, card) && lease_is_sized(holder) &&
                 rank == (holder->idle ? -1 : (int)holder->request.priority) &&
@@ -109,13 +96,13 @@ static int clear_card(struct core *core, const struct lease *waiter, const struc
         gate_waits_for_stowaway(core, waiter, card))
         return -EBUSY;
 
-    struct clearing clearing = {.room_bytes = gate_room(core, waiter, card)};
+    struct clearing clearing = {0};
     LIST_FOREACH(struct lease, holder, &core->granted, granted_link) {
         if (!gate_competes(holder, waiter, card))
             continue;
 
         if (is_leaving(holder))
-            clearing_add(&clearing, holder);
+            clearing_add(&clearing, holder, waiter);
         else if (lease_is_sized(holder) && lease_is_sized(waiter))
             continue;
         else if (yields_to(core, holder, waiter))
@@ -126,7 +113,7 @@ static int clear_card(struct core *core, const struct lease *waiter, const struc
     if (lease_is_sized(waiter))
         clear_neighbours(core, &clearing, waiter, card, act);
 
-    if (clearing.n_leaving == 0 || !clearing_suffices(core, &clearing, waiter, card))
+    if (clearing.n_leaving == 0 || !gate_has_memory(core, waiter, card, &clearing.relief))
         return -EBUSY;
     return clearing.n_drained;
 }
@@ -152,6 +139,10 @@ usec_t core_time_limit(const struct core *core, const struct lease *lease) {
 
 void drain_advance(struct core *core, struct lease *lease) {
     usec_t limit_usec = max_time(core, lease);
+
+    if (lease->request.from_gateway && lease->parent && !lease_is_running(lease->parent))
+        drain_begin(core, lease, DRAIN_YIELD, "%s, which it borrowed from, has ended",
+                    lease->parent->id);
 
     if (limit_usec == USEC_INFINITY || !lease_is_on_card(lease))
         return;

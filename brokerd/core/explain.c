@@ -190,8 +190,24 @@ static void say_host_ram(char *out, const struct core *core, const struct lease 
     say(out, ", against a headroom floor of %s", FORMAT_BYTES(core->policy->headroom_bytes));
     if (needs > 0)
         say(out, " plus %s for this request", FORMAT_BYTES(needs));
-    if (headroom > saturating_add(core->policy->headroom_bytes, needs))
-        say(out, " and what other leases have been promised");
+    if (gate_spill(core, waiter, card) > 0)
+        say(out, ", %s of VRAM that would spill into GTT",
+            FORMAT_BYTES(gate_spill(core, waiter, card)));
+    if (gate_host_promised(core, waiter, card) > 0)
+        say(out, " and %s that other leases have been promised",
+            FORMAT_BYTES(gate_host_promised(core, waiter, card)));
+}
+
+static void say_no_room(char *out, const struct core *core, const struct lease *waiter) {
+    const struct core_card *card = waiter->obstacle.card;
+    uint64_t room_bytes = gate_room(core, waiter, card), needs = waiter->request.needs_bytes;
+
+    if ((card->info.apu || room_bytes >= needs) && !gate_host_admits(core, waiter, card, 0)) {
+        say(out, "there is no room beside the other leases on %s; ", card->info.id);
+        say_host_ram(out, core, waiter);
+    } else
+        say(out, "%s has room for %s of the %s needed%s", card->info.id, FORMAT_BYTES(room_bytes),
+            FORMAT_BYTES(needs), card->info.apu ? ", and too little GTT for the rest" : "");
 }
 
 static void say_obstacle(char *out, const struct core *core, const struct lease *waiter) {
@@ -214,8 +230,7 @@ static void say_obstacle(char *out, const struct core *core, const struct lease 
         say(out, "queued behind %s for %s", other->id, card->info.id);
         break;
     case WAIT_NO_ROOM:
-        say(out, "%s has room for %s of the %s needed", card->info.id,
-            FORMAT_BYTES(gate_room(core, waiter, card)), FORMAT_BYTES(waiter->request.needs_bytes));
+        say_no_room(out, core, waiter);
         break;
     case WAIT_HOST_RAM:
         say_host_ram(out, core, waiter);
@@ -252,6 +267,8 @@ const char *explain_wait(const struct core *core, const struct lease *waiter,
     }
 
     say_obstacle(out, core, waiter);
+    if (waiter->request.share && !request_has_size(&waiter->request))
+        say(out, "; it has no budget yet, so it will run alone and be measured");
     const struct lease *holder = first_competitor(core, waiter);
     if (holder && (cause == WAIT_QUEUED || cause == WAIT_NO_ROOM))
         say(out, "; %s is %s there", holder->id, lease_state_to_string(holder->state));

@@ -11,34 +11,133 @@ static bool is_gated_on_host(const struct lease *waiter, const struct core_card 
     return !waiter->request.vfio && (card->info.apu || waiter->request.host_needs_bytes > 0);
 }
 
-static uint64_t host_bytes_wanted(const struct core *core, const struct lease *waiter) {
-    return saturating_add(core->policy->headroom_bytes, waiter->request.host_needs_bytes);
+static bool has_competitor(const struct core *core, const struct lease *waiter,
+                           const struct core_card *card) {
+    LIST_FOREACH(struct lease, holder, &core->granted, granted_link)
+        if (gate_competes(holder, waiter, card))
+            return true;
+    return false;
 }
 
-/* What running leases said they would take from the host, and have not taken yet. */
-static uint64_t host_bytes_promised(const struct core *core, const struct lease *waiter,
-                                    const struct core_card *card) {
+/* The budgets without what was only learned. Margins must not keep a job off an empty card. */
+static struct budget firm_budget(const struct request *request) {
+    return (struct budget){request->vram_learned ? 0 : request->needs_bytes,
+                           request->host_learned ? 0 : request->host_needs_bytes};
+}
+
+static struct budget wanted_budget(const struct core *core, const struct lease *waiter,
+                                   const struct core_card *card) {
+    const struct request *request = &waiter->request;
+
+    if (!has_competitor(core, waiter, card))
+        return firm_budget(request);
+    return (struct budget){request->needs_bytes, request->host_needs_bytes};
+}
+
+static bool is_lender_of(const struct lease *lease, const struct lease *waiter) {
+    const struct lease *lender = waiter->parent;
+
+    while (lender && lender != lease)
+        lender = lender->parent;
+    return lender != NULL;
+}
+
+/* What the holder may yet take while the waiter runs on `card`. An ended sharer's budget stays
+ * charged until a steady reading shows what it has left. */
+static struct budget promise(const struct lease *holder, const struct lease *waiter,
+                             const struct core_card *card) {
+    bool stays = holder->card != card || (lease_is_sized(waiter) &&
+                                          (lease_is_sized(holder) || is_lender_of(holder, waiter)));
+    bool charged = lease_is_on_card(holder) ||
+                   (holder->state == LEASE_RELEASING && holder->request.share && !holder->measured);
+
+    return stays && charged ? budget_unclaimed(holder) : (struct budget){0};
+}
+
+/* The driver's figure already has what a neighbour uses, so only the rest is added. */
+static uint64_t vram_spoken_for(const struct core *core, const struct lease *waiter,
+                                const struct core_card *card) {
+    uint64_t bytes =
+        saturating_sub(card->reading.pools[POOL_VRAM].used_bytes, waiter->used_bytes[POOL_VRAM]);
+
+    LIST_FOREACH(struct lease, holder, &core->granted, granted_link)
+        if (holder->card == card)
+            bytes = saturating_add(bytes, promise(holder, waiter, card).vram_bytes);
+    return bytes;
+}
+
+uint64_t gate_room(const struct core *core, const struct lease *waiter,
+                   const struct core_card *card) {
+    return saturating_sub(card->reading.pools[POOL_VRAM].total_bytes,
+                          vram_spoken_for(core, waiter, card));
+}
+
+/* How far the card's VRAM falls short of all that is promised, with the waiter's budget. */
+static uint64_t vram_shortfall(const struct core *core, const struct lease *waiter,
+                               const struct core_card *card) {
+    uint64_t wanted_bytes = wanted_budget(core, waiter, card).vram_bytes;
+
+    if (!lease_is_sized(waiter))
+        return 0;
+    return saturating_sub(saturating_add(vram_spoken_for(core, waiter, card), wanted_bytes),
+                          card->reading.pools[POOL_VRAM].total_bytes);
+}
+
+uint64_t gate_spill(const struct core *core, const struct lease *waiter,
+                    const struct core_card *card) {
+    return card->info.apu ? vram_shortfall(core, waiter, card) : 0;
+}
+
+uint64_t gate_host_promised(const struct core *core, const struct lease *waiter,
+                            const struct core_card *card) {
     uint64_t bytes = 0;
 
-    LIST_FOREACH(struct lease, lease, &core->granted, granted_link) {
-        bool makes_way = lease->card == card && !(lease_is_sized(lease) && lease_is_sized(waiter));
-
-        if (lease->state == LEASE_ACTIVE && !makes_way)
-            bytes += saturating_sub(lease->request.host_needs_bytes,
-                                    lease_host_bytes(lease) + lease->used_bytes[POOL_GTT]);
-    }
+    LIST_FOREACH(struct lease, holder, &core->granted, granted_link)
+        bytes = saturating_add(bytes, promise(holder, waiter, card).host_bytes);
     return bytes;
 }
 
 bool gate_host_admits(const struct core *core, const struct lease *waiter,
                       const struct core_card *card, uint64_t relief_bytes) {
-    uint64_t headroom = card->reading.host.headroom_bytes;
+    uint64_t headroom = card->reading.host.headroom_bytes, wanted = core->policy->headroom_bytes;
 
     if (!is_gated_on_host(waiter, card))
         return true;
-    return headroom != BYTES_UNKNOWN &&
-           saturating_sub(headroom + relief_bytes, host_bytes_promised(core, waiter, card)) >
-               host_bytes_wanted(core, waiter);
+
+    wanted = saturating_add(wanted, wanted_budget(core, waiter, card).host_bytes);
+    wanted = saturating_add(wanted, gate_host_promised(core, waiter, card));
+    wanted = saturating_add(wanted, gate_spill(core, waiter, card));
+    return headroom != BYTES_UNKNOWN && saturating_add(headroom, relief_bytes) > wanted;
+}
+
+void gate_add_relief(struct budget *relief, const struct lease *holder,
+                     const struct lease *waiter) {
+    struct budget promised = promise(holder, waiter, holder->card);
+
+    relief->vram_bytes += holder->used_bytes[POOL_VRAM] + promised.vram_bytes;
+    relief->host_bytes +=
+        lease_host_bytes(holder) + holder->used_bytes[POOL_GTT] + promised.host_bytes;
+
+    /* A running sharer's excess may be any of its neighbours'. */
+    if (!lease_is_running(holder) || !lease_is_sized(holder)) {
+        relief->vram_bytes += holder->excess_bytes[POOL_VRAM];
+        relief->host_bytes += holder->excess_bytes[POOL_GTT];
+    }
+}
+
+bool gate_has_memory(const struct core *core, const struct lease *waiter,
+                     const struct core_card *card, const struct budget *relief) {
+    uint64_t shortfall = vram_shortfall(core, waiter, card);
+
+    if (!card->info.apu)
+        return shortfall <= relief->vram_bytes &&
+               gate_host_admits(core, waiter, card, relief->host_bytes);
+
+    const struct pool_reading *gtt = &card->reading.pools[POOL_GTT];
+    uint64_t gtt_room = saturating_sub(gtt->total_bytes, gtt->used_bytes) + relief->host_bytes;
+    return saturating_sub(shortfall, relief->vram_bytes) <= gtt_room &&
+           gate_host_admits(core, waiter, card,
+                            relief->host_bytes + MIN(relief->vram_bytes, shortfall));
 }
 
 bool gate_waits_for_stowaway(const struct core *core, const struct lease *waiter,
@@ -47,22 +146,29 @@ bool gate_waits_for_stowaway(const struct core *core, const struct lease *waiter
            !lease_is_sized(waiter) && usage_find_contender(core, card);
 }
 
-uint64_t gate_room(const struct core *core, const struct lease *waiter,
-                   const struct core_card *card) {
-    const struct pool_reading *vram = &card->reading.pools[POOL_VRAM];
-    uint64_t taken = saturating_sub(vram->used_bytes, waiter->used_bytes[POOL_VRAM]);
+/* A job that waits for a model never leaves, so a model that cannot fit beside it must be refused.
+ * The leases that could leave are the lender's other borrowers, and the gateway's own. */
+static bool fits_beside_lender(const struct core *core, const struct lease *waiter,
+                               const struct core_card *card) {
+    struct budget relief = {0};
 
-    /* The driver's figure already has what a neighbour uses, so only the rest is added. */
+    if (!waiter->parent || !waiter->request.from_gateway ||
+        !card_has_reading_since(card, waiter->queued_stamp))
+        return true;
+
     LIST_FOREACH(struct lease, holder, &core->granted, granted_link)
-        if (gate_competes(holder, waiter, card) && lease_is_running(holder))
-            taken += saturating_sub(holder->request.needs_bytes, holder->used_bytes[POOL_VRAM]);
-    return saturating_sub(vram->total_bytes, taken);
+        if (holder->card == card && !is_lender_of(holder, waiter) &&
+            (holder->parent == waiter->parent || holder->state == LEASE_RELEASING ||
+             leases_share_gateway(holder, waiter)))
+            gate_add_relief(&relief, holder, waiter);
+    return gate_has_memory(core, waiter, card, &relief);
 }
 
 int gate_check_fit(const struct core *core, const struct lease *waiter,
                    const struct core_card *card, enum refusal *ret_refusal, struct error *error) {
     const struct request *request = &waiter->request;
     uint64_t vram_bytes = card->reading.pools[POOL_VRAM].total_bytes;
+    struct budget firm = firm_budget(request);
 
     *ret_refusal = REFUSAL_NO_CARD;
     if (!card->info.scheduled && card_is_present(card))
@@ -70,24 +176,36 @@ int gate_check_fit(const struct core *core, const struct lease *waiter,
                          card->info.unscheduled_reason);
 
     *ret_refusal = REFUSAL_UNSUPPORTED;
-    if (request->needs_bytes > 0 && card->info.apu && card_is_present(card))
+    if (request->needs_bytes > 0 && !request->share && card->info.apu && card_is_present(card))
         return error_set(error, EOPNOTSUPP,
-                         "%s is an APU, whose leases are exclusive: a sized lease cannot be "
-                         "accounted for in host RAM. Ask for the whole card, with --host-mib",
+                         "%s is an APU, where a budget of VRAM alone does not bound what a job "
+                         "takes from the host. Use --share, with --vram-mib and --host-mib",
                          card->info.id);
 
     *ret_refusal = REFUSAL_TOO_LARGE;
-    if (request->needs_bytes > vram_bytes)
-        return error_set(error, EFBIG, "the request needs %s of VRAM, and %s has %s in all",
-                         FORMAT_BYTES(request->needs_bytes), card->info.id,
-                         FORMAT_BYTES(vram_bytes));
-    if (is_gated_on_host(waiter, card) && host_bytes_wanted(core, waiter) > core->host.total_bytes)
+    uint64_t spill_bytes = saturating_sub(firm.vram_bytes, vram_bytes);
+    if (spill_bytes > (card->info.apu ? card->reading.pools[POOL_GTT].total_bytes : 0))
+        return error_set(error, EFBIG, "the request needs %s of VRAM, and %s has %s in all%s",
+                         FORMAT_BYTES(firm.vram_bytes), card->info.id, FORMAT_BYTES(vram_bytes),
+                         card->info.apu ? ", with too little GTT for the rest" : "");
+
+    uint64_t host_bytes = saturating_add(firm.host_bytes, spill_bytes);
+    if (is_gated_on_host(waiter, card) &&
+        saturating_add(host_bytes, core->policy->headroom_bytes) > core->host.total_bytes)
         return error_set(error, EFBIG,
                          "the host is too small: it has %s of RAM in all, and the request needs "
                          "%s above the headroom floor of %s (headroom-mib)",
-                         FORMAT_BYTES(core->host.total_bytes),
-                         FORMAT_BYTES(request->host_needs_bytes),
+                         FORMAT_BYTES(core->host.total_bytes), FORMAT_BYTES(host_bytes),
                          FORMAT_BYTES(core->policy->headroom_bytes));
+    if (!fits_beside_lender(core, waiter, card))
+        return error_set(error, EFBIG,
+                         "%s of VRAM and %s of host RAM do not fit beside %s, which leaves %s of "
+                         "VRAM and %s of host headroom",
+                         FORMAT_BYTES(request->needs_bytes),
+                         FORMAT_BYTES(request->host_needs_bytes), waiter->parent->id,
+                         FORMAT_BYTES(gate_room(core, waiter, card)),
+                         FORMAT_BYTES(saturating_sub(card->reading.host.headroom_bytes,
+                                                     gate_host_promised(core, waiter, card))));
     return 0;
 }
 
@@ -121,6 +239,18 @@ static struct obstacle find_holder(const struct core *core, const struct lease *
     return worst;
 }
 
+/* A sharer that lacks memory beside neighbours is told that there is no room, whichever memory that
+ * is, because a neighbour's leaving would help. */
+static enum wait_cause shortage_cause(const struct core *core, const struct lease *waiter,
+                                      const struct core_card *card) {
+    bool crowded = waiter->request.share && card->reading.host.headroom_bytes != BYTES_UNKNOWN &&
+                   (has_competitor(core, waiter, card) || waiter->parent);
+
+    if (crowded || gate_host_admits(core, waiter, card, 0))
+        return WAIT_NO_ROOM;
+    return !card->info.apu && vram_shortfall(core, waiter, card) > 0 ? WAIT_NO_ROOM : WAIT_HOST_RAM;
+}
+
 static enum wait_cause judge_reading(const struct core *core, const struct lease *waiter,
                                      const struct core_card *card) {
     if (!card_is_present(card))
@@ -131,14 +261,30 @@ static enum wait_cause judge_reading(const struct core *core, const struct lease
     if (card->reading.result < 0)
         return WAIT_NO_READING;
 
-    if (lease_is_sized(waiter) && waiter->request.needs_bytes > gate_room(core, waiter, card))
-        return WAIT_NO_ROOM;
-    if (!gate_host_admits(core, waiter, card, 0))
-        return WAIT_HOST_RAM;
+    if (!gate_has_memory(core, waiter, card, &(struct budget){0}))
+        return shortage_cause(core, waiter, card);
     /* Without PSI the figure is NAN, and this is false. */
     if (is_gated_on_host(waiter, card) && card->reading.host.pressure >= core->policy->pressure_max)
         return WAIT_PRESSURE;
     return gate_waits_for_stowaway(core, waiter, card) ? WAIT_STOWAWAY : WAIT_NONE;
+}
+
+/* If the neighbours that are already leaving will make enough room, the waiter waits for those.
+ * Otherwise a gateway would unload one more model than it must. */
+static struct obstacle find_leaver(const struct core *core, const struct lease *waiter,
+                                   struct core_card *card) {
+    struct budget relief = {0};
+
+    LIST_FOREACH(struct lease, holder, &core->granted, granted_link) {
+        if (holder->card != card || is_lender_of(holder, waiter) ||
+            (holder->state != LEASE_RELEASING && holder->state != LEASE_DRAINING))
+            continue;
+
+        gate_add_relief(&relief, holder, waiter);
+        if (gate_has_memory(core, waiter, card, &relief))
+            return (struct obstacle){holder_cause(holder), card, holder, holder->number};
+    }
+    return (struct obstacle){WAIT_NO_ROOM, card};
 }
 
 struct obstacle gate_examine(const struct core *core, const struct lease *waiter,
@@ -147,5 +293,7 @@ struct obstacle gate_examine(const struct core *core, const struct lease *waiter
 
     if (obstacle.cause == WAIT_NONE)
         obstacle.cause = judge_reading(core, waiter, card);
+    if (obstacle.cause == WAIT_NO_ROOM && waiter->request.share)
+        return find_leaver(core, waiter, card);
     return obstacle;
 }

@@ -1,6 +1,7 @@
 /* What the rules of the core offer each other. */
 #pragma once
 
+#include "brokerd/core/budget.h"
 #include "brokerd/core/core.h"
 
 /* queue.c */
@@ -17,6 +18,11 @@ void queue_refuse(struct core *core, struct lease *lease, enum refusal refusal, 
 
 void members_want_routine_scan(const struct core *core, struct lease *lease);
 
+/* profiles.c */
+
+/* Remembers the run of a lease that is closing. */
+void profiles_learn(struct core *core, const struct lease *lease);
+
 /* gate.c */
 
 /* Whether the lease is on this card, in the waiter's line, and keeps its place there. */
@@ -25,9 +31,20 @@ bool gate_competes(const struct lease *holder, const struct lease *waiter,
 /* VRAM that is free and promised to no neighbour. */
 uint64_t gate_room(const struct core *core, const struct lease *waiter,
                    const struct core_card *card);
+/* The part of the waiter's VRAM budget that an APU's carve-out has no room for. */
+uint64_t gate_spill(const struct core *core, const struct lease *waiter,
+                    const struct core_card *card);
+/* Host RAM that other leases have been promised and have not taken. */
+uint64_t gate_host_promised(const struct core *core, const struct lease *waiter,
+                            const struct core_card *card);
 /* Whether host RAM would admit the waiter if `relief_bytes` came back. */
 bool gate_host_admits(const struct core *core, const struct lease *waiter,
                       const struct core_card *card, uint64_t relief_bytes);
+/* Adds what the waiter would gain if the holder were gone. */
+void gate_add_relief(struct budget *relief, const struct lease *holder, const struct lease *waiter);
+/* Whether the card and the host would have the memory for the waiter, after that relief. */
+bool gate_has_memory(const struct core *core, const struct lease *waiter,
+                     const struct core_card *card, const struct budget *relief);
 bool gate_waits_for_stowaway(const struct core *core, const struct lease *waiter,
                              const struct core_card *card);
 /* -errno if no amount of waiting would get the waiter onto this card. */

@@ -40,10 +40,15 @@ struct request {
     char *name, *group, *command; /* owned; the last two may be NULL */
     uid_t uid;
     enum priority priority;
-    char address[PCI_ADDRESS_SIZE]; /* empty for any card */
-    int vendor;                     /* an enum vendor, or -1 for any */
-    uint64_t needs_bytes;           /* 0 for the whole card */
-    uint64_t host_needs_bytes;
+    char address[PCI_ADDRESS_SIZE];             /* empty for any card */
+    int vendor;                                 /* an enum vendor, or -1 for any */
+    uint64_t needs_bytes;                       /* its VRAM budget, or 0 */
+    uint64_t host_needs_bytes;                  /* its budget of host RAM, GTT included, or 0 */
+    bool share;                                 /* it may run beside others on an APU too */
+    bool estimated, vram_learned, host_learned; /* how it came by those budgets, if not stated */
+    uint64_t profile;          /* the key under which runs of this job are remembered, or 0 */
+    bool from_gateway;         /* its client chooses which of its own leases makes way */
+    struct process_id gateway; /* that client */
     usec_t min_turn_usec;
     usec_t wait_usec, max_time_usec, ttl_usec, park_ttl_usec; /* each may be USEC_INFINITY */
     bool pinned, passive, vfio;
@@ -129,6 +134,8 @@ struct lease {
     uint64_t excess_bytes[N_POOLS];  /* over the saved baseline, and charged to this lease */
     int64_t rise_bytes[N_POOLS];     /* the same, but negative if the baseline is lower */
     uint64_t peak_bytes[N_POOLS], host_peak_bytes;
+    bool over_budget;
+    bool spills;  /* the carve-out has been too full for its VRAM budget */
     bool sampled; /* a reading came while it ran, so a peak of 0 means something */
 
     /* Doubt. */
@@ -191,9 +198,20 @@ static inline bool lease_is_durable(const struct lease *lease) {
     return lease->request.has_owner || lease->request.ttl_usec != USEC_INFINITY;
 }
 
-/* A borrower has all that its parent has, so it is sized only once it stands alone. */
+/* A sharer with no budget at all runs alone, and is measured. */
+static inline bool request_has_size(const struct request *request) {
+    return request->needs_bytes > 0 || (request->share && request->host_needs_bytes > 0);
+}
+
+/* Whether it runs beside other sized leases. A borrower has all that its parent has, so it is sized
+ * only once it stands alone. A gateway's is the exception, as it is no part of the parent's job. */
 static inline bool lease_is_sized(const struct lease *lease) {
-    return lease->request.needs_bytes > 0 && !lease->parent;
+    return request_has_size(&lease->request) && (!lease->parent || lease->request.from_gateway);
+}
+
+static inline bool leases_share_gateway(const struct lease *a, const struct lease *b) {
+    return a->request.from_gateway && b->request.from_gateway && a->request.uid == b->request.uid &&
+           process_id_equal(a->request.gateway, b->request.gateway);
 }
 
 struct member *lease_find_member(const struct lease *lease, struct process_id id);

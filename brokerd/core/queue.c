@@ -31,6 +31,7 @@ void queue_insert(struct core *core, struct lease *lease) {
 
 void core_submit(struct core *core, struct lease *lease) {
     lease_identify(lease, ++core->last_number);
+    (void)profiles_fill_budget(&core->profiles, &lease->request);
     lease->client = CLIENT_PRESENT;
     lease->queued_usec = core->now_usec;
     queue_insert(core, lease);
@@ -63,6 +64,17 @@ void queue_pass_on_waiters(struct core *core, const struct lease *lease) {
         }
 }
 
+/* A gateway's lease was admitted on budgets of its own, and keeps them. */
+static void inherit_size(struct request *borrower, const struct request *lender) {
+    if (borrower->from_gateway && request_has_size(borrower))
+        return;
+
+    borrower->needs_bytes = lender->needs_bytes;
+    borrower->share = lender->share;
+    if (lender->share)
+        borrower->host_needs_bytes = lender->host_needs_bytes;
+}
+
 void queue_close(struct core *core, struct lease *lease, enum outcome outcome) {
     list_remove(&lease->queue_link);
     list_remove(&lease->granted_link);
@@ -75,7 +87,7 @@ void queue_close(struct core *core, struct lease *lease, enum outcome outcome) {
     LIST_FOREACH(struct lease, borrower, &core->granted, granted_link)
         if (borrower->parent == lease) {
             borrower->parent = lease->parent;
-            borrower->request.needs_bytes = lease->request.needs_bytes;
+            inherit_size(&borrower->request, &lease->request);
             core_touch(core, borrower);
         }
 }

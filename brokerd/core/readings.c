@@ -95,8 +95,10 @@ static bool speaks_for_host(const struct core *core, const struct core_card *car
 
 static int digest(struct core *core, struct core_card *card) {
     LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
-        if (lease->card == card)
+        if (lease->card == card) {
             usage_attribute(core, lease);
+            budget_review(core, lease);
+        }
 
     int r = usage_find_stowaways(core, card);
     if (r < 0 || !card->reading.stable)

@@ -31,6 +31,7 @@ static uint64_t guarded_residual(const struct lease *lease) {
 static void close_lease(struct core *core, struct lease *lease, enum outcome outcome) {
     char detail[REASON_SIZE];
 
+    profiles_learn(core, lease);
     carried_update(lease, outcome);
     excess_absorb(core, lease);
     queue_close(core, lease, outcome);
@@ -94,6 +95,27 @@ static bool is_back(struct core *core, struct lease *lease) {
            lease->card->reading.began_usec >= lease->excess_fell_usec + DOUBT_SETTLE_USEC;
 }
 
+/* Whether running neighbours may be all that keeps the lease from being freed: they keep the
+ * counters moving, or what they have just let go of would explain its excess. */
+static bool is_hidden_by_neighbours(const struct core *core, const struct lease *lease) {
+    const struct core_card *card = lease->card;
+
+    if (!card_has_reading(card) || lease_find_holder(lease) || !core_has_sharer(core, card))
+        return false;
+    if (!is_vacated(lease))
+        return true;
+
+    for (int pool = 0; pool < card_guarded_pools(card); pool++) {
+        uint64_t returning_bytes =
+            baseline_above(card->baseline[pool], baseline_after_departures(card, pool));
+
+        if (saturating_sub(lease->excess_bytes[pool], returning_bytes) >
+            core->policy->tolerance_bytes)
+            return false;
+    }
+    return true;
+}
+
 static void advance_ending(struct core *core, struct lease *lease) {
     const struct policy *policy = core->policy;
     struct core_card *card = lease->card;
@@ -121,7 +143,7 @@ static void advance_ending(struct core *core, struct lease *lease) {
     if (is_vacated(lease) && card->reading.searched &&
         excess_is_within(lease, policy->write_off_bytes))
         (void)core_write_off(core, lease, "within write-off-mib, and nobody holds it");
-    else if (lease->state == LEASE_RELEASING &&
+    else if (lease->state == LEASE_RELEASING && !is_hidden_by_neighbours(core, lease) &&
              (card_has_reading_since(lease->card, lease->ended_stamp) ||
               core_is_due(core, lease->ended_usec, READING_STALE_USEC)))
         declare_stuck(core, lease);

@@ -64,6 +64,13 @@ struct core_card *core_find_card(const struct core *core, const char *address) {
     return NULL;
 }
 
+bool core_has_sharer(const struct core *core, const struct core_card *card) {
+    LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
+        if (lease->card == card && lease_is_on_card(lease) && lease_is_sized(lease))
+            return true;
+    return false;
+}
+
 bool core_may_probe(const struct core *core, const struct core_card *card) {
     LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
         if (lease->card == card && lease->request.vfio && lease_is_running(lease))

@@ -3,6 +3,7 @@
 
 #include "brokerd/core/lease.h"
 #include "brokerd/core/policy.h"
+#include "brokerd/core/profiles.h"
 
 struct event {
     const char *kind;          /* as in berth-protocol(7) */
@@ -21,7 +22,7 @@ struct core_hooks {
 };
 
 struct core_counters {
-    uint64_t grants, contested_grants, drains, stuck, stowaways;
+    uint64_t grants, contested_grants, drains, stuck, stowaways, over_budget;
 };
 
 struct core {
@@ -41,6 +42,7 @@ struct core {
     struct host_reading host;
     bool headroom_low;
     struct core_counters counters;
+    struct profiles profiles;
 };
 
 void core_init(struct core *core, const struct policy *policy, const struct core_hooks *hooks,
@@ -65,5 +67,7 @@ struct lease *core_next_changed(struct core *core);
 /* Adds a card, or moves it to its place after its index has changed. */
 void core_add_card(struct core *core, struct core_card *card);
 struct core_card *core_find_card(const struct core *core, const char *address);
+/* Whether a sized lease is running on the card. */
+bool core_has_sharer(const struct core *core, const struct core_card *card);
 /* False while the card is off its driver or under a VFIO hold: nothing may touch it then. */
 bool core_may_probe(const struct core *core, const struct core_card *card);

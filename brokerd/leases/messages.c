@@ -1,5 +1,6 @@
 #include "brokerd/leases/messages.h"
 
+#include "brokerd/core/budget.h"
 #include "brokerd/core/explain.h"
 #include "common/text.h"
 #include "probe/report.h"
@@ -37,6 +38,13 @@ void message_set_memory(cJSON *object, const struct lease *lease) {
     json_set_u64(object, "host_peak", known_peak(lease, lease->host_peak_bytes));
 }
 
+void message_set_budget(cJSON *object, const struct request *request) {
+    json_set_bool(object, "share", request->share);
+    json_set_u64(object, "vram_needs", request->needs_bytes);
+    json_set_u64(object, "host_needs", request->host_needs_bytes);
+    json_set_string(object, "budget", budget_source(request));
+}
+
 void message_set_obstacle(cJSON *object, const struct broker_lease *broker_lease, size_t position) {
     const struct obstacle *obstacle = &broker_lease->core.obstacle;
     char reason[REASON_SIZE];
@@ -72,6 +80,8 @@ cJSON *message_granted(const struct broker_lease *broker_lease) {
     json_set_string(message, "addr", info->address);
     json_set_string(message, "card_uuid", isempty(info->uuid) ? NULL : info->uuid);
     json_set_bool(message, "apu", info->apu);
+    if (lease->request.share)
+        message_set_budget(message, &lease->request);
     json_set_int(message, "oom_score_adj", broker_lease->leases->config->oom_score_adj);
     json_set_string(message, "parent", lease->parent ? lease->parent->id : NULL);
     json_set_string(message, "reason", explain_contest(broker_lease->leases->core, lease, reason));
@@ -124,6 +134,10 @@ cJSON *message_history(const struct broker_lease *broker_lease) {
     json_set_string(record, "command", lease->request.command);
     json_set_string(record, "priority", priority_to_string(lease->request.priority));
     json_set_seconds(record, "waited_seconds", lease->waited_usec);
+    if (lease->request.profile)
+        json_set_u64(record, "profile", lease->request.profile);
+    if (lease->request.share)
+        message_set_budget(record, &lease->request);
     set_summary(record, broker_lease);
     return record;
 }
@@ -150,6 +164,16 @@ static cJSON *message_warning(const struct core *core, const struct lease *lease
 
     (void)snprintf(text, sizeof(text), "%s will be drained in %s, when its max-time is up",
                    lease->id, FORMAT_DURATION(left_usec));
+    json_set_string(message, "text", text);
+    return message;
+}
+
+static cJSON *message_over_budget(const struct core *core, const struct lease *lease) {
+    cJSON *message = message_new(MESSAGE_NOTICE);
+    char figures[REASON_SIZE];
+    _cleanup_free_ char *text =
+        text_format("%s %s", lease->id, budget_explain(core, lease, figures));
+
     json_set_string(message, "text", text);
     return message;
 }
@@ -196,6 +220,11 @@ static void tell_running(struct broker_lease *broker_lease) {
     if (lease->warned && !before.warned) {
         connection_send(broker_lease->connection,
                         message_warning(broker_lease->leases->core, lease));
+    }
+    if (lease->over_budget && !sent->over_budget) {
+        sent->over_budget = true;
+        connection_send(broker_lease->connection,
+                        message_over_budget(broker_lease->leases->core, lease));
     }
     if (before.drain != lease->drain && lease->drain != DRAIN_NONE)
         connection_send(broker_lease->connection, message_drain(lease));

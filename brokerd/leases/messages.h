@@ -15,5 +15,7 @@ void message_set_pools(cJSON *object, const struct core_card *card, const char *
                        const uint64_t bytes[static N_POOLS]);
 /* Sets the peaks and the residuals. */
 void message_set_memory(cJSON *object, const struct lease *lease);
+/* Whether it shares, its two budgets, and where they came from. */
+void message_set_budget(cJSON *object, const struct request *request);
 /* Sets why, where and behind whom it waits. */
 void message_set_obstacle(cJSON *object, const struct broker_lease *broker_lease, size_t position);

@@ -1,5 +1,6 @@
 #include "brokerd/requests/status.h"
 
+#include "brokerd/core/budget.h"
 #include "brokerd/core/explain.h"
 #include "brokerd/leases/messages.h"
 #include "probe/report.h"
@@ -57,7 +58,7 @@ static cJSON *add_request(cJSON *rows, const struct broker_lease *broker_lease) 
     json_set_string(row, "parent", lease->parent ? lease->parent->id : NULL);
     json_set_bool(row, "pinned", request->pinned);
     json_set_u64(row, "needs", request->needs_bytes);
-    json_set_u64(row, "host_needs", request->host_needs_bytes);
+    message_set_budget(row, request);
 
     struct process_id named = lease->job.pid ? lease->job : membership->owner;
     json_set_int(row, "pid", named.pid);
@@ -85,6 +86,9 @@ static void add_memory(cJSON *row, const struct lease *lease) {
 
     message_set_pools(row, lease->card, "used", used);
     json_set_u64(row, "host_used", lease_host_bytes(lease));
+    json_set_u64(row, "vram_charged", budget_used(lease).vram_bytes);
+    json_set_u64(row, "host_charged", budget_used(lease).host_bytes);
+    json_set_bool(row, "over_budget", lease->over_budget);
     set_baselines(row, lease->card, lease->saved_baseline);
     message_set_memory(row, lease);
 }
@@ -152,6 +156,7 @@ static void add_counters(cJSON *counters, const struct requests *requests) {
 
     json_set_u64(counters, "grants", core->grants);
     json_set_u64(counters, "drains", core->drains);
+    json_set_u64(counters, "over_budget", core->over_budget);
     json_set_u64(counters, "stuck_caught", core->stuck);
     json_set_u64(counters, "squatters_caught", core->stowaways);
     json_set_u64(counters, "contested_grants", core->contested_grants);

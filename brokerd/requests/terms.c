@@ -7,20 +7,25 @@
 #define PARK_TTL_DEFAULT_USEC (30 * USEC_PER_MINUTE)
 
 struct terms {
-    const char *engine, *group, *command, *priority, *backend;
-    uint64_t needs, host_needs;
+    const char *engine, *group, *command, *priority, *backend, *folder;
+    uint64_t needs, vram_needs, host_needs;
     usec_t wait, min_turn, max_time, ttl, park_ttl;
-    bool pinned, passive;
+    bool pinned, passive, share, estimated, gateway;
 };
 
 #define FIELD(type, member) {#member, JSON_FIELD_##type, offsetof(struct terms, member)}
 
 static const struct json_field terms_fields[] = {
-    FIELD(STRING, engine),    FIELD(STRING, group),   FIELD(STRING, command),
-    FIELD(STRING, priority),  FIELD(STRING, backend), FIELD(U64, needs),
-    FIELD(U64, host_needs),   FIELD(SECONDS, wait),   FIELD(SECONDS, min_turn),
-    FIELD(SECONDS, max_time), FIELD(SECONDS, ttl),    FIELD(SECONDS, park_ttl),
-    FIELD(BOOL, pinned),      FIELD(BOOL, passive),   {0},
+    FIELD(STRING, engine),    FIELD(STRING, group),
+    FIELD(STRING, command),   FIELD(STRING, priority),
+    FIELD(STRING, backend),   FIELD(U64, needs),
+    FIELD(U64, host_needs),   FIELD(SECONDS, wait),
+    FIELD(SECONDS, min_turn), FIELD(SECONDS, max_time),
+    FIELD(SECONDS, ttl),      FIELD(SECONDS, park_ttl),
+    FIELD(BOOL, pinned),      FIELD(BOOL, passive),
+    FIELD(BOOL, share),       FIELD(BOOL, estimated),
+    FIELD(BOOL, gateway),     FIELD(U64, vram_needs),
+    FIELD(STRING, folder),    {0},
 };
 
 static int check_names(const struct terms *terms, struct error *error) {
@@ -49,8 +54,6 @@ static int fill_request(const struct call *call, const struct terms *terms, stru
     request->vfio = priority == PRIORITY_HOLD && streq(terms->group ?: "", "vfio");
     request->pinned = terms->pinned || request->vfio;
     request->passive = terms->passive;
-    request->needs_bytes = terms->needs;
-    request->host_needs_bytes = terms->host_needs;
     request->min_turn_usec = terms->min_turn == USEC_INFINITY ? 0 : terms->min_turn;
     request->wait_usec = terms->wait ?: call->requests->config->default_wait_usec;
     request->max_time_usec = terms->max_time ?: USEC_INFINITY;
@@ -62,6 +65,24 @@ static int fill_request(const struct call *call, const struct terms *terms, stru
         (terms->group && !(request->group = strdup(terms->group))) ||
         (terms->command && !(request->command = strdup(command))))
         return error_oom(error);
+    return 0;
+}
+
+static int fill_budget(const struct call *call, const struct terms *terms, struct request *request,
+                       struct error *error) {
+    if (terms->vram_needs > 0 && !terms->share)
+        return error_set(error, EINVAL, "a VRAM budget (--vram-mib) is for a sharer: add --share");
+    if (terms->share && request->vfio)
+        return error_set(error, EINVAL, "a VFIO hold cannot share its card");
+
+    request->share = terms->share;
+    request->estimated = terms->estimated;
+    request->needs_bytes = terms->vram_needs ?: terms->needs;
+    request->host_needs_bytes = terms->host_needs;
+    request->profile = profile_key(request->uid, terms->engine, terms->command, terms->folder);
+    request->from_gateway = terms->gateway;
+    if (terms->gateway)
+        request->gateway = call->caller->peer.id;
     return 0;
 }
 
@@ -110,6 +131,8 @@ int terms_read(const struct call *call, struct request *request, struct error *e
         r = check_names(&terms, error);
     if (r >= 0)
         r = fill_request(call, &terms, request, error);
+    if (r >= 0)
+        r = fill_budget(call, &terms, request, error);
     if (r >= 0)
         r = read_backend(cards, terms.backend, request, error);
     return r < 0 ? r : read_card(cards, json_get(call->message, "card"), request, error);

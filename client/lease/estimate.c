@@ -95,6 +95,7 @@ static enum estimate_result read_result(struct host_estimate *estimate, int stat
         return ESTIMATE_NO_WORKER;
     if (status == 0 && json_parse_object(buffer_string(output), output->size, &figures) >= 0) {
         estimate->bytes = json_get_u64(figures, "host_bytes", 0);
+        estimate->vram_bytes = json_get_u64(figures, "vram_bytes", 0);
         return ESTIMATE_DONE;
     }
 

@@ -20,7 +20,7 @@ struct host_estimate {
     int epoll_fd; /* the caller's set, which holds whatever the estimate waits for */
     struct broker_query status;
     struct subprocess worker;
-    uint64_t bytes; /* after ESTIMATE_DONE */
+    uint64_t bytes, vram_bytes; /* after ESTIMATE_DONE */
 };
 
 #define HOST_ESTIMATE_INIT   \

@@ -122,7 +122,7 @@ static void take_estimate(struct client_lease *lease, enum estimate_result resul
         lease->state = CLIENT_LEASE_PREPARING;
         break;
     case ESTIMATE_DONE:
-        request_add_host_need(lease->request, lease->estimate.bytes);
+        request_add_estimate(lease->request, lease->estimate.vram_bytes, lease->estimate.bytes);
         finish_preparing(lease);
         break;
     case ESTIMATE_NO_WORKER:

@@ -11,8 +11,8 @@ struct lease_options {
     /* lease_option_specs */
     const char *backend, *gpu, *name, *priority;
     usec_t wait_usec, max_time_usec;
-    uint64_t needs_bytes, host_bytes;
-    bool no_borrow, quiet;
+    uint64_t needs_bytes, vram_bytes, host_bytes;
+    bool share, no_borrow, quiet;
 
     /* model_option_specs */
     const char *model, *alloc, *device;

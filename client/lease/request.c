@@ -38,12 +38,20 @@ static void set_command(cJSON *request, char *const *job) {
     json_set_string(request, "command", shown);
 }
 
-void request_add_host_need(cJSON *request, uint64_t bytes) {
+static void add_host_need(cJSON *request, uint64_t bytes) {
     uint64_t total_bytes = saturating_add(json_get_u64(request, "host_needs", 0), bytes);
 
     request_replace(request, "host_needs", NULL);
     if (total_bytes > 0)
         json_set_u64(request, "host_needs", total_bytes);
+}
+
+void request_add_estimate(cJSON *request, uint64_t vram_bytes, uint64_t host_bytes) {
+    if (!json_get(request, "host_needs"))
+        json_set_bool(request, "estimated", true);
+    if (json_get_bool(request, "share") && !json_get(request, "vram_needs"))
+        json_set_u64(request, "vram_needs", vram_bytes);
+    add_host_need(request, host_bytes);
 }
 
 static void set_worker(cJSON *request, const struct lease_options *options) {
@@ -64,6 +72,11 @@ cJSON *request_new(const struct lease_options *options, char *const *job) {
     json_set_string(request, "engine", options->name ?: name);
     if (job)
         set_command(request, job);
+    if (job && !options->name) {
+        /* The broker remembers a job that has no name by its command and its folder. */
+        _cleanup_free_ char *folder = getcwd(NULL, 0);
+        json_set_string(request, "folder", folder ?: "");
+    }
     json_set_string(request, "card", options->gpu);
     json_set_string(request, "backend", options->backend);
     json_set_string(request, "priority", options->priority);
@@ -77,7 +90,11 @@ cJSON *request_new(const struct lease_options *options, char *const *job) {
         json_set_seconds(request, "max_time", options->max_time_usec);
     if (options->needs_bytes > 0)
         json_set_u64(request, "needs", options->needs_bytes);
-    request_add_host_need(request, options->host_bytes);
+    if (options->share)
+        json_set_bool(request, "share", true);
+    if (options->vram_bytes > 0)
+        json_set_u64(request, "vram_needs", options->vram_bytes);
+    add_host_need(request, options->host_bytes);
     if (options->worker || options->model || options->device || options->alloc)
         set_worker(request, options);
     return request;

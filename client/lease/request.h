@@ -8,8 +8,9 @@
 /* `job` may be NULL. */
 cJSON *request_new(const struct lease_options *options, char *const *job);
 
-/* Adds to the host RAM that the request says it needs. */
-void request_add_host_need(cJSON *request, uint64_t bytes);
+/* Adds what the worker will take to the host RAM that the request needs, and makes it a sharer's
+ * VRAM budget if none is stated. */
+void request_add_estimate(cJSON *request, uint64_t vram_bytes, uint64_t host_bytes);
 
 /* Adds the item, or replaces the one of that key. NULL only removes. */
 void request_replace(cJSON *request, const char *key, cJSON *item);

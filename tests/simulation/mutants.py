@@ -126,7 +126,7 @@ MUTANTS = [
         "holder->state != LEASE_PARKED",
         "holder->state != LEASE_PARKED && holder->state != LEASE_STUCK",
     ),
-    ("the host has the RAM", "gate.c", "if (!gate_host_admits(core, waiter, card, 0))", "if (0)"),
+    ("the host has the RAM", "gate.c", "if (!is_gated_on_host(waiter, card))", "if (true)"),
     ("nobody passes a waiter", "admission.c", "if (*line_end(waiter, card)) {", "if (false) {"),
     (
         "a waiter's client must be there",
