@@ -38,6 +38,10 @@ const struct api_route api_routes[] = {
     {"POST", "/v1/chat/completions", &api_dialect_openai, .action = API_ACTION_CHAT},
     {"POST", "/v1/completions", &api_dialect_openai, .action = API_ACTION_COMPLETE_TEXT},
     {"POST", "/v1/embeddings", &api_dialect_openai, .action = API_ACTION_EMBED},
+    {"POST", "/v1/responses", &api_dialect_responses, .action = API_ACTION_RESPOND},
+    {"POST", "/v1/messages", &api_dialect_anthropic, .action = API_ACTION_MESSAGE},
+    {"POST", "/v1/messages/count_tokens", &api_dialect_anthropic,
+     .action = API_ACTION_COUNT_TOKENS},
     {"POST", "/apply-template", &api_dialect_openai, .action = API_ACTION_SHOW_PROMPT},
     {0},
 };

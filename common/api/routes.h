@@ -10,6 +10,9 @@ enum api_action {
     API_ACTION_SHOW_PROMPT,
     API_ACTION_COMPLETE_TEXT,
     API_ACTION_EMBED,
+    API_ACTION_MESSAGE,
+    API_ACTION_COUNT_TOKENS,
+    API_ACTION_RESPOND,
 };
 
 /* What a server can say about itself without the model. */

@@ -1,16 +1,19 @@
 #include "inference/chat/chat.h"
 
 #include "common/text.h"
-#include "inference/chat/calls/formats.h"
 #include "inference/chat/messages.h"
-#include "inference/chat/template.h"
+#include "inference/chat/traits.h"
+
+/* Marks where a continued message ends. These characters are reserved for a program's own use. */
+#define OPEN_END "\uFDD0\uFDD1"
 
 struct chat {
     struct chat_info info;
     struct chat_template templates[N_TEMPLATE_USES];
     char *bos_token, *eos_token;
-    const char *thought_open, *thought_close;
-    const struct call_format *call_format;
+    struct template_traits traits[N_TEMPLATE_USES];
+    const struct tokenizer *tokenizer;
+    struct token_trie trie;
 };
 
 static char *spelling_of(const struct tokenizer *tokenizer, int32_t token) {
@@ -24,9 +27,7 @@ int chat_new(const struct gguf *gguf, const struct tokenizer *tokenizer, struct 
     if (!chat)
         return error_oom(error);
 
-    bool is_mistral = tokenizer_find_marker(tokenizer, "[THINK]") != TOKEN_NONE;
-    chat->thought_open = is_mistral ? "[THINK]" : "<think>";
-    chat->thought_close = is_mistral ? "[/THINK]" : "</think>";
+    chat->tokenizer = chat->trie.tokenizer = tokenizer;
     chat->bos_token = spelling_of(tokenizer, tokenizer_info(tokenizer)->bos);
     chat->eos_token = spelling_of(tokenizer, tokenizer_info(tokenizer)->eos);
 
@@ -40,8 +41,9 @@ int chat_new(const struct gguf *gguf, const struct tokenizer *tokenizer, struct 
 
     chat->info.has_template = chat->templates[TEMPLATE_PLAIN].is_known;
     chat->info.problem = chat->templates[TEMPLATE_PLAIN].problem;
-    chat->info.calls_tools =
-        call_format_detect(chat->templates[TEMPLATE_WITH_TOOLS].source, &chat->call_format);
+    chat->info.calls_tools = chat->info.has_template;
+    for (enum template_use use = 0; use < N_TEMPLATE_USES; use++)
+        chat->traits[use] = template_traits_probe(&chat->templates[use], tokenizer);
     *ret = chat;
     return 0;
 }
@@ -51,6 +53,7 @@ void chat_free(struct chat *chat) {
         return;
     for (size_t i = 0; i < N_TEMPLATE_USES; i++)
         chat_template_done(&chat->templates[i]);
+    token_trie_done(&chat->trie);
     free(chat->bos_token);
     free(chat->eos_token);
     free(chat);
@@ -60,22 +63,147 @@ const struct chat_info *chat_info(const struct chat *chat) {
     return &chat->info;
 }
 
+struct token_trie *chat_trie(struct chat *chat) {
+    return &chat->trie;
+}
+
+/* One attempt to render a conversation. */
+struct rendering {
+    const struct chat_template *template;
+    struct template_traits traits;
+    const char *effort; /* in place of the client's reasoning_effort; may be NULL */
+    bool completes_tools;
+};
+
+/* Some templates need a description and a schema, which the APIs let a tool leave out. */
+static cJSON *complete_tools(const cJSON *tools) {
+    cJSON *copies = cJSON_Duplicate(tools, true), *tool;
+
+    cJSON_ArrayForEach(tool, copies) {
+        cJSON *function = json_get(tool, "function");
+
+        if (!cJSON_GetObjectItemCaseSensitive(function, "description"))
+            json_set_string(function, "description", "");
+        if (!cJSON_GetObjectItemCaseSensitive(function, "parameters"))
+            json_set(function, "parameters",
+                     cJSON_Parse("{\"type\":\"object\",\"properties\":{}}"));
+    }
+    return copies;
+}
+
 /* The template uses the first of two variables with one name, so the client's cannot replace the
- * ones that are set here. */
+ * ones that are set here. Takes the messages. */
 static cJSON *make_variables(const struct chat *chat, const struct conversation *conversation,
-                             cJSON *messages) {
+                             const struct rendering *rendering, cJSON *messages) {
     cJSON *variables = cJSON_CreateObject();
     const cJSON *extra;
 
     json_set(variables, "messages", messages);
-    if (conversation->tools)
-        json_set(variables, "tools", cJSON_Duplicate(conversation->tools, true));
+    if (conversation->tools && rendering->traits.calls)
+        json_set(variables, "tools",
+                 rendering->completes_tools ? complete_tools(conversation->tools)
+                                            : cJSON_Duplicate(conversation->tools, true));
     json_set(variables, "bos_token", jinja_markup(chat->bos_token));
     json_set(variables, "eos_token", jinja_markup(chat->eos_token));
-    json_set_bool(variables, "add_generation_prompt", true);
+    json_set_bool(variables, "add_generation_prompt", conversation->end == END_WITH_NEW_REPLY);
+    json_set_string(variables, "reasoning_effort", rendering->effort);
     cJSON_ArrayForEach(extra, conversation->variables)
         json_set(variables, extra->string, cJSON_Duplicate(extra, true));
     return variables;
+}
+
+/* Puts OPEN_END after the last message's text, and copies that text. */
+static int mark_open_end(cJSON *messages, struct buffer *opening, struct error *error) {
+    cJSON *last = messages->child->prev;
+
+    if (!streq(json_get(last, "role")->valuestring, "assistant") || json_get(last, "tool_calls"))
+        return error_set(error, EINVAL,
+                         "to be continued, the last of the messages must be the assistant's text");
+
+    buffer_puts(opening, json_get_string(last, "content", ""));
+    _cleanup_free_ char *marked = text_format("%s" OPEN_END, buffer_string(opening));
+    cJSON_DeleteItemFromObjectCaseSensitive(last, "content");
+    json_set_string(last, "content", marked);
+    return marked && !opening->failed && cJSON_IsObject(last) ? 0 : error_oom(error);
+}
+
+static int cut_at_open_end(struct prompt *prompt, struct error *error) {
+    const char *last = NULL;
+
+    for (const char *p = buffer_string(&prompt->text); (p = strstr(p, OPEN_END)); p++)
+        last = p;
+    if (!last)
+        return error_set(error, EINVAL, "the model's chat template drops the last of the messages");
+
+    size_t size = (size_t)(last - prompt->text.data);
+    buffer_truncate(&prompt->text, size);
+    buffer_truncate(&prompt->is_markup, size);
+    return 0;
+}
+
+static int render(const struct chat *chat, const struct conversation *conversation,
+                  const struct rendering *rendering, struct chat_turn *turn, struct error *error) {
+    _cleanup_json_ cJSON *messages = NULL;
+    bool continues = conversation->end == END_IN_LAST_MESSAGE;
+
+    chat_turn_done(turn);
+    int r = messages_normalize(conversation->messages, &messages, error);
+    if (r == 0 && continues)
+        r = mark_open_end(messages, &turn->opening, error);
+    if (r < 0)
+        return r;
+    if (messages_adapt(messages, &rendering->traits, conversation->tools) < 0)
+        return error_oom(error);
+
+    _cleanup_json_ cJSON *variables =
+        make_variables(chat, conversation, rendering, TAKE_PTR(messages));
+    if (!cJSON_IsObject(variables))
+        return error_oom(error);
+
+    r = jinja_render(rendering->template->jinja, variables, &turn->prompt, error);
+    if (r < 0)
+        return error_set(error, r, "the model's chat template %s: %s",
+                         r == -EINVAL ? "refuses the messages" : "failed", error->message);
+    if (turn->prompt.text.failed || turn->prompt.is_markup.failed)
+        return error_oom(error);
+    return continues ? cut_at_open_end(&turn->prompt, error) : 0;
+}
+
+/* The nearest effort that most templates know, or NULL. */
+static const char *nearest_effort(const char *effort) {
+    static const char *const lowest[] = {"none", "minimal"}, *const highest[] = {"high", "max"};
+
+    if (TEXT_LOOKUP(lowest, effort) >= 0)
+        return "low";
+    return TEXT_LOOKUP(highest, effort) >= 0 ? "xhigh" : streq(effort, "xhigh") ? "high" : NULL;
+}
+
+/* Templates know different efforts, and many fail on tools that they were not written for. Neither
+ * should fail a request, so this tries again with another effort, and with the generic tools. */
+static int render_somehow(const struct chat *chat, const struct conversation *conversation,
+                          struct rendering *rendering, struct chat_turn *turn,
+                          struct error *error) {
+    const char *effort = json_get_string(conversation->variables, "reasoning_effort", "");
+    const char *nearest = nearest_effort(effort);
+    struct error later_error;
+
+    /* Harmony's template takes any word, but the model knows only low, medium and high. */
+    if (rendering->traits.thoughts->has_channels && nearest)
+        rendering->effort = streq(nearest, "low") ? "low" : "high";
+
+    int r = render(chat, conversation, rendering, turn, error);
+    if (r == -EINVAL && nearest && strcasestr(error->message, "effort")) {
+        rendering->effort = nearest;
+        r = render(chat, conversation, rendering, turn, error);
+    }
+    if (r == 0 || r == -ENOMEM || !conversation->tools || !rendering->traits.calls)
+        return r;
+
+    rendering->completes_tools = true;
+    if (render(chat, conversation, rendering, turn, &later_error) == 0)
+        return 0;
+    rendering->traits.calls = NULL;
+    return render(chat, conversation, rendering, turn, &later_error) == 0 ? 0 : r;
 }
 
 static bool ends_with_markup(const struct prompt *prompt, const char *markup) {
@@ -87,59 +215,54 @@ static bool ends_with_markup(const struct prompt *prompt, const char *markup) {
            !memchr(prompt->is_markup.data + end - size, false, size);
 }
 
-/* Forces a call by writing its start into the prompt. */
-static void open_call(const struct chat *chat, const char *name, struct chat_turn *turn) {
-    struct buffer *opening = &turn->opening;
+static enum reply_start find_start(const struct conversation *conversation,
+                                   const struct rendering *rendering, const struct prompt *prompt,
+                                   const struct tokenizer *tokenizer) {
+    const struct thought_format *thoughts = rendering->traits.thoughts;
+    bool can_think = strstr(rendering->template->source, thoughts->close) ||
+                     tokenizer_find_marker(tokenizer, thoughts->close) != TOKEN_NONE;
 
-    if (turn->format.in_thought)
-        buffer_printf(opening, "\n%s\n\n", chat->thought_close);
-    buffer_puts(opening, chat->call_format->forced_open);
-    prompt_add_markup(&turn->prompt, buffer_string(opening));
-
-    size_t start = opening->size;
-    if (name)
-        chat->call_format->write_name(name, opening);
-    prompt_add_text(&turn->prompt, buffer_string(opening) + start, opening->size - start);
+    if (conversation->end == END_IN_LAST_MESSAGE)
+        return START_IN_ANSWER;
+    if (ends_with_markup(prompt, thoughts->open))
+        return START_IN_THOUGHT;
+    if (!can_think || ends_with_markup(prompt, thoughts->close) ||
+        cJSON_IsFalse(json_get(conversation->variables, "enable_thinking")))
+        return START_NO_THOUGHT;
+    return START_MAY_THINK;
 }
 
 int chat_render(const struct chat *chat, const struct conversation *conversation,
                 struct chat_turn *turn, struct error *error) {
-    const struct chat_template *template =
-        &chat->templates[conversation->tools ? TEMPLATE_WITH_TOOLS : TEMPLATE_PLAIN];
-    cJSON *messages;
+    enum template_use use = conversation->tools ? TEMPLATE_WITH_TOOLS : TEMPLATE_PLAIN;
 
-    if (!template->jinja)
-        return error_set(error, EOPNOTSUPP, "%s", template->problem.message);
+    /* A template for tools that cannot be used leaves the plain one, with the generic tools. */
+    use = chat->templates[use].jinja ? use : TEMPLATE_PLAIN;
+    struct rendering rendering = {&chat->templates[use], chat->traits[use]};
+    if (!rendering.template->jinja)
+        return error_set(error, EOPNOTSUPP, "%s", rendering.template->problem.message);
 
-    int r = messages_normalize(conversation->messages, &messages, error);
+    int r = render_somehow(chat, conversation, &rendering, turn, error);
     if (r < 0)
         return r;
-    _cleanup_json_ cJSON *variables = make_variables(chat, conversation, messages);
-    if (!cJSON_IsObject(variables))
-        return error_oom(error);
 
-    r = jinja_render(template->jinja, variables, &turn->prompt, error);
-    if (r < 0)
-        return error_set(error, r, "the model's chat template %s: %s",
-                         r == -EINVAL ? "refuses the messages" : "failed", error->message);
-    if (turn->prompt.text.failed || turn->prompt.is_markup.failed)
-        return error_oom(error);
+    /* After tool results, Gemma 4's template may close the model's turn and open no other. */
+    if (conversation->end == END_WITH_NEW_REPLY && ends_with_markup(&turn->prompt, "<turn|>"))
+        prompt_add_markup(&turn->prompt, "<|turn>model\n");
 
-    turn->prompt.spelled_markers = template->spelled_markers;
+    turn->prompt.spelled_markers = rendering.template->spelled_markers;
+    turn->has_generic_tools = !rendering.traits.calls;
     turn->format = (struct reply_format){
-        .thought_open = chat->thought_open,
-        .thought_close = chat->thought_close,
-        .in_thought = ends_with_markup(&turn->prompt, chat->thought_open),
+        .thoughts = rendering.traits.thoughts,
+        .calls = rendering.traits.calls ?: call_format_generic(),
         .tools = conversation->tools,
-        .single_call = conversation->single_call || conversation->tool_name,
-        .calls = chat->call_format,
+        .start = find_start(conversation, &rendering, &turn->prompt, chat->tokenizer),
     };
-    if (conversation->must_call)
-        open_call(chat, conversation->tool_name, turn);
-    return turn->opening.failed ? error_oom(error) : 0;
+    return 0;
 }
 
 void chat_turn_done(struct chat_turn *turn) {
     prompt_done(&turn->prompt);
     buffer_done(&turn->opening);
+    *turn = (struct chat_turn){0};
 }

@@ -1,9 +1,8 @@
-/* From a conversation to a prompt, through the template in the model's file.
- * Threads may share a chat. */
+/* From a conversation to a prompt, through the template in the model's file. */
 #pragma once
 
 #include "inference/chat/reply.h"
-#include "inference/tokenizer/tokenizer.h"
+#include "inference/grammar/trie.h"
 
 struct chat;
 
@@ -14,25 +13,31 @@ void chat_free(struct chat *chat);
 
 struct chat_info {
     bool has_template;
-    bool calls_tools;     /* in a form that is understood */
+    bool calls_tools;     /* it can be offered tools, in its own format or the generic one */
     struct error problem; /* why the template cannot be used; empty if it can */
 };
 
 const struct chat_info *chat_info(const struct chat *chat);
+/* The vocabulary, for the replies that follow a grammar. */
+struct token_trie *chat_trie(struct chat *chat);
 
 struct conversation {
-    const cJSON *messages;  /* as the client sent them */
+    const cJSON *messages;  /* in OpenAI's form */
     const cJSON *variables; /* more for the template; may be NULL */
     const cJSON *tools;     /* checked, or NULL */
-    bool must_call;
-    bool single_call;      /* the reply ends with its first call */
-    const char *tool_name; /* the one that it must call, or NULL for any */
+
+    enum conversation_end {
+        END_WITH_NEW_REPLY,
+        END_IN_LAST_MESSAGE, /* which is the assistant's, and which the model continues */
+        END_AS_IT_STANDS,
+    } end;
 };
 
 struct chat_turn {
     struct prompt prompt;
-    struct reply_format format;
-    struct buffer opening; /* the start of the reply, which the prompt already holds */
+    struct reply_format format; /* all but `is_json` */
+    bool has_generic_tools;     /* the template does not teach the model how to call them */
+    struct buffer opening;      /* the start of the answer, which the prompt already holds */
 };
 
 /* Fills a zeroed turn. -EINVAL for messages that are wrong or that the template refuses, and

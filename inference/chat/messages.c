@@ -20,9 +20,41 @@ static int refuse_image(struct error *error) {
                      "images are not supported: the worker runs only the text part of a model");
 }
 
+/* Mistral's clients send thinking as a list of text parts, and others as a string. */
+static void add_thinking(const cJSON *part, struct buffer *out) {
+    const cJSON *thinking = json_get(part, "thinking"), *piece;
+
+    buffer_puts(out, out->size > 0 ? "\n" : "");
+    buffer_puts(out, cJSON_GetStringValue(thinking) ?: json_get_string(part, "text", ""));
+    cJSON_ArrayForEach(piece, thinking)
+        buffer_puts(out, json_get_string(piece, "text", ""));
+}
+
+static bool is_thinking(const cJSON *part) {
+    const char *type = json_get_string(part, "type", "");
+    return streq(type, "thinking") || streq(type, "reasoning");
+}
+
+/* Clients send an earlier turn's thinking back under several names, or as parts of the content. */
+static int copy_reasoning(const cJSON *message, cJSON *out, struct error *error) {
+    static const char *const keys[] = {"reasoning_content", "reasoning", "thinking"};
+    _cleanup_buffer_ struct buffer text = {0};
+    const char *given = NULL;
+    const cJSON *part;
+
+    for (size_t i = 0; i < ELEMENTSOF(keys) && !given; i++)
+        given = json_get_string(message, keys[i], NULL);
+    cJSON_ArrayForEach(part, json_get(message, "content"))
+        if (is_thinking(part))
+            add_thinking(part, &text);
+    json_set_string(out, "reasoning_content", text.size > 0 ? text.data : given);
+    return text.failed ? error_oom(error) : 0;
+}
+
 static int copy_content(const cJSON *message, cJSON *out, struct error *error) {
     const cJSON *content = json_get(message, "content"), *part;
     _cleanup_buffer_ struct buffer text = {0};
+    size_t n_parts = 0;
 
     if (json_get(message, "images") && json_get(message, "images")->child)
         return refuse_image(error);
@@ -36,16 +68,21 @@ static int copy_content(const cJSON *message, cJSON *out, struct error *error) {
 
     cJSON_ArrayForEach(part, content) {
         const char *type = json_get_string(part, "type", "text");
-        const char *words = json_get_string(part, "text", NULL);
+        const char *words = json_get_string(part, "text", json_get_string(part, "refusal", NULL));
 
+        if (is_thinking(part))
+            continue;
         if (strstr(type, "image"))
             return refuse_image(error);
-        if (!streq(type, "text"))
+        if (!streq(type, "text") && !streq(type, "refusal"))
             return error_set(error, EINVAL, "content of type \"%s\" is not supported", type);
         if (!words)
             return error_set(error, EINVAL, "a part of the content has no text");
-        buffer_printf(&text, "%s%s", part == content->child ? "" : "\n", words);
+        buffer_puts(&text, n_parts++ > 0 ? "\n" : "");
+        buffer_puts(&text, words);
     }
+    if (n_parts == 0)
+        buffer_puts(&text, json_get_string(message, "refusal", ""));
     json_set_string(out, "content", buffer_string(&text));
     return text.failed ? error_oom(error) : 0;
 }
@@ -127,12 +164,12 @@ static int copy_tool_calls(const cJSON *message, cJSON *out, struct error *error
 }
 
 static int copy_message(const cJSON *message, cJSON *out, struct error *error) {
-    static const char *const plain_keys[] = {"name", "tool_call_id", "reasoning_content"};
+    static const char *const plain_keys[] = {"name", "tool_call_id"};
 
     int r = copy_role(message, out, error) ?: copy_content(message, out, error);
     for (size_t i = 0; i < ELEMENTSOF(plain_keys); i++)
         json_set_string(out, plain_keys[i], json_get_string(message, plain_keys[i], NULL));
-    return r ?: copy_tool_calls(message, out, error);
+    return r ?: copy_reasoning(message, out, error) ?: copy_tool_calls(message, out, error);
 }
 
 int messages_normalize(const cJSON *messages, cJSON **ret, struct error *error) {

@@ -2,23 +2,32 @@
  * text is cut into pieces makes no difference to the result. */
 #pragma once
 
-#include "common/buffer.h"
-#include "inference/chat/calls/call.h"
+#include "inference/chat/calls/arguments.h"
+#include "inference/chat/calls/formats.h"
+#include "inference/chat/thoughts.h"
 
 enum reply_part {
     REPLY_REASONING,
     REPLY_CONTENT,
+    REPLY_ARGUMENTS, /* of the latest call, as JSON */
 };
 
 struct reply_format {
-    const char *thought_open, *thought_close;
-    bool in_thought;    /* the prompt ends inside the thinking */
-    const cJSON *tools; /* NULL if no call is expected */
-    bool single_call;   /* the reply ends with its first call */
+    const struct thought_format *thoughts;
     const struct call_format *calls;
+    const cJSON *tools; /* NULL if no call is expected */
+    bool is_json;       /* the answer is one JSON value, so a marker inside it is only text */
+
+    /* Where the prompt leaves off. */
+    enum reply_start {
+        START_MAY_THINK,
+        START_NO_THOUGHT,
+        START_IN_THOUGHT,
+        START_IN_ANSWER, /* the model continues the client's last message */
+    } start;
 };
 
-#define REPLY_MARKERS_MAX 4
+#define REPLY_MARKERS_MAX (THOUGHT_MARKERS_MAX + CALL_MARKERS_MAX)
 /* The markers that the parser must see even if they are control tokens. NULL ends the list. */
 void reply_format_markers(const struct reply_format *format,
                           const char *ret[static REPLY_MARKERS_MAX + 1]);
@@ -27,24 +36,29 @@ void reply_format_markers(const struct reply_format *format,
 struct reply_parser {
     struct reply_format format;
     int (*on_text)(enum reply_part part, const char *text, void *userdata);
-    /* A call comes whole. One that is malformed comes as content instead. */
-    int (*on_call)(const struct tool_call *call, void *userdata);
+    /* A call starts once its tool is known. Text that only looks like a call comes as content. */
+    int (*on_call)(const char *name, void *userdata);
     void *userdata;
 
-    enum {
+    enum reply_state {
         REPLY_AT_START,
+        REPLY_IN_HEADER,
         REPLY_IN_THOUGHT,
         REPLY_IN_ANSWER,
-        REPLY_IN_CALL,
-        REPLY_COMPLETE,
+        REPLY_AT_CALL,
+        REPLY_IN_ARGUMENTS,
+        REPLY_AFTER_ARGUMENTS,
+        REPLY_IN_CALL_LIST,
     } state;
     struct buffer held; /* text that has come and is not passed on yet */
     bool has_text;      /* this part has had more than white space */
-    size_t searched;    /* the call does not end within this many bytes */
+    struct argument_reader arguments;
+    /* The format's patterns, compiled when they are first needed. */
+    struct automaton before_name, after_name, after_arguments, before_next_name, after_last;
 };
 
 void reply_parser_done(struct reply_parser *parser);
 
-/* Returns 1 once nothing more is wanted, else 0 or a negative errno. */
+/* These return 0 or a negative errno. */
 int reply_parser_feed(struct reply_parser *parser, const char *text);
 int reply_parser_finish(struct reply_parser *parser);

@@ -2,7 +2,9 @@
 
 #include <signal.h>
 
+#include "inference/server/anthropic/anthropic.h"
 #include "inference/server/openai/openai.h"
+#include "inference/server/responses/responses.h"
 
 /* As many as the scheduler runs at once. The others wait in the queue, where they are only text. */
 #define OPEN_REQUESTS_MAX 1
@@ -12,6 +14,9 @@ static route_handler *const handlers[] = {
     [API_ACTION_SHOW_PROMPT] = openai_show_prompt,
     [API_ACTION_COMPLETE_TEXT] = openai_complete_text,
     [API_ACTION_EMBED] = openai_embed,
+    [API_ACTION_MESSAGE] = anthropic_message,
+    [API_ACTION_COUNT_TOKENS] = anthropic_count_tokens,
+    [API_ACTION_RESPOND] = responses_create,
 };
 
 struct open_request {

@@ -135,7 +135,9 @@ static int apply_multiple(struct automaton *automaton, const cJSON *step, struct
         return -E2BIG;
 
     multiple.divisor = (uint32_t)divisor;
-    return automaton_build(start, sizeof(start), expand_multiple, &multiple, budget, &multiples)
+    /* A client reads a number with a point as a double, which keeps 15 digits. */
+    return regex_forbid(automaton, "^-?(?=\\d*\\.)[\\d.]{17}", budget, NULL)
+?: automaton_build(start, sizeof(start), expand_multiple, &multiple, budget, &multiples)
                ?: automaton_intersect(automaton, &multiples, budget);
 }
 

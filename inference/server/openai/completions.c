@@ -26,6 +26,20 @@ static int read_prompt(const struct service *service, struct api_request *reques
     return service_read_prompt(service, request, "prompt", &prompt, out);
 }
 
+/* A text completion has log-probabilities of another shape than a chat's, and no tools. */
+static int refuse_chat_options(struct api_request *request) {
+    static const char *const keys[] = {"logprobs", "top_logprobs", "tools"};
+
+    for (size_t i = 0; i < ELEMENTSOF(keys); i++) {
+        const cJSON *value = json_get(request->json, keys[i]);
+
+        if (value && (value->child || value->valueint != 0 || cJSON_IsTrue(value)))
+            return api_reject_unsupported(request, keys[i],
+                                          "%s is supported only by /v1/chat/completions", keys[i]);
+    }
+    return 0;
+}
+
 static int on_text(enum reply_part part, const char *text, void *userdata) {
     struct openai_reply *reply = userdata;
 
@@ -36,7 +50,7 @@ static int on_text(enum reply_part part, const char *text, void *userdata) {
 }
 
 static int on_end(const struct completion_result *result, void *userdata) {
-    const struct openai_reply *reply = userdata;
+    struct openai_reply *reply = userdata;
     const char *text = buffer_string(&reply->parts[REPLY_CONTENT]);
 
     return openai_reply_finish(reply, "text", cJSON_CreateString(text), result);
@@ -50,7 +64,7 @@ int openai_complete_text(const struct service *service, struct api_request *requ
     _cleanup_(chat_request_done) struct chat_request chat = {0};
     struct openai_reply *reply;
 
-    int r = openai_read_options(service, request, &chat);
+    int r = openai_read_options(service, request, &chat) ?: refuse_chat_options(request);
     chat.parameter = "prompt";
     r = r ?: read_prompt(service, request, &chat.prompt);
     r = r ?: openai_reply_new(service, request, &kind, &reply);

@@ -1,12 +1,10 @@
 #include "inference/server/openai/options.h"
 
-#include <limits.h>
 #include <math.h>
 
 #include "common/array.h"
 #include "common/text.h"
 
-#define STOP_MAX_BYTES 1024
 #define BIAS_MAX 100
 
 /* Options that OpenAI, llama-server, vLLM or Ollama would act on and this server cannot. Each is
@@ -16,16 +14,13 @@ static const struct {
     const char *key;
     const char *neutral; /* JSON */
 } unsupported[] = {
-    {"n", "1"},
     {"best_of", "1"},
     {"echo", NULL},
     {"suffix", NULL},
-    {"logprobs", NULL},
-    {"top_logprobs", NULL},
-    {"response_format", "{\"type\":\"text\"}"},
     {"functions", NULL},
     {"modalities", "[\"text\"]"},
     {"audio", NULL},
+    {"moderation", NULL},
     {"verbosity", "\"medium\""},
     {"web_search_options", NULL},
 
@@ -58,8 +53,6 @@ static const struct {
     {"truncate_prompt_tokens", NULL},
     {"chat_template", NULL},
     {"documents", NULL},
-    {"add_generation_prompt", "true"},
-    {"continue_final_message", NULL},
     {"skip_special_tokens", "true"},
     {"structured_outputs", NULL},
     {"guided_choice", NULL},
@@ -70,18 +63,6 @@ static const struct {
     {"format", NULL},
 };
 
-/* Whether each member of `object` is null or is the same in `allowed`. Clients in typed languages
- * write null for the members that were not set. */
-static bool sets_only(const cJSON *object, const cJSON *allowed) {
-    const cJSON *member;
-
-    cJSON_ArrayForEach(member, object)
-        if (!cJSON_IsNull(member) &&
-            !cJSON_Compare(member, json_get(allowed, member->string), true))
-            return false;
-    return true;
-}
-
 static bool is_neutral(const cJSON *value, const char *neutral_text) {
     if ((cJSON_IsString(value) && isempty(value->valuestring)) ||
         (cJSON_IsArray(value) && !value->child))
@@ -90,8 +71,6 @@ static bool is_neutral(const cJSON *value, const char *neutral_text) {
         return cJSON_IsFalse(value) || (cJSON_IsNumber(value) && value->valuedouble == 0);
 
     _cleanup_json_ cJSON *neutral = cJSON_Parse(neutral_text);
-    if (cJSON_IsObject(value) && cJSON_IsObject(neutral))
-        return sets_only(value, neutral);
     return cJSON_Compare(value, neutral, true);
 }
 
@@ -107,82 +86,31 @@ static int refuse_unsupported(struct api_request *request) {
     return 0;
 }
 
-#define MEMBER(name) offsetof(struct chat_request, name)
+static int read_fields(struct api_request *request, struct chat_request *chat) {
+    static const struct json_field fields[] = {
+        {"n", JSON_FIELD_INT, offsetof(struct chat_request, n_choices), false},
+        {"ignore_eos", JSON_FIELD_BOOL, offsetof(struct chat_request, ignore_eos), false},
+        {0},
+    };
 
-static const struct ranged {
-    const char *key;
-    size_t offset;
-    double min, max;
-} ranged[] = {
-    {"temperature", MEMBER(sampling.temperature), 0, 100},
-    {"top_p", MEMBER(sampling.top_p), 0, 1},
-    {"min_p", MEMBER(sampling.min_p), 0, 1},
-    {"repetition_penalty", MEMBER(sampling.repeat_penalty), 0.01, 100},
-    {"repeat_penalty", MEMBER(sampling.repeat_penalty), 0.01, 100},
-    {"presence_penalty", MEMBER(sampling.presence_penalty), -2, 2},
-    {"frequency_penalty", MEMBER(sampling.frequency_penalty), -2, 2},
-};
-
-static const struct json_field fields[] = {
-    {"top_k", JSON_FIELD_INT, MEMBER(sampling.top_k), false},
-    {"repeat_last_n", JSON_FIELD_INT, MEMBER(sampling.repeat_last_n), false},
-    {"ignore_eos", JSON_FIELD_BOOL, MEMBER(ignore_eos), false},
-    {0},
-};
-
-static int read_ranged(struct api_request *request, const struct ranged *row,
-                       struct chat_request *chat) {
-    double *member = (double *)((char *)chat + row->offset);
-
-    if (!json_get(request->json, row->key))
-        return 0;
-
-    *member = json_get_double(request->json, row->key, NAN);
-    if (*member >= row->min && *member <= row->max)
-        return 0;
-    return api_reject(request, row->key, "%s must be a number from %g to %g", row->key, row->min,
-                      row->max);
+    int r = api_request_read_fields(request, fields, chat);
+    if (r == 0 && (chat->n_choices < 1 || chat->n_choices > CHAT_CHOICES_MAX))
+        return api_reject(request, "n", "n must be from 1 to %d", CHAT_CHOICES_MAX);
+    return r;
 }
 
-static int read_max_tokens(struct api_request *request, struct chat_request *chat) {
-    static const char *const keys[] = {"n_predict", "max_tokens", "max_completion_tokens"};
-
-    for (size_t i = 0; i < ELEMENTSOF(keys); i++) {
-        if (!json_get(request->json, keys[i]) || json_get_double(request->json, keys[i], 0) == -1)
-            continue;
-
-        uint64_t count = json_get_u64(request->json, keys[i], UINT64_MAX);
-        if (count == UINT64_MAX)
-            return api_reject(request, keys[i], "%s must be a whole number, or -1", keys[i]);
-        chat->max_tokens = (int)MIN(count, INT_MAX);
-    }
-    return 0;
-}
-
+/* A double cannot tell large seeds apart, so those are read from the spelling that the body's
+ * parser has kept. */
 static int read_seed(struct api_request *request, struct chat_request *chat) {
-    double seed =
-        json_get(request->json, "seed") ? json_get_double(request->json, "seed", NAN) : -1;
+    const cJSON *given = json_get(request->json, "seed");
+    double seed = given ? json_get_double(request->json, "seed", NAN) : -1;
 
-    if (seed != trunc(seed))
-        return api_reject(request, "seed", "seed must be an integer");
-    if (seed != -1)
-        memcpy(&chat->sampling.seed, &seed, sizeof(seed));
-    return 0;
-}
-
-static int read_stops(struct api_request *request, struct chat_request *chat) {
-    const cJSON *stop = json_get(request->json, "stop");
-    bool several = cJSON_IsArray(stop);
-    size_t count = 0;
-
-    for (stop = several ? stop->child : stop; stop; stop = several ? stop->next : NULL) {
-        if (!cJSON_IsString(stop) || strlen(stop->valuestring) > STOP_MAX_BYTES ||
-            count == CHAT_STOPS_MAX)
-            return api_reject(request, "stop", "stop must be up to %d strings of up to %d bytes",
-                              CHAT_STOPS_MAX, STOP_MAX_BYTES);
-        if (!isempty(stop->valuestring))
-            chat->stops[count++] = stop->valuestring;
-    }
+    if (seed != trunc(seed) || seed < -0x1p63 || seed > 0x1p64)
+        return api_reject(request, "seed", "seed must be an integer of up to 64 bits");
+    if (given && given->valuestring && !strpbrk(given->valuestring, ".eE"))
+        chat->sampling.seed = strtoull(given->valuestring, NULL, 10);
+    else if (seed != -1)
+        chat->sampling.seed = seed < 0 ? -(uint64_t)-seed : (uint64_t)fmin(seed, 0x1p64 - 0x1p11);
     return 0;
 }
 
@@ -211,13 +139,17 @@ static int read_biases(const struct service *service, struct api_request *reques
 
 int openai_read_options(const struct service *service, struct api_request *request,
                         struct chat_request *chat) {
+    static const char *const limits[] = {"n_predict", "max_tokens", "max_completion_tokens"};
     int r = chat_request_init(chat, service) ?: refuse_unsupported(request);
 
-    r = r ?: api_request_read_fields(request, fields, chat);
-    for (size_t i = 0; r == 0 && i < ELEMENTSOF(ranged); i++)
-        r = read_ranged(request, &ranged[i], chat);
-    r = r ?: read_max_tokens(request, chat);
+    r = r ?: read_fields(request, chat);
+    r = r ?: chat_request_read_sampling(chat, request);
+    for (size_t i = 0; r == 0 && i < ELEMENTSOF(limits); i++)
+        r = chat_request_read_max_tokens(chat, request, limits[i]);
     r = r ?: read_seed(request, chat);
-    r = r ?: read_stops(request, chat);
+    r = r ?: chat_request_read_stops(chat, request, "stop");
+    r = r
+            ?: chat_request_read_format(chat, request, "response_format",
+                                        json_get(request->json, "response_format"));
     return r ?: read_biases(service, request, chat);
 }

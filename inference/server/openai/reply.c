@@ -1,15 +1,5 @@
 #include "inference/server/openai/reply.h"
 
-int openai_make_id(const char *prefix, char id[static KEY_SIZE]) {
-    char digits[KEY_SIZE];
-
-    int r = key_generate(digits);
-    if (r < 0)
-        return r;
-    (void)snprintf(id, KEY_SIZE, "%s%.24s", prefix, digits);
-    return 0;
-}
-
 int openai_reply_new(const struct service *service, struct api_request *request,
                      const struct openai_reply_kind *kind, struct openai_reply **ret) {
     static const struct json_field fields[] = {
@@ -28,7 +18,7 @@ int openai_reply_new(const struct service *service, struct api_request *request,
     };
 
     int r = api_request_read_fields(request, fields, reply)
-                ?: openai_make_id(kind->id_prefix, reply->id);
+                ?: completion_make_id(kind->id_prefix, reply->id);
     if (r < 0)
         return r;
     reply->object = reply->stream ? kind->chunk_object : kind->object;
@@ -42,33 +32,49 @@ void openai_reply_free(void *userdata) {
     for (size_t i = 0; i < ELEMENTSOF(reply->parts); i++)
         buffer_done(&reply->parts[i]);
     cJSON_Delete(reply->calls);
+    cJSON_Delete(reply->logprobs);
+    cJSON_Delete(reply->choices);
     free(reply);
 }
 
-/* If `key` is NULL, the list of choices is empty. */
-static cJSON *envelope(const struct openai_reply *reply, const char *key, cJSON *item,
-                       const char *finish_reason) {
+/* Takes the choices that have been added. */
+static cJSON *envelope(struct openai_reply *reply) {
     cJSON *json = cJSON_CreateObject();
 
     json_set_string(json, "id", reply->id);
     json_set_string(json, "object", reply->object);
     json_set_int(json, "created", reply->created);
     json_set_string(json, "model", reply->model_id);
-    cJSON *choices = json_set_array(json, "choices");
-    if (key) {
-        cJSON *choice = json_set_object(choices, NULL);
-        json_set_int(choice, "index", 0);
-        json_set(choice, key, item);
-        json_set(choice, "logprobs", cJSON_CreateNull());
-        json_set(choice, "finish_reason",
-                 finish_reason ? cJSON_CreateString(finish_reason) : cJSON_CreateNull());
-    }
+    json_set(json, "choices", TAKE_PTR(reply->choices) ?: cJSON_CreateArray());
     return json;
 }
 
-int openai_reply_stream(const struct openai_reply *reply, const char *key, cJSON *item) {
-    _cleanup_json_ cJSON *chunk = envelope(reply, key, item, NULL);
-    return api_stream_json(reply->request, NULL, chunk);
+/* Takes the item, and the log-probabilities that have been collected. */
+static int add_choice(struct openai_reply *reply, const char *key, cJSON *item,
+                      const char *finish_reason) {
+    reply->choices = reply->choices ?: cJSON_CreateArray();
+    cJSON *choice = json_set_object(reply->choices, NULL);
+
+    json_set_u64(choice, "index", reply->index);
+    json_set(choice, key, item);
+    if (reply->logprobs || (reply->has_logprobs && !reply->stream)) {
+        cJSON *logprobs = json_set_object(choice, "logprobs");
+
+        json_set(logprobs, "content", TAKE_PTR(reply->logprobs) ?: cJSON_CreateArray());
+        json_set(logprobs, "refusal", cJSON_CreateNull());
+    } else {
+        json_set(choice, "logprobs", cJSON_CreateNull());
+    }
+    json_set(choice, "finish_reason",
+             finish_reason ? cJSON_CreateString(finish_reason) : cJSON_CreateNull());
+    return choice ? 0 : -ENOMEM;
+}
+
+int openai_reply_stream(struct openai_reply *reply, const char *key, cJSON *item) {
+    int r = add_choice(reply, key, item, NULL);
+    _cleanup_json_ cJSON *chunk = envelope(reply);
+
+    return r ?: api_stream_json(reply->request, NULL, chunk);
 }
 
 static void add_usage(const struct completion_result *result, cJSON *json) {
@@ -104,31 +110,41 @@ static void add_timings(const struct completion_result *completion, cJSON *json)
                     per_second(saturating_sub(result->n_generated, 1), result->generation_usec));
 }
 
-static int stream_usage(const struct openai_reply *reply, const struct completion_result *result) {
-    _cleanup_json_ cJSON *chunk = envelope(reply, NULL, NULL, NULL);
+static int stream_usage(struct openai_reply *reply, const struct completion_result *result) {
+    _cleanup_json_ cJSON *chunk = envelope(reply);
 
     add_usage(result, chunk);
     add_timings(result, chunk);
     return api_stream_json(reply->request, NULL, chunk);
 }
 
-int openai_reply_finish(const struct openai_reply *reply, const char *key, cJSON *item,
+int openai_reply_finish(struct openai_reply *reply, const char *key, cJSON *item,
                         const struct completion_result *result) {
     static const char *const reasons[] = {
         [COMPLETION_STOPPED] = "stop",
         [COMPLETION_CALLED_TOOLS] = "tool_calls",
         [COMPLETION_CUT_SHORT] = "length",
     };
-    _cleanup_json_ cJSON *json = envelope(reply, key, item, reasons[result->end]);
 
+    int r = add_choice(reply, key, item, reasons[result->end]);
+    reply->index++;
+    reply->n_calls = 0;
+    for (size_t i = 0; i < ELEMENTSOF(reply->parts); i++)
+        buffer_truncate(&reply->parts[i], 0);
+    if (r < 0 || (!reply->stream && !result->is_last))
+        return r;
+
+    _cleanup_json_ cJSON *json = envelope(reply);
     add_timings(result, json);
     if (!reply->stream) {
         add_usage(result, json);
         return api_reply_json(reply->request, json);
     }
 
-    int r = api_stream_json(reply->request, NULL, json);
-    if (r == 0 && reply->include_usage)
+    r = api_stream_json(reply->request, NULL, json);
+    if (r < 0 || !result->is_last)
+        return r;
+    if (reply->include_usage)
         r = stream_usage(reply, result);
     return r ?: api_stream(reply->request, NULL, "[DONE]");
 }

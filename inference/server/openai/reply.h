@@ -1,8 +1,7 @@
-/* What the replies to chat and text completions share: the JSON around the one choice, in a whole
+/* What the replies to chat and text completions share: the JSON around the choices, in a whole
  * reply and in each chunk of a stream. */
 #pragma once
 
-#include "common/random.h"
 #include "inference/server/service/completion.h"
 
 /* The names that differ between the two kinds of completion. */
@@ -16,11 +15,13 @@ struct openai_reply {
     const char *model_id, *object;
     char id[KEY_SIZE];
     time_t created;
-    bool stream, include_usage;
+    bool stream, include_usage, has_logprobs;
+    cJSON *choices; /* those that have ended, unless they were streamed */
 
-    /* A reply that is not streamed is collected here. */
-    struct buffer parts[REPLY_CONTENT + 1];
-    cJSON *calls;
+    /* The present choice. What is not streamed is collected here. */
+    size_t index, n_calls;
+    struct buffer parts[REPLY_ARGUMENTS + 1];
+    cJSON *calls, *logprobs;
 };
 
 /* Reads the request's options for streaming. A failure other than -ENOMEM has been replied to. */
@@ -29,10 +30,7 @@ int openai_reply_new(const struct service *service, struct api_request *request,
 void openai_reply_free(void *userdata);
 
 /* Streams a chunk whose choice has this member. Takes the item. */
-int openai_reply_stream(const struct openai_reply *reply, const char *key, cJSON *item);
-/* Sends the reply, or ends the stream, with a choice that has this member. Takes the item. */
-int openai_reply_finish(const struct openai_reply *reply, const char *key, cJSON *item,
+int openai_reply_stream(struct openai_reply *reply, const char *key, cJSON *item);
+/* Ends a choice with this member, and after the last choice, the reply. Takes the item. */
+int openai_reply_finish(struct openai_reply *reply, const char *key, cJSON *item,
                         const struct completion_result *result);
-
-/* The prefix and some random digits. */
-int openai_make_id(const char *prefix, char id[static KEY_SIZE]);

@@ -6,6 +6,7 @@
 #include "inference/device/describe.h"
 
 #define NEAR_MISS_TOKENS 1024
+#define COUNTED_TOKENS_MAX 1000000U
 
 /* Where llama-server reports the same fact, this uses its name. */
 static void describe_model(const struct service *service, cJSON *meta) {
@@ -61,6 +62,14 @@ int service_read_prompt(const struct service *service, struct api_request *reque
                         const char *parameter, const struct prompt *prompt, struct tokens *out) {
     /* A near miss is counted in full, so that the client learns how much to cut. */
     size_t n_max = 2 * (size_t)engine_context_length(service->engine) + NEAR_MISS_TOKENS;
+
+    int r = encode_at_most(service, prompt, n_max, out);
+    return r == -EMSGSIZE ? refuse_length(service, request, parameter, "more than ", n_max) : r;
+}
+
+int service_count(const struct service *service, struct api_request *request, const char *parameter,
+                  const struct prompt *prompt, struct tokens *out) {
+    size_t n_max = MAX(engine_context_length(service->engine), COUNTED_TOKENS_MAX);
 
     int r = encode_at_most(service, prompt, n_max, out);
     return r == -EMSGSIZE ? refuse_length(service, request, parameter, "more than ", n_max) : r;

@@ -23,12 +23,15 @@ cJSON *service_describe(const struct service *service);
 /* Tokenises into an empty list, with `bos` in front if the model wants it and it is not there. */
 int service_encode(const struct service *service, const struct prompt *prompt, struct tokens *out);
 
-/* The next three reply with an error that names `parameter` if they fail, unless with -ENOMEM. */
+/* The next four reply with an error that names `parameter` if they fail, unless with -ENOMEM. */
 
 /* Like service_encode(), but refuses a prompt that is far past the context without tokenising it.
  */
 int service_read_prompt(const struct service *service, struct api_request *request,
                         const char *parameter, const struct prompt *prompt, struct tokens *out);
+/* The same for a prompt that is only counted, and so may be far longer than the context. */
+int service_count(const struct service *service, struct api_request *request, const char *parameter,
+                  const struct prompt *prompt, struct tokens *out);
 /* Appends a list of token ids from the request's body. */
 int service_read_tokens(const struct service *service, struct api_request *request,
                         const char *parameter, const cJSON *ids, struct tokens *out);

@@ -88,9 +88,11 @@ WILD = {"temperature": 5, "top_k": 0, "top_p": 1, "min_p": 0, "max_tokens": 20, 
 
 
 def test_a_seed_repeats_a_draw_and_no_seed_does_not(api):
-    texts = [text_of(complete(api, **WILD, seed=seed)) for seed in (1, 1, 2**63, None, None)]
+    texts = [
+        text_of(complete(api, **WILD, seed=seed)) for seed in (1, 1, 2**63, 2**63 + 1, None, None)
+    ]
     assert texts[0] == texts[1]
-    assert len(set(texts)) == 4
+    assert len(set(texts)) == 5
 
 
 @pytest.mark.parametrize("narrow", [{"top_k": 1}, {"top_p": 0}, {"min_p": 1}])
@@ -112,16 +114,16 @@ def test_a_bias_can_force_a_token(api):
 @pytest.mark.parametrize(
     "option",
     [
-        {"n": 2},
-        {"logprobs": True},
-        {"response_format": {"type": "json_object"}},
+        {"n": 0},
+        {"top_logprobs": 2},
+        {"response_format": {"type": "xml"}},
+        {"response_format": {"type": "json_schema"}},
         {"grammar": "root ::= x"},
         {"mirostat": 2},
         {"n_cmpl": 2},
         {"format": "json"},
         {"think": 1},
         {"enable_thinking": "no"},
-        {"add_generation_prompt": False},
         {"web_search_options": {}},
         {"temperature": -1},
         {"temperature": "hot"},
@@ -174,7 +176,7 @@ def test_bad_requests_get_openais_errors_and_keep_the_connection(api):
     assert "JSON" in api.error(CHAT, b"")["message"]
     assert "32" in api.error(CHAT, b" " * (33 << 20), 413)["message"]
     assert "POST" in api.error(CHAT, status=405)["message"]
-    assert "/v1/responses" in api.error("/v1/responses", {}, 404)["message"]
+    assert "/v1/images" in api.error("/v1/images", {}, 404)["message"]
     assert api.error(COMPLETIONS, {"prompt": [768]})["param"] == "prompt"
     assert api.error(COMPLETIONS, {"prompt": ["a", "b"]})["param"] == "prompt"
     assert api.answer("hello") == EXCHANGES["hello"]["answer"]

@@ -1,6 +1,7 @@
 """Chat through the worker: templates, thinking, tool calls and the KV cache."""
 
 import json
+import math
 
 import pytest
 from harness.models import EXCHANGES, TINY_MODEL
@@ -25,6 +26,10 @@ def message_of(reply):
     return reply["choices"][0]["message"]
 
 
+def answering(exchange):
+    return {"role": "assistant", "content": EXCHANGES[exchange]["answer"], "refusal": None}
+
+
 def arguments_of(calls):
     return [json.loads(call["function"]["arguments"]) for call in calls]
 
@@ -42,7 +47,7 @@ def test_a_turn_that_extends_the_last_reuses_its_cache(api):
     first = api.chat(body)
     body["messages"] += [message_of(first), user(EXCHANGES["follow_up"]["question"])]
     second = api.chat(body)
-    assert message_of(second) == {"role": "assistant", "content": EXCHANGES["follow_up"]["answer"]}
+    assert message_of(second) == answering("follow_up")
     # The token that ended the first reply was never evaluated.
     cached = second["usage"]["prompt_tokens_details"]["cached_tokens"]
     assert cached == second["timings"]["cache_n"] == first["usage"]["total_tokens"] - 1
@@ -70,7 +75,7 @@ def test_thinking_goes_to_reasoning_content(api):
 )
 def test_thinking_can_be_switched_off(api, option):
     message = message_of(api.chat(asking("thinking", **option)))
-    assert message == {"role": "assistant", "content": EXCHANGES["thinking"]["answer"]}
+    assert message == answering("thinking")
 
 
 def test_a_tool_is_called_and_its_result_is_used(api):
@@ -86,31 +91,77 @@ def test_a_tool_is_called_and_its_result_is_used(api):
     assert message_of(api.chat(body))["content"] == EXCHANGES["tool_result"]["answer"]
 
 
-def test_streamed_calls_have_an_index_and_an_id_each(api):
+def test_a_streamed_call_opens_with_its_id_and_name_and_its_arguments_follow_in_pieces(api):
     chunks = list(api.stream(asking("two_tool_calls", tools=[WEATHER_TOOL])))
-    calls = [
-        call for chunk in chunks for call in chunk["choices"][0]["delta"].get("tool_calls", [])
-    ]
-    assert [call["index"] for call in calls] == [0, 1]
-    assert len({call["id"] for call in calls}) == 2
-    assert arguments_of(calls) == EXCHANGES["two_tool_calls"]["calls"]
+    deltas = [d for chunk in chunks for d in chunk["choices"][0]["delta"].get("tool_calls", [])]
+    for index, arguments in enumerate(EXCHANGES["two_tool_calls"]["calls"]):
+        first, *pieces = (delta for delta in deltas if delta["index"] == index)
+        assert first["function"] == {"name": "get_weather", "arguments": ""}
+        assert len(pieces) > 1
+        assert json.loads("".join(piece["function"]["arguments"] for piece in pieces)) == arguments
+    assert len({delta["id"] for delta in deltas if "id" in delta}) == 2
     assert (joined(chunks), chunks[-1]["choices"][0]["finish_reason"]) == ("", "tool_calls")
 
 
 @pytest.mark.parametrize(
-    ("option", "n_calls", "opening"),
+    ("option", "n_calls"),
     [
-        ({"parallel_tool_calls": False}, 1, ""),
-        ({"tool_choice": "none"}, 0, ""),
-        ({"tool_choice": "required"}, 2, "<tool_call>\n"),
-        ({"tool_choice": WEATHER_TOOL}, 1, '<tool_call>\n{"name": "get_weather", "arguments":'),
+        ({"parallel_tool_calls": False}, 1),
+        ({"tool_choice": "none"}, 0),
+        ({"tool_choice": "required"}, 2),
+        ({"tool_choice": WEATHER_TOOL}, 1),
     ],
 )
-def test_the_client_can_steer_calls(api, option, n_calls, opening):
+def test_the_client_can_steer_calls(api, option, n_calls):
     body = asking("two_tool_calls", tools=[WEATHER_TOOL], max_tokens=100, **option)
-    assert api.ask("/apply-template", body)["prompt"].endswith("assistant\n" + opening)
     calls = message_of(api.chat(body)).get("tool_calls", [])
     assert arguments_of(calls) == EXCHANGES["two_tool_calls"]["calls"][:n_calls]
+
+
+def test_a_call_that_is_cut_short_says_so(api):
+    body = asking("tool_call", tools=[WEATHER_TOOL], stop="Oslo")
+    assert api.chat(body)["choices"][0]["finish_reason"] == "length"
+
+
+def test_the_last_message_can_be_continued(api):
+    answer = EXCHANGES["berth"]["answer"]
+    body = asking("berth", continue_final_message=True, add_generation_prompt=False)
+    assert "assistant" in api.error(CHAT, body)["message"]
+    body["messages"].append({"role": "assistant", "content": answer[:17]})
+    assert api.ask("/apply-template", body)["prompt"].endswith("assistant\n" + answer[:17])
+    assert message_of(api.chat(body))["content"] == answer[17:]
+
+
+def test_each_choice_is_drawn_anew_and_the_prompt_is_counted_once(api):
+    wild = {"temperature": 5, "min_p": 0, "seed": 7, "max_tokens": 8, "ignore_eos": True}
+    body = asking("hello", n=3) | wild
+    reply, single = api.chat(body), api.chat(body | {"n": 1})
+    texts = [choice["message"]["content"] for choice in reply["choices"]]
+    assert [choice["index"] for choice in reply["choices"]] == [0, 1, 2]
+    assert len(set(texts)) == 3 and texts[0] == message_of(single)["content"]
+    assert reply["usage"]["completion_tokens"] == 3 * 8
+    assert reply["usage"]["prompt_tokens"] == single["usage"]["prompt_tokens"]
+
+    streamed = ["", "", ""]
+    for (choice,) in (chunk["choices"] for chunk in api.stream(body)):
+        streamed[choice["index"]] += choice["delta"].get("content", "")
+    assert streamed == texts
+
+
+@pytest.mark.parametrize("exchange", ["multibyte", "thinking"])
+def test_logprobs_cover_the_content(api, exchange):
+    body = asking(exchange, logprobs=True, top_logprobs=3)
+    entries = api.chat(body)["choices"][0]["logprobs"]["content"]
+    spelled = bytes(byte for entry in entries for byte in entry["bytes"]).decode()
+    assert spelled.strip() == EXCHANGES[exchange]["answer"]
+    for entry in entries:
+        top = [other["logprob"] for other in entry["top_logprobs"]]
+        assert top[0] == entry["logprob"] and top == sorted(top, reverse=True) and len(top) == 3
+        assert 0.9 < sum(map(math.exp, top)) <= 1 + 1e-6
+
+    lists = (chunk["choices"][0]["logprobs"] for chunk in api.stream(body))
+    streamed = [entry["token"] for part in lists if part for entry in part["content"]]
+    assert streamed == [entry["token"] for entry in entries]
 
 
 def test_text_in_a_message_cannot_forge_a_role_marker(api):
@@ -160,7 +211,6 @@ def test_a_thought_that_the_template_opens_is_reasoning_too(tmp_path):
     with Worker(model) as worker, worker.api() as api:
         message = message_of(api.chat(asking("thinking")))
         assert message["reasoning_content"] == EXCHANGES["thinking"]["reasoning"]
-        assert api.error(CHAT, asking("tool_call", tools=[WEATHER_TOOL]))["param"] == "tools"
 
 
 def test_a_template_can_refuse_a_conversation(tmp_path):
@@ -176,17 +226,3 @@ def test_a_template_that_is_not_understood_is_never_guessed_at(tmp_path):
         assert "include" in notice and "llama-server" in notice
         assert api.error(CHAT, asking("hello"))["code"] == "unsupported_template"
         assert api.ask("/v1/completions", {"prompt": "The", "max_tokens": 1})["choices"]
-
-
-@pytest.mark.parametrize(
-    ("taught", "opening"),
-    [
-        ("<tool_call>", '{"name": "get_weather", "arguments":'),
-        ("<tool_call><function=", "<function=get_weather>\n"),
-    ],
-)
-def test_a_forced_call_starts_in_the_format_that_the_template_teaches(tmp_path, taught, opening):
-    model = tiny_model_with_template(tmp_path / "m.gguf", "{# " + taught + " #}Go.")
-    body = asking("hello", tools=[WEATHER_TOOL], tool_choice=WEATHER_TOOL)
-    with Worker(model) as worker, worker.api() as api:
-        assert api.ask("/apply-template", body)["prompt"] == "Go.<tool_call>\n" + opening
