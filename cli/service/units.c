@@ -38,18 +38,31 @@ static bool needs_quotes(const char *word) {
 }
 
 /* One word of a command line, by the rules of systemd.service(5). */
-static void append_word(struct buffer *out, const char *word) {
+static void append_word(struct buffer *out, const char *word, const char *doubled) {
     const char *quote = needs_quotes(word) ? "\"" : "";
 
     buffer_puts(out, quote);
     for (const char *c = word; *c; c++)
-        if (*c == '%' || *c == '$')
+        if (strchr(doubled, *c))
             buffer_printf(out, "%c%c", *c, *c);
         else if (*c == '"' || *c == '\\' || iscntrl((unsigned char)*c))
             buffer_printf(out, "\\x%02x", *c);
         else
             buffer_putc(out, *c);
     buffer_puts(out, quote);
+}
+
+/* systemd expands no variable in a program's path, so a $ stays single there. */
+static void append_program(struct buffer *out, const char *directory, const char *name) {
+    _cleanup_free_ char *path = text_format("%s/%s", directory, name);
+
+    out->failed |= !path;
+    append_word(out, path ?: "", "%");
+}
+
+static void append_argument(struct buffer *out, const char *word) {
+    buffer_putc(out, ' ');
+    append_word(out, word, "%$");
 }
 
 /* A plain setting has no quoting, but does have specifiers. */
@@ -65,9 +78,9 @@ static void append_value(struct buffer *out, const char *value) {
 static const char *expand(struct buffer *out, const char *text,
                           const struct unit_settings *settings) {
     if (startswith(text, "@BERTHD@"))
-        append_word(out, settings->berthd);
+        append_program(out, settings->programs, "berthd");
     else if (startswith(text, "@WORKER@"))
-        append_word(out, settings->worker);
+        append_program(out, settings->programs, "berth-worker");
     else if (startswith(text, "@GROUP@"))
         append_value(out, settings->socket_group ?: "berth");
     else if (startswith(text, "@SOCKET@") && settings->socket_path)
@@ -75,10 +88,8 @@ static const char *expand(struct buffer *out, const char *text,
     else if (startswith(text, "@SOCKET@"))
         buffer_puts(out, settings->system ? SOCKET_PATH_SYSTEM : "%t/berth.sock");
     else if (startswith(text, "@FLAGS@"))
-        for (char *const *flag = settings->flags; *flag; flag++) {
-            buffer_putc(out, ' ');
-            append_word(out, *flag);
-        }
+        for (char *const *flag = settings->flags; *flag; flag++)
+            append_argument(out, *flag);
     else
         return NULL;
     return strchr(text + 1, '@') + 1;

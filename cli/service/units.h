@@ -11,7 +11,7 @@ struct unit_template {
 const struct unit_template *unit_templates(bool system);
 
 struct unit_settings {
-    const char *berthd, *worker;            /* the programs' paths */
+    const char *programs;                   /* the folder that they are in */
     char *const *flags;                     /* berthd's, NULL-terminated */
     const char *socket_path, *socket_group; /* NULL for the usual ones */
     bool system;

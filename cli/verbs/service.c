@@ -1,3 +1,6 @@
+#include <sys/stat.h>
+
+#include "cli/service/programs.h"
 #include "cli/service/units.h"
 #include "cli/verbs/verbs.h"
 #include "common/array.h"
@@ -134,15 +137,17 @@ static int write_unit(const struct service *service, const char *name, const str
 }
 
 static int write_units(const struct service *service) {
-    _cleanup_free_ char *worker = NULL;
+    _cleanup_free_ char *programs = NULL;
+    bool copies;
 
-    int r = process_sibling_program("berth-worker", &worker);
+    int r = programs_choose_directory(service->system, &programs, &copies);
+    if (r >= 0 && copies && !service->print)
+        r = programs_copy();
     if (r < 0)
-        return log_error_errno(r, "cannot find berth-worker: %m");
+        return r;
 
     const struct unit_settings settings = {
-        .berthd = service->check[0],
-        .worker = worker,
+        .programs = programs,
         .flags = service->check + FIRST_FLAG,
         .socket_path = flag_value(service, "--socket"),
         .socket_group = flag_value(service, "--socket-group"),
@@ -162,22 +167,30 @@ static int install(const struct service *service) {
     int status = run_program((const char *const *)service->check);
     if (status != 0)
         return status;
+
+    /* The system's services run as other users, who must be able to read what is written. */
+    if (service->system)
+        (void)umask(022);
     if (write_units(service) < 0)
         return EXIT_FAILURE;
     if (service->print || service->no_start)
         return EXIT_SUCCESS;
 
+    /* A socket takes its path and group from its unit only when it starts. */
     if ((service->system &&
          RUN("systemd-sysusers", "--inline", "u berth -", "g render -", "g video -") != 0) ||
         SYSTEMCTL(service, "daemon-reload") != 0 ||
         SYSTEMCTL(service, "enable", "berthd.service") != 0 ||
-        SYSTEMCTL(service, "restart", "berthd.service") != 0) {
+        SYSTEMCTL(service, "restart", "berthd.socket", "berthd.service") != 0) {
         log_error("the units are written, but the broker is not running; without systemd, run "
                   "berthd itself");
         return EXIT_FAILURE;
     }
-    log_info("the broker is running%s",
-             service->system ? "; its users need the socket's group: usermod -aG berth USER" : "");
+    if (service->system)
+        log_info("the broker is running; its users need the socket's group: usermod -aG %s USER",
+                 flag_value(service, "--socket-group") ?: "berth");
+    else
+        log_info("the broker is running");
     return EXIT_SUCCESS;
 }
 
@@ -198,6 +211,8 @@ static int uninstall(const struct service *service) {
             return EXIT_FAILURE;
         }
     }
+    if (service->system && programs_remove_copies() < 0)
+        return EXIT_FAILURE;
     return service->no_start || SYSTEMCTL(service, "daemon-reload") == 0 ? EXIT_SUCCESS
                                                                          : EXIT_FAILURE;
 }

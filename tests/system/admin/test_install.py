@@ -66,6 +66,31 @@ def test_a_unit_carries_the_flags_as_they_were_typed(service, tmp_path):
     assert list((tmp_path / "systemd/user").iterdir()) == []
 
 
+def berthctl_in(folder):
+    folder.mkdir()
+    shutil.copy(BERTHD, folder)
+    return shutil.copy(BERTHCTL, folder)
+
+
+def test_a_programs_path_is_written_as_systemd_reads_it(tmp_path):
+    words = ["service", "install", "--user", "--print", "--config", "/dev/null"]
+    units = run(berthctl_in(tmp_path / "$new 100%"), *words).stdout
+    assert f'\nExecStart="{tmp_path}/$new 100%%/berthd" ' in units
+
+    refused = run(berthctl_in(tmp_path / "o'clock"), *words)
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert "its path has a quote" in refused.stderr
+
+
+def test_the_systems_units_name_no_program_that_they_cannot_reach(tmp_path):
+    berthctl = berthctl_in(tmp_path / "private")
+    (tmp_path / "private").chmod(0o700)
+    units = run(berthctl, "service", "install", "--system", "--print", "--config=/dev/null").stdout
+    assert "\nExecStart=/usr/local/lib/berth/berthd " in units
+    assert "\nExecStart=/usr/local/lib/berth/berth-worker lease" in units
+    assert str(tmp_path) not in units
+
+
 def test_a_bad_flag_writes_no_unit(service, tmp_path):
     result = service("install", "--gpu-backend", "amdd")
     assert result.returncode == 2
