@@ -4,6 +4,7 @@
 
 #include "brokerd/config/file.h"
 #include "brokerd/config/settings.h"
+#include "brokerd/config/values.h"
 #include "common/socket.h"
 #include "common/text.h"
 

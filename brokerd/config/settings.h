@@ -17,6 +17,3 @@ void settings_drop_overridden_lists(struct config *config, struct config *flags)
 
 /* Swaps the fixed settings of the two, and warns of each one that differs. */
 void settings_keep_fixed(struct config *fresh, struct config *running);
-
-/* The parser for a string that the config owns. */
-option_parser setting_string;
