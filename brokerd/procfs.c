@@ -6,6 +6,7 @@
 #include "common/fileio.h"
 #include "common/text.h"
 #include "common/units.h"
+#include "probe/sys/fields.h"
 
 #define PATH_SIZE 64
 #define FILE_MAX (4 * MIB)
@@ -45,17 +46,30 @@ int procfs_read_environment(pid_t pid, struct buffer *out) {
     return procfs_read(pid, "environ", out);
 }
 
+/* /proc/loadavg has it too, but in an LXC container that file gives the host's. */
 pid_t procfs_last_pid(void) {
     char line[128];
 
-    if (read_attribute(AT_FDCWD, "/proc/loadavg", line, sizeof(line)) < 0)
-        return 0;
-    const char *last = strrchr(line, ' ');
+    if (read_attribute(AT_FDCWD, "/proc/sys/kernel/ns_last_pid", line, sizeof(line)) > 0)
+        return (pid_t)strtol(line, NULL, 10);
+
+    /* That file needs CONFIG_CHECKPOINT_RESTORE. */
+    const char *last = read_attribute(AT_FDCWD, "/proc/loadavg", line, sizeof(line)) < 0
+                           ? NULL
+                           : strrchr(line, ' ');
     return last ? (pid_t)strtol(last, NULL, 10) : 0;
 }
 
+static usec_t usec_per_tick(void) {
+    return USEC_PER_SEC / (uint64_t)sysconf(_SC_CLK_TCK);
+}
+
 uint64_t procfs_now_ticks(void) {
-    return now_usec(CLOCK_BOOTTIME) / (USEC_PER_SEC / (uint64_t)sysconf(_SC_CLK_TCK));
+    return now_usec(CLOCK_BOOTTIME) / usec_per_tick();
+}
+
+usec_t procfs_age_usec(struct process_id id) {
+    return saturating_sub(procfs_now_ticks(), id.start_ticks) * usec_per_tick();
 }
 
 /* Seeks, and reads in small steps, so that the cost is that of the range and not of the host. */
@@ -155,4 +169,38 @@ int procfs_set_oom_score(struct process_id id, unsigned score) {
     if (fd < 0 || !process_is_alive(id))
         return -ESRCH;
     return dprintf(fd, "%u", score) < 0 ? negative_errno() : 0;
+}
+
+uint64_t procfs_proportional_bytes(pid_t pid) {
+    _cleanup_buffer_ struct buffer text = {0};
+    uint64_t anonymous_kib, shared_kib;
+
+    if (procfs_read(pid, "smaps_rollup", &text) < 0 ||
+        find_u64(buffer_string(&text), "Pss_Anon:", &anonymous_kib) < 0 ||
+        find_u64(buffer_string(&text), "Pss_Shmem:", &shared_kib) < 0)
+        return BYTES_UNKNOWN;
+    return (anonymous_kib + shared_kib) * KIB;
+}
+
+static bool file_has(const char *text, const char *root, const char *cgroup, const char *name) {
+    _cleanup_free_ char *path =
+        text_format("%s%.*s/%s", root, (int)strcspn(cgroup, "\n"), cgroup, name);
+    char contents[256];
+
+    return path && read_attribute(AT_FDCWD, path, contents, sizeof(contents)) > 0 &&
+           strstr(contents, text);
+}
+
+bool procfs_is_frozen(pid_t pid) {
+    _cleanup_buffer_ struct buffer cgroups = {0};
+
+    (void)procfs_read(pid, "cgroup", &cgroups);
+    const char *legacy = strstr(buffer_string(&cgroups), ":freezer:");
+    if (legacy &&
+        file_has("FROZEN", "/sys/fs/cgroup/freezer", legacy + strlen(":freezer:"), "freezer.state"))
+        return true;
+
+    _cleanup_free_ char *unified = procfs_unified_cgroup(&cgroups);
+    return unified && (file_has("frozen 1", "/sys/fs/cgroup", unified, "cgroup.events") ||
+                       file_has("frozen 1", "/sys/fs/cgroup/unified", unified, "cgroup.events"));
 }

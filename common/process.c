@@ -12,11 +12,14 @@ enum {
     FIELD_STATE = 3,
     FIELD_PARENT = 4,
     FIELD_FLAGS = 9,
+    FIELD_CPU_FIRST = 14,
+    FIELD_CPU_LAST = 17,
     FIELD_THREADS = 20,
     FIELD_START = 22,
 };
 
 #define PF_FORKNOEXEC 0x40
+#define PF_KTHREAD 0x200000
 
 int process_id_compare(const void *a, const void *b) {
     const struct process_id *x = a, *y = b;
@@ -47,6 +50,10 @@ int process_stat_parse(const char *line, struct process_stat *ret) {
 
     stat.id.start_ticks = fields[FIELD_START];
     stat.parent = (pid_t)fields[FIELD_PARENT];
+    for (int field = FIELD_CPU_FIRST; field <= FIELD_CPU_LAST; field++)
+        stat.cpu_ticks += fields[field];
+    stat.stopped = state == 'T' || state == 't';
+    stat.kernel_thread = fields[FIELD_FLAGS] & PF_KTHREAD;
     stat.forked_without_exec = fields[FIELD_FLAGS] & PF_FORKNOEXEC;
     /* A main thread that has ended shows as a zombie while the other threads run on. */
     stat.exited = (state == 'Z' || state == 'X') && fields[FIELD_THREADS] <= 1;

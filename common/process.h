@@ -17,7 +17,10 @@ struct process_id {
 struct process_stat {
     struct process_id id;
     pid_t parent;
-    char name[16];            /* the process chooses it: any bytes */
+    char name[16];      /* the process chooses it: any bytes */
+    uint64_t cpu_ticks; /* its own, and those of the children that it has waited for */
+    bool stopped;       /* by a signal or a debugger */
+    bool kernel_thread;
     bool exited;              /* a zombie with no thread left; it holds nothing */
     bool forked_without_exec; /* a subshell, for one */
 };

@@ -11,6 +11,8 @@
 #include "probe/discover.h"
 
 #define SENSORS_INTERVAL_USEC USEC_PER_SEC
+/* Of a huge job, a reading looks through only the newest members. A search finds the others. */
+#define MEMBERS_READ_MAX 128
 
 struct card_monitor *card_monitor_new(struct monitor_setup *setup, const struct card *info) {
     struct card_monitor *monitor = malloc(sizeof(*monitor));
@@ -121,7 +123,8 @@ static struct read_request build_request(struct card_monitor *monitor) {
 
         urgent |= lease->state == LEASE_RELEASING;
         for (size_t i = 0; i < lease->n_members; i++)
-            if (!lease->members[i].exited_stamp)
+            if (!lease->members[i].exited_stamp &&
+                (lease->members[i].has_held || i + MEMBERS_READ_MAX >= lease->n_members))
                 (void)ARRAY_APPEND(processes, n_processes, lease->members[i].id);
     }
 

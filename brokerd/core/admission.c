@@ -8,6 +8,10 @@
  * tries the next. */
 #define CHECKING_MAX_USEC USEC_PER_SEC
 
+/* So many waiters are visited in every turn. */
+#define QUEUE_FRONT 32
+#define WHOLE_QUEUE_USEC_PER_WAITER 20
+
 static bool is_candidate(const struct lease *waiter, const struct core_card *card) {
     const struct request *request = &waiter->request;
 
@@ -183,11 +187,16 @@ static struct core_card *make_way(struct core *core, const struct lease *waiter)
 }
 
 static void set_obstacle(struct core *core, struct lease *waiter, struct obstacle obstacle) {
+    obstacle.lingering = obstacle.cause == WAIT_HELD && lease_is_running(obstacle.lease) &&
+                         lease_job_has_exited(obstacle.lease) &&
+                         lease_find_live_member(obstacle.lease);
     bool changed = obstacle.cause != waiter->obstacle.cause ||
                    obstacle.card != waiter->obstacle.card ||
-                   obstacle.number != waiter->obstacle.number;
+                   obstacle.number != waiter->obstacle.number ||
+                   obstacle.lingering != waiter->obstacle.lingering;
     char detail[REASON_SIZE];
 
+    TEXT_COPY(obstacle.id, obstacle.lease ? obstacle.lease->id : "");
     waiter->obstacle = obstacle;
     if (!changed || obstacle.cause == WAIT_CHECKING)
         return;
@@ -212,6 +221,7 @@ static void serve(struct core *core, struct lease *waiter) {
     /* A grant that races its timeout wins, so the shortest wait still gets a card that is free. */
     if (obstacle.cause != WAIT_CHECKING && !waiter->card &&
         core_is_due(core, waiter->queued_usec, waiter->request.wait_usec)) {
+        TEXT_COPY(obstacle.id, obstacle.lease ? obstacle.lease->id : "");
         waiter->obstacle = obstacle;
         waiter->last_wait_reason = strdup(explain_wait(core, waiter, why));
         queue_refuse(core, waiter, REFUSAL_TIMEOUT, "no lease within %s: %s",
@@ -233,6 +243,59 @@ static void serve(struct core *core, struct lease *waiter) {
     set_obstacle(core, waiter, obstacle);
 }
 
+static bool waits_for_the_same(const struct lease *a, const struct lease *b) {
+    return !a->card && !b->card && a->parent == b->parent &&
+           a->request.vendor == b->request.vendor &&
+           streq(a->request.address, b->request.address) &&
+           a->request.needs_bytes == b->request.needs_bytes &&
+           a->request.host_needs_bytes == b->request.host_needs_bytes;
+}
+
+/* Puts the newcomers at the end of a long queue behind the waiters before them. Returns false if
+ * one of them differs from that waiter, and so needs a pass over the whole queue. */
+static bool place_newcomers(struct core *core) {
+    struct list *link = core->queue.prev;
+
+    while (link != &core->queue &&
+           CONTAINER_OF(link, struct lease, queue_link)->obstacle.cause == WAIT_NONE)
+        link = link->prev;
+
+    for (; link != &core->queue && link->next != &core->queue; link = link->next) {
+        struct lease *ahead = CONTAINER_OF(link, struct lease, queue_link),
+                     *waiter = CONTAINER_OF(link->next, struct lease, queue_link);
+
+        if (ahead->obstacle.cause != WAIT_QUEUED || !waits_for_the_same(ahead, waiter))
+            return false;
+        waiter->position = ahead->position + 1;
+        set_obstacle(core, waiter,
+                     (struct obstacle){WAIT_QUEUED, ahead->obstacle.card, ahead, ahead->number});
+    }
+    return true;
+}
+
+/* Those far back in a long queue only wait behind each other. They are visited at an interval that
+ * grows with their number, so that a turn costs the same however long the queue is. */
+static void serve_queue(struct core *core) {
+    bool whole = core->queue_has_far_heads || core->now_usec >= core->whole_queue_usec;
+    size_t position = 0;
+
+    core->queue_has_far_heads = false;
+    LIST_FOREACH(struct lease, waiter, &core->queue, queue_link) {
+        if (position == QUEUE_FRONT && !whole && place_newcomers(core)) {
+            (void)core_is_due(core, core->whole_queue_usec, 0);
+            return;
+        }
+
+        whole |= position == QUEUE_FRONT;
+        waiter->position = position + 1;
+        serve(core, waiter);
+        if (lease_is_queued(waiter) && ++position > QUEUE_FRONT &&
+            waiter->obstacle.cause != WAIT_QUEUED)
+            core->queue_has_far_heads = true;
+    }
+    core->whole_queue_usec = core->now_usec + position * WHOLE_QUEUE_USEC_PER_WAITER;
+}
+
 void admission_run(struct core *core) {
     LIST_FOREACH(struct core_card, card, &core->cards, link) {
         card->last_waiter = NULL;
@@ -241,8 +304,7 @@ void admission_run(struct core *core) {
     LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
         lease->last_borrower = NULL;
 
-    LIST_FOREACH(struct lease, waiter, &core->queue, queue_link)
-        serve(core, waiter);
+    serve_queue(core);
 
     LIST_FOREACH(struct core_card, card, &core->cards, link)
         if (!card->awaited)

@@ -22,7 +22,7 @@ void card_forget(struct core_card *card) {
     card->reading_wanted = true;
     card->unanswered_usec = card->unsettled_usec = 0;
     card->unsaved |= card_has_history(card);
-    card->n_tallies = card->n_departures = card->n_stowaways = 0;
+    card->n_tallies = card->n_departures = card->n_stowaways = card->n_idle_contexts = 0;
 
     for (int pool = 0; pool < N_POOLS; pool++) {
         card->baseline[pool] = card->trusted_baseline[pool] = BASELINE_UNKNOWN;
@@ -33,8 +33,8 @@ void card_forget(struct core_card *card) {
 }
 
 bool card_has_history(const struct core_card *card) {
-    return card->n_departures > 0 || card->carried[POOL_VRAM].sum_bytes > 0 ||
-           card->carried[POOL_GTT].sum_bytes > 0;
+    return card->n_departures > 0 || card->n_idle_contexts > 0 ||
+           card->carried[POOL_VRAM].sum_bytes > 0 || card->carried[POOL_GTT].sum_bytes > 0;
 }
 
 uint64_t card_carried_bytes(const struct core_card *card, enum pool pool) {

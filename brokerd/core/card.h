@@ -27,6 +27,15 @@ struct carried_loss {
     int64_t origin; /* the baseline as it would be without them; meaningless while the sum is 0 */
 };
 
+#define IDLE_CONTEXTS_MAX 32
+
+/* A process that has released its lease and keeps its context. It is no stowaway unless it grows.
+ */
+struct idle_context {
+    struct process_id process;
+    uint64_t bytes;
+};
+
 /* A GPU process outside every lease and the allow-list. */
 struct stowaway {
     struct gpu_process process;
@@ -63,6 +72,8 @@ struct core_card {
     bool avoid_managed; /* a worker has faulted on managed memory here */
     bool unsaved; /* that, the departures or the carried losses have changed; the owner clears it */
 
+    struct idle_context idle_contexts[IDLE_CONTEXTS_MAX]; /* oldest first */
+    size_t n_idle_contexts;
     struct stowaway *stowaways;
     size_t n_stowaways;
 

@@ -38,7 +38,9 @@ void core_take_reading(struct core *core, struct core_card *card, uint64_t stamp
 /* A running lease that a requesting process is inside. */
 struct enclosure {
     struct lease *lease;
-    bool is_owner; /* the process is the lease's owner, and no member */
+    bool is_owner;    /* the process is the lease's owner, and no member */
+    bool same_holder; /* the request is for the very process, or straight from the very shell, that
+                         holds the lease */
 };
 
 struct lease *core_innermost(const struct enclosure *enclosures, size_t n_enclosures,
@@ -57,8 +59,15 @@ void core_restore(struct core *core, struct lease *lease, bool resuming);
 /* Facts about a lease's client. */
 
 void core_client_changed(struct core *core, struct lease *lease, enum client_state state);
-/* The process that connected has exited, though another has inherited the connection. */
-void core_peer_exited(struct core *core, struct lease *lease);
+
+/* The process at the other end of the connection. */
+enum peer_state {
+    PEER_RUNNING,
+    PEER_STOPPED, /* or frozen */
+    PEER_EXITED,  /* another process has inherited the connection */
+};
+
+void core_peer_seen(struct core *core, struct lease *lease, enum peer_state state);
 void core_grant_sent(struct core *core, struct lease *lease);
 
 enum client_word {
@@ -66,6 +75,7 @@ enum client_word {
     SAID_BUSY,
     SAID_FINISHED,
     SAID_RELEASE,
+    SAID_RELEASE_KEEPING_CONTEXT,
 };
 
 void core_client_said(struct core *core, struct lease *lease, enum client_word word);
@@ -75,6 +85,9 @@ void core_client_said(struct core *core, struct lease *lease, enum client_word w
 /* Returns the member, which may not be new, or NULL if out of memory. */
 struct member *core_add_member(struct core *core, struct lease *lease, struct process_id id,
                                const char *name);
+/* What a scan has seen of a live member, which started `age_usec` ago. */
+void core_member_seen(const struct core *core, struct member *member, uint64_t cpu_ticks,
+                      usec_t age_usec);
 void core_member_exited(struct core *core, struct lease *lease, struct member *member);
 void core_owner_exited(struct core *core, struct lease *lease);
 /* The worker cannot be started, or will not be started again. */
@@ -100,7 +113,8 @@ int core_write_off(struct core *core, struct lease *lease, const char *why);
 /* Closes a lease without checking its memory, because the host or the driver has restarted. */
 void core_interrupt(struct core *core, struct lease *lease, const char *why);
 
-/* The next signal for the owner to send, if one is ready. */
+/* The next signal for the owner to send, if one is ready. It goes to the members marked `targeted`.
+ */
 bool core_take_signal(struct core *core, struct lease *lease, struct signal_order *ret);
 /* Why a signal on behalf of `uid` must not go to the member, or NULL if it may. */
 const char *core_signal_objection(const struct lease *lease, const struct member *member,

@@ -24,6 +24,7 @@ void drain_begin(struct core *core, struct lease *lease, enum drain_cause cause,
         lease->state = LEASE_DRAINING;
     lease->drain = cause;
     lease->drain_usec = core->now_usec;
+    lease->drain_stamp = core_stamp(core);
     lease->park = PARK_NONE;
     list_remove(&lease->queue_link);
     core->counters.drains++;

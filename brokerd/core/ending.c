@@ -37,6 +37,7 @@ void ending_expire(struct core *core, struct lease *lease) {
 }
 
 void core_owner_exited(struct core *core, struct lease *lease) {
+    lease->owner_exited = true;
     if (lease->state == LEASE_WAITING)
         ending_end(core, lease, "its owner exited");
     ending_expire(core, lease);
@@ -50,10 +51,12 @@ void core_worker_failed(struct core *core, struct lease *lease, const char *why)
 void core_client_changed(struct core *core, struct lease *lease, enum client_state state) {
     bool was_present = lease->client == CLIENT_PRESENT;
 
+    if (state == CLIENT_PRESENT && lease->client == CLIENT_EXPECTED)
+        core->returned_usec = core->now_usec;
     lease->client = state;
     lease->client_usec = core->now_usec;
     lease->client_stamp = core_stamp(core);
-    lease->peer_exited = false;
+    lease->peer_exited = lease->peer_stopped = false;
     lease->orphan_reported = state == CLIENT_GONE && !was_present;
     core_touch(core, lease);
 
@@ -63,9 +66,12 @@ void core_client_changed(struct core *core, struct lease *lease, enum client_sta
                    was_present ? "its client went away" : "its client did not come back");
 }
 
-void core_peer_exited(struct core *core, struct lease *lease) {
-    lease->peer_exited = true;
-    core_touch(core, NULL);
+void core_peer_seen(struct core *core, struct lease *lease, enum peer_state state) {
+    if (lease->peer_exited != (state == PEER_EXITED) ||
+        lease->peer_stopped != (state == PEER_STOPPED))
+        core_touch(core, NULL);
+    lease->peer_exited = state == PEER_EXITED;
+    lease->peer_stopped = state == PEER_STOPPED;
 }
 
 void core_grant_sent(_unused_ struct core *core, struct lease *lease) {
@@ -83,6 +89,8 @@ void core_client_said(struct core *core, struct lease *lease, enum client_word w
         lease->finished = true;
         break;
     case SAID_RELEASE:
+    case SAID_RELEASE_KEEPING_CONTEXT:
+        lease->keeps_context |= word == SAID_RELEASE_KEEPING_CONTEXT;
         if (lease->state == LEASE_WAITING)
             ending_end(core, lease, "it was released");
         lease->released_stamp = lease->released_stamp ?: core_stamp(core);
@@ -93,8 +101,11 @@ void core_client_said(struct core *core, struct lease *lease, enum client_word w
 
 static void give_up_on_client(struct core *core, struct lease *lease) {
     usec_t patience_usec = lease->card ? HOLDER_RETURN_USEC : WAITER_RETURN_USEC;
+    /* Thousands of clients take a while to reattach, so the wait goes on while others are
+     * returning. */
+    usec_t since_usec = MAX(lease->client_usec, core->returned_usec);
 
-    if (lease->client != CLIENT_EXPECTED || !core_is_due(core, lease->client_usec, patience_usec))
+    if (lease->client != CLIENT_EXPECTED || !core_is_due(core, since_usec, patience_usec))
         return;
     core_client_changed(core, lease, CLIENT_GONE);
     lease->orphan_reported = false;
@@ -140,13 +151,47 @@ static void note_orphan(struct core *core, struct lease *lease) {
                     .detail = "its client has gone, and the lease lasts while its members do");
 }
 
+static bool uses_gpu(const struct member *member) {
+    return !member->worker && (member->holds || (member->has_held && member->unreadable));
+}
+
+/* Under an interactive shell that still lives, what a person runs there is no part of the job. */
+static bool is_working(const struct lease *lease, const struct member *member) {
+    if (uses_gpu(member))
+        return true;
+    if (lease->stepped_in)
+        return !core_signal_objection(lease, member, lease->request.uid);
+    if (member->worker || member->exited_stamp ||
+        (lease->request.owner_is_interactive && !lease->owner_exited))
+        return false;
+    return member->busy_until_usec == 0 || member->busy_until_usec > lease->scanned_usec;
+}
+
 static const struct member *find_working_member(const struct lease *lease) {
-    for (size_t i = 0; i < lease->n_members; i++) {
-        const struct member *member = &lease->members[i];
-        if (!member->worker && (member->holds || (member->has_held && member->unreadable)))
-            return member;
-    }
+    for (size_t i = 0; i < lease->n_members; i++)
+        if (is_working(lease, &lease->members[i]))
+            return &lease->members[i];
     return NULL;
+}
+
+/* Has the members scanned and the card read once more, because what was known may be out of date.
+ */
+static void check_again(struct core *core, struct lease *lease) {
+    lease->expired_stamp = core_stamp(core);
+    lease->expiry_scanned_stamp = 0;
+    core_touch(core, NULL);
+}
+
+static void keep_overdue(struct core *core, struct lease *lease, const struct member *member) {
+    if (!uses_gpu(member) && !lease->stepped_in && core_is_due(core, member->busy_until_usec, 0))
+        check_again(core, lease);
+    if (lease->overdue || lease->stepped_in)
+        return;
+
+    lease->overdue = true;
+    CORE_REPORT(core, "lease.overdue", lease, .pid = member->id.pid,
+                .detail = uses_gpu(member) ? "its time is up, but a member still holds GPU memory"
+                                           : "its time is up, but a member is still at work");
 }
 
 /* An expired lease ends once a scan and then a reading show that no member is at work. */
@@ -167,16 +212,36 @@ static void advance_expiry(struct core *core, struct lease *lease) {
         return;
 
     const struct member *member = find_working_member(lease);
-    if (!member)
+    if (member)
+        keep_overdue(core, lease, member);
+    else if (core_members_are_known(core, lease, lease->last_exit_stamp))
         ending_end(core, lease,
-                   timed_out                    ? "its ttl ran out"
-                   : lease->drain > DRAIN_YIELD ? "it was stopped"
-                                                : "its owner exited");
-    else if (!lease->overdue) {
-        lease->overdue = true;
-        CORE_REPORT(core, "lease.overdue", lease, .pid = member->id.pid,
-                    .detail = "its time is up, but a member still holds GPU memory");
+                   lease->stepped_in ? "it was stopped"
+                   : timed_out       ? "its ttl ran out"
+                                     : "its owner exited");
+}
+
+/* Whether all that is left of a finished job has been idle for `linger`, and someone is waiting. */
+static bool has_lingered(struct core *core, struct lease *lease) {
+    usec_t linger_usec = core->policy->linger_usec, active_usec = 0;
+
+    if (linger_usec == USEC_INFINITY || !lease_job_has_exited(lease) ||
+        !(lease->parent ? lease->parent->last_borrower : lease->card->last_waiter))
+        return false;
+
+    for (size_t i = 0; i < lease->n_members; i++) {
+        if (uses_gpu(&lease->members[i]))
+            return false;
+        if (!lease->members[i].exited_stamp && !lease->members[i].worker)
+            active_usec = MAX(active_usec, lease->members[i].active_usec ?: core->now_usec);
     }
+    if (!core_is_due(core, active_usec, linger_usec))
+        return false;
+
+    if (lease->scan_begun_usec < active_usec + linger_usec)
+        lease->scan_wanted = SCAN_COMPLETE;
+    return lease->scan_begun_usec >= active_usec + linger_usec &&
+           core_members_are_known(core, lease, lease->scan_begun_stamp - 1);
 }
 
 void ending_advance(struct core *core, struct lease *lease) {
@@ -191,6 +256,9 @@ void ending_advance(struct core *core, struct lease *lease) {
         ending_end(core, lease, "it was released");
     else if (!is_kept(lease) && has_no_member(core, lease))
         ending_end(core, lease, deliberate ? "its job has finished" : "its connection closed");
+    else if (has_lingered(core, lease))
+        ending_end(core, lease,
+                   "what its job left behind has been idle for the time set by linger");
     else {
         if (lease->client == CLIENT_GONE)
             note_orphan(core, lease);

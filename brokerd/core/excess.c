@@ -201,7 +201,11 @@ static void update_peaks(struct lease *lease) {
         return;
 
     for (int pool = 0; pool < N_POOLS; pool++) {
-        uint64_t bytes = saturating_sub(lease->excess_bytes[pool], lease->doubt_bytes);
+        uint64_t departing_bytes = baseline_above(lease->card->baseline[pool],
+                                                  baseline_after_departures(lease->card, pool));
+        uint64_t bytes =
+            saturating_sub(lease->excess_bytes[pool], lease->doubt_bytes + departing_bytes);
+
         lease->peak_bytes[pool] = MAX(lease->peak_bytes[pool], bytes);
     }
 }

@@ -5,6 +5,8 @@
 #include "brokerd/core/internal.h"
 #include "common/text.h"
 
+#define LEFTOVERS_NAMED_MAX 3
+
 static void _printf_(2, 3) say(char out[static REASON_SIZE], const char *format, ...) {
     size_t size = strlen(out);
     va_list arguments;
@@ -149,6 +151,22 @@ static void say_held(char *out, const struct core *core, const struct lease *hol
     say(out, ")");
 }
 
+static void say_leftovers(char *out, const struct lease *holder) {
+    size_t count = 0;
+
+    for (size_t i = 0; i < holder->n_members && lease_job_has_exited(holder); i++) {
+        const struct member *member = &holder->members[i];
+
+        if (!member->exited_stamp && !member->worker && count++ < LEFTOVERS_NAMED_MAX)
+            say(out, "%s%s (pid %d)", count == 1 ? "; its job has finished and left " : ", ",
+                PRINTABLE(member->name), member->id.pid);
+    }
+    if (count > LEFTOVERS_NAMED_MAX)
+        say(out, " and %zu more", count - LEFTOVERS_NAMED_MAX);
+    if (count > 0)
+        say(out, " running: `berthctl release %s` frees the card", holder->id);
+}
+
 static const struct lease *first_competitor(const struct core *core, const struct lease *waiter) {
     LIST_FOREACH(struct lease, holder, &core->granted, granted_link)
         if (gate_competes(holder, waiter, waiter->obstacle.card))
@@ -217,6 +235,9 @@ static void say_obstacle(char *out, const struct core *core, const struct lease 
     switch (waiter->obstacle.cause) {
     case WAIT_HELD:
         say_held(out, core, other);
+        if (waiter->own_lease_number == other->number)
+            say(out, ", which this same process or shell took earlier and must release first");
+        say_leftovers(out, other);
         break;
     case WAIT_DRAINING:
         say(out, "%s is held by %s, which is draining", card->info.id, other->id);
@@ -227,7 +248,7 @@ static void say_obstacle(char *out, const struct core *core, const struct lease 
         say_release(out, core, other);
         break;
     case WAIT_QUEUED:
-        say(out, "queued behind %s for %s", other->id, card->info.id);
+        say(out, "queued behind %s for %s", waiter->obstacle.id, card->info.id);
         break;
     case WAIT_NO_ROOM:
         say_no_room(out, core, waiter);

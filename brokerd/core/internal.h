@@ -14,6 +14,14 @@ void queue_close(struct core *core, struct lease *lease, enum outcome outcome);
 void queue_refuse(struct core *core, struct lease *lease, enum refusal refusal, const char *format,
                   ...) _printf_(4, 5);
 
+/* contexts.c */
+
+/* Call as a lease closes. */
+void contexts_note_release(const struct lease *lease);
+/* Whether the process kept its context at a release, and has not grown since. */
+bool contexts_is_idle(const struct core *core, const struct core_card *card, struct process_id id,
+                      uint64_t bytes);
+
 /* members.c */
 
 void members_want_routine_scan(const struct core *core, struct lease *lease);

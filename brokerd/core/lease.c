@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <signal.h>
 
 #include "common/array.h"
 #include "common/text.h"
@@ -15,12 +16,14 @@ void lease_init(struct lease *lease) {
             {
                 .priority = PRIORITY_INTERACTIVE,
                 .vendor = -1,
+                .stop_signal = SIGTERM,
                 .wait_usec = USEC_INFINITY,
                 .max_time_usec = USEC_INFINITY,
                 .ttl_usec = USEC_INFINITY,
                 .park_ttl_usec = USEC_INFINITY,
             },
         .kill_usec = USEC_INFINITY,
+        .exit_status = -1,
         .saved_baseline = {BASELINE_UNKNOWN, BASELINE_UNKNOWN},
     };
     list_init(&lease->queue_link);
@@ -81,6 +84,14 @@ struct member *lease_find_member(const struct lease *lease, struct process_id id
                                                                               : NULL;
 }
 
+const struct member *lease_find_member_by_pid(const struct lease *lease, pid_t pid) {
+    for (size_t i = find_place(lease, (struct process_id){pid});
+         i < lease->n_members && lease->members[i].id.pid == pid; i++)
+        if (!lease->members[i].exited_stamp)
+            return &lease->members[i];
+    return NULL;
+}
+
 struct member *lease_insert_member(struct lease *lease, struct process_id id) {
     size_t i = find_place(lease, id);
 
@@ -106,10 +117,16 @@ bool lease_job_has_exited(const struct lease *lease) {
     return lease->request.supervised && (!job || job->exited_stamp);
 }
 
+bool lease_keeps_idle_context(const struct lease *lease, const struct member *member) {
+    return lease->keeps_context && process_id_equal(member->id, lease->job) &&
+           !member->unreadable &&
+           member->bytes[POOL_VRAM] + member->bytes[POOL_GTT] <= IDLE_CONTEXT_MAX_BYTES;
+}
+
 const struct member *lease_find_holder(const struct lease *lease) {
     for (size_t i = 0; i < lease->n_members; i++) {
         const struct member *member = &lease->members[i];
-        if (member->holds)
+        if (member->holds && !lease_keeps_idle_context(lease, member))
             return member;
         if (member->has_held && member->unreadable)
             return member;
@@ -132,7 +149,12 @@ uint64_t lease_host_bytes(const struct lease *lease) {
 uint64_t lease_residual(const struct lease *lease, enum pool pool) {
     if (lease->state == LEASE_WAITING || lease_is_running(lease))
         return 0;
-    return lease->placeholder ? BYTES_UNKNOWN : lease->used_bytes[pool] + lease->excess_bytes[pool];
+    if (lease->placeholder)
+        return BYTES_UNKNOWN;
+
+    const struct member *job = lease_find_member(lease, lease->job);
+    uint64_t kept_bytes = job && lease_keeps_idle_context(lease, job) ? job->bytes[pool] : 0;
+    return saturating_sub(lease->used_bytes[pool], kept_bytes) + lease->excess_bytes[pool];
 }
 
 usec_t lease_held_usec(const struct lease *lease, usec_t now) {

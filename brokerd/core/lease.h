@@ -10,6 +10,9 @@
 #define LEASE_ID_SIZE 72
 #define REASON_SIZE 512
 
+/* A GPU context with no tensors in it: the runtime, its kernels and its libraries' workspaces. */
+#define IDLE_CONTEXT_MAX_BYTES (896 * MIB)
+
 enum park_step {
     PARK_NONE,
     PARK_ALLOWED,
@@ -33,6 +36,8 @@ struct signal_order {
     int number;
     uid_t uid;       /* whose rights it is sent with */
     bool spares_job; /* the client signals the job itself */
+    bool top_down;   /* a member gets it once its parent has exited, or after half the grace */
+    bool continues;  /* SIGCONT follows, since a stopped process acts on no other signal */
     uint64_t stamp;
 };
 
@@ -54,16 +59,32 @@ struct request {
     bool pinned, passive, vfio;
     bool supervised; /* the client is the job's subreaper, so the lease ends with its last member */
     bool has_owner;  /* the lease ends with a process, such as a shell, and not with its client */
-    bool from_wrapper; /* the client asks on behalf of a job, a worker or another process */
+    bool owner_is_interactive;
+    bool from_wrapper; /* the client asks on behalf of a job or a worker */
+    bool no_borrow;
+
+    bool states_deadline; /* the client has said how long its drain takes, in the next two */
+    usec_t grace_usec, drain_max_usec;
+    int stop_signal;
 };
 
 struct member {
     struct process_id id;
     char name[16];
-    uid_t uid; /* as of the last scan */
+
     bool worker;
     bool has_held;         /* in any reading so far */
     uint64_t exited_stamp; /* 0 while it lives */
+
+    bool signalled; /* in the top-down stop that is under way */
+    bool targeted;  /* by the signal that core_take_signal() gave last */
+
+    /* By the last scan. */
+    uid_t uid;
+    pid_t parent_pid;
+    uint64_t cpu_ticks;
+    usec_t active_usec;     /* when it was last seen to use the CPU or the GPU */
+    usec_t busy_until_usec; /* until when it counts as at work; 0 before the first scan */
 
     /* By the last reading. */
     bool holds; /* memory on the card, or a compute context */
@@ -77,6 +98,8 @@ struct obstacle {
     struct core_card *card; /* may be NULL */
     struct lease *lease; /* the holder or waiter in the way, or NULL; renewed by core_advance() */
     uint64_t number;     /* of that lease, which tells a change from a reused address */
+    char id[LEASE_ID_SIZE]; /* the same. Far back in a long queue, only this is safe to use */
+    bool lingering;         /* its job has exited, and left processes behind */
 };
 
 struct lease {
@@ -86,6 +109,7 @@ struct lease {
     enum lease_state state;
     struct core_card *card; /* set from the grant on */
     struct lease *parent;   /* the lease whose card it borrows */
+    bool has_lent;
 
     /* Its processes. */
     struct process_id job;  /* the one that its client has named, or zero */
@@ -93,10 +117,15 @@ struct lease {
     size_t n_members;
     uint64_t last_exit_stamp;
     enum scan_kind scan_wanted; /* for the owner to act on */
-    usec_t scan_asked_usec, scan_begun_usec;
+    usec_t scan_asked_usec, scan_begun_usec, scanned_usec;
     uint64_t scan_begun_stamp, scanned_stamp; /* of the last complete scans: begun, and finished */
     struct signal_order signals[8];           /* still to be sent, oldest first */
     size_t n_signals;
+    struct signal_order top_down; /* the stop under way; its number is 0 if there is none */
+    usec_t top_down_usec, top_down_pass_usec;
+    usec_t stop_signal_usec; /* when the members of a draining lease were signalled, or 0 */
+    bool killed;
+    bool stepped_in;  /* the broker is carrying out the drain */
     usec_t kill_usec; /* when the members get SIGKILL, or USEC_INFINITY */
     uid_t kill_uid;
 
@@ -108,13 +137,18 @@ struct lease {
     bool grant_sent; /* to this client or an earlier one */
     bool idle;
     bool finished; /* it has said that the job ended on purpose */
-    bool peer_exited, orphan_reported;
+    bool peer_exited, peer_stopped, orphan_reported;
+    bool keeps_context; /* its job goes on after the release, with an idle GPU context */
+    bool owner_exited;
+    int exit_status; /* as its client reported it, or -1 */
 
     /* Waiting. */
     usec_t queued_usec;
     uint64_t queued_stamp;
     struct obstacle obstacle;
-    unsigned n_obstacles; /* counts the changes that are worth telling */
+    size_t position;           /* in the queue, from 1; in a long queue it can be a moment old */
+    uint64_t own_lease_number; /* a lease that the same process or shell holds already, or 0 */
+    unsigned n_obstacles;      /* counts the changes that are worth telling */
 
     /* Running. */
     unsigned n_grants; /* more than one after parking */
@@ -124,6 +158,7 @@ struct lease {
     uint64_t expiry_scanned_stamp; /* its members were known after that */
     enum drain_cause drain;
     usec_t drain_usec;
+    uint64_t drain_stamp;
     enum park_step park;
     usec_t park_usec; /* of the last step */
     uint64_t park_stamp, unparked_bytes;
@@ -215,12 +250,16 @@ static inline bool leases_share_gateway(const struct lease *a, const struct leas
 }
 
 struct member *lease_find_member(const struct lease *lease, struct process_id id);
+/* The member with this PID that has not exited, or NULL. */
+const struct member *lease_find_member_by_pid(const struct lease *lease, pid_t pid);
 /* Adds a member that is not on the list yet. NULL if out of memory. */
 struct member *lease_insert_member(struct lease *lease, struct process_id id);
 /* The first member other than the worker that has not exited, or NULL. */
 struct member *lease_find_live_member(const struct lease *lease);
 /* Whether a supervised job has exited, so that the lease goes on only for what it left behind. */
 bool lease_job_has_exited(const struct lease *lease);
+/* Whether the member is a job that has released its lease, and holds only an idle context. */
+bool lease_keeps_idle_context(const struct lease *lease, const struct member *member);
 /* The first member that keeps the lease from being freed, or NULL. */
 const struct member *lease_find_holder(const struct lease *lease);
 uint64_t lease_host_bytes(const struct lease *lease);

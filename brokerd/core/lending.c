@@ -13,7 +13,8 @@ struct lease *core_innermost(const struct enclosure *enclosures, size_t n_enclos
     struct lease *found = NULL;
 
     for (size_t i = 0; i < n_enclosures; i++)
-        if ((owner_counts || !enclosures[i].is_owner) && !is_inside(found, enclosures[i].lease))
+        if ((owner_counts || !enclosures[i].is_owner) && !enclosures[i].same_holder &&
+            !is_inside(found, enclosures[i].lease))
             found = enclosures[i].lease;
     return found;
 }
@@ -29,10 +30,17 @@ void core_asked_from_inside(struct core *core, struct lease *waiter,
      * program that owns one lease and merely asks for another must queue. */
     struct lease *lender = core_innermost(enclosures, n_enclosures, waiter->request.from_wrapper);
 
-    if (!lender || lender == waiter->parent || !can_lend(lender, waiter))
+    /* Threads and loops that each ask for a lease must take turns, and not run together. */
+    for (size_t i = 0; i < n_enclosures; i++)
+        if (enclosures[i].same_holder)
+            waiter->own_lease_number = enclosures[i].lease->number;
+
+    if (!lender || waiter->request.no_borrow || lender == waiter->parent ||
+        !can_lend(lender, waiter))
         return;
 
     waiter->parent = lender;
+    lender->has_lent = true;
     if (lease_is_queued(waiter))
         core_touch(core, waiter);
 }

@@ -2,6 +2,10 @@
 #include "brokerd/core/internal.h"
 #include "common/text.h"
 
+/* A member counts as at work for this long after it has used the CPU. */
+#define BUSY_USEC (10 * USEC_PER_SEC)
+#define SECOND_LOOK_USEC USEC_PER_SEC
+
 #define ROUTINE_SCAN_INTERVAL_USEC (20 * USEC_PER_MSEC)
 /* A scan that takes this long may be stuck behind a process that hangs, so another is asked for. */
 #define SCAN_RETRY_USEC (2 * USEC_PER_SEC)
@@ -27,6 +31,20 @@ void core_member_exited(struct core *core, struct lease *lease, struct member *m
     if (lease->card && (member->worker || member->holds))
         lease->card->reading_wanted = true;
     core_touch(core, lease);
+}
+
+void core_member_seen(const struct core *core, struct member *member, uint64_t cpu_ticks,
+                      usec_t age_usec) {
+    bool is_new = member->busy_until_usec == 0;
+
+    if (is_new ? cpu_ticks > 0 && age_usec < BUSY_USEC : cpu_ticks != member->cpu_ticks)
+        member->busy_until_usec = core->now_usec + BUSY_USEC;
+    else if (is_new) /* only a second look shows whether it is at work */
+        member->busy_until_usec = core->now_usec + SECOND_LOOK_USEC;
+
+    if (is_new || cpu_ticks != member->cpu_ticks || member->holds)
+        member->active_usec = core->now_usec;
+    member->cpu_ticks = cpu_ticks;
 }
 
 void members_want_routine_scan(const struct core *core, struct lease *lease) {
@@ -59,5 +77,6 @@ uint64_t core_begin_scan(struct core *core, struct lease *lease) {
 
 void core_take_scan(struct core *core, struct lease *lease, uint64_t stamp) {
     lease->scanned_stamp = MAX(lease->scanned_stamp, stamp);
+    lease->scanned_usec = core->now_usec;
     core_touch(core, lease);
 }

@@ -17,6 +17,7 @@ struct policy {
     usec_t release_grace_usec;
     usec_t poll_usec;
     usec_t max_time_usec; /* USEC_INFINITY for no cap */
+    usec_t linger_usec;   /* how long a finished job's idle leftovers keep a waiter out */
     enum stowaway_policy stowaways;
     char *allowed_names; /* patterns, split at commas; may be NULL */
 };

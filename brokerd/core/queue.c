@@ -55,11 +55,16 @@ void core_restore(struct core *core, struct lease *lease, bool resuming) {
 void queue_pass_on_waiters(struct core *core, const struct lease *lease) {
     struct lease *heir = lease->parent;
 
+    if (!lease->has_lent)
+        return;
+
     while (heir && !lease_is_running(heir))
         heir = heir->parent;
     LIST_FOREACH(struct lease, waiter, &core->queue, queue_link)
         if (waiter->parent == lease) {
             waiter->parent = heir;
+            if (heir)
+                heir->has_lent = true;
             core_touch(core, waiter);
         }
 }

@@ -33,6 +33,7 @@ static void close_lease(struct core *core, struct lease *lease, enum outcome out
 
     profiles_learn(core, lease);
     carried_update(lease, outcome);
+    contexts_note_release(lease);
     excess_absorb(core, lease);
     queue_close(core, lease, outcome);
     CORE_REPORT(core, "lease.freed", lease, .bytes = guarded_residual(lease),

@@ -37,7 +37,9 @@ static void note_processes(struct lease *lease, const struct reading *reading) {
         TEXT_COPY(member->name, process->name);
         member->holds = process->has_context;
         member->unreadable = process->unobserved;
-        member->host_bytes = process->host_bytes;
+        /* A reading gives the RSS, in which forks count their common pages again. */
+        if (lease->n_members == 1)
+            member->host_bytes = process->host_bytes;
     }
 
     for (size_t i = 0; i < reading->n_suspects; i++) {
@@ -168,6 +170,7 @@ int usage_find_stowaways(struct core *core, struct core_card *card) {
         struct stowaway stowaway = {.process = reading->processes[i]};
 
         if (reading_charge_outsider(reading, leased, i, &stowaway.usage) &&
+            !contexts_is_idle(core, card, stowaway.process.id, stowaway_bytes(&stowaway)) &&
             !text_matches_any(core->policy->allowed_names, stowaway.process.name))
             found[n_found++] = stowaway;
     }

@@ -1,5 +1,7 @@
 #include "brokerd/leases/broker-lease.h"
 
+#include <search.h>
+
 #include "brokerd/loop.h"
 #include "common/text.h"
 
@@ -14,11 +16,20 @@ void leases_done(struct leases *leases) {
         broker_lease_free(lease);
 }
 
+static int compare_numbers(const void *a, const void *b) {
+    uint64_t x = *(const uint64_t *)a, y = *(const uint64_t *)b;
+
+    return (x > y) - (x < y);
+}
+
 struct broker_lease *leases_find_number(const struct leases *leases, uint64_t number) {
-    LIST_FOREACH(struct broker_lease, lease, &leases->all, link)
-        if (lease->core.number == number)
-            return lease;
-    return NULL;
+    uint64_t *const *found = (uint64_t *const *)tfind(&number, &leases->by_number, compare_numbers);
+
+    return found ? CONTAINER_OF(*found, struct broker_lease, core.number) : NULL;
+}
+
+int broker_lease_index(struct broker_lease *lease) {
+    return tsearch(&lease->core.number, &lease->leases->by_number, compare_numbers) ? 0 : log_oom();
 }
 
 struct broker_lease *leases_find(const struct leases *leases, const char *id) {
@@ -86,6 +97,8 @@ struct broker_lease *broker_lease_free(struct broker_lease *lease) {
         list_remove(&lease->user->link);
         free(lease->user);
     }
+    if (leases_find_number(lease->leases, lease->core.number) == lease)
+        (void)tdelete(&lease->core.number, &lease->leases->by_number, compare_numbers);
     worker_free(lease->worker);
     loop_drop(&lease->member_watch);
     loop_drop(&lease->owner_watch);

@@ -26,6 +26,7 @@ struct leases {
     struct worker_setup worker_setup;
 
     struct list all; /* oldest first */
+    void *by_number; /* a tsearch() tree of those that have one */
     struct list users;
     uint64_t n_refusals[N_REFUSALS]; /* of requests that had been queued */
 
@@ -60,6 +61,7 @@ struct broker_lease {
     struct process_id peer;
     struct process_facts peer_facts; /* kept while it waits, to see whether it may borrow */
     bool asked_from_outside;         /* the peer was inside no lease */
+    bool output_captured; /* by its owner, so any subshell between them is about to exit */
     bool client_awaits_end;
     struct sent sent;
     struct list observers;
@@ -88,6 +90,8 @@ struct broker_lease *leases_find_number(const struct leases *leases, uint64_t nu
 struct lease_user *leases_find_user(const struct leases *leases, uid_t uid);
 
 struct broker_lease *broker_lease_new(struct leases *leases, uid_t uid, const char *user_name);
+/* Call once the core has given it a number, so that it can be found. */
+int broker_lease_index(struct broker_lease *lease);
 /* Closes its connections, but leaves its processes and its saved record as they are. */
 struct broker_lease *broker_lease_free(struct broker_lease *lease);
 DEFINE_CLEANUP(struct broker_lease *, broker_lease_free);

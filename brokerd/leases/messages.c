@@ -54,19 +54,13 @@ void message_set_obstacle(cJSON *object, const struct broker_lease *broker_lease
                     explain_wait(broker_lease->leases->core, &broker_lease->core, reason));
     json_set_string(object, "code", wait_cause_to_string(obstacle->cause));
     json_set_string(object, "card", obstacle->card ? obstacle->card->info.id : NULL);
-    json_set_string(object, "behind", obstacle->lease ? obstacle->lease->id : NULL);
+    json_set_string(object, "behind", isempty(obstacle->id) ? NULL : obstacle->id);
 }
 
 static cJSON *message_waiting(const struct broker_lease *broker_lease) {
     cJSON *message = lease_message(MESSAGE_WAITING, &broker_lease->core);
-    size_t position = 1;
 
-    LIST_FOREACH(struct lease, waiter, &broker_lease->leases->core->queue, queue_link) {
-        if (waiter == &broker_lease->core)
-            break;
-        position++;
-    }
-    message_set_obstacle(message, broker_lease, position);
+    message_set_obstacle(message, broker_lease, broker_lease->core.position);
     return message;
 }
 
@@ -138,6 +132,11 @@ cJSON *message_history(const struct broker_lease *broker_lease) {
         json_set_u64(record, "profile", lease->request.profile);
     if (lease->request.share)
         message_set_budget(record, &lease->request);
+    json_set_string(record, "parent", lease->parent ? lease->parent->id : NULL);
+    json_set_string(record, "ended_by",
+                    lease->drain == DRAIN_NONE ? NULL : drain_cause_to_string(lease->drain));
+    if (lease->exit_status >= 0)
+        json_set_int(record, "exit_status", lease->exit_status);
     set_summary(record, broker_lease);
     return record;
 }
@@ -182,9 +181,12 @@ static cJSON *message_lingering(const struct lease *lease) {
     cJSON *message = lease_message(MESSAGE_LINGERING, lease),
           *pids = json_set_array(message, "pids");
 
+    cJSON *names = json_set_array(message, "names");
     for (size_t i = 0; i < lease->n_members; i++)
-        if (!lease->members[i].exited_stamp && !lease->members[i].worker)
+        if (!lease->members[i].exited_stamp && !lease->members[i].worker) {
             json_set_int(pids, NULL, lease->members[i].id.pid);
+            json_set_string(names, NULL, lease->members[i].name);
+        }
     return message;
 }
 
@@ -194,6 +196,21 @@ static bool is_ready(const struct broker_lease *broker_lease) {
     if (broker_lease->core.request.vfio)
         return cards_have_let_go(broker_lease->leases->cards, broker_lease->core.card);
     return !broker_lease->worker || broker_lease->worker->phase == WORKER_READY;
+}
+
+/* With no member known to be alive, the lease is about to end unless a scan finds one. */
+static bool is_lingering(const struct lease *lease) {
+    return lease_job_has_exited(lease) &&
+           (lease_find_live_member(lease) || lease_is_durable(lease));
+}
+
+/* A client that was suspended must learn that its grant is no longer good before it starts a job.
+ */
+static bool ended_under_client(const struct broker_lease *broker_lease) {
+    const struct lease *lease = &broker_lease->core;
+
+    return lease->request.states_deadline && lease->grant_sent &&
+           !broker_lease->client_awaits_end && !lease_job_has_exited(lease);
 }
 
 static void tell_running(struct broker_lease *broker_lease) {
@@ -228,7 +245,7 @@ static void tell_running(struct broker_lease *broker_lease) {
     }
     if (before.drain != lease->drain && lease->drain != DRAIN_NONE)
         connection_send(broker_lease->connection, message_drain(lease));
-    if (lease_job_has_exited(lease) && !sent->lingering) {
+    if (is_lingering(lease) && !sent->lingering) {
         sent->lingering = true;
         connection_send(broker_lease->connection, message_lingering(lease));
     }
@@ -241,7 +258,7 @@ static void tell_ended(struct broker_lease *broker_lease) {
     struct sent *sent = &broker_lease->sent;
 
     if (lease->state == LEASE_RELEASING) {
-        if (sent->lingering && !sent->releasing) {
+        if ((sent->lingering || ended_under_client(broker_lease)) && !sent->releasing) {
             sent->releasing = true;
             connection_send(broker_lease->connection, lease_message(MESSAGE_RELEASING, lease));
         }

@@ -2,6 +2,7 @@
 
 #include "brokerd/procfs.h"
 #include "common/array.h"
+#include "common/text.h"
 
 /* A scan that takes longer than this no longer holds back the next. */
 #define SCAN_PATIENCE_USEC USEC_PER_SEC
@@ -64,6 +65,13 @@ static void begin_scans(struct broker_lease *lease) {
     }
 }
 
+static bool is_found(const struct scan_target *target, struct process_id id) {
+    for (size_t i = 0; i < target->n_found; i++)
+        if (process_id_equal(target->found[i], id))
+            return true;
+    return false;
+}
+
 static void apply_target(struct leases *leases, const struct scan_target *target) {
     struct broker_lease *lease = leases_find_number(leases, target->lease.number);
     struct core *core = leases->core;
@@ -78,10 +86,17 @@ static void apply_target(struct leases *leases, const struct scan_target *target
         const struct member *copy = &target->lease.members[i];
         struct member *member = lease_find_member(&lease->core, copy->id);
 
-        if (member) {
-            member->uid = copy->uid;
+        if (!member || copy->exited_stamp)
+            continue;
+        if (target->kind == SCAN_ROUTINE)
             member->host_bytes = copy->host_bytes;
-        }
+        if (target->kind == SCAN_NONE && !is_found(target, copy->id))
+            continue;
+
+        TEXT_COPY(member->name, copy->name);
+        member->uid = copy->uid;
+        member->parent_pid = copy->parent_pid;
+        core_member_seen(core, member, copy->cpu_ticks, procfs_age_usec(copy->id));
     }
     for (size_t i = 0; i < target->n_exited; i++) {
         struct member *member = lease_find_member(&lease->core, target->exited[i]);
@@ -92,8 +107,8 @@ static void apply_target(struct leases *leases, const struct scan_target *target
     if (target->kind == SCAN_NONE)
         return;
     lease->cursor = target->cursor;
-    if (lease->connection && lease->peer.pid && !target->peer.pid && !process_is_alive(lease->peer))
-        core_peer_exited(core, &lease->core);
+    if (lease->connection && process_id_equal(lease->peer, target->peer))
+        core_peer_seen(core, &lease->core, target->peer_state);
     if (target->kind == SCAN_COMPLETE)
         core_take_scan(core, &lease->core, target->stamp);
 }

@@ -13,6 +13,7 @@
 #define SECOND_LOOK_USEC USEC_PER_SEC
 /* A daemon forks twice. More rounds would only chase whatever else the host is starting. */
 #define ROUNDS_MAX 3
+#define SMALL_PROCESS_BYTES MIB
 
 struct scan_cursor scan_cursor_now(usec_t now_usec) {
     pid_t pid = procfs_last_pid();
@@ -39,7 +40,10 @@ struct scan_target *member_scan_add(struct member_scan *scan, const struct lease
 
     struct scan_target *target = &scan->targets[scan->n_targets++];
     *target = (struct scan_target){
-        .lease = {.number = lease->number, .state = lease->state, .job = lease->job},
+        .lease = {.number = lease->number,
+                  .state = lease->state,
+                  .job = lease->job,
+                  .drain = lease->drain},
     };
     TEXT_COPY(target->lease.id, lease->id);
     target->lease.request.uid = lease->request.uid;
@@ -56,19 +60,51 @@ struct scan_target *member_scan_add(struct member_scan *scan, const struct lease
     return target;
 }
 
+/* A page that forks have in common must count once. Small processes are not worth the page walk. */
+static uint64_t measure_host_bytes(const struct scan_target *target, pid_t pid) {
+    uint64_t resident_bytes = process_host_bytes(pid);
+
+    if (target->lease.n_members == 1 || resident_bytes < SMALL_PROCESS_BYTES)
+        return resident_bytes;
+    uint64_t proportional_bytes = procfs_proportional_bytes(pid);
+    return MIN(resident_bytes, proportional_bytes);
+}
+
+static void note_stat(struct member *member, const struct process_stat *stat) {
+    TEXT_COPY(member->name, stat->name);
+    member->parent_pid = stat->parent;
+    member->cpu_ticks = stat->cpu_ticks;
+}
+
 static void check_member(struct scan_target *target, struct member *member) {
     struct procfs_identity identity;
+    struct process_stat stat;
 
-    if (member->exited_stamp)
+    if (member->exited_stamp || member->worker)
         return;
-    if (!member->worker && !process_is_alive(member->id)) {
+    if (process_stat_read(member->id.pid, &stat) < 0 || stat.exited ||
+        !process_id_equal(stat.id, member->id)) {
+        member->exited_stamp = 1;
         (void)ARRAY_APPEND(target->exited, target->n_exited, member->id);
         return;
     }
 
-    member->host_bytes = process_host_bytes(member->id.pid);
+    note_stat(member, &stat);
     if (target->kind == SCAN_COMPLETE && procfs_identity(member->id.pid, &identity) >= 0)
         member->uid = identity.uid;
+}
+
+static enum peer_state check_peer(const struct scan_target *target) {
+    struct process_stat stat;
+
+    if (!target->peer.pid)
+        return PEER_RUNNING;
+    if (process_stat_read(target->peer.pid, &stat) < 0 || stat.exited ||
+        !process_id_equal(stat.id, target->peer))
+        return PEER_EXITED;
+    return stat.stopped || (target->lease.drain != DRAIN_NONE && procfs_is_frozen(stat.id.pid))
+               ? PEER_STOPPED
+               : PEER_RUNNING;
 }
 
 static void test_process(struct scan_target *target, struct process_facts *facts, bool on_gpu) {
@@ -81,9 +117,8 @@ static void test_process(struct scan_target *target, struct process_facts *facts
         log_oom();
         return;
     }
-    TEXT_COPY(member->name, facts->stat.name);
+    note_stat(member, &facts->stat);
     member->uid = process_facts_uid(facts);
-    member->host_bytes = process_host_bytes(member->id.pid);
 }
 
 /* How many PIDs ago this one was given out. It holds across the point where the numbers wrap. */
@@ -159,8 +194,7 @@ static void begin_target(struct scan_target *target, pid_t last_pid, usec_t now_
 
     for (size_t i = 0; i < target->lease.n_members; i++)
         check_member(target, &target->lease.members[i]);
-    if (target->peer.pid && second_look && !process_is_alive(target->peer))
-        target->peer = (struct process_id){0};
+    target->peer_state = check_peer(target);
 
     target->above_pid =
         second_look || target->kind == SCAN_COMPLETE ? cursor->settled_pid : cursor->last_pid;
@@ -205,4 +239,10 @@ void member_scan_run(struct member_scan *scan) {
 
     for (size_t i = 0; i < scan->n_gpu_processes; i++)
         test_gpu_process(scan, scan->gpu_processes[i]);
+
+    /* This is slow, so a scan that a decision waits for leaves it out. */
+    for (struct scan_target *t = scan->targets; t < end && kind == SCAN_ROUTINE; t++)
+        for (struct member *m = t->lease.members; m < t->lease.members + t->lease.n_members; m++)
+            if (!m->exited_stamp)
+                m->host_bytes = measure_host_bytes(t, m->id.pid);
 }

@@ -5,6 +5,7 @@
  * container. That is caught when it shows on the GPU, which is when it starts to matter. */
 #pragma once
 
+#include "brokerd/core/core.h"
 #include "brokerd/members/membership.h"
 
 /* How far one lease's scans have come. */
@@ -21,15 +22,16 @@ struct scan_cursor scan_cursor_now(usec_t now_usec);
 #define SCAN_EVERYTHING (-1)
 
 struct scan_target {
-    struct lease lease; /* a copy, in which the scan updates the members' uids and host memory */
+    struct lease lease; /* a copy, in which the scan updates what it sees of the members */
     struct membership membership;
     struct scan_cursor cursor;
-    enum scan_kind kind;    /* with SCAN_NONE, only the GPU's processes are tested */
-    pid_t also_above_pid;   /* the PIDs above this are looked at too; 0, or SCAN_EVERYTHING */
-    struct process_id peer; /* set to zero if it has exited */
+    enum scan_kind kind;  /* with SCAN_NONE, only the GPU's processes are tested */
+    pid_t also_above_pid; /* the PIDs above this are looked at too; 0, or SCAN_EVERYTHING */
+    struct process_id peer;
     uint64_t stamp;
 
     /* Results. */
+    enum peer_state peer_state;
     struct process_id *found, *exited;
     size_t n_found, n_exited;
     pid_t above_pid;

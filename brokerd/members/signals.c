@@ -1,5 +1,7 @@
 #include "brokerd/members/signals.h"
 
+#include <signal.h>
+
 #include "brokerd/procfs.h"
 #include "common/array.h"
 #include "common/text.h"
@@ -11,6 +13,7 @@ struct signal_job {
     size_t n_processes;
 
     int number; /* 0 to set the score instead */
+    bool continues;
     uid_t uid, lease_uid;
     unsigned oom_score;
 };
@@ -37,7 +40,12 @@ static void run_job(struct background_job *base) {
             continue;
         }
 
-        int r = may_signal(job, *id) ? process_signal(*id, job->number) : 0;
+        if (!may_signal(job, *id))
+            continue;
+
+        int r = process_signal(*id, job->number);
+        if (r >= 0 && job->continues)
+            r = process_signal(*id, SIGCONT);
         if (r < 0 && r != -ESRCH)
             log_warning_errno(r, "cannot signal pid %d of %s: %m", id->pid, job->lease_id);
     }
@@ -48,12 +56,10 @@ static void free_job(struct background_job *job) {
     free(signal_job_of(job));
 }
 
-static bool is_target(const struct lease *lease, const struct member *member,
-                      const struct signal_order *order) {
+static bool is_target(const struct member *member, const struct signal_order *order) {
     if (order->number == 0)
         return !member->exited_stamp;
-    return !core_signal_objection(lease, member, order->uid) &&
-           !(order->spares_job && process_id_equal(member->id, lease->job));
+    return member->targeted;
 }
 
 static void submit(struct background *thread, const struct lease *lease,
@@ -67,12 +73,13 @@ static void submit(struct background *thread, const struct lease *lease,
     }
 
     *job = (struct signal_job){.number = order->number,
+                               .continues = order->continues || order->top_down,
                                .uid = order->uid,
                                .lease_uid = lease->request.uid,
                                .oom_score = oom_score};
     TEXT_COPY(job->lease_id, lease->id);
     for (const struct member *m = lease->members; m < lease->members + lease->n_members; m++)
-        if (is_target(lease, m, order) && ARRAY_APPEND(job->processes, job->n_processes, m->id) < 0)
+        if (is_target(m, order) && ARRAY_APPEND(job->processes, job->n_processes, m->id) < 0)
             log_oom();
     background_submit(thread, &job->job, &type);
 }

@@ -56,8 +56,16 @@ static int add_containers(struct broker_lease *lease, const cJSON *containers,
 }
 
 static int check_found(const struct named_process *process, struct error *error) {
-    return process->result < 0 ? error_set(error, process->result, "%s", process->error.message)
-                               : 0;
+    const struct process_stat *stat = &process->stat;
+
+    if (process->result < 0)
+        return error_set(error, process->result, "%s", process->error.message);
+    if (stat->id.pid == getpid())
+        return error_set(error, EINVAL, "process %d is the broker itself", process->pid);
+    if (stat->id.pid == 1 || stat->kernel_thread)
+        return error_set(error, EINVAL, "process %d is %s, which no lease may name", process->pid,
+                         stat->kernel_thread ? "a kernel thread" : "PID 1");
+    return 0;
 }
 
 /* Makes the process in the request's `pid` a member, and with `is_job` the lease's job. */
@@ -69,8 +77,6 @@ static int add_process(const struct call *call, struct broker_lease *lease, bool
     int r = check_found(&caller->job, error);
     if (r < 0 || !id.pid || process_id_equal(id, lease->core.job))
         return r;
-    if (id.pid == getpid())
-        return error_set(error, EINVAL, "process %d is the broker itself", caller->job.pid);
 
     if (is_job) {
         lease->core.job = id;
@@ -91,9 +97,9 @@ static int read_processes(const struct call *call, const struct processes *field
     lease->membership = TAKE_VALUE(caller->membership, (struct membership){0});
     request->supervised = lease->membership.supervisor.pid != 0;
     request->has_owner = lease->membership.owner.pid != 0;
-    request->from_wrapper =
-        fields->supervised || json_get(call->message, "worker") ||
-        (fields->owner && !process_id_equal(lease->membership.owner, caller->peer.id));
+    request->from_wrapper = fields->supervised || json_get(call->message, "worker");
+    request->owner_is_interactive = caller->owner_is_interactive;
+    lease->output_captured = caller->output_captured;
 
     int r = add_containers(lease, fields->containers, error);
     if (r >= 0)
@@ -137,6 +143,7 @@ static int submit(const struct call *call, const struct processes *fields, struc
     lease->peer_facts = TAKE_VALUE(caller->facts, (struct process_facts){0});
     enclosures_report(lease);
     core_submit(leases->core, &lease->core);
+    (void)broker_lease_index(lease);
     clients_connect(TAKE_PTR(lease), call->connection);
     return 0;
 }

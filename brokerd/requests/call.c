@@ -43,3 +43,9 @@ struct broker_lease *call_find_lease(const struct call *call, const char *id) {
         return lease;
     return NULL;
 }
+
+int call_exit_status(const struct call *call, int fallback) {
+    uint64_t status = json_get_u64(call->message, "exit_status", UINT64_MAX);
+
+    return status <= UINT8_MAX ? (int)status : fallback;
+}

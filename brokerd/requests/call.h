@@ -35,3 +35,5 @@ bool call_read(const struct call *call, const struct json_field *fields, void *t
 void call_fail(const struct call *call, int r, const struct error *error);
 /* The lease of that id, if the client may act on it. Otherwise it refuses, and returns NULL. */
 struct broker_lease *call_find_lease(const struct call *call, const char *id);
+/* The job's exit status, if the message has one. */
+int call_exit_status(const struct call *call, int fallback);

@@ -2,6 +2,7 @@
 
 #include <pwd.h>
 
+#include "brokerd/members/shell.h"
 #include "common/text.h"
 
 void caller_done(struct caller *caller) {
@@ -33,7 +34,11 @@ static void begin_membership(struct caller *caller) {
         membership->supervisor = caller->peer.id;
     caller->membership_result = membership_begin(membership, caller->peer.id.pid);
 
+    if (membership->owner.pid)
+        caller->owner_is_interactive = shell_is_interactive(membership->owner.pid);
+
     if (membership->n_subshells > 0) {
+        caller->output_captured = shell_captures_output(membership->owner.pid, caller->peer.id.pid);
         (void)process_stat_read(membership->subshells[0].pid, &caller->subshell);
         caller->subshell.id = membership->subshells[0];
     }

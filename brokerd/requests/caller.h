@@ -26,6 +26,7 @@ struct caller {
     struct membership membership; /* for a new lease */
     int membership_result;
     struct process_stat subshell; /* the owner's innermost, or zero */
+    bool owner_is_interactive, output_captured;
     char *job_cgroup;
     struct model_files model;
     int model_result;

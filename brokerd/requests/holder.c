@@ -12,6 +12,9 @@ static struct lease *own_lease(const struct call *call) {
 void handle_word(const struct call *call) {
     enum message_op op = message_op(call->message);
 
+    if (op == MESSAGE_FINISHED)
+        own_lease(call)->exit_status = call_exit_status(call, own_lease(call)->exit_status);
+
     core_client_said(call->requests->core, own_lease(call),
                      op == MESSAGE_IDLE   ? SAID_IDLE
                      : op == MESSAGE_BUSY ? SAID_BUSY
@@ -21,8 +24,8 @@ void handle_word(const struct call *call) {
 void handle_signal(const struct call *call) {
     uint64_t number = json_get_u64(call->message, "signal", 0);
     struct lease *lease = own_lease(call);
-    struct signal_order order = {(int)number, call->connection->peer.uid,
-                                 lease->request.supervised};
+    struct signal_order order = {(int)number, call->connection->peer.uid, lease->request.supervised,
+                                 json_get_bool(call->message, "top_down")};
 
     if (number == 0 || number >= NSIG)
         connection_refuse(call->connection, REFUSAL_BAD_REQUEST,

@@ -6,16 +6,14 @@
 
 struct manage {
     const char *lease, *engine;
-    bool passive;
+    bool passive, keeps_context, all;
 };
 
 #define FIELD(type, member) {#member, JSON_FIELD_##type, offsetof(struct manage, member)}
 
 static const struct json_field manage_fields[] = {
-    FIELD(STRING, lease),
-    FIELD(STRING, engine),
-    FIELD(BOOL, passive),
-    {0},
+    FIELD(STRING, lease),       FIELD(STRING, engine), FIELD(BOOL, passive),
+    FIELD(BOOL, keeps_context), FIELD(BOOL, all),      {0},
 };
 
 bool prepare_release(const struct call *call) {
@@ -65,49 +63,87 @@ void handle_release(const struct call *call) {
         own->sent.stuck = false;
     } else if (!observe(call, lease, true))
         return;
-    core_client_said(call->requests->core, &lease->core, SAID_RELEASE);
+    lease->core.exit_status = call_exit_status(call, lease->core.exit_status);
+    core_client_said(call->requests->core, &lease->core,
+                     manage.keeps_context ? SAID_RELEASE_KEEPING_CONTEXT : SAID_RELEASE);
 }
 
 static bool is_named(const struct lease *lease, const char *name) {
     return streq(lease->id, name) || streq(lease->request.name, name);
 }
 
+/* Which leases a `stop` or a `cancel` means. */
+struct selection {
+    const char *word;
+    const struct lease *by_id; /* an id is one lease's alone, so it wins over names and groups */
+    bool running_too;
+};
+
+static bool applies(const struct selection *selection, const struct lease *lease) {
+    return lease_is_queued(lease) || (selection->running_too && lease_is_running(lease));
+}
+
+static bool is_selected(const struct selection *selection, const struct lease *lease) {
+    if (selection->by_id)
+        return lease == selection->by_id && applies(selection, lease);
+    return applies(selection, lease) &&
+           (streq(lease->request.name, selection->word) ||
+            (!isempty(lease->request.group) && streq(lease->request.group, selection->word)));
+}
+
+/* Refuses, and returns false, unless the selection is one user's or the request says `all`. */
+static bool check_selection(const struct call *call, const struct selection *selection, bool all) {
+    const struct broker_lease *first = NULL, *foreign = NULL;
+
+    LIST_FOREACH(struct broker_lease, lease, &call->requests->leases->all, link) {
+        if (!is_selected(selection, &lease->core))
+            continue;
+
+        if (!peer_may_manage(&call->connection->peer, lease->core.request.uid))
+            foreign = lease;
+        else if (first && first->user != lease->user && !all) {
+            connection_refuse(
+                call->connection, REFUSAL_BAD_REQUEST,
+                "both %s and %s have a lease named \"%s\": give an id, such as %s, or --all",
+                first->user->name, lease->user->name, selection->word, first->core.id);
+            return false;
+        } else
+            first = first ?: lease;
+    }
+
+    if (!first && foreign)
+        (void)call_find_lease(call, foreign->core.id);
+    else if (!first)
+        connection_refuse(call->connection, REFUSAL_UNKNOWN_LEASE, "nothing named \"%s\" is %s",
+                          selection->word,
+                          selection->running_too ? "running or waiting" : "waiting");
+    return first;
+}
+
 /* Also handles `cancel`, which leaves running leases alone. */
 void handle_stop(const struct call *call) {
-    bool running_too = message_op(call->message) == MESSAGE_STOP;
-    const struct lease *foreign = NULL;
     struct manage manage = {0};
 
     if (!call_read(call, manage_fields, &manage))
         return;
-    const char *name = manage.engine ?: manage.lease ?: "";
 
-    _cleanup_json_ cJSON *answer = message_new(message_op(call->message));
-    json_set_string(answer, "engine", name);
+    struct selection selection = {manage.engine ?: manage.lease ?: "", .running_too = message_op(call->message) == MESSAGE_STOP};
+    const struct broker_lease *by_id = leases_find(call->requests->leases, selection.word);
+    selection.by_id = by_id ? &by_id->core : NULL;
+    if (!check_selection(call, &selection, manage.all))
+        return;
+
+    cJSON *answer = message_new(message_op(call->message));
+    json_set_string(answer, "engine", selection.word);
     cJSON *ids = json_set_array(answer, "leases");
 
-    LIST_FOREACH(struct broker_lease, broker_lease, &call->requests->leases->all, link) {
-        struct lease *lease = &broker_lease->core;
-        bool applies = lease_is_queued(lease) || (running_too && lease_is_running(lease));
-
-        if (!applies || !is_named(lease, name))
-            continue;
-        if (!peer_may_manage(&call->connection->peer, lease->request.uid)) {
-            foreign = lease;
-            continue;
+    LIST_FOREACH(struct broker_lease, lease, &call->requests->leases->all, link)
+        if (is_selected(&selection, &lease->core) &&
+            peer_may_manage(&call->connection->peer, lease->core.request.uid)) {
+            json_set_string(ids, NULL, lease->core.id);
+            core_stop(call->requests->core, &lease->core);
         }
-
-        json_set_string(ids, NULL, lease->id);
-        core_stop(call->requests->core, lease);
-    }
-
-    if (cJSON_GetArraySize(ids) > 0)
-        connection_answer(call->connection, TAKE_PTR(answer));
-    else if (foreign)
-        (void)call_find_lease(call, foreign->id);
-    else
-        connection_refuse(call->connection, REFUSAL_UNKNOWN_LEASE, "nothing named \"%s\" is %s",
-                          name, running_too ? "running or waiting" : "waiting");
+    connection_answer(call->connection, answer);
 }
 
 static struct broker_lease *find_parked(const struct call *call, const char *name) {

@@ -1,5 +1,7 @@
 #include "brokerd/requests/terms.h"
 
+#include <signal.h>
+
 #include "common/text.h"
 
 #define NAME_MAX_BYTES 255
@@ -9,23 +11,38 @@
 struct terms {
     const char *engine, *group, *command, *priority, *backend, *folder;
     uint64_t needs, vram_needs, host_needs;
-    usec_t wait, min_turn, max_time, ttl, park_ttl;
-    bool pinned, passive, share, estimated, gateway;
+    usec_t wait, min_turn, max_time, ttl, park_ttl, grace, drain_max;
+    int stop_signal;
+    bool pinned, passive, no_borrow, share, estimated, gateway;
 };
 
 #define FIELD(type, member) {#member, JSON_FIELD_##type, offsetof(struct terms, member)}
 
 static const struct json_field terms_fields[] = {
-    FIELD(STRING, engine),    FIELD(STRING, group),
-    FIELD(STRING, command),   FIELD(STRING, priority),
-    FIELD(STRING, backend),   FIELD(U64, needs),
-    FIELD(U64, host_needs),   FIELD(SECONDS, wait),
-    FIELD(SECONDS, min_turn), FIELD(SECONDS, max_time),
-    FIELD(SECONDS, ttl),      FIELD(SECONDS, park_ttl),
-    FIELD(BOOL, pinned),      FIELD(BOOL, passive),
-    FIELD(BOOL, share),       FIELD(BOOL, estimated),
-    FIELD(BOOL, gateway),     FIELD(U64, vram_needs),
-    FIELD(STRING, folder),    {0},
+    FIELD(STRING, engine),
+    FIELD(STRING, group),
+    FIELD(STRING, command),
+    FIELD(STRING, priority),
+    FIELD(STRING, backend),
+    FIELD(U64, needs),
+    FIELD(U64, host_needs),
+    FIELD(SECONDS, wait),
+    FIELD(SECONDS, min_turn),
+    FIELD(SECONDS, max_time),
+    FIELD(SECONDS, ttl),
+    FIELD(SECONDS, park_ttl),
+    FIELD(BOOL, pinned),
+    FIELD(BOOL, passive),
+    FIELD(BOOL, no_borrow),
+    FIELD(SECONDS, grace),
+    FIELD(SECONDS, drain_max),
+    FIELD(INT, stop_signal),
+    FIELD(BOOL, share),
+    FIELD(BOOL, estimated),
+    FIELD(BOOL, gateway),
+    FIELD(U64, vram_needs),
+    FIELD(STRING, folder),
+    {0},
 };
 
 static int check_names(const struct terms *terms, struct error *error) {
@@ -47,6 +64,8 @@ static int fill_request(const struct call *call, const struct terms *terms, stru
         return error_set(error, EINVAL,
                          "unknown priority \"%.32s\": use batch, interactive, foreground or hold",
                          terms->priority);
+    if (terms->stop_signal <= 0 || terms->stop_signal >= NSIG)
+        return error_set(error, EINVAL, "\"stop_signal\" must be the number of a signal");
     if (priority == PRIORITY_HOLD && !peer_is_privileged(&call->connection->peer))
         return error_set(error, EPERM, "only root or the broker's own user may use hold priority");
 
@@ -54,6 +73,12 @@ static int fill_request(const struct call *call, const struct terms *terms, stru
     request->vfio = priority == PRIORITY_HOLD && streq(terms->group ?: "", "vfio");
     request->pinned = terms->pinned || request->vfio;
     request->passive = terms->passive;
+    request->no_borrow = terms->no_borrow;
+    request->states_deadline =
+        json_get(call->message, "grace") || json_get(call->message, "drain_max");
+    request->grace_usec = terms->grace;
+    request->drain_max_usec = terms->drain_max;
+    request->stop_signal = terms->stop_signal;
     request->min_turn_usec = terms->min_turn == USEC_INFINITY ? 0 : terms->min_turn;
     request->wait_usec = terms->wait ?: call->requests->config->default_wait_usec;
     request->max_time_usec = terms->max_time ?: USEC_INFINITY;
@@ -124,7 +149,7 @@ static int read_card(const struct cards *cards, const cJSON *selector, struct re
 
 int terms_read(const struct call *call, struct request *request, struct error *error) {
     const struct cards *cards = call->requests->cards;
-    struct terms terms = {0};
+    struct terms terms = {.grace = DEFAULT_GRACE_USEC, .stop_signal = SIGTERM};
 
     int r = json_read_fields(call->message, terms_fields, &terms, error);
     if (r >= 0)

@@ -66,6 +66,18 @@ static const struct field lease_fields[] = {
     LEASE("announced", BOOL, core.grant_sent),
     LEASE("contested", BOOL, core.contested),
     LEASE("from_wrapper", BOOL, core.request.from_wrapper),
+    LEASE("interactive", BOOL, core.request.owner_is_interactive),
+    LEASE("no_borrow", BOOL, core.request.no_borrow),
+    LEASE("states_deadline", BOOL, core.request.states_deadline),
+    LEASE("grace", U64, core.request.grace_usec),
+    LEASE("drain_max", U64, core.request.drain_max_usec),
+    LEASE("stop_signal", UNSIGNED, core.request.stop_signal),
+    LEASE("signalled_at", U64, core.stop_signal_usec),
+    LEASE("stepped_in", BOOL, core.stepped_in),
+    LEASE("killed", BOOL, core.killed),
+    LEASE("kill_at", U64, core.kill_usec),
+    LEASE("kill_uid", UNSIGNED, core.kill_uid),
+    LEASE("keeps_context", BOOL, core.keeps_context),
     LEASE("drained_at", U64, core.drain_usec),
     LEASE("warned", BOOL, core.warned),
     LEASE("placeholder", BOOL, core.placeholder),
@@ -136,6 +148,12 @@ static const struct field bystander_fields[] = {
     BYSTANDER("displaced", I64, memory.displaced_bytes[POOL_VRAM]),
     BYSTANDER("gtt_displaced", I64, memory.displaced_bytes[POOL_GTT]),
     BYSTANDER("shared_unknown", BOOL, memory.shared_unknown),
+    {0},
+};
+
+static const struct field context_fields[] = {
+    FIELD(struct idle_context, "process", PROCESS, process),
+    FIELD(struct idle_context, "bytes", U64, bytes),
     {0},
 };
 
@@ -392,6 +410,11 @@ cJSON *record_from_card(const struct core_card *card) {
 
     write_fields(record, card_fields, card, &(struct core_card){0});
 
+    cJSON *contexts = json_set_array(record, "idle_contexts");
+    for (size_t i = 0; i < card->n_idle_contexts; i++)
+        write_fields(json_set_object(contexts, NULL), context_fields, &card->idle_contexts[i],
+                     &(struct idle_context){0});
+
     cJSON *departures = json_set_array(record, "departures");
     for (size_t i = 0; i < card->n_departures; i++)
         write_fields(json_set_object(departures, NULL), departure_fields, &card->departures[i],
@@ -405,7 +428,14 @@ void record_to_card(const cJSON *record, struct core_card *card) {
     card->avoid_managed = streq(json_get_string(record, "alloc", ""), "device");
     memset(card->carried, 0, sizeof(card->carried));
     (void)read_fields(record, card_fields, card);
-    card->n_departures = 0;
+    card->n_departures = card->n_idle_contexts = 0;
+    cJSON_ArrayForEach(item, json_get(record, "idle_contexts")) {
+        struct idle_context context = {0};
+
+        if (card->n_idle_contexts < IDLE_CONTEXTS_MAX &&
+            read_fields(item, context_fields, &context) >= 0)
+            card->idle_contexts[card->n_idle_contexts++] = context;
+    }
     cJSON_ArrayForEach(item, json_get(record, "departures")) {
         struct departure departure = {0};
 

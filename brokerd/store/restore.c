@@ -99,7 +99,7 @@ static int revive(const struct restore *restore, const cJSON *record, struct err
         return r == -EBADMSG ? 0 : r;
 
     core_restore(restore->core, &lease->core, json_get_bool(record, "resuming"));
-    return 0;
+    return broker_lease_index(lease);
 }
 
 static void link_parent(const struct restore *restore, const cJSON *record) {
@@ -107,8 +107,10 @@ static void link_parent(const struct restore *restore, const cJSON *record) {
     struct broker_lease *parent =
         leases_find(restore->leases, json_get_string(record, "parent", ""));
 
-    if (child && parent && parent->core.card && parent->core.number < child->core.number)
+    if (child && parent && parent->core.card && parent->core.number < child->core.number) {
         child->core.parent = &parent->core;
+        parent->core.has_lent = true;
+    }
 }
 
 /* Its times are on a clock that has since started again, and its PIDs are other processes'. */
@@ -131,6 +133,7 @@ static int add_placeholder(const struct restore *restore, struct core_card *card
     lease->placeholder = true;
     lease->granted_usec = lease->ended_usec = restore->core->now_usec;
     core_restore(restore->core, lease, false);
+    (void)broker_lease_index(broker_lease_of(lease));
 
     log_warning(
         "%s is blocked; once nothing runs on it, `berthctl reclaim %s --accept` clears that",

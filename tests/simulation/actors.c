@@ -40,9 +40,20 @@ static void fork_quietly(struct sim *sim) {
     if (!child)
         return;
     child->hidden = true;
+    child->parent_pid = parent->pid;
     child->born_stamp = sim->core.last_stamp;
     if (one_in(sim, 2))
         machine_kill(sim, parent);
+}
+
+static void compute(struct sim *sim) {
+    struct job *job = any_job(sim, JOB_RUNNING);
+    struct process *process = job && !job->lease.expired_stamp ? any_process(sim, job) : NULL;
+
+    if (process) {
+        process->cpu_ticks++;
+        process->busy_usec = sim->core.now_usec;
+    }
 }
 
 static void exit_late(struct sim *sim) {
@@ -154,6 +165,8 @@ static const struct action {
     {work, 250},
     {client_finishes_any, 60},
     {client_leaves, 12},
+    {client_is_suspended, 5},
+    {compute, 30},
     {clients_return, 100},
     {admin_stops, 12},
     {admin_reclaims, 5},

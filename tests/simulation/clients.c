@@ -12,6 +12,10 @@ static void choose_terms(struct sim *sim, struct request *request) {
     request->supervised = one_in(sim, 3);
     request->has_owner = !request->supervised && one_in(sim, 5);
     request->from_wrapper = one_in(sim, 2);
+    request->owner_is_interactive = request->has_owner && one_in(sim, 3);
+    request->states_deadline = one_in(sim, 2);
+    request->grace_usec = roll(sim, 4 * USEC_PER_SEC);
+    request->drain_max_usec = roll(sim, 2 * USEC_PER_SEC);
     if (one_in(sim, 3))
         request->wait_usec = roll(sim, 20 * USEC_PER_SEC);
     if (one_in(sim, 8))
@@ -28,17 +32,17 @@ static void choose_terms(struct sim *sim, struct request *request) {
 static void ask_from_inside(struct sim *sim, struct job *job, struct job *lender) {
     struct enclosure enclosures[2];
     size_t count = 0;
-    bool is_owner = one_in(sim, 4);
+    bool is_owner = one_in(sim, 4), same_holder = one_in(sim, 5);
     struct job *outer =
         lender->parent && lender->parent->phase == JOB_RUNNING ? lender->parent : NULL;
 
     if (outer)
         enclosures[count++] = (struct enclosure){&outer->lease};
-    enclosures[count++] = (struct enclosure){&lender->lease, is_owner};
+    enclosures[count++] = (struct enclosure){&lender->lease, is_owner, same_holder};
     core_asked_from_inside(&sim->core, &job->lease, enclosures, count);
 
     const char *address = job->lease.request.address;
-    job->parent = !is_owner || job->lease.request.from_wrapper ? lender : outer;
+    job->parent = (!is_owner || job->lease.request.from_wrapper) && !same_holder ? lender : outer;
     if (!isempty(address) && !streq(address, sim->cards[lender->card].core_card.info.address))
         job->parent = NULL;
     if (job->lease.parent != (job->parent ? &job->parent->lease : NULL))
@@ -78,6 +82,8 @@ static struct job *any_open_job(struct sim *sim) {
 }
 
 void client_set(struct sim *sim, struct job *job, enum client_state state) {
+    if (state == CLIENT_PRESENT)
+        sim->returned_usec = sim->core.now_usec;
     job->client = state;
     job->client_usec = sim->core.now_usec;
     core_client_changed(&sim->core, &job->lease, state);
@@ -88,6 +94,13 @@ void client_leaves(struct sim *sim) {
 
     if (job && job->client == CLIENT_PRESENT)
         client_set(sim, job, CLIENT_GONE);
+}
+
+void client_is_suspended(struct sim *sim) {
+    struct job *job = any_open_job(sim);
+
+    if (job)
+        job->suspended = job->deaf = true;
 }
 
 void clients_return(struct sim *sim) {
@@ -177,9 +190,13 @@ void admin_reclaims(struct sim *sim) {
 
 /* Whether it is up to the broker to end the job's processes. */
 static bool is_left_to_the_broker(const struct job *job) {
-    return job->phase != JOB_ENDED && !job->lease.request.has_owner &&
-           (job->client == CLIENT_PRESENT ? job->deaf && job->lease.drain == DRAIN_MAX_TIME
-                                          : job->lease.drain >= DRAIN_EVICT);
+    const struct lease *lease = &job->lease;
+
+    if (job->phase == JOB_ENDED || lease->drain == DRAIN_NONE ||
+        lease->request.owner_is_interactive)
+        return false;
+    return job->client != CLIENT_PRESENT || job->suspended ||
+           (job->deaf && (lease->request.states_deadline || lease->drain >= DRAIN_MAX_TIME));
 }
 
 /* Does the least after which the broker must end the lease by itself. */

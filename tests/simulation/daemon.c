@@ -43,7 +43,8 @@ static void load(struct job *job) {
     lease->scan_begun_stamp = lease->scanned_stamp = job->scan_stamp = 0;
     lease->scan_wanted = SCAN_NONE;
     lease->n_signals = 0;
-    lease->kill_usec = USEC_INFINITY;
+    lease->top_down.number = 0;
+    lease->drain_stamp = 0;
     lease->client = CLIENT_GONE;
     job->released = false;
     lease->idle = lease->search_ordered = false;
@@ -134,8 +135,8 @@ static void send_signal(struct sim *sim, struct job *job, const struct signal_or
         const struct member *member =
             lease_find_member(&job->lease, (struct process_id){process->pid});
 
-        if (process->pid && member && !core_signal_objection(&job->lease, member, order->uid) &&
-            (order->number == SIGKILL || process->pid % 2 == 0))
+        if (process->pid && member && member->targeted &&
+            (order->number == SIGKILL || (order->number == SIGTERM && process->pid % 2 == 0)))
             machine_kill(sim, process);
     }
 }

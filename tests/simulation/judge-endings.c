@@ -5,7 +5,8 @@
 
 #define WAITER_RETURN_USEC (5 * USEC_PER_SEC)
 #define HOLDER_RETURN_USEC (10 * USEC_PER_SEC)
-#define MAX_TIME_PATIENCE_USEC (5 * USEC_PER_MINUTE)
+#define UNSTATED_DEADLINE_USEC (5 * USEC_PER_MINUTE)
+#define BUSY_USEC (10 * USEC_PER_SEC)
 #define PARKED_VRAM_MAX (2 * GIB)
 
 static bool has_passed(const struct sim *sim, usec_t since_usec, usec_t span_usec) {
@@ -16,7 +17,8 @@ static bool is_gone(const struct sim *sim, const struct job *job) {
     usec_t patience_usec = job->phase == JOB_WAITING ? WAITER_RETURN_USEC : HOLDER_RETURN_USEC;
 
     return job->client == CLIENT_GONE ||
-           (job->client == CLIENT_EXPECTED && has_passed(sim, job->client_usec, patience_usec));
+           (job->client == CLIENT_EXPECTED &&
+            has_passed(sim, MAX(job->client_usec, sim->returned_usec), patience_usec));
 }
 
 static bool has_process(const struct sim *sim, const struct job *job, bool with_memory) {
@@ -27,12 +29,30 @@ static bool has_process(const struct sim *sim, const struct job *job, bool with_
     return false;
 }
 
+static usec_t grace_of(const struct lease *lease) {
+    return lease->request.states_deadline ? lease->request.grace_usec : DEFAULT_GRACE_USEC;
+}
+
 static bool may_step_in(const struct sim *sim, const struct job *job) {
     const struct lease *lease = &job->lease;
 
-    return (lease->drain >= DRAIN_EVICT && is_gone(sim, job)) ||
-           (lease->drain == DRAIN_MAX_TIME &&
-            has_passed(sim, job->drained_usec, MAX_TIME_PATIENCE_USEC));
+    if (lease->drain == DRAIN_NONE)
+        return false;
+    if (is_gone(sim, job) || job->suspended)
+        return true;
+    if (lease->request.states_deadline)
+        return has_passed(sim, job->drained_usec,
+                          lease->request.grace_usec + lease->request.drain_max_usec);
+    return lease->drain >= DRAIN_MAX_TIME &&
+           has_passed(sim, job->drained_usec, UNSTATED_DEADLINE_USEC);
+}
+
+static bool has_busy_process(const struct sim *sim, const struct job *job) {
+    FOREACH(process, sim->processes)
+        if (process->pid && process->job == job && process->busy_usec &&
+            !has_passed(sim, process->busy_usec, BUSY_USEC))
+            return true;
+    return false;
 }
 
 void judge_end(struct sim *sim, const struct job *job) {
@@ -45,8 +65,11 @@ void judge_end(struct sim *sim, const struct job *job) {
 
     if (job->released || (!lease->grant_sent && (job->stopped || is_gone(sim, job))))
         return;
-    if (has_process(sim, job, true))
+    bool spares = lease->request.owner_is_interactive;
+    if (has_process(sim, job, true) || (!spares && has_busy_process(sim, job)))
         judge_fail(sim, job, "ended while a member was at work");
+    else if (!spares && lease->stepped_in && has_process(sim, job, false))
+        judge_fail(sim, job, "was stopped, and left a member running");
     else if (!expired && (!lives_by_members || has_process(sim, job, false)))
         judge_fail(sim, job, "ended for no cause");
 }
@@ -74,6 +97,7 @@ void judge_drain(struct sim *sim, struct job *job) {
     const struct lease *lease = &job->lease;
 
     job->drained_usec = sim->core.now_usec;
+    job->first_drained_usec = job->first_drained_usec ?: job->drained_usec;
     if (lease->drain == DRAIN_YIELD && lease->request.pinned)
         judge_fail(sim, job, "is pinned, and was drained for a waiter");
     if (lease->drain == DRAIN_YIELD && (!has_claimant(sim, job) || job->client != CLIENT_PRESENT))
@@ -106,10 +130,28 @@ void judge_signal(struct sim *sim, struct job *job, const struct signal_order *o
             process->born_stamp < order->stamp)
             judge_fail(sim, job, "was sent a signal that missed a member");
 
+    FOREACH(process, sim->processes) {
+        const struct member *member =
+            lease_find_member(&job->lease, (struct process_id){process->pid});
+        const struct member *parent = lease_find_member_by_pid(&job->lease, process->parent_pid);
+
+        if (!member || !member->targeted)
+            continue;
+        if (job->lease.request.owner_is_interactive && !member->has_held)
+            judge_fail(sim, job, "had an editor signalled");
+        if (order->top_down && parent && member->parent_pid &&
+            !job->lease.request.owner_is_interactive &&
+            !has_passed(sim, job->due_usec, grace_of(&job->lease) / 2))
+            judge_fail(sim, job, "had a child signalled before its parent had gone");
+    }
+
     if (!job->reclaimed && !job->was_due)
         judge_fail(sim, job, "was signalled while its client was at work");
     if (order->number == SIGKILL && !job->reclaimed &&
-        !has_passed(sim, job->due_usec, DEFAULT_GRACE_USEC))
+        !has_passed(sim, job->due_usec, job->suspended || is_gone(sim, job) ? 0 : USEC_PER_SEC / 2))
+        judge_fail(sim, job, "was killed with no warning");
+    if (order->number == SIGKILL && !job->reclaimed &&
+        !has_passed(sim, job->first_drained_usec, grace_of(&job->lease)))
         judge_fail(sim, job, "was killed within its grace");
 }
 

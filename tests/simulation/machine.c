@@ -160,6 +160,8 @@ void machine_begin_scan(struct sim *sim, struct job *job) {
     bool complete = job->lease.scan_wanted == SCAN_COMPLETE;
     uint64_t stamp = core_begin_scan(&sim->core, &job->lease);
 
+    if (!complete && job->client == CLIENT_PRESENT && job->suspended)
+        core_peer_seen(&sim->core, &job->lease, PEER_STOPPED);
     if (complete) {
         job->scan_stamp = stamp;
         job->scan_usec =
@@ -294,9 +296,18 @@ static void finish_search(struct sim *sim, int index) {
 }
 
 static void finish_scan(struct sim *sim, struct job *job) {
-    FOREACH(process, sim->processes)
+    FOREACH(process, sim->processes) {
         if (process->pid && process->job == job && process->hidden)
             machine_reveal(sim, process);
+
+        struct member *member = lease_find_member(&job->lease, (struct process_id){process->pid});
+        if (member) {
+            member->parent_pid = process->parent_pid;
+            core_member_seen(&sim->core, member, process->cpu_ticks, 0);
+        }
+    }
+    if (job->client == CLIENT_PRESENT)
+        core_peer_seen(&sim->core, &job->lease, job->suspended ? PEER_STOPPED : PEER_RUNNING);
     core_take_scan(&sim->core, &job->lease, job->scan_stamp);
     job->scan_stamp = 0;
 }

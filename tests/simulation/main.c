@@ -50,6 +50,7 @@ static void set_up(struct sim *sim) {
         .release_grace_usec = (1 + roll(sim, 4)) * USEC_PER_SEC,
         .poll_usec = one_in(sim, 2) ? 2 * USEC_PER_SEC : 200 * USEC_PER_MSEC,
         .max_time_usec = USEC_INFINITY,
+        .linger_usec = USEC_INFINITY,
     };
 
     machine_init(sim);

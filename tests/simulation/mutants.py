@@ -193,7 +193,7 @@ MUTANTS = [
     (
         "a client has time to come back",
         "ending.c",
-        "|| !core_is_due(core, lease->client_usec, patience_usec)",
+        "|| !core_is_due(core, since_usec, patience_usec)",
         "",
     ),
     (
@@ -214,6 +214,18 @@ MUTANTS = [
         "lease->request.supervised && !lease_find_live_member(lease)",
         "false",
     ),
+    (
+        "a member that uses the CPU keeps an expired lease",
+        "ending.c",
+        "member->busy_until_usec > lease->scanned_usec",
+        "false",
+    ),
+    (
+        "a stopped lease outlasts its members",
+        "ending.c",
+        "if (lease->stepped_in) return !core_signal_objection(lease, member, lease->request.uid);",
+        "",
+    ),
     # Signals.
     (
         "stop drains a running lease",
@@ -224,19 +236,37 @@ MUTANTS = [
     (
         "the broker stops a job that has no client",
         "stopping.c",
-        "if (lease->client == CLIENT_GONE) return true;",
+        "lease->client == CLIENT_GONE || lease->peer_stopped",
+        "lease->peer_stopped",
+    ),
+    (
+        "the broker stops a job whose client is suspended",
+        "stopping.c",
+        "|| lease->peer_stopped",
         "",
     ),
     (
-        "the broker leaves a drain to the client",
+        "the broker leaves a drain to a live client",
         "stopping.c",
-        "if (lease->client == CLIENT_GONE) return true;",
-        "return true;",
+        "|| lease->peer_stopped",
+        "|| true",
     ),
     (
-        "max-time is enforced on a deaf client",
+        "a stated deadline is enforced",
         "stopping.c",
-        "lease->drain == DRAIN_MAX_TIME &&",
+        "saturating_add(request->drain_max_usec, request->grace_usec)",
+        "USEC_INFINITY",
+    ),
+    (
+        "a stated deadline includes the drain's own time",
+        "stopping.c",
+        "saturating_add(request->drain_max_usec, request->grace_usec)",
+        "request->grace_usec",
+    ),
+    (
+        "a client that states no deadline is overruled",
+        "stopping.c",
+        "lease->drain >= DRAIN_MAX_TIME &&",
         "false &&",
     ),
     (
@@ -248,7 +278,7 @@ MUTANTS = [
     (
         "SIGKILL waits for the grace",
         "stopping.c",
-        "saturating_add(core->now_usec, grace_usec)",
+        "saturating_add(lease->stop_signal_usec, kill_delay_usec)",
         "core->now_usec",
     ),
     (
@@ -257,7 +287,20 @@ MUTANTS = [
         "|| lease->scanned_stamp < lease->signals[0].stamp",
         "",
     ),
+    (
+        "a stop goes from the top down",
+        "stopping.c",
+        "!has_live_parent(lease, member) ||",
+        "true ||",
+    ),
+    (
+        "an interactive shell's editor is spared",
+        "stopping.c",
+        "lease->request.owner_is_interactive &&",
+        "false &&",
+    ),
     # Borrowing.
+    ("a holder's second request queues", "lending.c", "!enclosures[i].same_holder &&", ""),
     ("a member's request borrows", "lending.c", "waiter->parent = lender;", ""),
     (
         "it borrows from the innermost lease",

@@ -36,8 +36,9 @@ struct job {
     bool disturbed; /* its card has been through something that may leave it stuck */
 
     enum client_state client;
-    usec_t client_usec, drained_usec;
-    bool deaf; /* its client obeys no drain, and does not come back after a restart */
+    usec_t client_usec, drained_usec, first_drained_usec;
+    bool deaf;      /* its client obeys no drain, and does not come back after a restart */
+    bool suspended; /* its client is stopped by a signal */
     bool released, stopped, reclaimed, owner_exited;
     bool was_due; /* the broker has had cause to signal it, since due_usec */
     usec_t due_usec;
@@ -52,7 +53,10 @@ struct process {
     struct job *job; /* NULL for an outsider */
     uint64_t bytes[N_POOLS], remembered_bytes[N_POOLS];
     bool shares, has_context;
-    bool hidden; /* it is no member yet, because no scan has found it */
+    pid_t parent_pid;
+    uint64_t cpu_ticks;
+    usec_t busy_usec; /* when it last used the CPU, or 0 */
+    bool hidden;      /* it is no member yet, because no scan has found it */
     uint64_t born_stamp;
     bool known; /* to the probe */
     bool seen_holding, unreadable, forgotten;
@@ -123,6 +127,7 @@ struct sim {
     usec_t lag_usec; /* of the clock that the core is given */
     uint64_t headroom_bytes;
     bool disk_full;
+    usec_t returned_usec; /* when a client last reattached */
     pid_t last_pid;
 
     struct policy policy;
@@ -191,6 +196,7 @@ void daemon_turn(struct sim *sim);
 void client_submits(struct sim *sim);
 void client_set(struct sim *sim, struct job *job, enum client_state state);
 void client_leaves(struct sim *sim);
+void client_is_suspended(struct sim *sim);
 void clients_return(struct sim *sim);
 void client_finishes(struct sim *sim, struct job *job);
 void client_finishes_any(struct sim *sim);

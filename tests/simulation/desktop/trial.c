@@ -188,6 +188,7 @@ void trial_run(const struct trial *trial, uint64_t seed, uint64_t n_leases,
                 .release_grace_usec = (trial->trickle_bytes > 0 ? 6 : 3) * USEC_PER_SEC,
                 .poll_usec = 2 * USEC_PER_SEC,
                 .max_time_usec = USEC_INFINITY,
+                .linger_usec = USEC_INFINITY,
             },
     };
 

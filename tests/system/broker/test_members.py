@@ -237,7 +237,7 @@ def test_members_borrow_the_card_and_take_turns(host, broker):
     [
         "{ $0 lease; $0 lease --wait 20 -- echo nested; $0 release; } | cat",
         "( id=$($0 lease); $0 lease --wait 20 -- echo nested ); true",
-        "id=$($0 lease; true); $0 lease --wait 20 && $0 lease --wait 20 -- echo nested; true",
+        "id=$($0 lease; true); ( $0 lease --wait 20 && echo nested; true ); true",
         "( id=$($0 lease; true); exec $0 lease --wait 20 -- echo nested ); true",
         "$0 lease; exec $0 lease --wait 20 -- echo nested",
     ],
