@@ -25,7 +25,7 @@ def recipe(start):
 
 @pytest.fixture
 def rig():
-    with Rig("--poll", "50ms", "--min-turn", "0") as rig:
+    with Rig("--poll", "50ms") as rig:
         rig.env["PATH"] = f"{Path(sys.executable).parent}:{rig.env['PATH']}"
         yield rig
 
@@ -103,13 +103,15 @@ def test_a_notebook_keeps_its_context_and_gives_the_card_back(rig, kernel):
 
 
 def test_stop_interrupts_a_cell_and_spares_the_kernel(rig, kernel):
-    kernel.execute(
+    cell = kernel.execute(
         "from berth_lease import lease\nimport time\n"
         "with lease():\n    print('in', flush=True)\n    time.sleep(600)"
     )
     wait_until(lambda: kernel.get_iopub_msg(timeout=PATIENCE)["content"].get("text") == "in\n")
     assert rig.run("stop", "notebook").returncode == 0
-    assert kernel.get_shell_msg(timeout=PATIENCE)["content"]["ename"] == "KeyboardInterrupt"
+    replies = iter(lambda: kernel.get_shell_msg(timeout=PATIENCE), None)
+    reply = next(reply for reply in replies if reply["parent_header"]["msg_id"] == cell)
+    assert reply["content"]["ename"] == "KeyboardInterrupt"
     rig.wait_until_free()
     assert kernel.is_alive()
 

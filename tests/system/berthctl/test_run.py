@@ -375,12 +375,14 @@ def test_a_drain_reaches_a_process_that_carries_the_lease(rig):
 
 
 def test_a_container_is_looked_for_until_it_exists_and_signalled_through_its_runtime(rig, tmp_path):
-    """The stand-in docker reports a PID that cannot be signalled, as a root container's is."""
+    """The stand-in docker reports a PID that is not this user's. For root it is a live process that
+    could be signalled, as that of a rootless container with a user of its own can be."""
+    pid = rig.spawn("/bin/cat", user=60001).pid if os.geteuid() == 0 else 2147483647
     identity = "ab" * 32
     scripts = {
         "podman": "exit 125",
         "docker": f"""cd {tmp_path}; echo "$@" >> calls
-            [ "$1" = kill ] || {{ [ -e created ] && echo "2147483647 {identity}"; }}""",
+            [ "$1" = kill ] || {{ [ -e created ] && echo "{pid} {identity}"; }}""",
     }
     for name, script in scripts.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
