@@ -8,10 +8,12 @@
 #include "brokerd/events/event-log.h"
 #include "brokerd/http/web.h"
 #include "brokerd/leases/messages.h"
+#include "brokerd/leases/privacy.h"
 #include "brokerd/leases/scans.h"
 #include "brokerd/leases/sync.h"
 #include "brokerd/loop.h"
 #include "brokerd/requests/dispatch.h"
+#include "brokerd/requests/epilogue.h"
 #include "brokerd/requests/status.h"
 #include "brokerd/socket/listener.h"
 #include "brokerd/store/past-runs.h"
@@ -60,10 +62,10 @@ static void sync_lease(struct broker *broker, struct broker_lease *lease) {
         return;
 
     if (lease->core.card && !lease->core.placeholder) {
-        _cleanup_json_ cJSON *record = message_history(lease);
+        cJSON *record = message_history(lease);
 
         web_lease_finished(broker->web, record);
-        history_add(&broker->history, record);
+        epilogue_begin(lease, history_add(&broker->history, record));
     }
     broker_lease_free(lease);
 }
@@ -80,13 +82,15 @@ static void plan_housekeeping(struct broker *broker) {
     if (broker->housekept_seq != broker->events.last ||
         (broker->log.seq != broker->events.last && !broker->log.writing))
         (void)sd_event_source_set_enabled(broker->housekeeping, SD_EVENT_ONESHOT);
+    else
+        history_flush(&broker->history, false); /* entries that have waited, or failed before */
 }
 
 static int on_housekeeping(_unused_ sd_event_source *source, void *userdata) {
     struct broker *broker = userdata;
 
     broker->housekept_seq = broker->events.last;
-    history_flush(&broker->history);
+    history_flush(&broker->history, false);
     event_log_catch_up(&broker->log, &broker->events, false);
     web_event_added(broker->web);
     store_compact(&broker->store);
@@ -239,7 +243,7 @@ static int open_loop(struct broker *broker) {
 }
 
 static cJSON *web_status(void *userdata) {
-    return status_build(&((struct broker *)userdata)->requests);
+    return status_build(&((struct broker *)userdata)->requests, READER_ANONYMOUS);
 }
 
 static cJSON *web_event_after(void *userdata, uint64_t seq) {
@@ -268,8 +272,11 @@ static void broker_init(struct broker *broker) {
         .cards = &broker->cards,
         .worker_setup = {.core = core, .config = config},
     };
-    broker->store = (struct store){
-        &broker->leases, &broker->cards, &broker->events, {.dir_fd = -EBADF, .fd = -EBADF}};
+    broker->store = (struct store){&broker->leases,
+                                   &broker->cards,
+                                   &broker->events,
+                                   &broker->history,
+                                   {.dir_fd = -EBADF, .fd = -EBADF}};
     broker->history = (struct history){.config = config};
     broker->requests = (struct requests){
         .core = core,
@@ -284,6 +291,7 @@ static void broker_init(struct broker *broker) {
 
     connections_init(&broker->connections);
     leases_init(&broker->leases);
+    list_init(&broker->history.entries);
     requests_init(&broker->requests);
     if (geteuid() == 0)
         broker->leases.worker_setup.groups = spawn_find_gpu_groups();
@@ -315,7 +323,8 @@ static int start(struct broker *broker) {
 
 static void broker_done(struct broker *broker) {
     if (broker->store.open) {
-        history_flush(&broker->history);
+        store_close(&broker->store);
+        history_flush(&broker->history, true);
         event_log_catch_up(&broker->log, &broker->events, true);
     }
 
@@ -342,6 +351,7 @@ int broker_run(struct config *config, int argc, char *const *argv) {
     if (r < 0)
         return r;
 
+    log_never_wait();
     log_info("version %s, listening on %s", BERTH_VERSION, broker.listener.path);
     (void)sd_notify(false, "READY=1");
     while (r >= 0 && !broker.stopping)

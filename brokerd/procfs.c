@@ -163,12 +163,23 @@ char *procfs_unified_cgroup(const struct buffer *cgroups) {
     return path ? strndup(path, strcspn(path, "\n")) : NULL;
 }
 
-int procfs_set_oom_score(struct process_id id, unsigned score) {
-    /* Checked after the open, which ties the file to whoever had the PID then. */
+int procfs_get_oom_score(struct process_id id, int *ret) {
+    char text[16];
+
+    int r = read_attribute(AT_FDCWD, PROC_PATH(id.pid, "oom_score_adj"), text, sizeof(text));
+    *ret = r < 0 ? 0 : (int)strtol(text, NULL, 10);
+    return MIN(r, 0);
+}
+
+int procfs_set_oom_score(struct process_id id, int score) {
     _cleanup_close_ int fd = open(PROC_PATH(id.pid, "oom_score_adj"), O_WRONLY | O_CLOEXEC);
-    if (fd < 0 || !process_is_alive(id))
+    if (fd < 0)
+        return errno == ENOENT ? -ESRCH : negative_errno();
+
+    /* Checked after the open, which ties the file to whoever had the PID then. */
+    if (!process_is_alive(id))
         return -ESRCH;
-    return dprintf(fd, "%u", score) < 0 ? negative_errno() : 0;
+    return dprintf(fd, "%d", score) < 0 ? negative_errno() : 0;
 }
 
 uint64_t procfs_proportional_bytes(pid_t pid) {

@@ -40,4 +40,5 @@ uint64_t procfs_proportional_bytes(pid_t pid);
 /* Whether its cgroup is frozen. */
 bool procfs_is_frozen(pid_t pid);
 
-int procfs_set_oom_score(struct process_id id, unsigned score);
+int procfs_get_oom_score(struct process_id id, int *ret);
+int procfs_set_oom_score(struct process_id id, int score);

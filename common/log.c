@@ -1,11 +1,20 @@
 #include "common/log.h"
 
 #include <inttypes.h>
+#include <poll.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <sys/stat.h>
 
 #include "common/fileio.h"
 #include "common/text.h"
+
+/* Standard error belongs to the process, and so does this. */
+static atomic_bool never_waits;
+
+void log_never_wait(void) {
+    never_waits = true;
+}
 
 int errno_magnitude(int error) {
     return abs(error);
@@ -24,6 +33,9 @@ bool log_goes_to_journal(void) {
 
 static void write_line(int priority, const char *message) {
     _cleanup_buffer_ struct buffer line = {0};
+
+    if (never_waits && poll(&(struct pollfd){STDERR_FILENO, POLLOUT}, 1, 0) == 0)
+        return;
 
     if (log_goes_to_journal())
         buffer_printf(&line, "<%d>", priority);

@@ -36,5 +36,9 @@ static inline int errno_negated(int error) {
 #define log_error_errno(error, ...) log_errno(LOG_ERR, error, __VA_ARGS__)
 #define log_oom() log_error_errno(ENOMEM, "out of memory")
 
+/* From now on a line is dropped if standard error has no room for it, since a daemon must not wait
+ * for whoever reads its log. */
+void log_never_wait(void);
+
 /* Whether standard error is the journal's stream, by the rule of systemd.exec(5). */
 bool log_goes_to_journal(void);

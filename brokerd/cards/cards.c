@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "brokerd/cards/lock.h"
 #include "brokerd/loop.h"
 #include "common/text.h"
 #include "probe/discover.h"
@@ -48,7 +49,9 @@ static int update_card(struct cards *cards, struct core_card *card, const struct
 
     card->removed = false;
     card->info = *info;
-    int r = info->scheduled && !cards->config->nested ? card_monitor_lock(monitor, error) : 0;
+    int r = 0;
+    if (info->scheduled && !cards->config->nested && monitor->lock_fd < 0)
+        r = monitor->lock_fd = card_lock(&cards->probe, info, error);
     if (r < 0) {
         card->info.scheduled = false;
         TEXT_COPY(card->info.unscheduled_reason, error->message);
@@ -61,7 +64,7 @@ static int update_card(struct cards *cards, struct core_card *card, const struct
         card_monitor_retire_thread(monitor);
     if (moved || changed || was_scheduled != card->info.scheduled)
         core_add_card(cards->setup.core, card);
-    return r;
+    return MIN(r, 0);
 }
 
 struct core_card *cards_recall(struct cards *cards, const char *address) {
@@ -203,6 +206,9 @@ static int arm_timer(struct cards *cards);
  * failing, the cards are also looked for at each poll. */
 static int on_timer(_unused_ sd_event_source *source, _unused_ uint64_t usec, void *userdata) {
     struct cards *cards = userdata;
+
+    LIST_FOREACH(struct core_card, card, &cards->setup.core->cards, link)
+        card_lock_answer(card_monitor_of(card)->lock_fd);
 
     cards->discovery_wanted |= !cards->hotplug || !all_is_well(cards->setup.core);
     return arm_timer(cards);

@@ -1,10 +1,5 @@
 #include "brokerd/cards/monitor.h"
 
-#include <inttypes.h>
-#include <sys/socket.h>
-#include <sys/stat.h>
-#include <sys/un.h>
-
 #include "brokerd/loop.h"
 #include "common/array.h"
 #include "common/text.h"
@@ -36,36 +31,6 @@ void card_monitor_free(struct card_monitor *monitor) {
     (void)safe_close(monitor->lock_fd);
     card_done(&monitor->card);
     free(monitor);
-}
-
-/* The lock is a name in the abstract socket namespace: it needs no directory that all users can
- * write to, and it goes when its process does. A sysroot's cards are not the host's. */
-int card_monitor_lock(struct card_monitor *monitor, struct error *error) {
-    const char *sysroot = monitor->setup->probe->sysroot.path;
-    const struct card *info = &monitor->card.info;
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    struct stat root = {0};
-
-    if (monitor->lock_fd >= 0)
-        return 0;
-    if (!isempty(sysroot) && stat(sysroot, &root) < 0)
-        return error_set(error, errno, "%s: %m", sysroot);
-
-    int size = snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "berth/%jx:%jx/%s",
-                        (uintmax_t)root.st_dev, (uintmax_t)root.st_ino, info->address);
-    _cleanup_close_ int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (fd >= 0 && bind(fd, (const struct sockaddr *)&address,
-                        (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + size)) == 0) {
-        monitor->lock_fd = TAKE_FD(fd);
-        return 0;
-    }
-
-    if (errno != EADDRINUSE)
-        return error_set(error, errno, "cannot lock %s: %m", info->id);
-    return error_set(error, EBUSY,
-                     "another berthd already schedules %s (%s); use that one, or give this one "
-                     "other cards with --gpu",
-                     info->id, info->address);
 }
 
 static int on_news(_unused_ sd_event_source *source, _unused_ int fd, _unused_ uint32_t events,

@@ -40,9 +40,6 @@ static inline struct card_monitor *card_monitor_of(const struct core_card *card)
 struct card_monitor *card_monitor_new(struct monitor_setup *setup, const struct card *info);
 void card_monitor_free(struct card_monitor *monitor);
 
-/* Keeps every other broker on this host off the card. -EBUSY if one has it. */
-int card_monitor_lock(struct card_monitor *monitor, struct error *error);
-
 /* Starts the reading that the core wants, and a thread if there is none. */
 void card_monitor_read(struct card_monitor *monitor);
 /* Tells the thread to stop. It is freed once it has let go of the driver. */

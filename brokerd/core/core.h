@@ -113,6 +113,9 @@ int core_write_off(struct core *core, struct lease *lease, const char *why);
 /* Closes a lease without checking its memory, because the host or the driver has restarted. */
 void core_interrupt(struct core *core, struct lease *lease, const char *why);
 
+/* Closes a restored lease that had closed before the restart, when that could not be saved. */
+void core_close_again(struct core *core, struct lease *lease);
+
 /* The next signal for the owner to send, if one is ready. It goes to the members marked `targeted`.
  */
 bool core_take_signal(struct core *core, struct lease *lease, struct signal_order *ret);

@@ -125,3 +125,10 @@ void queue_withdraw(struct core *core, struct lease *lease) {
     list_remove(&lease->queue_link);
     core_touch(core, lease);
 }
+
+void core_close_again(struct core *core, struct lease *lease) {
+    if (lease_is_running(lease))
+        lease->ended_usec = core->now_usec;
+    queue_pass_on_waiters(core, lease);
+    queue_close(core, lease, lease->card ? OUTCOME_FREED : OUTCOME_REFUSED);
+}

@@ -154,6 +154,21 @@ static void replace_stowaways(struct core *core, struct core_card *card, struct 
     card->n_stowaways = n_found;
 }
 
+/* The kernel keeps only the first 15 bytes of a process's name, so a longer name in the list
+ * matches by those. */
+static bool is_allowed(const char *list, const char name[static 16]) {
+    if (text_matches_any(list, name))
+        return true;
+
+    for (const char *item = list; strlen(name) == 15 && !isempty(item);
+         item += strcspn(item, ",")) {
+        item += strspn(item, ", \t");
+        if (strncasecmp(item, name, 15) == 0)
+            return true;
+    }
+    return false;
+}
+
 int usage_find_stowaways(struct core *core, struct core_card *card) {
     const struct reading *reading = &card->reading;
     size_t n_found = 0;
@@ -171,7 +186,7 @@ int usage_find_stowaways(struct core *core, struct core_card *card) {
 
         if (reading_charge_outsider(reading, leased, i, &stowaway.usage) &&
             !contexts_is_idle(core, card, stowaway.process.id, stowaway_bytes(&stowaway)) &&
-            !text_matches_any(core->policy->allowed_names, stowaway.process.name))
+            !is_allowed(core->policy->allowed_names, stowaway.process.name))
             found[n_found++] = stowaway;
     }
 

@@ -1,6 +1,7 @@
 #include "brokerd/events/event-log.h"
 
 #include <inttypes.h>
+#include <poll.h>
 #include <systemd/sd-journal.h>
 
 #include "common/text.h"
@@ -64,6 +65,9 @@ static void run_job(struct background_job *job) {
 
     for (const char *line; (line = strsep(&cursor, "\n")) && *line;) {
         _cleanup_json_ cJSON *event = cJSON_Parse(line);
+
+        /* This thread can afford to wait for room, so that no event is dropped. */
+        (void)poll(&(struct pollfd){STDERR_FILENO, POLLOUT}, 1, -1);
         log_event(event, to_journal);
     }
 }

@@ -93,6 +93,7 @@ struct broker_lease *broker_lease_free(struct broker_lease *lease) {
     LIST_FOREACH(struct observer, observer, &lease->observers, link)
         connection_finish(observer->connection);
 
+    lease->user->n_descriptors -= lease->n_descriptors;
     if (--lease->user->n_leases == 0) {
         list_remove(&lease->user->link);
         free(lease->user);
@@ -107,6 +108,7 @@ struct broker_lease *broker_lease_free(struct broker_lease *lease) {
     process_facts_done(&lease->peer_facts);
     membership_done(&lease->membership);
     lease_done(&lease->core);
+    free(lease->oom_scores);
     free(lease->saved);
     free(lease);
     return NULL;

@@ -13,7 +13,8 @@ struct lease_user {
     uid_t uid;
     char name[USER_NAME_SIZE];
     size_t n_leases;
-    struct list link; /* leases.users */
+    size_t n_descriptors; /* that their leases hold, or will */
+    struct list link;     /* leases.users */
 };
 
 /* All the leases, and what they work with. */
@@ -29,6 +30,8 @@ struct leases {
     void *by_number; /* a tsearch() tree of those that have one */
     struct list users;
     uint64_t n_refusals[N_REFUSALS]; /* of requests that had been queued */
+
+    bool oom_failure_logged;
 
     struct background *scan_thread;
     unsigned n_scans;       /* that are under way */
@@ -50,12 +53,18 @@ struct observer {
     struct list link; /* broker_lease.observers */
 };
 
+struct saved_oom_score {
+    struct process_id process;
+    int score;
+};
+
 struct broker_lease {
     struct lease core;
     struct leases *leases;
     struct lease_user *user;
-    struct list link; /* leases.all */
-    char *saved;      /* its record in the state file */
+    struct list link;     /* leases.all */
+    size_t n_descriptors; /* its part of the user's */
+    char *saved;          /* its record in the state file */
 
     struct connection *connection; /* NULL while no client is connected */
     struct process_id peer;
@@ -71,6 +80,9 @@ struct broker_lease {
     struct scan_cursor cursor;
     pid_t scan_also_above_pid; /* for the next scan, as in struct scan_target */
     bool scan_gpu_processes;   /* the next scan tests every process on the card again */
+
+    struct saved_oom_score *oom_scores; /* to put back when the lease closes */
+    size_t n_oom_scores;
 
     struct process_id watched; /* one live member is enough to keep a lease, and to watch */
     sd_event_source *member_watch, *owner_watch, *subshell_watch;

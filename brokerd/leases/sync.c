@@ -4,13 +4,12 @@
 
 #include "brokerd/leases/enclosures.h"
 #include "brokerd/leases/messages.h"
+#include "brokerd/leases/oom-scores.h"
 #include "brokerd/leases/scans.h"
 #include "brokerd/loop.h"
 #include "brokerd/members/signals.h"
 #include "common/array.h"
 
-/* The OOM killer's first choice, because a parked engine serves nobody. */
-#define PARKED_OOM_SCORE 1000
 /* If this many members in a row turn out to have exited, a scan sorts out the rest. */
 #define WATCH_TRIES_MAX 8
 
@@ -92,16 +91,6 @@ static void follow_subshells(struct broker_lease *lease) {
             enclosures_report(broker_lease_of(waiter));
 }
 
-static void follow_parking(struct broker_lease *lease) {
-    const struct leases *leases = lease->leases;
-    bool parked = lease->core.state == LEASE_PARKED;
-
-    if (lease->parked != parked)
-        signals_set_oom_score(leases->scan_thread, &lease->core,
-                              parked ? PARKED_OOM_SCORE : leases->config->oom_score_adj);
-    lease->parked = parked;
-}
-
 bool broker_lease_sync(struct broker_lease *lease) {
     struct leases *leases = lease->leases;
     struct lease *core_lease = &lease->core;
@@ -117,14 +106,16 @@ bool broker_lease_sync(struct broker_lease *lease) {
     } else if (lease_is_running(core_lease)) {
         watch_owner(lease);
         watch_a_member(lease);
-        follow_parking(lease);
         follow_subshells(lease);
     }
+    oom_scores_follow_parking(lease);
     if (lease->worker)
         worker_sync(lease->worker);
     if (!list_is_empty(&core_lease->changed_link))
         return false;
 
+    if (core_lease->state == LEASE_CLOSED)
+        oom_scores_restore(lease);
     messages_catch_up(lease);
     if (core_lease->state == LEASE_CLOSED && core_lease->outcome == OUTCOME_REFUSED)
         leases->n_refusals[core_lease->refusal]++;

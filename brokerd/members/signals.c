@@ -36,7 +36,7 @@ static void run_job(struct background_job *base) {
     for (const struct process_id *id = job->processes; id < job->processes + job->n_processes;
          id++) {
         if (job->number == 0) {
-            (void)procfs_set_oom_score(*id, job->oom_score);
+            (void)procfs_set_oom_score(*id, (int)job->oom_score);
             continue;
         }
 

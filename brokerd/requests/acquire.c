@@ -2,8 +2,8 @@
 #include "brokerd/leases/clients.h"
 #include "brokerd/leases/enclosures.h"
 #include "brokerd/leases/messages.h"
+#include "brokerd/leases/oom-scores.h"
 #include "brokerd/leases/scans.h"
-#include "brokerd/procfs.h"
 #include "brokerd/requests/handlers.h"
 #include "brokerd/requests/terms.h"
 #include "brokerd/requests/worker-request.h"
@@ -82,7 +82,7 @@ static int add_process(const struct call *call, struct broker_lease *lease, bool
         lease->core.job = id;
         lease->membership.cgroup = lease->membership.cgroup ?: TAKE_PTR(caller->job_cgroup);
     }
-    (void)procfs_set_oom_score(id, call->requests->config->oom_score_adj);
+    oom_scores_raise(lease, id);
     if (scans_add_member(lease, &caller->job.stat) < 0)
         return error_oom(error);
     core_touch(call->requests->core, &lease->core);
@@ -119,6 +119,15 @@ static int read_processes(const struct call *call, const struct processes *field
     return 0;
 }
 
+static int charge_descriptors(const struct call *call, const struct processes *fields,
+                              struct broker_lease *lease, struct error *error) {
+    /* A pidfd for the job, and two for the owner and its subshell. */
+    lease->n_descriptors = (fields->pid ? 1 : 0) + (fields->owner ? 2 : 0) +
+                           (lease->worker ? lease->worker->files.n_fds : 0);
+    lease->user->n_descriptors += lease->n_descriptors;
+    return quota_check_leases(&call->connection->peer, lease->user->n_descriptors, error);
+}
+
 static int submit(const struct call *call, const struct processes *fields, struct error *error) {
     struct leases *leases = call->requests->leases;
     struct caller *caller = call->caller;
@@ -135,6 +144,8 @@ static int submit(const struct call *call, const struct processes *fields, struc
                       LEASES_PER_USER_MAX);
     if (r >= 0)
         r = worker_request_read(call, lease, error);
+    if (r >= 0)
+        r = charge_descriptors(call, fields, lease, error);
     if (r >= 0)
         r = read_processes(call, fields, lease, error);
     if (r < 0)
@@ -191,12 +202,23 @@ static struct broker_lease *find_saved(const struct call *call, const struct pro
     return NULL;
 }
 
+/* An id alone is not proof: the client may remember it from a broker whose state has been lost. */
+static bool is_its_client(const struct call *call, const struct broker_lease *lease) {
+    struct process_id job = call->caller->job.stat.id;
+
+    if (job.pid && lease->core.request.supervised && !process_id_equal(job, lease->core.job))
+        return false;
+    return lease->core.request.uid != call->connection->peer.uid || !lease->connection ||
+           process_id_equal(lease->peer, call->connection->peer.id) ||
+           !process_is_alive(lease->peer);
+}
+
 bool prepare_reattach(const struct call *call) {
     struct processes fields = peek(call);
     const struct broker_lease *lease = find_saved(call, &fields);
 
     call->caller->wants_facts = !lease || !lease->core.card;
-    call->caller->job.pid = fields.lease ? 0 : fields.pid;
+    call->caller->job.pid = fields.lease && !fields.supervised ? 0 : fields.pid;
     if (!lease)
         worker_request_prepare(call, worker_request_model(call));
     else if (lease->worker && !lease->worker->has_files)
@@ -214,6 +236,8 @@ void handle_reattach(const struct call *call) {
         return;
 
     struct broker_lease *lease = find_saved(call, &fields);
+    if (lease && !is_its_client(call, lease))
+        lease = NULL;
     if (!lease || lease->core.placeholder || lease->core.request.uid != uid) {
         log_info("uid %u asked to reattach %s, which matches no saved lease of theirs", uid,
                  fields.lease ?: json_get_string(call->message, "engine", "a lease"));

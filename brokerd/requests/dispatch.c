@@ -1,13 +1,14 @@
 #include "brokerd/requests/dispatch.h"
 
 #include "brokerd/leases/clients.h"
+#include "brokerd/requests/epilogue.h"
 #include "brokerd/requests/handlers.h"
 #include "brokerd/requests/status.h"
 
 static void handle_status(const struct call *call) {
     cJSON *answer = message_new(MESSAGE_STATUS);
 
-    json_set(answer, "status", status_build(call->requests));
+    json_set(answer, "status", status_build(call->requests, call->connection->peer.uid));
     connection_answer(call->connection, answer);
 }
 
@@ -128,6 +129,9 @@ void requests_dispatch(void *userdata, struct connection *connection, const cJSO
     unsigned place = clients_lease_of(connection)  ? ON_LEASE
                      : connection->n_messages == 1 ? AS_FIRST
                                                    : 0;
+
+    if (epilogue_handle(&(struct call){userdata, connection, message}))
+        return;
 
     if (!handler)
         connection_refuse(connection, REFUSAL_BAD_REQUEST, "unknown op \"%.64s\"", name);

@@ -1,5 +1,8 @@
 /* The requests for what has happened: events and history. */
+#include <string.h>
+
 #include "brokerd/requests/handlers.h"
+#include "brokerd/store/history-file.h"
 
 #define WATCHER_LAG_MAX 256
 
@@ -67,6 +70,7 @@ struct history_job {
     struct background_job job;
     struct connection *connection;
     const char *state_dir;
+    uid_t reader;
     int fds[HISTORY_FILES];
     int result; /* how many, or a negative errno */
 };
@@ -78,7 +82,7 @@ static struct history_job *history_job_of(struct background_job *job) {
 static void open_history(struct background_job *base) {
     struct history_job *job = history_job_of(base);
 
-    job->result = history_open(job->state_dir, job->fds);
+    job->result = history_file_open(job->state_dir, job->reader, job->fds);
 }
 
 /* The first thing sent on a connection always fits, so this send does not block. */
@@ -86,7 +90,11 @@ static void send_history(struct background_job *base) {
     struct history_job *job = history_job_of(base);
     _cleanup_json_ cJSON *answer = message_new(MESSAGE_HISTORY);
 
-    (void)wire_send_with_fds(&job->connection->wire, answer, job->fds, (size_t)MAX(job->result, 0));
+    if (job->result < 0)
+        connection_refuse(job->connection, REFUSAL_STATE, "cannot read the history in %s: %s",
+                          job->state_dir, strerror(-job->result));
+    else
+        (void)wire_send_with_fds(&job->connection->wire, answer, job->fds, (size_t)job->result);
     connection_finish(job->connection);
     connection_resume(job->connection);
 }
@@ -109,8 +117,9 @@ void handle_history(const struct call *call) {
     }
 
     job->connection = call->connection;
+    job->reader = call->connection->peer.uid;
     job->state_dir = call->requests->config->state_dir;
-    history_flush(call->requests->history);
+    history_flush(call->requests->history, true);
     connection_pause(call->connection);
     background_submit(call->requests->history->thread, &job->job, &type);
 }

@@ -3,6 +3,7 @@
 #include "brokerd/core/budget.h"
 #include "brokerd/core/explain.h"
 #include "brokerd/leases/messages.h"
+#include "brokerd/leases/privacy.h"
 #include "probe/report.h"
 
 static void set_baselines(cJSON *row, const struct core_card *card,
@@ -173,7 +174,7 @@ static void add_counters(cJSON *counters, const struct requests *requests) {
     json_set_u64(counters, "refused", refused);
 }
 
-cJSON *status_build(const struct requests *requests) {
+cJSON *status_build(const struct requests *requests, uid_t reader) {
     const struct core *core = requests->core;
     cJSON *status = cJSON_CreateObject();
     size_t position = 0;
@@ -200,6 +201,12 @@ cJSON *status_build(const struct requests *requests) {
     /* Dashboards written for the Go broker expect these two. */
     json_set_array(status, "unprotected");
     json_set_array(status, "engines");
+
+    cJSON *row;
+    cJSON_ArrayForEach(row, leases)
+        privacy_apply(row, reader);
+    cJSON_ArrayForEach(row, waiting)
+        privacy_apply(row, reader);
 
     cJSON *worker = json_set_object(status, "worker");
     json_set_string(worker, "alloc", requests->config->alloc);

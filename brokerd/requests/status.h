@@ -3,4 +3,5 @@
 
 #include "brokerd/requests/call.h"
 
-cJSON *status_build(const struct requests *requests);
+/* `reader` decides whose commands are shown in full. */
+cJSON *status_build(const struct requests *requests, uid_t reader);

@@ -19,30 +19,14 @@ struct terms {
 #define FIELD(type, member) {#member, JSON_FIELD_##type, offsetof(struct terms, member)}
 
 static const struct json_field terms_fields[] = {
-    FIELD(STRING, engine),
-    FIELD(STRING, group),
-    FIELD(STRING, command),
-    FIELD(STRING, priority),
-    FIELD(STRING, backend),
-    FIELD(U64, needs),
-    FIELD(U64, host_needs),
-    FIELD(SECONDS, wait),
-    FIELD(SECONDS, min_turn),
-    FIELD(SECONDS, max_time),
-    FIELD(SECONDS, ttl),
-    FIELD(SECONDS, park_ttl),
-    FIELD(BOOL, pinned),
-    FIELD(BOOL, passive),
-    FIELD(BOOL, no_borrow),
-    FIELD(SECONDS, grace),
-    FIELD(SECONDS, drain_max),
-    FIELD(INT, stop_signal),
-    FIELD(BOOL, share),
-    FIELD(BOOL, estimated),
-    FIELD(BOOL, gateway),
-    FIELD(U64, vram_needs),
-    FIELD(STRING, folder),
-    {0},
+    FIELD(STRING, engine),    FIELD(STRING, group),      FIELD(STRING, command),
+    FIELD(STRING, priority),  FIELD(STRING, backend),    FIELD(U64, needs),
+    FIELD(U64, host_needs),   FIELD(SECONDS, wait),      FIELD(SECONDS, min_turn),
+    FIELD(SECONDS, max_time), FIELD(SECONDS, ttl),       FIELD(SECONDS, park_ttl),
+    FIELD(BOOL, pinned),      FIELD(BOOL, passive),      FIELD(BOOL, no_borrow),
+    FIELD(SECONDS, grace),    FIELD(SECONDS, drain_max), FIELD(INT, stop_signal),
+    FIELD(BOOL, share),       FIELD(BOOL, estimated),    FIELD(BOOL, gateway),
+    FIELD(U64, vram_needs),   FIELD(STRING, folder),     {0},
 };
 
 static int check_names(const struct terms *terms, struct error *error) {

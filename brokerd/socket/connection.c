@@ -4,13 +4,9 @@
 
 #include <stdarg.h>
 #include <string.h>
-#include <sys/resource.h>
 
 #define REASON_MAX_BYTES 512
 #define LINE_MAX_BYTES (64 * KIB)
-#define CONNECTIONS_PER_USER_MAX 4096
-/* Kept from clients, so that the broker can always read its cards, /proc and its state. */
-#define OWN_DESCRIPTORS 64
 
 /* For a new client to say something, and for a finished one to read what is left. */
 #define PATIENCE_USEC (5 * USEC_PER_SEC)
@@ -23,7 +19,9 @@ static void connection_free(struct connection *connection) {
     loop_drop(&connection->source);
     loop_drop(&connection->timer);
     wire_done(&connection->wire);
-    connection->set->count--;
+    connection->quota->queued_bytes -= connection->charged_bytes;
+    connection->quota->n_descriptors -= connection->charged_descriptors;
+    quota_drop(connection->quota);
     list_remove(&connection->link);
     list_remove(&connection->unsent_link);
     free(connection);
@@ -31,6 +29,7 @@ static void connection_free(struct connection *connection) {
 
 void connections_init(struct connections *set) {
     list_init(&set->all);
+    list_init(&set->quotas);
     list_init(&set->unsent);
 }
 
@@ -154,11 +153,29 @@ static int watch(struct connection *connection) {
                            connection);
 }
 
+/* Returns false if what the connection holds has taken its user over the quota. */
+static bool charge(struct connection *connection) {
+    const struct wire *wire = &connection->wire;
+    struct quota *quota = connection->quota;
+    size_t bytes = wire->input.size + wire->output.size;
+    bool grew = bytes > connection->charged_bytes || wire->n_fds > connection->charged_descriptors;
+
+    quota->queued_bytes += bytes - connection->charged_bytes;
+    quota->n_descriptors += wire->n_fds - connection->charged_descriptors;
+    connection->charged_bytes = bytes;
+    connection->charged_descriptors = wire->n_fds;
+    return !grew || !quota_is_exceeded(quota, &connection->peer);
+}
+
 static void flush(struct connection *connection) {
     struct wire *wire = &connection->wire;
 
     connection->set->n_dropped += wire->output.failed;
     int r = wire->output.failed ? -ENOBUFS : wire_flush(wire);
+    if (r >= 0 && !charge(connection)) {
+        connection->set->n_dropped++;
+        r = -ENOBUFS;
+    }
     if (r > 0 && connection->role && connection->role->on_drained)
         connection->role->on_drained(connection->subject);
     if (r >= 0 && !(r > 0 && connection->finishing))
@@ -256,55 +273,35 @@ static int on_io(_unused_ sd_event_source *source, _unused_ int fd, uint32_t eve
 
     if (events & EPOLLIN)
         read_messages(connection);
-    if (events & EPOLLOUT)
-        mark_unsent(connection);
+    mark_unsent(connection); /* the flush also charges what has been read */
     if (events & (EPOLLHUP | EPOLLERR) && (connection->silent || connection->finishing))
         drop(connection);
     return 0;
 }
 
-static bool is_over_limit(const struct connections *set, uid_t uid) {
-    size_t n = 0;
-
-    if (set->count <= CONNECTIONS_PER_USER_MAX)
-        return false;
-    LIST_FOREACH(struct connection, connection, &set->all, link)
-        n += connection->peer.uid == uid;
-    return n > CONNECTIONS_PER_USER_MAX;
-}
-
-/* A new descriptor is the lowest that is free, so all below it are in use. */
-static bool is_among_the_last(int fd) {
-    struct rlimit limit;
-
-    return getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
-           (rlim_t)fd + MIN(OWN_DESCRIPTORS, limit.rlim_cur / 2) >= limit.rlim_cur;
-}
-
 void connections_accept(struct connections *set, int fd) {
     struct connection *connection = malloc(sizeof(*connection));
+    struct quota *quota;
+    struct error error;
     struct peer peer;
 
-    if (!connection || peer_from_socket(fd, &peer) < 0) {
+    if (!connection || peer_from_socket(fd, &peer) < 0 ||
+        !(quota = quota_take(&set->quotas, peer.uid))) {
         free(connection);
         (void)safe_close(fd);
         return;
     }
 
-    *connection = (struct connection){.set = set, .wire = WIRE_INIT(fd), .peer = peer};
+    *connection =
+        (struct connection){.set = set, .wire = WIRE_INIT(fd), .peer = peer, .quota = quota};
     connection->wire.line_max = LINE_MAX_BYTES;
     list_init(&connection->unsent_link);
     list_insert_before(&set->all, &connection->link);
-    set->count++;
+
     mark_unsent(connection);
 
-    if (is_over_limit(set, peer.uid))
-        connection_refuse(connection, REFUSAL_LIMIT,
-                          "too many connections: the limit is %d for each user",
-                          CONNECTIONS_PER_USER_MAX);
-    else if (is_among_the_last(fd))
-        connection_refuse(connection, REFUSAL_LIMIT,
-                          "too many connections: raise berthd's limit on open files (ulimit -Hn)");
+    if (quota_check_connection(quota, &peer, fd, &error) < 0)
+        connection_refuse(connection, REFUSAL_LIMIT, "%s", error.message);
     else
         read_messages(connection);
 }

@@ -5,7 +5,7 @@
 
 #include <systemd/sd-event.h>
 
-#include "brokerd/socket/peer.h"
+#include "brokerd/socket/quota.h"
 #include "common/list.h"
 #include "common/protocol.h"
 #include "common/wire.h"
@@ -24,6 +24,8 @@ struct connection {
     struct connections *set;
     struct wire wire;
     struct peer peer;
+    struct quota *quota;
+    size_t charged_bytes, charged_descriptors; /* its part of the quota */
     sd_event_source *source, *timer;
 
     const struct connection_role *role; /* NULL if it has none */
@@ -44,7 +46,7 @@ struct connections {
     void *userdata;
 
     struct list all;
-    size_t count;
+    struct list quotas;
     struct list unsent; /* those with something to send, or to close */
     uint64_t n_dropped; /* for not reading */
     uint64_t n_refusals[N_REFUSALS];

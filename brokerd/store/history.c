@@ -1,60 +1,68 @@
 #include "brokerd/store/history.h"
 
-#include <sys/stat.h>
-
-#include "common/fileio.h"
-#include "common/text.h"
+#include "brokerd/store/history-file.h"
 #include "common/version.h"
 
-#define NEWER "history.jsonl"
-#define OLDER "history.1.jsonl"
-
-static int open_newer(int dir_fd, uint64_t *ret_size) {
-    struct stat st;
-
-    _cleanup_close_ int fd =
-        openat(dir_fd, NEWER, O_RDWR | O_APPEND | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
-    if (fd < 0 || fstat(fd, &st) < 0)
-        return negative_errno();
-    *ret_size = (uint64_t)st.st_size;
-    return TAKE_FD(fd);
-}
-
-/* A crash or a full disk can cut a line short. The next record must not be glued to it. */
-static bool ends_inside_line(int fd, uint64_t size) {
-    char last;
-
-    return size > 0 && pread(fd, &last, 1, (off_t)size - 1) == 1 && last != '\n';
-}
-
-static int append(const char *state_dir, uint64_t max_bytes, const char *text) {
-    _cleanup_buffer_ struct buffer line = {0};
-    uint64_t size = 0;
-
-    _cleanup_close_ int dir_fd = open(state_dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (dir_fd < 0)
-        return negative_errno();
-
-    _cleanup_close_ int fd = open_newer(dir_fd, &size);
-    if (fd >= 0 && size > 0 && size + strlen(text) + 2 > max_bytes / HISTORY_FILES) {
-        if (renameat(dir_fd, NEWER, dir_fd, OLDER) < 0)
-            return negative_errno();
-        (void)safe_close(fd);
-        fd = open_newer(dir_fd, &size);
-    }
-    if (fd < 0)
-        return fd;
-
-    buffer_printf(&line, "%s%s\n", ends_inside_line(fd, size) ? "\n" : "", text);
-    return line.failed ? -ENOMEM : write_all(fd, line.data, line.size);
-}
+#define RETRY_USEC USEC_PER_SEC
 
 struct append_job {
     struct background_job job;
+    struct history *history;
+    struct history_entry *entry; /* for the loop alone */
     const char *state_dir;
     uint64_t max_bytes;
-    struct buffer lines;
+    char *line;
+    bool unless_present;
+    int result;
 };
+
+static void stop_waiting(struct history_entry *entry) {
+    if (entry->holder)
+        *TAKE_PTR(entry->holder) = NULL;
+}
+
+static void entry_free(struct history_entry *entry) {
+    stop_waiting(entry);
+    list_remove(&entry->link);
+    cJSON_Delete(entry->record);
+    free(entry);
+}
+
+void history_clear(struct history *history) {
+    LIST_FOREACH(struct history_entry, entry, &history->entries, link)
+        entry_free(entry);
+}
+
+void history_done(struct history *history) {
+    history->thread = background_free(history->thread);
+    history_clear(history);
+}
+
+static struct history_entry *add_entry(struct history *history, cJSON *record) {
+    struct history_entry *entry =
+        history->config->history_bytes > 0 ? calloc(1, sizeof(*entry)) : NULL;
+    if (!entry) {
+        cJSON_Delete(record);
+        return NULL;
+    }
+
+    entry->record = record;
+    list_insert_before(&history->entries, &entry->link);
+    return entry;
+}
+
+struct history_entry *history_add(struct history *history, cJSON *record) {
+    json_set_int(record, "format", BERTH_HISTORY_FORMAT);
+    json_set_string(record, "ended_at", FORMAT_TIMESTAMP(now_usec(CLOCK_REALTIME)));
+    return add_entry(history, record);
+}
+
+void history_recover(struct history *history, cJSON *record) {
+    struct history_entry *entry = add_entry(history, record);
+
+    if (entry)
+        entry->recovered = true;
+}
 
 static struct append_job *append_job_of(struct background_job *job) {
     return CONTAINER_OF(job, struct append_job, job);
@@ -62,65 +70,62 @@ static struct append_job *append_job_of(struct background_job *job) {
 
 static void run_job(struct background_job *base) {
     struct append_job *job = append_job_of(base);
-    char *cursor = job->lines.data;
 
-    for (const char *line; (line = strsep(&cursor, "\n")) && *line;) {
-        int r = append(job->state_dir, job->max_bytes, line);
-        if (r < 0)
-            log_warning_errno(r, "cannot add to the history in %s: %m", job->state_dir);
+    job->result =
+        history_file_append(job->state_dir, job->max_bytes, job->line, job->unless_present);
+}
+
+static void finish_job(struct background_job *base) {
+    const struct append_job *job = append_job_of(base);
+    struct history *history = job->history;
+
+    if (job->result >= 0) {
+        entry_free(job->entry);
+        history->failed_usec = 0;
+        history->emptied = list_is_empty(&history->entries);
+        return;
     }
+
+    if (!history->failed_usec)
+        log_warning_errno(job->result, "cannot add to the history in %s, and will try again: %m",
+                          job->state_dir);
+    history->failed_usec = now_usec(CLOCK_MONOTONIC);
+    job->entry->submitted = false;
 }
 
 static void free_job(struct background_job *job) {
-    buffer_done(&append_job_of(job)->lines);
+    free(append_job_of(job)->line);
     free(append_job_of(job));
 }
 
-void history_flush(struct history *history) {
-    static const struct background_job_type type = {run_job, NULL, free_job};
+static void submit(struct history *history, struct history_entry *entry) {
+    static const struct background_job_type type = {run_job, finish_job, free_job};
 
-    struct append_job *job = history->unwritten.size > 0 ? calloc(1, sizeof(*job)) : NULL;
+    _cleanup_free_ char *line = json_format(entry->record);
+    struct append_job *job = line ? malloc(sizeof(*job)) : NULL;
     if (!job)
         return;
 
-    job->state_dir = history->config->state_dir;
-    job->max_bytes = history->config->history_bytes;
-    job->lines = TAKE_VALUE(history->unwritten, (struct buffer){0});
+    *job = (struct append_job){
+        .history = history,
+        .entry = entry,
+        .state_dir = history->config->state_dir,
+        .max_bytes = history->config->history_bytes,
+        .line = TAKE_PTR(line),
+        .unless_present = entry->recovered,
+    };
+    stop_waiting(entry);
+    entry->submitted = true;
     background_submit(history->thread, &job->job, &type);
 }
 
-void history_add(struct history *history, cJSON *record) {
-    if (history->config->history_bytes == 0)
+void history_flush(struct history *history, bool urgent) {
+    if (!urgent && history->failed_usec &&
+        now_usec(CLOCK_MONOTONIC) < history->failed_usec + RETRY_USEC)
         return;
 
-    json_set_int(record, "format", BERTH_HISTORY_FORMAT);
-    json_set_string(record, "ended_at", FORMAT_TIMESTAMP(now_usec(CLOCK_REALTIME)));
-    _cleanup_free_ char *text = json_format(record);
-    if (text)
-        buffer_printf(&history->unwritten, "%s\n", text);
-}
-
-void history_done(struct history *history) {
-    background_free(history->thread);
-    buffer_done(&history->unwritten);
-}
-
-int history_open(const char *state_dir, int ret_fds[static HISTORY_FILES]) {
-    _cleanup_close_ int dir_fd = open(state_dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (dir_fd < 0)
-        return negative_errno();
-
-    _cleanup_close_ int older_fd = openat(dir_fd, OLDER, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
-    if (older_fd < 0 && errno != ENOENT)
-        return negative_errno();
-    _cleanup_close_ int newer_fd = openat(dir_fd, NEWER, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
-    if (newer_fd < 0 && errno != ENOENT)
-        return negative_errno();
-
-    int n = 0;
-    if (older_fd >= 0)
-        ret_fds[n++] = TAKE_FD(older_fd);
-    if (newer_fd >= 0)
-        ret_fds[n++] = TAKE_FD(newer_fd);
-    return n;
+    /* An entry that is not saved belongs to a lease that a restart would close a second time. */
+    LIST_FOREACH(struct history_entry, entry, &history->entries, link)
+        if (entry->saved && !entry->submitted && (urgent || !entry->holder))
+            submit(history, entry);
 }

@@ -1,28 +1,38 @@
-/* Finished leases, a JSON line each, in two files of the state directory. When the newer file has
- * used half of the allowed space, it replaces the older. A thread does the writing. */
+/* Finished leases on their way to the history's files, which a thread writes. Until a record is
+ * known to be there it is also part of the saved state, so a full disk or a crash loses none. */
 #pragma once
 
 #include "brokerd/background.h"
 #include "brokerd/config/config.h"
-#include "common/buffer.h"
 #include "common/json.h"
 
-#define HISTORY_FILES 2
+struct history_entry {
+    cJSON *record;
+    bool saved;     /* in the state file */
+    bool recovered; /* from the state file, so it may be in the history already */
+    bool submitted; /* to the thread */
+    /* While this is set, the record waits for the job's exit status. It is cleared if the record
+     * cannot wait any longer. */
+    struct history_entry **holder;
+    struct list link; /* history.entries */
+};
 
 struct history {
     const struct config *config;
     struct background *thread; /* a job submitted to it runs after every earlier flush */
-    struct buffer unwritten;
+    struct list entries;       /* oldest first */
+    usec_t failed_usec;        /* when a write last failed, or 0 after a success */
+    bool emptied;              /* the last entry has been written; the store clears this */
 };
 
 void history_done(struct history *history);
 
-/* Adds "format" and "ended_at" to the record, and keeps it for the next flush. */
-void history_add(struct history *history, cJSON *record);
-/* Hands the kept records to the thread. */
-void history_flush(struct history *history);
+/* Takes over the record, and adds "format" and "ended_at". NULL if no history is kept. */
+struct history_entry *history_add(struct history *history, cJSON *record);
+/* Puts back a record from the saved state, and takes it over. */
+void history_recover(struct history *history, cJSON *record);
+void history_clear(struct history *history);
 
-/* Opens the files that exist for reading, older first, and returns how many. Clients get these
- * descriptors and do their own parsing, so a long history costs the broker nothing. It can block.
+/* Hands the saved entries to the thread. `urgent` also sends those that wait or have just failed.
  */
-int history_open(const char *state_dir, int ret_fds[static HISTORY_FILES]);
+void history_flush(struct history *history, bool urgent);

@@ -5,11 +5,13 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include "common/array.h"
 #include "common/fileio.h"
 #include "common/json.h"
 #include "common/text.h"
 
 #define FORMAT 1
+#define MARK_PREFIX "closed-"
 #define HEADER_SIZE 128
 #define FILE_MAX (256 * MIB)
 
@@ -80,10 +82,37 @@ static void check_contents(const struct journal *journal, struct journal_content
         buffer_truncate(lines, size);
 }
 
+void journal_mark_closed(const struct journal *journal, uint64_t number) {
+    char name[64];
+
+    (void)snprintf(name, sizeof(name), MARK_PREFIX "%" PRIu64, number);
+    (void)safe_close(openat(journal->dir_fd, name, O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+}
+
+/* Lists the marks in `contents`, or with NULL removes them. */
+static void visit_marks(const struct journal *journal, struct journal_contents *contents) {
+    _cleanup_closedir_ DIR *directory =
+        fdopendir(openat(journal->dir_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    uint64_t number;
+
+    for (const struct dirent *entry; directory && (entry = readdir(directory));) {
+        const char *digits = startswith(entry->d_name, MARK_PREFIX);
+
+        if (!digits || parse_u64(digits, &number) < 0)
+            continue;
+        if (contents)
+            (void)ARRAY_APPEND(contents->closed, contents->n_closed, number);
+        else
+            (void)unlinkat(journal->dir_fd, entry->d_name, 0);
+    }
+}
+
 void journal_read(struct journal *journal, struct journal_contents *ret) {
     *ret = (struct journal_contents){0};
 
     int r = read_file(journal->dir_fd, JOURNAL_NAME, FILE_MAX, &ret->lines);
+    ret->missing = r == -ENOENT;
+    visit_marks(journal, ret);
     if (r >= 0)
         check_contents(journal, ret);
     else if (r != -ENOENT)
@@ -148,17 +177,21 @@ int journal_rewrite(struct journal *journal, const struct buffer *lines) {
     if (r < 0)
         return r;
 
+    visit_marks(journal, NULL);
     journal->fd = openat(journal->dir_fd, JOURNAL_NAME, O_WRONLY | O_CLOEXEC);
     return journal->fd < 0 ? negative_errno() : 0;
 }
 
-int journal_check(const struct journal *journal) {
-    struct statfs disk;
+bool journal_is_deleted(const struct journal *journal) {
     struct stat st;
 
-    if (fstat(journal->fd, &st) < 0)
-        return negative_errno();
-    if (st.st_nlink == 0)
+    return fstat(journal->fd, &st) < 0 || st.st_nlink == 0;
+}
+
+int journal_check(const struct journal *journal) {
+    struct statfs disk;
+
+    if (journal_is_deleted(journal))
         return -ENOENT;
 
     /* An append that fits the file's last block succeeds on a full disk. */

@@ -25,7 +25,9 @@ void journal_done(struct journal *journal);
 
 struct journal_contents {
     struct buffer lines;
-    bool earlier_boot;
+    bool missing, earlier_boot;
+    uint64_t *closed; /* the leases that journal_mark_closed() has marked; to free */
+    size_t n_closed;
     struct error damage; /* empty if there is none. Some lines may be good even so */
 };
 
@@ -36,5 +38,10 @@ void journal_read(struct journal *journal, struct journal_contents *ret);
 int journal_append(struct journal *journal, const struct buffer *lines);
 int journal_rewrite(struct journal *journal, const struct buffer *lines);
 
+/* Marks a lease as closed with an empty file, which can be made when nothing can be written. The
+ * next rewrite that succeeds removes the marks. */
+void journal_mark_closed(const struct journal *journal, uint64_t number);
+
+bool journal_is_deleted(const struct journal *journal);
 /* Fails if the file has been deleted, or if its disk has no room for the lines to come. */
 int journal_check(const struct journal *journal);

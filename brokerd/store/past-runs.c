@@ -1,6 +1,6 @@
 #include "brokerd/store/past-runs.h"
 
-#include "brokerd/store/history.h"
+#include "brokerd/store/history-file.h"
 #include "common/fileio.h"
 
 static void learn(struct core *core, const cJSON *record) {
@@ -35,7 +35,7 @@ static void load_file(struct core *core, int fd) {
 }
 
 void past_runs_load(struct core *core, const char *state_dir) {
-    int fds[HISTORY_FILES], n_fds = history_open(state_dir, fds);
+    int fds[HISTORY_FILES], n_fds = history_file_open(state_dir, geteuid(), fds);
 
     for (int i = 0; i < n_fds; i++)
         load_file(core, fds[i]);

@@ -263,6 +263,14 @@ static void write_processes(cJSON *record, const struct broker_lease *broker_lea
         if (!m->exited_stamp && !m->worker)
             write_fields(json_set_object(members, NULL), member_fields, m, &(struct member){0});
 
+    cJSON *scores = json_set_array(record, "oom_scores");
+    for (size_t i = 0; i < broker_lease->n_oom_scores; i++) {
+        cJSON *row = json_set_object(scores, NULL);
+
+        write_process(row, "process", broker_lease->oom_scores[i].process);
+        json_set_int(row, "score", broker_lease->oom_scores[i].score);
+    }
+
     cJSON *bystanders = json_set_array(record, "bystanders");
     for (size_t i = 0; i < lease->n_bystanders; i++)
         write_fields(json_set_object(bystanders, NULL), bystander_fields, &lease->bystanders[i],
@@ -296,6 +304,13 @@ static int read_processes(const cJSON *record, struct broker_lease *broker_lease
     if (lease->n_members > 0)
         qsort(lease->members, lease->n_members, sizeof(struct member), process_id_compare);
 
+    cJSON_ArrayForEach(item, json_get(record, "oom_scores")) {
+        struct saved_oom_score saved = {read_process(json_get(item, "process")),
+                                        (int)json_get_double(item, "score", 0)};
+
+        if (ARRAY_APPEND(broker_lease->oom_scores, broker_lease->n_oom_scores, saved) < 0)
+            return -ENOMEM;
+    }
     cJSON_ArrayForEach(item, json_get(record, "bystanders")) {
         struct client_figures figures = {0};
 

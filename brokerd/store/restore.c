@@ -1,6 +1,8 @@
 #include "brokerd/store/restore.h"
 
 #include "brokerd/leases/sync.h"
+#include "brokerd/members/survivors.h"
+#include "brokerd/store/numbers.h"
 #include "brokerd/store/record.h"
 #include "common/array.h"
 #include "common/text.h"
@@ -10,27 +12,61 @@ struct restore {
     struct leases *leases;
     struct cards *cards;
     struct events *events;
+    struct history *history;
 };
 
-/* The latest record of each lease that has not closed. */
+/* What a line of the journal says of one lease. */
+struct record {
+    uint64_t number, ended_usec;
+    size_t line;
+    cJSON *json; /* NULL if the lease has closed */
+};
+
 struct records {
-    cJSON **items;
+    struct record *items;
     size_t n_items;
 };
 
 static void records_done(struct records *records) {
     while (records->n_items > 0)
-        cJSON_Delete(records->items[--records->n_items]);
-    free((void *)records->items);
+        cJSON_Delete(records->items[--records->n_items].json);
+    free(records->items);
 }
 
-static void forget_record(struct records *records, uint64_t number) {
-    for (size_t i = 0; i < records->n_items; i++)
-        if (json_get_u64(records->items[i], "number", 0) == number) {
-            cJSON_Delete(records->items[i]);
-            ARRAY_REMOVE(records->items, records->n_items, i);
-            return;
-        }
+static int compare_lines(const void *a, const void *b) {
+    const struct record *x = a, *y = b;
+
+    if (x->number != y->number)
+        return x->number < y->number ? -1 : 1;
+    return x->line < y->line ? -1 : 1;
+}
+
+static int compare_ends(const void *a, const void *b) {
+    const struct record *x = a, *y = b;
+
+    return x->ended_usec == y->ended_usec  ? compare_lines(a, b)
+           : x->ended_usec < y->ended_usec ? -1
+                                           : 1;
+}
+
+/* Keeps the latest record of each lease that has not closed, in the order of their ends. */
+static void keep_latest(struct records *records) {
+    size_t n_kept = 0;
+
+    if (records->n_items == 0)
+        return;
+
+    qsort(records->items, records->n_items, sizeof(*records->items), compare_lines);
+    for (size_t i = 0; i < records->n_items; i++) {
+        struct record record = records->items[i];
+
+        if (i + 1 < records->n_items && records->items[i + 1].number == record.number)
+            cJSON_Delete(record.json);
+        else if (record.json)
+            records->items[n_kept++] = record;
+    }
+    records->n_items = n_kept;
+    qsort(records->items, records->n_items, sizeof(*records->items), compare_ends);
 }
 
 static int replay_card(const struct restore *restore, const cJSON *record) {
@@ -57,12 +93,19 @@ static int replay_line(const struct restore *restore, struct records *records, c
     if (json_get(line, "card"))
         return replay_card(restore, json_get(line, "card"));
 
-    if (number > 0)
-        forget_record(records, number);
-    if (!lease)
+    if (json_get(line, "history_written"))
+        history_clear(restore->history);
+    if (json_get(line, "history"))
+        history_recover(restore->history, cJSON_DetachItemFromObjectCaseSensitive(line, "history"));
+
+    struct record record = {number, json_get_u64(lease, "ended_at", 0), records->n_items};
+    if (number == 0)
         return 0;
-    return ARRAY_APPEND(records->items, records->n_items,
-                        cJSON_DetachItemFromObjectCaseSensitive(line, "lease"));
+    if (ARRAY_GROW(records->items, records->n_items) < 0)
+        return -ENOMEM;
+    record.json = cJSON_DetachItemFromObjectCaseSensitive(line, "lease");
+    records->items[records->n_items++] = record;
+    return 0;
 }
 
 static int replay(const struct restore *restore, struct records *records,
@@ -76,17 +119,6 @@ static int replay(const struct restore *restore, struct records *records,
             return -ENOMEM;
     }
     return 0;
-}
-
-static int compare_ends(const void *a, const void *b) {
-    const cJSON *first = *(cJSON *const *)a, *second = *(cJSON *const *)b;
-    uint64_t x = json_get_u64(first, "ended_at", 0), y = json_get_u64(second, "ended_at", 0);
-
-    if (x == y) {
-        x = json_get_u64(first, "number", 0);
-        y = json_get_u64(second, "number", 0);
-    }
-    return (x > y) - (x < y);
 }
 
 static int revive(const struct restore *restore, const cJSON *record, struct error *damage) {
@@ -142,16 +174,42 @@ static int add_placeholder(const struct restore *restore, struct core_card *card
     return 0;
 }
 
+/* Returns whether leases may have been lost. */
+static bool report_loss(const struct restore *restore, const struct journal_contents *contents) {
+    const struct config *config = restore->leases->config;
+
+    if (!isempty(contents->damage.message)) {
+        log_warning("the saved state, %s/%s, is damaged: %s. It is kept as %s.damaged",
+                    config->state_dir, JOURNAL_NAME, contents->damage.message, JOURNAL_NAME);
+        return true;
+    }
+
+    pid_t pid = contents->missing ? survivors_find(restore->leases->socket_path) : 0;
+    if (pid)
+        log_warning("the saved state, %s/%s, is gone, but pid %d still runs under a lease",
+                    config->state_dir, JOURNAL_NAME, pid);
+    return pid != 0;
+}
+
+/* Clients may still remember the ids of lost leases. With no record of those, the time serves,
+ * since no broker hands out a lease a second for decades. */
+static void skip_used_numbers(const struct restore *restore, bool lost) {
+    uint64_t number = numbers_read_reserved(restore->leases->socket_path);
+
+    if (number == 0 && lost)
+        number = now_usec(CLOCK_REALTIME) / USEC_PER_SEC;
+    restore->core->last_number = MAX(restore->core->last_number, number);
+}
+
 int restore_state(struct leases *leases, struct cards *cards, struct events *events,
-                  struct journal_contents *contents) {
-    const struct restore *restore = &(struct restore){leases->core, leases, cards, events};
+                  struct history *history, struct journal_contents *contents) {
+    const struct restore *restore = &(struct restore){leases->core, leases, cards, events, history};
     _cleanup_(records_done) struct records records = {0};
 
     int r = replay(restore, &records, &contents->lines);
-    if (records.n_items > 0)
-        qsort((void *)records.items, records.n_items, sizeof(*records.items), compare_ends);
+    keep_latest(&records);
     for (size_t i = 0; i < records.n_items && r >= 0; i++)
-        r = revive(restore, records.items[i], &contents->damage);
+        r = revive(restore, records.items[i].json, &contents->damage);
     if (r < 0)
         return r;
 
@@ -159,21 +217,24 @@ int restore_state(struct leases *leases, struct cards *cards, struct events *eve
         LIST_FOREACH(struct core_card, card, &restore->core->cards, link)
             card_forget(card);
     for (size_t i = 0; i < records.n_items; i++)
-        link_parent(restore, records.items[i]);
+        link_parent(restore, records.items[i].json);
     LIST_FOREACH(struct broker_lease, broker_lease, &restore->leases->all, link)
         if (contents->earlier_boot)
             close_interrupted(restore, &broker_lease->core);
         else
             broker_lease_resume_after_restart(broker_lease);
 
-    if (isempty(contents->damage.message))
-        return 0;
+    for (size_t i = 0; i < contents->n_closed; i++) {
+        struct broker_lease *lease = leases_find_number(leases, contents->closed[i]);
+        if (lease && lease->core.state != LEASE_CLOSED)
+            core_close_again(restore->core, &lease->core);
+    }
 
-    log_warning("the saved state, %s/%s, is damaged: %s. It is kept as %s.damaged",
-                restore->leases->config->state_dir, JOURNAL_NAME, contents->damage.message,
-                JOURNAL_NAME);
+    bool lost = report_loss(restore, contents);
+    if (lost || contents->missing)
+        skip_used_numbers(restore, lost);
     LIST_FOREACH(struct core_card, card, &restore->core->cards, link)
-        if (r >= 0 && card->info.scheduled && !contents->earlier_boot)
+        if (r >= 0 && lost && card->info.scheduled && !contents->earlier_boot)
             r = add_placeholder(restore, card);
     return r;
 }

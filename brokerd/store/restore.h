@@ -3,8 +3,10 @@
 
 #include "brokerd/events/events.h"
 #include "brokerd/leases/broker-lease.h"
+#include "brokerd/store/history.h"
 #include "brokerd/store/journal.h"
 
-/* If the journal is damaged, this blocks every card. Only -ENOMEM is a failure. */
+/* If the journal is damaged, or has been deleted under running jobs, this blocks every card. Only
+ * -ENOMEM is a failure. */
 int restore_state(struct leases *leases, struct cards *cards, struct events *events,
-                  struct journal_contents *contents);
+                  struct history *history, struct journal_contents *contents);

@@ -2,8 +2,10 @@
 
 #include <inttypes.h>
 
+#include "brokerd/store/numbers.h"
 #include "brokerd/store/record.h"
 #include "brokerd/store/restore.h"
+#include "common/array.h"
 #include "common/text.h"
 
 #define RETRY_USEC USEC_PER_SEC
@@ -11,6 +13,7 @@
 
 void store_done(struct store *store) {
     journal_done(&store->journal);
+    free(store->closed);
     buffer_done(&store->staged);
 }
 
@@ -34,8 +37,10 @@ static void append_card(struct buffer *lines, const struct core_card *card) {
 
 void store_stage_lease(struct store *store, struct broker_lease *broker_lease) {
     if (broker_lease->core.state == LEASE_CLOSED) {
-        if (broker_lease->saved)
+        if (broker_lease->saved) {
             buffer_printf(&store->staged, "{\"closed\":%" PRIu64 "}\n", broker_lease->core.number);
+            (void)ARRAY_APPEND(store->closed, store->n_closed, broker_lease->core.number);
+        }
         free(TAKE_PTR(broker_lease->saved));
         return;
     }
@@ -51,7 +56,29 @@ void store_stage_lease(struct store *store, struct broker_lease *broker_lease) {
     }
 }
 
-static void stage_cards_and_events(struct store *store) {
+static void append_history(struct buffer *lines, const struct history *history, bool all) {
+    LIST_FOREACH(struct history_entry, entry, &history->entries, link) {
+        if (entry->saved && !all)
+            continue;
+
+        _cleanup_free_ char *line = json_format(entry->record);
+        if (line)
+            append_line(lines, "history", line);
+    }
+}
+
+/* Stages what is not staged as it happens. */
+static void stage_the_rest(struct store *store) {
+    const struct leases *leases = store->leases;
+
+    store->reserved_number =
+        numbers_reserve(leases->socket_path, store->reserved_number, leases->core->last_number);
+    if (store->history->emptied)
+        append_line(&store->staged, "history_written", "true");
+    store->history->emptied = false;
+    if (!store_error(store))
+        append_history(&store->staged, store->history, false);
+
     LIST_FOREACH(struct core_card, card, &store->leases->core->cards, link)
         if (card->unsaved) {
             card->unsaved = false;
@@ -76,6 +103,7 @@ static int rewrite(struct store *store) {
     for (const char *event; (event = events_next(store->events, &seq));)
         append_line(&lines, "event", event);
     store->event_seq = store->events->last;
+    append_history(&lines, store->history, true);
 
     store->rewritten_size = lines.size;
     int r = journal_rewrite(journal, &lines);
@@ -88,10 +116,20 @@ static int rewrite(struct store *store) {
                ?: journal_rewrite(journal, &lines);
 }
 
+/* A release that has been reported must outlast a restart, even while nothing can be written. */
+static void mark_closed_leases(struct store *store, bool unsaved) {
+    for (size_t i = 0; i < store->n_closed && unsaved; i++)
+        journal_mark_closed(&store->journal, store->closed[i]);
+    store->n_closed = 0;
+}
+
 static int note_result(struct store *store, int r) {
     bool was_failing = store_error(store);
 
     buffer_done(&store->staged);
+    LIST_FOREACH(struct history_entry, entry, &store->history->entries, link)
+        entry->saved |= r >= 0;
+    mark_closed_leases(store, r < 0);
     store->error.message[0] = '\0';
     if (r < 0) {
         store->failed_usec = store->leases->core->now_usec;
@@ -107,26 +145,40 @@ static int note_result(struct store *store, int r) {
 }
 
 static int commit(struct store *store, bool check) {
-
     int r = store_error(store) ? -EIO : journal_append(&store->journal, &store->staged);
     if (r >= 0 && check)
         r = journal_check(&store->journal);
+    else if (r >= 0 && journal_is_deleted(&store->journal))
+        r = -ENOENT;
     if (r < 0 && (r = rewrite(store)) >= 0)
         r = journal_check(&store->journal);
     return note_result(store, r);
 }
 
 void store_commit(struct store *store) {
+    usec_t now = store->leases->core->now_usec;
 
-    stage_cards_and_events(store);
-    if (store_error(store) ? store->leases->core->now_usec - store->failed_usec >= RETRY_USEC
-                           : store->staged.size > 0 || store->staged.failed)
+    stage_the_rest(store);
+    if (store_error(store) && now - store->failed_usec < RETRY_USEC) {
+        mark_closed_leases(store, true);
+        return;
+    }
+
+    /* Even with nothing to save, a file that someone has deleted must be written again. */
+    if (store_error(store) || store->staged.size > 0 || store->staged.failed ||
+        (now - store->checked_usec >= RETRY_USEC && journal_is_deleted(&store->journal)))
         (void)commit(store, false);
+    if (now - store->checked_usec >= RETRY_USEC)
+        store->checked_usec = now;
+}
+
+void store_close(struct store *store) {
+    stage_the_rest(store);
+    (void)commit(store, false);
 }
 
 int store_save_grant(struct store *store, struct broker_lease *broker_lease) {
-
-    stage_cards_and_events(store);
+    stage_the_rest(store);
 
     /* The lease that made way goes first, so the file never has both on the card. */
     LIST_FOREACH(struct lease, lease, &store->leases->core->changed, changed_link)
@@ -144,7 +196,6 @@ int store_save_grant(struct store *store, struct broker_lease *broker_lease) {
 }
 
 void store_compact(struct store *store) {
-
     if (!store_error(store) && store->journal.size > 2 * store->rewritten_size + STALE_BYTES_MAX)
         (void)note_result(store, rewrite(store));
 }
@@ -160,8 +211,9 @@ int store_open(struct store *store) {
         return log_error_errno(r, "cannot use the state directory %s: %m", directory);
 
     journal_read(&store->journal, &contents);
-    r = restore_state(store->leases, store->cards, store->events, &contents);
+    r = restore_state(store->leases, store->cards, store->events, store->history, &contents);
     buffer_done(&contents.lines);
+    free(contents.closed);
     if (r < 0)
         return log_oom();
 

@@ -217,7 +217,7 @@ static int track(struct worker *worker) {
         return -ENOMEM;
 
     member->worker = true;
-    (void)procfs_set_oom_score(worker->id, worker->setup->config->oom_score_adj);
+    (void)procfs_set_oom_score(worker->id, (int)worker->setup->config->oom_score_adj);
     return loop_watch_exit(worker->setup->loop, &worker->exit_source, worker->id, on_process_exit,
                            worker);
 }
