@@ -330,5 +330,5 @@ bool cache_has_room(struct cache *cache, const struct claim *claims, size_t n_cl
         }
         n_pages += pages_for(claim->n_tokens) - n_full + 1;
     }
-    return n_pages <= n_all;
+    return n_pages <= n_all + 1;
 }

@@ -63,5 +63,6 @@ struct claim {
     size_t n_kept, n_tokens;
 };
 
-/* Whether all of these would fit, with a page each to spare, if no other sequence held a page. */
+/* Whether all of these would fit, if no other sequence held a page. Each but one must have a page
+ * to spare, so a single claim always fits. */
 bool cache_has_room(struct cache *cache, const struct claim *claims, size_t n_claims);

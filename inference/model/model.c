@@ -30,7 +30,7 @@ static uint32_t count_slots(uint32_t n_parallel) {
     return 2 * n_parallel + 4;
 }
 
-/* The sequences share one context's worth of pages, and each may have a page that is partly empty.
+/* The sequences share one context's worth of pages.
  * Sliding layers get a store of their own if that takes fewer pages. It holds a window for each
  * running sequence and for two others, and one batch. */
 static void size_stores(const struct parameters *p, struct program *program) {
@@ -39,8 +39,7 @@ static void size_stores(const struct parameters *p, struct program *program) {
     for (size_t i = 0; i < p->n_layers; i++)
         program->window = MAX(program->window, p->layers[i].window);
     program->n_slots = count_slots(program->n_parallel);
-    program->n_pages[STORE_PAGES] =
-        DIV_ROUND_UP(program->context_length, PAGE_TOKENS) + program->n_parallel;
+    program->n_pages[STORE_PAGES] = DIV_ROUND_UP(program->context_length, PAGE_TOKENS);
     n_window_pages =
         (program->n_parallel + 2) * (DIV_ROUND_UP((uint64_t)program->window, PAGE_TOKENS) + 2) +
         program->batch_size / PAGE_TOKENS;
