@@ -86,7 +86,7 @@ int engine_new(const struct model *model, const struct engine_options *options, 
         .speculation = options->speculation,
         .for_gpu = options->device != NULL,
         .n_parallel = options->n_parallel,
-        .byte_cache = options->byte_cache,
+        .kv_cache = options->kv_cache,
     };
     struct error cause;
     int r;

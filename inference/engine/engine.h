@@ -15,7 +15,7 @@ struct engine;
 struct engine_options {
     struct device *device;               /* from device_open(); it must outlive the engine */
     uint32_t context_length, n_parallel; /* these three are as in struct program_options */
-    bool byte_cache;
+    enum kv_cache kv_cache;
     struct backend_options backend;
     enum speculation speculation;
 };

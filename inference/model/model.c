@@ -15,6 +15,8 @@
 
 #define WAY_OUT "; serve it with: berthctl run -- llama-server --model "
 
+const char *const kv_cache_names[] = {[KV_CACHE_F16] = "f16", [KV_CACHE_Q8] = "q8", NULL};
+
 struct model {
     const struct gguf *gguf;
     const struct architecture *architecture;
@@ -57,7 +59,7 @@ int model_build_program(const struct model *model, struct program_options option
     *program = (struct program){
         .context_length = options.context_length ?: MIN(p->context_length, CONTEXT_LENGTH_DEFAULT),
         .n_parallel = options.n_parallel ?: PARALLEL_DEFAULT,
-        .cache_type = options.byte_cache ? TENSOR_Q8_0 : TENSOR_F16,
+        .cache_type = options.kv_cache == KV_CACHE_Q8 ? TENSOR_Q8_0 : TENSOR_F16,
     };
     if (options.context_length > CONTEXT_LENGTH_MAX)
         return gguf_error(model->gguf, error, EINVAL,

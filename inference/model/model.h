@@ -47,13 +47,20 @@ enum speculation {
 
 extern const char *const speculation_names[]; /* NULL ends the list */
 
+enum kv_cache {
+    KV_CACHE_F16,
+    KV_CACHE_Q8,
+};
+
+extern const char *const kv_cache_names[]; /* NULL ends the list */
+
 /* A zeroed struct asks for the defaults, in batches that suit the CPU. */
 struct program_options {
     uint32_t context_length;
     enum speculation speculation; /* decides whether a draft block is loaded */
     bool for_gpu;
     uint32_t n_parallel; /* how many sequences one batch may have */
-    bool byte_cache;     /* keys and values are kept in 8 bits */
+    enum kv_cache kv_cache;
 };
 
 /* Describes the model as a program. This allocates nothing large: call program_compute_weights()

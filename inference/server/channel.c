@@ -34,6 +34,7 @@ static int read_assignment(const cJSON *start, struct assignment *assignment, st
         {"port", JSON_FIELD_INT, MEMBER(port), false},
         {"model", JSON_FIELD_STRING, MEMBER(model), false},
         {"context", JSON_FIELD_INT, MEMBER(context_length), false},
+        {"parallel", JSON_FIELD_INT, MEMBER(n_parallel), false},
         {"addr", JSON_FIELD_STRING, MEMBER(device.address), false},
         {"vendor", JSON_FIELD_STRING, MEMBER(device.vendor), false},
         {"hip_library", JSON_FIELD_STRING, MEMBER(device.hip_library), false},
@@ -51,6 +52,11 @@ static int read_assignment(const cJSON *start, struct assignment *assignment, st
     if (isempty(assignment->key) || assignment->context_length < 0 ||
         !assignment->model != (assignment->files.n_fds == 0))
         return error_set(error, EINVAL, "its key, its context or its model's files are wrong");
+
+    const char *kv_cache = json_get_string(start, "kv_cache", kv_cache_names[KV_CACHE_F16]);
+    for (; !streq(kv_cache_names[assignment->kv_cache], kv_cache); assignment->kv_cache++)
+        if (!kv_cache_names[assignment->kv_cache + 1])
+            return error_set(error, EINVAL, "its kv_cache is not known");
 
     assignment->device.kind = (enum device_kind)kind;
     assignment->device.alloc = (enum alloc_mode)alloc;

@@ -26,7 +26,8 @@ struct assignment {
     int port;                 /* 0 for any */
     const char *model;        /* a name to show; NULL if there are no files */
     struct model_files files;
-    int context_length;
+    int context_length, n_parallel;
+    enum kv_cache kv_cache;
     struct device_options device;
     enum speculation speculation;
 };

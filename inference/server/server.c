@@ -6,9 +6,6 @@
 #include "inference/server/openai/openai.h"
 #include "inference/server/responses/responses.h"
 
-/* As many as the scheduler runs at once. The others wait in the queue, where they are only text. */
-#define OPEN_REQUESTS_MAX 1
-
 static route_handler *const handlers[] = {
     [API_ACTION_CHAT] = openai_chat,
     [API_ACTION_SHOW_PROMPT] = openai_show_prompt,
@@ -109,8 +106,10 @@ static void review_slot(const struct service *service, struct open_request *slot
 }
 
 int server_run(const struct service *service, struct api_server *server, struct error *error) {
-    struct open_request slots[OPEN_REQUESTS_MAX] = {0};
-    struct open_request *const end = slots + ELEMENTSOF(slots);
+    /* As many are open as the scheduler runs at once. The others wait in the queue, as text. */
+    struct open_request slots[BATCH_SPANS_MAX] = {0};
+    struct open_request *const end =
+        slots + (service->engine ? engine_n_parallel(service->engine) : 1);
 
     error_format(error, EIO, "the GPU has faulted");
     while (!has_faulted(service)) {

@@ -45,7 +45,7 @@ static bool is_apu(enum device_kind kind, const struct card *card) {
     return kind == DEVICE_HIP && !card->discrete;
 }
 
-static int report_for_mode(const struct model *model, uint32_t context_length,
+static int report_for_mode(const struct model *model, const struct verb_options *options,
                            const struct card *card, enum device_kind kind, enum alloc_mode alloc,
                            struct report *ret, struct error *error) {
     /* These are the attributes that Strix Halo and the 780M report. */
@@ -56,11 +56,16 @@ static int report_for_mode(const struct model *model, uint32_t context_length,
         .alloc = alloc,
     };
     bool in_gtt = is_apu(kind, card) && card->hip_pool == HIP_POOL_GTT;
+    const struct program_options program_options = {
+        .context_length = options->context_length,
+        .n_parallel = options->n_parallel,
+        .kv_cache = options->kv_cache,
+    };
     struct estimate estimate;
     int r;
 
-    r = model_estimate(model, (struct program_options){.context_length = context_length},
-                       kind == DEVICE_CPU ? NULL : &device, &estimate, error);
+    r = model_estimate(model, program_options, kind == DEVICE_CPU ? NULL : &device, &estimate,
+                       error);
     if (r < 0)
         return r;
     if (kind == DEVICE_HIP) {
@@ -122,11 +127,11 @@ static int report_make(const struct verb_options *options, const struct card *ca
      * model with no tokenizer at all can still be benchmarked, so it gets an estimate. */
     r = verb_check_tokenizer(gguf, model, error);
     if (r >= 0 || r == -ENODATA)
-        r = report_for_mode(model, options->context_length, card, kind, alloc, ret, error);
+        r = report_for_mode(model, options, card, kind, alloc, ret, error);
     if (r < 0 || !is_apu(kind, card) || alloc == ALLOC_DEVICE)
         return r;
 
-    r = report_for_mode(model, options->context_length, card, kind, ALLOC_DEVICE, &fallback, error);
+    r = report_for_mode(model, options, card, kind, ALLOC_DEVICE, &fallback, error);
     if (r >= 0)
         make_room_for_fallback(ret, &fallback, alloc);
     return r;

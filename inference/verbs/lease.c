@@ -162,6 +162,8 @@ static int load_model(struct worker *worker, struct error *error) {
         .speculation = worker->assignment.speculation,
         .device = worker->device,
         .context_length = (uint32_t)worker->assignment.context_length,
+        .n_parallel = (uint32_t)worker->assignment.n_parallel,
+        .kv_cache = worker->assignment.kv_cache,
         .backend = {.on_progress = on_progress, .userdata = &worker->channel},
     };
     r = engine_new(service->model, &options, &service->engine, error);

@@ -26,6 +26,9 @@ const struct option_spec device_options[] = {
 
 const struct option_spec context_option[] = {
     {"context", "TOKENS", option_tokens, MEMBER(context_length), "the context length", NULL},
+    {"parallel", "N", option_unsigned, MEMBER(n_parallel), "requests that run at once (4)", NULL},
+    {"kv-cache", "TYPE", option_choice, MEMBER(kv_cache), "how keys and values are kept",
+     kv_cache_names},
     {0},
 };
 

@@ -18,14 +18,15 @@ int verb_tokenize(int argc, char **argv);
 struct verb_options {
     const char *model;
     struct device_options device;
-    unsigned context_length, n_threads;
+    unsigned context_length, n_parallel, n_threads;
+    enum kv_cache kv_cache;
     bool json;
 };
 
 /* Tables for a struct verb_options. A verb makes a group of each one that it takes. */
 extern const struct option_spec model_option[];   /* --model */
 extern const struct option_spec device_options[]; /* --device, --alloc, --hip-library */
-extern const struct option_spec context_option[]; /* --context */
+extern const struct option_spec context_option[]; /* --context, --parallel, --kv-cache */
 extern const struct option_spec threads_option[]; /* --threads */
 extern const struct option_spec json_option[];    /* --json */
 

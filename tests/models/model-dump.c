@@ -91,6 +91,7 @@ static int dump_logits(const struct gguf *gguf, const struct verb_options *optio
     r = engine_new(model,
                    &(struct engine_options){.device = device,
                                             .context_length = (uint32_t)n_tokens,
+                                            .kv_cache = options->kv_cache,
                                             .backend.n_threads = options->n_threads},
                    &engine, error);
     if (r < 0)
@@ -113,6 +114,7 @@ int main(int argc, char **argv) {
                 {NULL, model_option, &options},
                 {NULL, dump_options, &dump},
                 {NULL, device_options, &options},
+                {NULL, context_option, &options},
                 {NULL, threads_option, &options},
                 {0},
             },

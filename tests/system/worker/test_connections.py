@@ -15,6 +15,7 @@ from harness.worker import ENDLESS, HUGE_CONTEXT, Server, Worker, asking
 CHAT = "/v1/chat/completions"
 HELLO = EXCHANGES["hello"]["answer"]
 CROWD = 1100
+PARALLEL = 4  # the default
 
 
 @pytest.fixture(params=["worker", "gateway"])
@@ -61,17 +62,18 @@ def test_a_crowd_waits_without_a_thread_each_and_leaves_at_once(server, api):
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2 * CROWD)), hard))
     n_threads = count(server, "task")
 
-    with server.api() as talker:
-        next(talker.stream(ENDLESS))
+    with contextlib.ExitStack() as talkers:
+        for _ in range(PARALLEL):
+            next(talkers.enter_context(server.api()).stream(ENDLESS))
         with contextlib.ExitStack() as crowd:
             for _ in range(CROWD):
                 waiter = crowd.enter_context(connect(api))
                 waiter.sendall(request_bytes(api, "POST", CHAT, asking("hello")))
-            wait_until(lambda: n_requests(api) == CROWD + 1)
+            wait_until(lambda: n_requests(api) == CROWD + PARALLEL)
             assert count(server, "task") == n_threads
             with server.api() as newcomer:
                 assert newcomer.ask("/health") == {"status": "ok"}
-        wait_until(lambda: n_requests(api) == 1)
+        wait_until(lambda: n_requests(api) == PARALLEL)
     assert api.answer("hello") == HELLO
     wait_until(lambda: count(server, "fd") < 100)
 

@@ -26,17 +26,23 @@ struct request {
     unsigned n_ends;
 };
 
-static struct rig start(void) {
+static struct rig start_with(uint32_t n_parallel, uint32_t context_length, uint32_t window) {
+    const struct key_edit key = {"llama.attention.sliding_window", VALUE_U32, window, NULL};
     struct recipe recipe = sample_recipe("F32");
-    const struct engine_options options = {.n_parallel = 1, .backend.n_threads = 1};
+    const struct engine_options options = {
+        .context_length = context_length, .n_parallel = n_parallel, .backend.n_threads = 1};
 
     recipe.tokenizer = true;
     recipe.n_vocabulary = VOCABULARY;
-    struct rig rig = {.sample = sample_make(recipe, (struct sample_edits){0})};
+    struct rig rig = {.sample = sample_make(recipe, (struct sample_edits){.key = key})};
     assert_int_equal(tokenizer_new(rig.sample.gguf, &rig.tokenizer, NULL), 0);
     assert_int_equal(engine_new(rig.sample.model, &options, &rig.engine, NULL), 0);
     assert_int_equal(scheduler_new(rig.engine, &rig.scheduler, NULL), 0);
     return rig;
+}
+
+static struct rig start(void) {
+    return start_with(1, 0, 0);
 }
 
 static void rig_done(struct rig *rig) {
@@ -61,7 +67,7 @@ static void on_end(_unused_ struct task *task, void *request) {
     ((struct request *)request)->n_ends++;
 }
 
-/* The seed decides both the prompt and the sampling. */
+/* The seed decides both the sampling and the prompt, which is added to any that the request has. */
 static void submit(struct rig *rig, struct request *request, uint64_t seed, size_t n_prompt,
                    int max_tokens) {
     const struct generation_options options = {
@@ -166,12 +172,114 @@ TEST(a_task_that_fails_or_is_cancelled_in_the_queue_stops_no_other) {
     assert_ended(&last, -ECANCELED);
 }
 
+static size_t n_cached_of(struct rig *rig, const struct tokens *start, size_t n_kept, uint64_t seed,
+                          size_t n_added) {
+    _cleanup_(request_done) struct request request = {0};
+
+    for (size_t i = 0; i < n_kept; i++)
+        assert_int_equal(tokens_append(&request.prompt, start->ids[i]), 0);
+    submit(rig, &request, seed, n_added, 2);
+    (void)run_until_idle(rig);
+    assert_ended(&request, 0);
+    return request.generation.result.n_cached;
+}
+
+TEST(a_long_prompt_does_not_hold_up_a_stream_or_a_short_request) {
+    _cleanup_(rig_done) struct rig rig = start_with(4, 2048, 0);
+    _cleanup_(request_done) struct request stream = {0}, big = {0}, small = {0};
+
+    submit(&rig, &stream, 1, 10, 100);
+    scheduler_step(rig.scheduler);
+    submit(&rig, &big, 2, 4 * (size_t)BATCH, 1);
+    submit(&rig, &small, 3, 10, 1);
+    for (size_t n_steps = 2; !big.generation.task.ended; n_steps++) {
+        scheduler_step(rig.scheduler);
+        assert_int_equal(stream.generation.result.n_generated, n_steps);
+        assert_ended(&small, 0);
+    }
+    assert_int_equal(stream.generation.result.n_generated, 6);
+    scheduler_cancel(rig.scheduler, &stream.generation.task);
+}
+
+/* Together the requests need three times the cache, so some wait and some are suspended. */
+TEST(requests_that_outgrow_the_cache_all_get_the_text_that_they_would_get_alone) {
+    for (uint32_t window = 0; window <= 16; window += 16) {
+        _cleanup_(rig_done) struct rig together = start_with(4, 512, window);
+        _cleanup_(rig_done) struct rig alone = start_with(1, 512, window);
+        struct request requests[6] = {0};
+
+        for (size_t i = 0; i < ELEMENTSOF(requests); i++)
+            submit(&together, &requests[i], i, 20 + 30 * i, 160);
+        assert_in_range(run_until_idle(&together), 2 * 160, 4 * 160);
+        for (size_t i = 0; i < ELEMENTSOF(requests); i++) {
+            _cleanup_(request_done) struct request expected = {0};
+
+            submit(&alone, &expected, i, 20 + 30 * i, 160);
+            (void)run_until_idle(&alone);
+            assert_ended(&requests[i], 0);
+            assert_string_equal(buffer_string(&requests[i].text), buffer_string(&expected.text));
+            request_done(&requests[i]);
+        }
+    }
+}
+
+TEST(requests_that_come_together_evaluate_and_store_their_common_prefix_once) {
+    _cleanup_(rig_done) struct rig rig = start_with(4, 1024, 0);
+    struct request requests[4] = {0};
+
+    for (size_t i = 0; i < ELEMENTSOF(requests); i++)
+        submit(&rig, &requests[i], 1, 600 + i, 20);
+    assert_in_range(run_until_idle(&rig), 22, 25);
+    for (size_t i = 0; i < ELEMENTSOF(requests); i++) {
+        assert_in_range(requests[i].generation.result.n_cached, i ? 600 : 0, i ? 603 : 0);
+        request_done(&requests[i]);
+    }
+}
+
+TEST(another_request_takes_only_the_room_that_it_needs_from_a_conversation) {
+    _cleanup_(rig_done) struct rig rig = start_with(1, 512, 0);
+    _cleanup_(request_done) struct request chat = {0};
+
+    submit(&rig, &chat, 1, 400, 1);
+    (void)run_until_idle(&rig);
+    assert_int_equal(n_cached_of(&rig, NULL, 0, 2, 50), 0);
+    assert_int_equal(n_cached_of(&rig, &chat.prompt, 400, 3, 10), 400);
+    assert_int_equal(n_cached_of(&rig, NULL, 0, 4, 150), 0);
+    assert_int_equal(n_cached_of(&rig, &chat.prompt, 400, 5, 10), 5 * PAGE_TOKENS);
+}
+
+TEST(checkpoints_serve_the_next_turn_and_an_edited_last_message) {
+    enum {
+        MESSAGE_START = 300,
+        PROMPT = 1500,
+        IM_START = 3,
+        FIRST_ORDINARY = 5,
+    };
+    _cleanup_(rig_done) struct rig rig = start_with(1, 4096, 16);
+    _cleanup_(request_done) struct request chat = {0};
+
+    submit(&rig, &chat, 1, PROMPT, 900);
+    for (size_t i = 0; i < PROMPT; i++)
+        chat.prompt.ids[i] =
+            i + 1 == MESSAGE_START ? IM_START : MAX(chat.prompt.ids[i], FIRST_ORDINARY);
+    (void)run_until_idle(&rig);
+    assert_in_range(n_cached_of(&rig, &chat.prompt, PROMPT - 4, 2, 10), PROMPT - 16, PROMPT - 4);
+    assert_in_range(n_cached_of(&rig, &chat.prompt, MESSAGE_START + 2, 3, 10), MESSAGE_START,
+                    MESSAGE_START + 2);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_step_is_one_slice_of_a_prompt_or_one_token),
         cmocka_unit_test(queued_generations_run_in_order_and_keep_their_own_samplers),
         cmocka_unit_test(a_cancelled_prompt_leaves_its_finished_slices_for_the_next),
         cmocka_unit_test(a_task_that_fails_or_is_cancelled_in_the_queue_stops_no_other),
+        cmocka_unit_test(a_long_prompt_does_not_hold_up_a_stream_or_a_short_request),
+        cmocka_unit_test(
+            requests_that_outgrow_the_cache_all_get_the_text_that_they_would_get_alone),
+        cmocka_unit_test(requests_that_come_together_evaluate_and_store_their_common_prefix_once),
+        cmocka_unit_test(another_request_takes_only_the_room_that_it_needs_from_a_conversation),
+        cmocka_unit_test(checkpoints_serve_the_next_turn_and_an_edited_last_message),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
