@@ -3,8 +3,9 @@
 #include "common/text.h"
 
 static const struct architecture *const architectures[] = {
-    &architecture_llama,  &architecture_qwen2,     &architecture_qwen3,     &architecture_qwen3moe,
-    &architecture_qwen35, &architecture_qwen35moe, &architecture_qwen3next,
+    &architecture_llama,     &architecture_qwen2,  &architecture_qwen3,
+    &architecture_qwen3moe,  &architecture_qwen35, &architecture_qwen35moe,
+    &architecture_qwen3next, &architecture_gemma4, &architecture_gpt_oss,
 };
 
 const struct architecture *architecture_find(const char *name) {

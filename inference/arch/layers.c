@@ -49,6 +49,8 @@ void layer_attention(struct builder *builder, struct attention_style style) {
     attention.value_cache = builder_cache(builder, "value_cache");
     attention.output = piece_activation(builder, "attended", p->n_heads * p->head_size);
 
+    if (style.sinks)
+        attention.sinks = piece_vector(builder, "attn_sinks.weight", p->n_heads);
     if (style.head_norms) {
         attention.query_norm = piece_vector(builder, "attn_q_norm.weight", p->head_size);
         attention.key_norm = piece_vector(builder, "attn_k_norm.weight", p->head_size);
@@ -59,7 +61,7 @@ void layer_attention(struct builder *builder, struct attention_style style) {
     piece_add_to_residual(builder, "attn_output", attention.output);
 }
 
-void layer_feed_forward(struct builder *builder, const char *norm_name) {
+struct gated_op layer_gated_op(struct builder *builder, const char *norm_name) {
     const struct layer_parameters *p = builder_layer(builder);
     struct shape shape = {builder->parameters->width, p->feed_forward_width, 1};
     struct gated_op gated = {.product.input = piece_normed_residual(builder, norm_name)};
@@ -67,6 +69,12 @@ void layer_feed_forward(struct builder *builder, const char *norm_name) {
     gated.product.matrices[0] = builder_matrix(builder, "ffn_gate.weight", shape);
     gated.product.matrices[1] = builder_matrix(builder, "ffn_up.weight", shape);
     gated.output = piece_activation(builder, "gated", shape.rows);
+    return gated;
+}
+
+void layer_feed_forward(struct builder *builder, const char *norm_name) {
+    struct gated_op gated = layer_gated_op(builder, norm_name);
+
     builder_add(builder, (struct op){OP_GATED, .gated = gated});
     piece_add_to_residual(builder, "ffn_down", gated.output);
 }
@@ -106,10 +114,10 @@ static void add_shared_expert(struct builder *builder, struct op_input input) {
     piece_add_to_residual(builder, "ffn_down_shexp", gated.output);
 }
 
-void layer_experts(struct builder *builder, const char *norm_name) {
+struct expert_ops layer_expert_ops(struct builder *builder, struct op_input input) {
     const struct layer_parameters *p = builder_layer(builder);
     struct shape up = {builder->parameters->width, p->expert_width, p->n_experts};
-    struct route_op route = {.product.input = piece_normed_residual(builder, norm_name)};
+    struct route_op route = {.product.input = input};
     struct gated_op gated = {.product.input = route.product.input};
     struct project_op down = {.outputs = {builder->residual}, .accumulate = true};
 
@@ -127,11 +135,21 @@ void layer_experts(struct builder *builder, const char *norm_name) {
     down.expert_weights = route.weights;
     down.product.matrices[0] = builder_matrix(builder, "ffn_down_exps.weight",
                                               (struct shape){up.rows, up.columns, up.depth});
+    return (struct expert_ops){route, gated, down};
+}
 
-    builder_add(builder, (struct op){OP_ROUTE, .route = route});
-    builder_add(builder, (struct op){OP_GATED, .gated = gated});
+void layer_add_experts(struct builder *builder, const struct expert_ops *experts) {
+    builder_add(builder, (struct op){OP_ROUTE, .route = experts->route});
+    builder_add(builder, (struct op){OP_GATED, .gated = experts->gated});
     /* This comes between, because it must read the residual before anything is added to it. */
-    if (p->shared_expert_width > 0)
-        add_shared_expert(builder, route.product.input);
-    builder_add(builder, (struct op){OP_PROJECT, .project = down});
+    if (builder_layer(builder)->shared_expert_width > 0)
+        add_shared_expert(builder, experts->route.product.input);
+    builder_add(builder, (struct op){OP_PROJECT, .project = experts->down});
+}
+
+void layer_experts(struct builder *builder, const char *norm_name) {
+    struct expert_ops experts =
+        layer_expert_ops(builder, piece_normed_residual(builder, norm_name));
+
+    layer_add_experts(builder, &experts);
 }

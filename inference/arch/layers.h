@@ -9,6 +9,7 @@ struct attention_style {
     enum rope_pairing pairing;
     bool head_norms; /* each head of the queries and keys is normalised before it turns */
     bool gated;      /* the queries come with gates, as in struct attention_op */
+    bool sinks;
 };
 
 void layer_attention(struct builder *builder, struct attention_style style);
@@ -17,3 +18,14 @@ void layer_feed_forward(struct builder *builder, const char *norm_name);
 void layer_experts(struct builder *builder, const char *norm_name);
 /* Gives a product the experts' gate and up matrices, which some files join into one. */
 void layer_take_experts(struct builder *builder, struct op_product *product);
+
+/* For architectures that change these parts: their operations, not yet added to the program. */
+struct expert_ops {
+    struct route_op route;
+    struct gated_op gated;
+    struct project_op down;
+};
+
+struct gated_op layer_gated_op(struct builder *builder, const char *norm_name);
+struct expert_ops layer_expert_ops(struct builder *builder, struct op_input input);
+void layer_add_experts(struct builder *builder, const struct expert_ops *experts);

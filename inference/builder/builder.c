@@ -58,15 +58,20 @@ static const struct gguf_tensor *take(struct builder *builder, const char *name,
     return found;
 }
 
-static const struct gguf_tensor *take_vector(struct builder *builder, const char *name,
-                                             uint32_t size, enum gguf_need need) {
-    const struct gguf_tensor *found = take(builder, name, (struct shape){size, 1, 1}, need);
+static const struct gguf_tensor *take_floats(struct builder *builder, const char *name,
+                                             struct shape shape, enum gguf_need need) {
+    const struct gguf_tensor *found = take(builder, name, shape, need);
 
     if (found && found->type != TENSOR_F32)
         builder_fail(builder, EOPNOTSUPP,
                      "tensor %s has type %s, but only F32 is supported for vectors", name,
                      tensor_type_name(found->type));
     return found;
+}
+
+static const struct gguf_tensor *take_vector(struct builder *builder, const char *name,
+                                             uint32_t size, enum gguf_need need) {
+    return take_floats(builder, name, (struct shape){size, 1, 1}, need);
 }
 
 static struct tensor *add_weight(struct builder *builder, const struct gguf_tensor *found) {
@@ -118,6 +123,77 @@ bool builder_has(const struct builder *builder, const char *name) {
 const struct tensor *builder_vector(struct builder *builder, const char *name, uint32_t size,
                                     enum gguf_need need) {
     return add_weight(builder, take_vector(builder, LAYER_NAME(builder, name), size, need));
+}
+
+const struct tensor *builder_vectors(struct builder *builder, const char *name,
+                                     struct shape shape) {
+    return add_weight(builder,
+                      take_floats(builder, LAYER_NAME(builder, name), shape, GGUF_REQUIRED));
+}
+
+/* Adds a weight that is computed from a copy of `source`. */
+static const struct tensor *add_computed(struct builder *builder, const char *name,
+                                         struct shape shape,
+                                         void (*compute)(const struct tensor *, void *),
+                                         const void *source, size_t source_bytes) {
+    struct tensor *tensor = add_tensor(builder, name, ROLE_WEIGHT, TENSOR_F32, shape);
+
+    if (!tensor)
+        return NULL;
+    tensor->source = malloc(source_bytes);
+    if (!tensor->source) {
+        builder->status = error_oom(builder->error);
+        return NULL;
+    }
+    memcpy(tensor->source, source, source_bytes);
+    tensor->compute = compute;
+    return tensor;
+}
+
+struct scaled_source {
+    const float *values;
+    float factor;
+};
+
+static void compute_scaled(const struct tensor *tensor, void *out) {
+    const struct scaled_source *source = tensor->source;
+
+    for (size_t i = 0; i < tensor->columns; i++)
+        ((float *)out)[i] = source->values[i] * source->factor;
+}
+
+const struct tensor *builder_scaled_vector(struct builder *builder, const char *name, uint32_t size,
+                                           float factor) {
+    const struct gguf_tensor *found =
+        take_vector(builder, LAYER_NAME(builder, name), size, GGUF_REQUIRED);
+
+    if (!found)
+        return NULL;
+    return add_computed(builder, found->name, (struct shape){size, 1, 1}, compute_scaled,
+                        &(struct scaled_source){found->data, factor}, sizeof(struct scaled_source));
+}
+
+void builder_ignore(struct builder *builder, const char *name) {
+    const struct gguf_tensor *found = gguf_find_tensor(builder->gguf, LAYER_NAME(builder, name));
+    size_t count;
+
+    if (found && builder->status >= 0)
+        builder->taken[found - gguf_tensors(builder->gguf, &count)] = true;
+}
+
+const struct tensor *builder_global_matrix(struct builder *builder, const char *name,
+                                           struct shape shape) {
+    return add_weight(builder, take(builder, name, shape, GGUF_REQUIRED));
+}
+
+const struct tensor *builder_global_vector(struct builder *builder, const char *name,
+                                           uint32_t size) {
+    const struct program *program = builder->program;
+
+    for (size_t i = 0; i < program->n_tensors; i++)
+        if (program->tensors[i]->columns == size && streq(program->tensors[i]->name, name))
+            return program->tensors[i];
+    return add_weight(builder, take_vector(builder, name, size, GGUF_REQUIRED));
 }
 
 static const struct tensor *add_state(struct builder *builder, const char *name, enum store store,
@@ -180,7 +256,6 @@ const struct tensor *builder_rotations(struct builder *builder, const struct rop
                                        const char *divisors_name) {
     const struct program *program = builder->program;
     struct rope_source source = {.rope = *rope};
-    struct tensor *table;
 
     read_divisors(builder, divisors_name, &source);
     if (builder->status < 0)
@@ -190,18 +265,9 @@ const struct tensor *builder_rotations(struct builder *builder, const struct rop
             rope_source_equal(program->tensors[i]->source, &source))
             return program->tensors[i];
 
-    table = add_tensor(builder, "rotations", ROLE_WEIGHT, TENSOR_F32,
-                       (struct shape){rope->n_values, program->context_length, 1});
-    if (!table)
-        return NULL;
-    table->source = malloc(sizeof(source));
-    if (!table->source) {
-        builder->status = error_oom(builder->error);
-        return NULL;
-    }
-    memcpy(table->source, &source, sizeof(source));
-    table->compute = rope_compute_table;
-    return table;
+    return add_computed(builder, "rotations",
+                        (struct shape){rope->n_values, program->context_length, 1},
+                        rope_compute_table, &source, sizeof(source));
 }
 
 void builder_add(struct builder *builder, struct op op) {
@@ -252,6 +318,7 @@ void builder_add_head(struct builder *builder) {
     const struct tensor *logits = add_tensor(builder, "logits", ROLE_ACTIVATION, TENSOR_F32,
                                              (struct shape){shape.rows, program->n_logit_rows, 1});
 
+    program->logit_cap = builder->parameters->logit_cap;
     program->to_hidden = (struct op){OP_NORM, .norm = {input, hidden}};
     program->to_logits =
         (struct op){OP_PROJECT, .project = {.product = {input, {output}}, .outputs = {logits}}};

@@ -43,11 +43,23 @@ struct shape {
 const struct tensor *builder_matrix(struct builder *builder, const char *name, struct shape shape);
 const struct tensor *builder_vector(struct builder *builder, const char *name, uint32_t size,
                                     enum gguf_need need);
+/* Takes an F32 vector for each expert, one in each row. */
+const struct tensor *builder_vectors(struct builder *builder, const char *name, struct shape shape);
+const struct tensor *builder_scaled_vector(struct builder *builder, const char *name, uint32_t size,
+                                           float factor);
+/* Accepts a tensor that some files have, although the model does not use it. */
+void builder_ignore(struct builder *builder, const char *name);
 /* Takes n_rows rows, from first_row on, of each layer of a matrix that joins several. */
 const struct tensor *builder_matrix_rows(struct builder *builder, const char *name,
                                          struct shape whole, uint32_t first_row, uint32_t n_rows);
 /* Whether the file has a tensor of this name in the current layer. */
 bool builder_has(const struct builder *builder, const char *name);
+
+/* These take a weight that belongs to no layer, by its full name. */
+const struct tensor *builder_global_matrix(struct builder *builder, const char *name,
+                                           struct shape shape);
+const struct tensor *builder_global_vector(struct builder *builder, const char *name,
+                                           uint32_t size);
 
 /* Adds a paged cache for the current layer's keys or values. */
 const struct tensor *builder_cache(struct builder *builder, const char *name);

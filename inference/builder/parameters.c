@@ -79,6 +79,7 @@ static void read_rope(struct metadata *metadata, uint32_t context_length,
             ?: context_length;
     rope->beta_fast = metadata_positive(metadata, "rope.scaling.yarn_beta_fast", 32);
     rope->beta_slow = metadata_positive(metadata, "rope.scaling.yarn_beta_slow", 1);
+    rope->truncates_ramp = metadata_flag(metadata, "rope.scaling.yarn_truncate", true);
 }
 
 /* These settings would change a model's answers, and the worker does not implement them. A file may

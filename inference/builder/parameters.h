@@ -26,6 +26,7 @@ struct rope {
     float magnitude; /* multiplies every cosine and sine */
     uint32_t original_context_length;
     float beta_fast, beta_slow; /* where YaRN's ramp starts and ends, in turns */
+    bool truncates_ramp;        /* those two are widened to whole pairs */
 };
 
 /* The heads of a gated DeltaNet layer. */
@@ -36,7 +37,8 @@ struct delta_parameters {
 /* What may differ from one layer to the next. */
 struct layer_parameters {
     uint32_t n_heads, n_kv_heads, head_size;
-    uint32_t window; /* how many positions attention sees; 0 for no limit */
+    uint32_t window;    /* how many positions attention sees; 0 for no limit */
+    bool borrows_cache; /* it keeps no keys and values, and reads those of an earlier layer */
     struct rope rope;
     struct delta_parameters delta; /* all 0 in a layer that has attention instead */
     uint32_t feed_forward_width;
@@ -49,6 +51,8 @@ struct parameters {
     uint32_t context_length; /* that the model was trained on */
     enum pooling pooling;
     float epsilon;
+    float logit_cap;            /* as in struct program */
+    uint32_t layer_input_width; /* of the embedding that a token has for each layer, or 0 */
     struct layer_parameters *layers;
     uint32_t n_layers;
     uint32_t n_draft_layers; /* blocks after the layers, which only guess later tokens */

@@ -8,7 +8,7 @@ bool rope_source_equal(const struct rope_source *a, const struct rope_source *b)
     if (x->n_values != y->n_values || x->base != y->base || x->scaling != y->scaling ||
         x->factor != y->factor || x->magnitude != y->magnitude ||
         x->original_context_length != y->original_context_length || x->beta_fast != y->beta_fast ||
-        x->beta_slow != y->beta_slow)
+        x->beta_slow != y->beta_slow || x->truncates_ramp != y->truncates_ramp)
         return false;
     for (size_t i = 0; i < x->n_values / 2; i++)
         if (a->divisors[i] != b->divisors[i])
@@ -29,8 +29,10 @@ static double stretched_share(const struct rope *rope, size_t pair) {
 
     if (rope->scaling != ROPE_SCALING_YARN)
         return rope->scaling == ROPE_SCALING_LINEAR;
-    first = fmax(floor(pair_that_turns(rope, rope->beta_fast)), 0);
-    last = fmin(ceil(pair_that_turns(rope, rope->beta_slow)), rope->n_values - 1);
+    first = pair_that_turns(rope, rope->beta_fast);
+    last = pair_that_turns(rope, rope->beta_slow);
+    first = fmax(rope->truncates_ramp ? floor(first) : first, 0);
+    last = fmin(rope->truncates_ramp ? ceil(last) : last, rope->n_values - 1);
     return fmin(fmax(((double)pair - first) / fmax(last - first, 0.001), 0), 1);
 }
 

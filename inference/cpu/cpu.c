@@ -6,9 +6,17 @@
 #include "inference/cpu/step.h"
 
 static const struct cpu_op *const cpu_ops[] = {
-    [OP_EMBED] = &cpu_embed, [OP_NORM] = &cpu_norm,           [OP_PROJECT] = &cpu_project,
-    [OP_GATED] = &cpu_gated, [OP_ATTENTION] = &cpu_attention, [OP_ROUTE] = &cpu_route,
-    [OP_DAMP] = &cpu_damp,   [OP_DELTA] = &cpu_delta,         [OP_CARRY] = &cpu_carry,
+    [OP_EMBED] = &cpu_embed,
+    [OP_NORM] = &cpu_norm,
+    [OP_PROJECT] = &cpu_project,
+    [OP_GATED] = &cpu_gated,
+    [OP_ATTENTION] = &cpu_attention,
+    [OP_ROUTE] = &cpu_route,
+    [OP_DAMP] = &cpu_damp,
+    [OP_DELTA] = &cpu_delta,
+    [OP_CARRY] = &cpu_carry,
+    [OP_ADD_NORM] = &cpu_add_norm,
+    [OP_LAYER_INPUT] = &cpu_layer_input,
 };
 static_assert(ELEMENTSOF(cpu_ops) == N_OP_KINDS, "the CPU must run every kind of operation");
 

@@ -51,6 +51,7 @@ extern const struct cpu_op cpu_project, cpu_gated, cpu_route; /* matrix.c */
 extern const struct cpu_op cpu_attention;                     /* attention.c */
 extern const struct cpu_op cpu_delta;                         /* delta.c */
 extern const struct cpu_op cpu_carry;                         /* carry.c */
+extern const struct cpu_op cpu_add_norm, cpu_layer_input;     /* residual.c */
 
 /* Returns 1 / sqrt(mean(values²) + epsilon). */
 float rms_factor(const float *values, size_t n, float epsilon);

@@ -19,6 +19,8 @@ static const struct {
     [KERNEL_STORE_WORDS] = {"store_words", STORE_THREADS},
     [KERNEL_EMBED] = {"embed", EMBED_THREADS},
     [KERNEL_RMS_NORM] = {"rms_norm", NORM_THREADS},
+    [KERNEL_ADD_NORM] = {"add_norm", ADD_NORM_THREADS},
+    [KERNEL_LAYER_INPUT] = {"layer_input", LAYER_INPUT_THREADS},
     [KERNEL_DAMP] = {"damp", DAMP_THREADS},
     [KERNEL_MATVEC] = {"matvec", MATVEC_THREADS},
     [KERNEL_TO_HALVES] = {"to_halves", HALVES_THREADS},

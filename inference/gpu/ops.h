@@ -23,6 +23,7 @@ extern const struct gpu_op gpu_project, gpu_gated, gpu_route; /* matrix.c */
 extern const struct gpu_op gpu_attention;                     /* attention.c */
 extern const struct gpu_op gpu_delta;                         /* delta.c */
 extern const struct gpu_op gpu_carry;                         /* carry.c */
+extern const struct gpu_op gpu_add_norm, gpu_layer_input;     /* residual.c */
 
 /* A supports() function for one matrix. */
 bool gpu_supports_matrix(const struct tensor *matrix, struct error *why_not);

@@ -72,6 +72,23 @@ static void list_route(const struct op *op, struct operand_list *list) {
     add(list, op->route.weights, OPERAND_WRITTEN);
 }
 
+static void list_add_norm(const struct op *op, struct operand_list *list) {
+    for (size_t i = 0; i < ELEMENTSOF(op->add_norm.terms); i++) {
+        add(list, op->add_norm.terms[i], OPERAND_READ | OPERAND_SPOILED);
+        add(list, op->add_norm.term_norms[i], OPERAND_READ);
+    }
+    add(list, op->add_norm.norm, OPERAND_READ);
+    add(list, op->add_norm.scale, OPERAND_READ);
+    add(list, op->add_norm.residual, OPERAND_READ | OPERAND_WRITTEN);
+}
+
+static void list_layer_input(const struct op *op, struct operand_list *list) {
+    add(list, op->layer_input.projected, OPERAND_READ);
+    add(list, op->layer_input.embedded, OPERAND_READ);
+    add(list, op->layer_input.norm, OPERAND_READ);
+    add(list, op->layer_input.gates, OPERAND_READ | OPERAND_WRITTEN);
+}
+
 static void list_damp(const struct op *op, struct operand_list *list) {
     add_input(list, &op->damp.input);
     add(list, op->damp.weights, OPERAND_READ);
@@ -111,6 +128,8 @@ static const struct {
     [OP_GATED] = {"gated", list_gated},
     [OP_ATTENTION] = {"attention", list_attention},
     [OP_ROUTE] = {"route", list_route},
+    [OP_ADD_NORM] = {"add_norm", list_add_norm},
+    [OP_LAYER_INPUT] = {"layer_input", list_layer_input},
     [OP_DAMP] = {"damp", list_damp},
     [OP_DELTA] = {"delta", list_delta},
     [OP_CARRY] = {"carry", list_carry},

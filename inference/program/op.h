@@ -179,6 +179,26 @@ struct carry_op {
     float epsilon;
 };
 
+/* residual = scale * (residual + norm(y; norm)), where norm(r; w) is as in struct op_input
+ *
+ * y = terms[0], or with two terms, norm(terms[0]; term_norms[0]) + norm(terms[1]; term_norms[1]).
+ * The operation may overwrite the terms. */
+struct add_norm_op {
+    const struct tensor *terms[2], *term_norms[2], *norm;
+    const struct tensor *scale; /* optional; one value */
+    const struct tensor *residual;
+    float epsilon;
+};
+
+/* gates = gelu(gates) * (norm(a; norm) + b) / sqrt(2)
+ *
+ * a and b are as many columns of `projected` and of `embedded`, from first_column on. */
+struct layer_input_op {
+    const struct tensor *gates, *projected, *embedded, *norm;
+    uint32_t first_column;
+    float epsilon;
+};
+
 enum op_kind {
     OP_EMBED,
     OP_NORM,
@@ -186,6 +206,8 @@ enum op_kind {
     OP_GATED,
     OP_ATTENTION,
     OP_ROUTE,
+    OP_ADD_NORM,
+    OP_LAYER_INPUT,
     OP_DAMP,
     OP_DELTA,
     OP_CARRY,
@@ -201,6 +223,8 @@ struct op {
         struct gated_op gated;
         struct attention_op attention;
         struct route_op route;
+        struct add_norm_op add_norm;
+        struct layer_input_op layer_input;
         struct damp_op damp;
         struct delta_op delta;
         struct carry_op carry;

@@ -106,6 +106,32 @@ static void make_route(struct synthetic *s, const struct kernel_case *spec, stru
     op->route.weights = synthetic_activation(s, spec->n_used);
 }
 
+static void make_add_norm(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
+    struct add_norm_op *add = &op->add_norm;
+
+    add->terms[0] = synthetic_activation(s, spec->columns);
+    if (spec->n_experts) {
+        add->terms[1] = synthetic_activation(s, spec->columns);
+        add->term_norms[0] = synthetic_vector(s, spec->columns);
+        add->term_norms[1] = synthetic_vector(s, spec->columns);
+        add->scale = synthetic_vector(s, 1);
+    }
+
+    struct op_input residual = make_input(s, spec, spec->columns);
+    add->residual = residual.rows;
+    add->norm = residual.norm;
+    add->epsilon = residual.epsilon;
+}
+
+static void make_layer_input(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
+    struct op_input gates = make_input(s, spec, spec->columns);
+
+    op->layer_input =
+        (struct layer_input_op){gates.rows, .norm = gates.norm, spec->columns, gates.epsilon};
+    op->layer_input.projected = synthetic_activation(s, 3 * spec->columns);
+    op->layer_input.embedded = synthetic_activation(s, 3 * spec->columns);
+}
+
 static void make_damp(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
     op->damp.input = make_input(s, spec, spec->columns);
     op->damp.weights = synthetic_matrix(s, spec->types[0], spec->columns, 1, 1);
@@ -136,9 +162,17 @@ static void make_delta(struct synthetic *s, const struct kernel_case *spec, stru
 /* Each of these gives an operation of its kind random operands of the case's shapes. */
 static void (*const makers[N_OP_KINDS])(struct synthetic *, const struct kernel_case *,
                                         struct op *) = {
-    [OP_EMBED] = make_embed, [OP_NORM] = make_norm,           [OP_PROJECT] = make_project,
-    [OP_GATED] = make_gated, [OP_ATTENTION] = make_attention, [OP_ROUTE] = make_route,
-    [OP_DAMP] = make_damp,   [OP_DELTA] = make_delta,         [OP_CARRY] = make_carry,
+    [OP_EMBED] = make_embed,
+    [OP_NORM] = make_norm,
+    [OP_PROJECT] = make_project,
+    [OP_GATED] = make_gated,
+    [OP_ATTENTION] = make_attention,
+    [OP_ROUTE] = make_route,
+    [OP_DAMP] = make_damp,
+    [OP_DELTA] = make_delta,
+    [OP_CARRY] = make_carry,
+    [OP_ADD_NORM] = make_add_norm,
+    [OP_LAYER_INPUT] = make_layer_input,
 };
 
 static const struct device_buffer *buffer_of(const struct runner *runner,

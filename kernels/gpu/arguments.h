@@ -73,6 +73,27 @@ struct norm_arguments {
     float epsilon;
 };
 
+/* add_norm: a block a token. The width is a multiple of 4. */
+#define ADD_NORM_THREADS 512
+#define ADD_NORM_WIDTH_MAX 6144
+
+struct add_norm_arguments {
+    const float *terms[2], *term_norms[2], *norm, *scale;
+    float *residual;
+    uint32_t width;
+    float epsilon;
+};
+
+/* layer_input: a block a token. */
+#define LAYER_INPUT_THREADS 256
+
+struct layer_input_arguments {
+    float *gates;
+    const float *projected, *embedded, *norm; /* the first two have rows of `stride` values */
+    uint32_t width, stride;
+    float epsilon, linear, cubic; /* the last two are as in struct gate_curve */
+};
+
 /* damp: a block a token. */
 #define DAMP_THREADS 512
 
