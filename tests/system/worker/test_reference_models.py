@@ -6,7 +6,7 @@ from harness.references import REFERENCES, TOP_LOGIT_ERROR_MAX, continuation
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("hip", marks=needs_hip)])
-@pytest.mark.parametrize("name", [name for name in REFERENCES if name.startswith("qwen")])
+@pytest.mark.parametrize("name", REFERENCES)
 def test_greedy_tokens_and_top_logits_match_transformers(name, device):
     # The longer prompts take too long as waves, and are left to `make test-rocm`.
     for case in REFERENCES[name]["cases"][: 1 if device == "hip" else None]:
