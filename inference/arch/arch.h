@@ -10,6 +10,8 @@ struct architecture {
     struct own_keys own_keys;
 };
 
+extern const struct architecture architecture_bert, architecture_nomic_bert,
+    architecture_gemma_embedding;
 extern const struct architecture architecture_gemma4, architecture_gpt_oss;
 extern const struct architecture architecture_llama, architecture_qwen2, architecture_qwen3,
     architecture_qwen3moe, architecture_qwen35, architecture_qwen35moe, architecture_qwen3next;

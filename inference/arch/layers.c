@@ -5,11 +5,11 @@
 #include "inference/arch/pieces.h"
 
 /* Some files join the three matrices into one. */
-static void project_heads(struct builder *builder, const struct attention_op *attention) {
+void layer_project_heads(struct builder *builder, struct op_input input,
+                         const struct attention_op *attention) {
     static const char *const names[] = {"attn_q", "attn_k", "attn_v"};
     const struct tensor *outputs[] = {attention->queries, attention->keys, attention->values};
-    struct project_op project = {.product.input =
-                                     piece_normed_residual(builder, "attn_norm.weight")};
+    struct project_op project = {.product.input = input};
     struct shape joined = {builder->parameters->width, 0, 1};
 
     if (builder->status < 0)
@@ -56,7 +56,7 @@ void layer_attention(struct builder *builder, struct attention_style style) {
         attention.key_norm = piece_vector(builder, "attn_k_norm.weight", p->head_size);
     }
 
-    project_heads(builder, &attention);
+    layer_project_heads(builder, piece_normed_residual(builder, "attn_norm.weight"), &attention);
     builder_add(builder, (struct op){OP_ATTENTION, .attention = attention});
     piece_add_to_residual(builder, "attn_output", attention.output);
 }

@@ -13,6 +13,9 @@ struct attention_style {
 };
 
 void layer_attention(struct builder *builder, struct attention_style style);
+/* Adds only the projection that fills an attention's queries, keys and values. */
+void layer_project_heads(struct builder *builder, struct op_input input,
+                         const struct attention_op *attention);
 void layer_feed_forward(struct builder *builder, const char *norm_name);
 /* A set of feed-forward networks, from which a router picks a few for each token. */
 void layer_experts(struct builder *builder, const char *norm_name);

@@ -305,13 +305,7 @@ void builder_add_head(struct builder *builder) {
     struct program *program = builder->program;
     const struct tensor *table = program->ops[0].embed.table;
     struct shape shape = {table->columns, table->rows, 1};
-    const struct op_input input = {
-        .rows = builder->residual,
-        .norm = add_weight(
-            builder, take_vector(builder, "output_norm.weight", shape.columns, GGUF_REQUIRED)),
-        .epsilon = builder->parameters->epsilon,
-    };
-    const struct tensor *hidden = builder_activation(builder, "hidden", TENSOR_F32, shape.columns);
+    struct op_input input = {builder->residual, .epsilon = builder->parameters->epsilon};
     /* A model with no output matrix uses its token table for that too. */
     const struct tensor *output =
         add_weight(builder, take(builder, "output.weight", shape, GGUF_OPTIONAL)) ?: table;
@@ -319,7 +313,14 @@ void builder_add_head(struct builder *builder) {
                                              (struct shape){shape.rows, program->n_logit_rows, 1});
 
     program->logit_cap = builder->parameters->logit_cap;
-    program->to_hidden = (struct op){OP_NORM, .norm = {input, hidden}};
+    if (builder->parameters->is_encoder) {
+        program->to_hidden = program->ops[--program->n_ops];
+    } else {
+        input.norm = builder_global_vector(builder, "output_norm.weight", shape.columns);
+        program->to_hidden = (struct op){
+            OP_NORM,
+            .norm = {input, builder_activation(builder, "hidden", TENSOR_F32, shape.columns)}};
+    }
     program->to_logits =
         (struct op){OP_PROJECT, .project = {.product = {input, {output}}, .outputs = {logits}}};
 }

@@ -157,7 +157,7 @@ int parameters_read(const struct gguf *gguf, const char *architecture, const str
     p.width = metadata_count(&metadata, "embedding_length", 0, 1, WIDTH_MAX);
     p.context_length = metadata_count(&metadata, "context_length", 0, 1, UINT32_MAX);
     p.pooling = metadata_count(&metadata, "pooling_type", POOLING_NONE, POOLING_NONE, POOLING_LAST);
-    p.epsilon = metadata_positive(&metadata, "attention.layer_norm_rms_epsilon", 0);
+    p.epsilon = metadata_positive(&metadata, own->epsilon ?: "attention.layer_norm_rms_epsilon", 0);
 
     p.layers = calloc(p.n_layers, sizeof(*p.layers));
     if (!p.layers)

@@ -50,6 +50,11 @@ struct parameters {
     uint32_t width;          /* of an embedding */
     uint32_t context_length; /* that the model was trained on */
     enum pooling pooling;
+    /* An encoder attends in both directions, so it takes each text whole, and cannot generate. Its
+     * last operation gives the values that are pooled. */
+    bool is_encoder;
+    const char *text_end; /* the marker that must follow a text to be embedded, or NULL */
+    const char *caveat;   /* for the user, about a file that runs but lacks something */
     float epsilon;
     float logit_cap;            /* as in struct program */
     uint32_t layer_input_width; /* of the embedding that a token has for each layer, or 0 */
@@ -68,6 +73,7 @@ struct own_keys {
     /* Called after the common keys have been read, to add to them or change them. Per-layer arrays
      * are read at metadata.layer, which the function sets. */
     void (*read)(struct metadata *metadata, struct parameters *parameters);
+    const char *epsilon; /* the key of the norms' epsilon, if they are not RMS norms */
 };
 
 /* Returns -EOPNOTSUPP if the file has a setting that would change its answers and that the worker

@@ -81,7 +81,7 @@ static int backend_hidden(struct backend *backend, const float **ret_rows,
     const struct op *op = &self->program->to_hidden;
 
     cpu_run(self->cpu, op, &(struct batch){.n_tokens = self->n_tokens}, self->addresses);
-    *ret_rows = self->addresses[op->norm.output->index];
+    *ret_rows = self->addresses[program_hidden(self->program)->index];
     return 0;
 }
 

@@ -17,6 +17,8 @@ static const struct cpu_op *const cpu_ops[] = {
     [OP_CARRY] = &cpu_carry,
     [OP_ADD_NORM] = &cpu_add_norm,
     [OP_LAYER_INPUT] = &cpu_layer_input,
+    [OP_LAYER_NORM] = &cpu_layer_norm,
+    [OP_GELU] = &cpu_gelu,
 };
 static_assert(ELEMENTSOF(cpu_ops) == N_OP_KINDS, "the CPU must run every kind of operation");
 

@@ -26,6 +26,14 @@ void rms_norm(const float *values, const struct tensor *norm, float epsilon, flo
         out[i] = values[i] * scale * weights[i];
 }
 
+static size_t table_row(const struct step *step, size_t token) {
+    if (!step->op->embed.by_position)
+        return (size_t)step->batch->tokens[token];
+
+    const struct batch_span *span = batch_span_of(step->batch, token);
+    return span->position + token - span->first_row;
+}
+
 static void embed_tokens(const void *job, size_t begin, size_t end) {
     const struct step *step = job;
     const struct tensor *table = step->op->embed.table;
@@ -34,7 +42,7 @@ static void embed_tokens(const void *job, size_t begin, size_t end) {
     for (size_t t = begin; t < end; t++) {
         float *out = step_row(step, step->op->embed.output, t), scale = step->op->embed.scale;
 
-        dequantize(table->type, (const char *)table->data + step->batch->tokens[t] * row_bytes,
+        dequantize(table->type, (const char *)table->data + table_row(step, t) * row_bytes,
                    table->columns, out);
         for (size_t i = 0; scale != 0 && i < table->columns; i++)
             out[i] *= scale;

@@ -47,6 +47,7 @@ struct cpu_op {
 };
 
 extern const struct cpu_op cpu_embed, cpu_norm, cpu_damp;     /* rows.c */
+extern const struct cpu_op cpu_layer_norm, cpu_gelu;          /* encoder.c */
 extern const struct cpu_op cpu_project, cpu_gated, cpu_route; /* matrix.c */
 extern const struct cpu_op cpu_attention;                     /* attention.c */
 extern const struct cpu_op cpu_delta;                         /* delta.c */

@@ -133,7 +133,8 @@ static int gpu_hidden(struct backend *backend, const float **ret_rows, struct er
     r = runner_run(&gpu->runner, op, &(struct batch){.n_tokens = gpu->n_tokens}, error);
     if (r < 0)
         return r;
-    return gpu_activation(backend, op->norm.output, (const void **)ret_rows, error);
+    return gpu_activation(backend, program_hidden(gpu->runner.program), (const void **)ret_rows,
+                          error);
 }
 
 /* Where one layer of a state tensor is: at an offset in a buffer, or else on the host. */

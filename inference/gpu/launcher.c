@@ -22,6 +22,8 @@ static const struct {
     [KERNEL_ADD_NORM] = {"add_norm", ADD_NORM_THREADS},
     [KERNEL_LAYER_INPUT] = {"layer_input", LAYER_INPUT_THREADS},
     [KERNEL_DAMP] = {"damp", DAMP_THREADS},
+    [KERNEL_LAYER_NORM] = {"layer_norm", WAVE_SIZE},
+    [KERNEL_EXACT_GELU] = {"exact_gelu", GELU_THREADS},
     [KERNEL_MATVEC] = {"matvec", MATVEC_THREADS},
     [KERNEL_TO_HALVES] = {"to_halves", HALVES_THREADS},
     [KERNEL_MATMUL] = {"matmul", MATMUL_THREADS},
@@ -109,8 +111,11 @@ void launch_batch_start(struct launcher *launcher, const struct batch *batch) {
         if (span->pages[STORE_WINDOW_PAGES])
             update_page_table(launcher, span, STORE_WINDOW_PAGES);
     }
-    memcpy(arguments.tokens, batch->tokens, batch->n_tokens * sizeof(*batch->tokens));
-    launch_kernel(launcher, KERNEL_START_BATCH, 1, 1, 1, &arguments);
+    for (; arguments.first_row < batch->n_tokens; arguments.first_row += START_THREADS) {
+        memcpy(arguments.tokens, batch->tokens + arguments.first_row,
+               MIN(batch->n_tokens - arguments.first_row, START_THREADS) * sizeof(*batch->tokens));
+        launch_kernel(launcher, KERNEL_START_BATCH, 1, 1, 1, &arguments);
+    }
 }
 
 void launch_select_plan(const struct tensor *values, struct scratch_sizes *sizes) {

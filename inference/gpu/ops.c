@@ -12,6 +12,8 @@ static const struct gpu_op *const gpu_ops[N_OP_KINDS] = {
     [OP_CARRY] = &gpu_carry,
     [OP_ADD_NORM] = &gpu_add_norm,
     [OP_LAYER_INPUT] = &gpu_layer_input,
+    [OP_LAYER_NORM] = &gpu_layer_norm,
+    [OP_GELU] = &gpu_gelu,
 };
 
 const struct gpu_op *gpu_op_find(enum op_kind kind) {

@@ -19,6 +19,7 @@ struct gpu_op {
 const struct gpu_op *gpu_op_find(enum op_kind kind);
 
 extern const struct gpu_op gpu_embed, gpu_norm, gpu_damp;     /* rows.c */
+extern const struct gpu_op gpu_layer_norm, gpu_gelu;          /* encoder.c */
 extern const struct gpu_op gpu_project, gpu_gated, gpu_route; /* matrix.c */
 extern const struct gpu_op gpu_attention;                     /* attention.c */
 extern const struct gpu_op gpu_delta;                         /* delta.c */

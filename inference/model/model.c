@@ -13,6 +13,10 @@
 /* The logits of this many rows are computed in one pass, even for a single sequence. */
 #define LOGIT_ROWS_MIN 8
 
+#define ENCODER_CONTEXT_MAX 8192 /* the largest batch that the GPU's kernels take */
+/* Texts to embed are short, and come many in a request. */
+#define PARALLEL_FOR_EMBEDDING 16
+
 #define WAY_OUT "; serve it with: berthctl run -- llama-server --model "
 
 const char *const kv_cache_names[] = {[KV_CACHE_F16] = "f16", [KV_CACHE_Q8] = "q8", NULL};
@@ -49,6 +53,20 @@ static void size_stores(const struct parameters *p, struct program *program) {
         program->n_pages[STORE_WINDOW_PAGES] = (uint32_t)n_window_pages;
 }
 
+/* An encoder takes each text whole, so a batch must hold the longest. Positions past its training
+ * mean nothing to it. Its keys and values last for one layer, and each text has pages of its own.
+ */
+static void size_for_encoder(const struct parameters *p, struct program *program) {
+    program->context_length =
+        MIN(MIN(program->context_length, p->context_length), ENCODER_CONTEXT_MAX);
+    program->batch_size = MAX(program->context_length, GPU_BATCH_SIZE);
+    program->n_logit_rows = 1;
+    program->cache_type = TENSOR_F16;
+    program->n_pages[STORE_PAGES] =
+        MAX(DIV_ROUND_UP(program->batch_size, PAGE_TOKENS) + 1, 2 * program->n_parallel);
+    program->n_pages[STORE_WINDOW_PAGES] = program->window = 0;
+}
+
 int model_build_program(const struct model *model, struct program_options options,
                         struct program *program, struct error *error) {
     const struct parameters *p = &model->parameters;
@@ -58,7 +76,9 @@ int model_build_program(const struct model *model, struct program_options option
 
     *program = (struct program){
         .context_length = options.context_length ?: MIN(p->context_length, CONTEXT_LENGTH_DEFAULT),
-        .n_parallel = options.n_parallel ?: PARALLEL_DEFAULT,
+        .n_parallel = options.n_parallel
+                          ?: p->pooling == POOLING_NONE ? PARALLEL_DEFAULT
+                                                        : PARALLEL_FOR_EMBEDDING,
         .cache_type = options.kv_cache == KV_CACHE_Q8 ? TENSOR_Q8_0 : TENSOR_F16,
     };
     if (options.context_length > CONTEXT_LENGTH_MAX)
@@ -71,6 +91,8 @@ int model_build_program(const struct model *model, struct program_options option
     program->batch_size = MIN(batch_size, program->context_length);
     program->n_logit_rows = MIN(MAX(program->n_parallel, LOGIT_ROWS_MIN), program->batch_size);
     size_stores(p, program);
+    if (p->is_encoder)
+        size_for_encoder(p, program);
 
     builder_start(&builder);
     for (; builder.layer < p->n_layers && builder.status >= 0; builder.layer++)
@@ -115,6 +137,9 @@ static struct model_info summarize(const struct model *model, const struct progr
         .n_layers = model->parameters.n_layers,
         .trained_context_length = model->parameters.context_length,
         .pooling = model->parameters.pooling,
+        .is_encoder = model->parameters.is_encoder,
+        .text_end = model->parameters.text_end,
+        .caveat = model->parameters.caveat,
         .weight_bytes_per_token = matrix_bytes_per_token(&program->to_logits),
     };
 

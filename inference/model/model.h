@@ -14,6 +14,8 @@ struct model_info {
     uint32_t n_layers;
     uint32_t trained_context_length;
     enum pooling pooling;
+    bool is_encoder; /* this and the next two are as in struct parameters */
+    const char *text_end, *caveat;
     uint64_t n_parameters;
     uint64_t weight_bytes;
     uint64_t weight_bytes_per_token; /* read to decode one token; only the experts in use count */

@@ -89,6 +89,21 @@ static void list_layer_input(const struct op *op, struct operand_list *list) {
     add(list, op->layer_input.gates, OPERAND_READ | OPERAND_WRITTEN);
 }
 
+static void list_layer_norm(const struct op *op, struct operand_list *list) {
+    const struct layer_norm_op *norm = &op->layer_norm;
+
+    add(list, norm->input, OPERAND_READ);
+    add(list, norm->addend, OPERAND_READ);
+    add(list, norm->offset, OPERAND_READ);
+    add(list, norm->weights, OPERAND_READ);
+    add(list, norm->bias, OPERAND_READ);
+    add(list, norm->output, OPERAND_WRITTEN);
+}
+
+static void list_gelu(const struct op *op, struct operand_list *list) {
+    add(list, op->gelu.rows, OPERAND_READ | OPERAND_WRITTEN);
+}
+
 static void list_damp(const struct op *op, struct operand_list *list) {
     add_input(list, &op->damp.input);
     add(list, op->damp.weights, OPERAND_READ);
@@ -131,6 +146,8 @@ static const struct {
     [OP_ADD_NORM] = {"add_norm", list_add_norm},
     [OP_LAYER_INPUT] = {"layer_input", list_layer_input},
     [OP_DAMP] = {"damp", list_damp},
+    [OP_LAYER_NORM] = {"layer_norm", list_layer_norm},
+    [OP_GELU] = {"gelu", list_gelu},
     [OP_DELTA] = {"delta", list_delta},
     [OP_CARRY] = {"carry", list_carry},
 };

@@ -39,6 +39,7 @@ struct op_product {
 struct embed_op {
     const struct tensor *table, *output;
     float scale;
+    bool by_position; /* the row is that of the token's position */
 };
 
 /* output = x */
@@ -199,6 +200,20 @@ struct layer_input_op {
     float epsilon;
 };
 
+/* output = weights * (y - mean(y)) / sqrt(variance(y) + epsilon) + bias
+ *
+ * y = input + addend + offset. The last two are optional: an activation, and the first row of an
+ * F32 weight. The output may be the input. */
+struct layer_norm_op {
+    const struct tensor *input, *addend, *offset, *weights, *bias, *output;
+    float epsilon;
+};
+
+/* rows = rows / 2 * (1 + erf(rows / sqrt(2))), in place */
+struct gelu_op {
+    const struct tensor *rows;
+};
+
 enum op_kind {
     OP_EMBED,
     OP_NORM,
@@ -211,6 +226,8 @@ enum op_kind {
     OP_DAMP,
     OP_DELTA,
     OP_CARRY,
+    OP_LAYER_NORM,
+    OP_GELU,
     N_OP_KINDS,
 };
 
@@ -226,6 +243,8 @@ struct op {
         struct add_norm_op add_norm;
         struct layer_input_op layer_input;
         struct damp_op damp;
+        struct layer_norm_op layer_norm;
+        struct gelu_op gelu;
         struct delta_op delta;
         struct carry_op carry;
     };

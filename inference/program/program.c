@@ -30,6 +30,15 @@ void program_done(struct program *program) {
     *program = (struct program){0};
 }
 
+const struct tensor *program_hidden(const struct program *program) {
+    struct operand_list operands = op_operands(&program->to_hidden);
+    const struct operand *operand = operands.items;
+
+    while (!(operand->use & OPERAND_WRITTEN))
+        operand++;
+    return operand->tensor;
+}
+
 uint64_t program_bytes(const struct program *program, enum tensor_role role) {
     uint64_t bytes = 0;
 

@@ -17,7 +17,7 @@ struct program {
     /* These two run only when their result is asked for. They read what `ops` left of the last
      * batch. */
     struct op to_logits; /* an OP_PROJECT of some chosen rows, into the first rows of its output */
-    struct op to_hidden; /* an OP_NORM of every row */
+    struct op to_hidden; /* on every row; it writes one tensor, which it does not read */
     /* Optional. These run a draft block on one token, and leave its guess at the next token in the
      * first row of the logits. */
     struct op *draft_ops;
@@ -47,6 +47,8 @@ const struct op *program_op_at(const struct program *program, size_t index);
 static inline const struct tensor *program_logits(const struct program *program) {
     return program->to_logits.project.outputs[0];
 }
+
+const struct tensor *program_hidden(const struct program *program);
 
 uint64_t program_bytes(const struct program *program, enum tensor_role role);
 

@@ -12,6 +12,7 @@ static int start(struct task *task, struct engine *engine) {
     const struct tokens *input = embedding_of(task)->input;
 
     task->text = input;
+    task->is_indivisible = model_info(engine_model(engine))->is_encoder;
     return engine_check_tokens(engine, 0, input->ids, input->count, &task->error);
 }
 
@@ -20,6 +21,8 @@ static struct span next_span(struct task *task, struct sequence *sequence, uint3
     size_t n_done = sequence_length(sequence);
     uint32_t n = (uint32_t)MIN(input->count - n_done, max_tokens);
 
+    if (task->is_indivisible && n < input->count)
+        n = 0;
     return (struct span){sequence, input->ids + n_done, .n_tokens = n, .n_outputs = n};
 }
 

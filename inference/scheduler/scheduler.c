@@ -174,7 +174,10 @@ static size_t find_checkpoint(const struct scheduler *scheduler, const struct ta
     return next;
 }
 
+/* Indivisible texts go in order of arrival, or short ones could keep a long one out for ever. */
 static size_t tokens_left(const struct task *task) {
+    if (task->is_indivisible)
+        return 0;
     return saturating_sub(task->text->count, sequence_length(task->sequence));
 }
 

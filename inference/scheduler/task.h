@@ -24,7 +24,8 @@ struct task {
     /* Set by start(). The text is every token that the task's sequence must hold before its next
      * output. It may grow from step to step. */
     const struct tokens *text;
-    bool reuses_cache; /* the task needs no outputs for the text's earlier tokens */
+    bool reuses_cache;   /* the task needs no outputs for the text's earlier tokens */
+    bool is_indivisible; /* all of the text must be in one span */
     size_t checkpoints[TASK_CHECKPOINTS_MAX]; /* where later prompts may part from the text, or 0 */
 
     /* The rest is the scheduler's. */

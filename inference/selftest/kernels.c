@@ -19,6 +19,7 @@ static void make_embed(struct synthetic *s, const struct kernel_case *spec, stru
     op->embed.table = synthetic_matrix(s, spec->types[0], spec->columns, spec->rows[0], 1);
     op->embed.output = synthetic_activation(s, spec->columns);
     op->embed.scale = 1.5F;
+    op->embed.by_position = spec->position > 0;
 }
 
 static struct op_input make_input(struct synthetic *s, const struct kernel_case *spec,
@@ -132,6 +133,22 @@ static void make_layer_input(struct synthetic *s, const struct kernel_case *spec
     op->layer_input.embedded = synthetic_activation(s, 3 * spec->columns);
 }
 
+static void make_layer_norm(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
+    struct layer_norm_op *norm = &op->layer_norm;
+
+    norm->input = synthetic_activation(s, spec->columns);
+    norm->addend = spec->bias ? synthetic_activation(s, spec->columns) : NULL;
+    norm->offset = spec->bias ? synthetic_vector(s, spec->columns) : NULL;
+    norm->weights = synthetic_vector(s, spec->columns);
+    norm->bias = synthetic_vector(s, spec->columns);
+    norm->output = spec->accumulate ? norm->input : synthetic_activation(s, spec->columns);
+    norm->epsilon = 1e-12F;
+}
+
+static void make_gelu(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
+    op->gelu.rows = synthetic_activation(s, spec->columns);
+}
+
 static void make_damp(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
     op->damp.input = make_input(s, spec, spec->columns);
     op->damp.weights = synthetic_matrix(s, spec->types[0], spec->columns, 1, 1);
@@ -173,6 +190,8 @@ static void (*const makers[N_OP_KINDS])(struct synthetic *, const struct kernel_
     [OP_CARRY] = make_carry,
     [OP_ADD_NORM] = make_add_norm,
     [OP_LAYER_INPUT] = make_layer_input,
+    [OP_LAYER_NORM] = make_layer_norm,
+    [OP_GELU] = make_gelu,
 };
 
 static const struct device_buffer *buffer_of(const struct runner *runner,

@@ -46,6 +46,10 @@ static int call_handler(const struct service *service, struct api_pending *pendi
     if (!service->engine)
         return api_reply_error(&pending->request, HTTP_NOT_FOUND, "model_not_found", "model",
                                "this lease has no model; ask for one with --model");
+    if (model_info(service->model)->is_encoder && pending->route->action != API_ACTION_EMBED)
+        return api_reply_error(
+            &pending->request, HTTP_BAD_REQUEST, "model_not_supported", "model",
+            "this is an embedding model, which cannot write text; use /v1/embeddings");
     return api_request_parse(&pending->request)
                ?: handlers[pending->route->action](service, &pending->request, ret);
 }
@@ -97,6 +101,8 @@ static void review_slot(const struct service *service, struct open_request *slot
     } else {
         r = answer->on_task_done(answer);
     }
+    if (r == ANSWER_WAITS)
+        return;
     if (r > 0) {
         scheduler_submit(service->scheduler, answer->task);
         return;

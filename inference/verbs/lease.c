@@ -174,8 +174,12 @@ static int load_model(struct worker *worker, struct error *error) {
     if (r < 0)
         return r;
 
+    const struct model_info *info = model_info(service->model);
+    if (info->caveat)
+        (void)channel_send_notice(&worker->channel, info->caveat);
+
     struct error problem = chat_info(service->chat)->problem;
-    if (problem.message[0]) {
+    if (problem.message[0] && !info->is_encoder) {
         (void)model_error_add_way_out(service->gguf, -EOPNOTSUPP, &problem);
         (void)channel_send_notice(&worker->channel, problem.message);
     }

@@ -14,7 +14,7 @@
 #define WAVE_SIZE 32
 
 /* The batch in hand. It lies in device memory, so that a recorded graph can serve any position. */
-#define BATCH_TOKENS_MAX 512
+#define BATCH_TOKENS_MAX 8192
 #define START_SPANS_MAX 64
 
 /* As in struct batch_span. */
@@ -33,15 +33,15 @@ struct batch_state {
     struct row_state rows[BATCH_TOKENS_MAX];
 };
 
-/* start_batch: one block, which stores its own arguments. Unlike a copy from the host, that leaves
- * no staging buffer to keep untouched until the GPU gets round to it. */
-#define START_THREADS BATCH_TOKENS_MAX
+/* start_batch: one block for each run of rows, which stores its own arguments. Unlike a copy from
+ * the host, that leaves no staging buffer to keep untouched until the GPU gets round to it. */
+#define START_THREADS 512
 
 struct start_arguments {
     struct batch_state *state;
-    uint32_t n_spans;
+    uint32_t first_row, n_spans;
     struct span_state spans[START_SPANS_MAX];
-    int32_t tokens[BATCH_TOKENS_MAX];
+    int32_t tokens[START_THREADS];
 };
 
 /* store_words: one block, which updates a page table in the same way. */
@@ -59,7 +59,7 @@ struct embed_arguments {
     const struct batch_state *state;
     const uint8_t *table;
     float *out;
-    uint32_t type, columns, row_bytes;
+    uint32_t type, columns, row_bytes, by_position;
     float scale;
 };
 
@@ -92,6 +92,22 @@ struct layer_input_arguments {
     const float *projected, *embedded, *norm; /* the first two have rows of `stride` values */
     uint32_t width, stride;
     float epsilon, linear, cubic; /* the last two are as in struct gate_curve */
+};
+
+/* layer_norm: a wave a row. */
+struct layer_norm_arguments {
+    const float *in, *addend, *offset, *weights, *bias;
+    float *out;
+    uint32_t width;
+    float epsilon;
+};
+
+/* exact_gelu: a block a row. */
+#define GELU_THREADS 256
+
+struct gelu_arguments {
+    float *rows;
+    uint32_t width;
 };
 
 /* damp: a block a token. */

@@ -2,9 +2,9 @@
 #include "kernels/gpu/portable.h"
 
 KERNEL(START_THREADS, 1) start_batch(const start_arguments a) {
-    uint32_t row = thread_index();
+    uint32_t row = a.first_row + thread_index();
 
-    a.state->tokens[row] = a.tokens[row];
+    a.state->tokens[row] = a.tokens[thread_index()];
     NO_UNROLL for (uint32_t i = 0; i < a.n_spans; i++) {
         span_state span = a.spans[i];
 

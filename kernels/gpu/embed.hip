@@ -26,7 +26,9 @@ DEVICE void copy_row(const uint8_t *row, uint32_t columns, float scale, float *o
 }
 
 KERNEL(EMBED_THREADS, 1) embed(const embed_arguments a) {
-    const uint8_t *row = a.table + static_cast<uint64_t>(a.state->tokens[block_x()]) * a.row_bytes;
+    uint32_t index = a.by_position ? a.state->rows[block_x()].position
+                                   : static_cast<uint32_t>(a.state->tokens[block_x()]);
+    const uint8_t *row = a.table + static_cast<uint64_t>(index) * a.row_bytes;
     float *out = a.out + static_cast<uint64_t>(block_x()) * a.columns;
 
     WITH_TYPE(a.type, copy_row, row, a.columns, a.scale, out)

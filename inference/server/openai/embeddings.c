@@ -8,7 +8,8 @@
 
 #define INPUTS_MAX 2048 /* as OpenAI has it */
 
-/* The inputs are embedded one after another, each as a task. */
+/* Each input is a task. As many are in the scheduler as one step can take, and their vectors are
+ * written out in order. */
 struct embedding_answer {
     struct answer answer;
     const struct service *service;
@@ -18,17 +19,21 @@ struct embedding_answer {
     struct tokens *inputs;
     size_t n_inputs;
 
-    struct embedding embedding;
-    float *vector;
+    struct embedding *lanes; /* input i uses lane i % n_lanes */
+    float *vectors;
+    size_t n_lanes;
     cJSON *reply;
-    size_t n_done, n_tokens;
+    size_t n_started, n_done, n_tokens;
 };
 
 static void embedding_answer_free(struct embedding_answer *self) {
+    for (size_t i = self->n_done; i < self->n_started; i++)
+        scheduler_cancel(self->service->scheduler, &self->lanes[i % self->n_lanes].task);
     for (size_t i = 0; i < self->n_inputs; i++)
         tokens_done(&self->inputs[i]);
     free(self->inputs);
-    free(self->vector);
+    free(self->lanes);
+    free(self->vectors);
     cJSON_Delete(self->reply);
     free(self);
 }
@@ -62,14 +67,22 @@ static int read_options(struct embedding_answer *self) {
     return 0;
 }
 
-static int encode(const struct service *service, const char *text, struct tokens *out) {
+/* Returns the token that follows each text, or TOKEN_NONE. */
+static int32_t text_end(const struct service *service) {
     const struct tokenizer_info *info = tokenizer_info(service->tokenizer);
+    const char *spelling = model_info(service->model)->text_end;
+    int32_t marker = spelling ? tokenizer_find_marker(service->tokenizer, spelling) : TOKEN_NONE;
+
+    return marker == TOKEN_NONE && info->add_eos ? info->eos : marker;
+}
+
+static int encode(const struct embedding_answer *self, const char *text, struct tokens *out) {
     _cleanup_prompt_ struct prompt prompt = {0};
+    int32_t end = text_end(self->service);
 
     prompt_add_text(&prompt, text, strlen(text));
-    return service_encode(service, &prompt, out)
-               ?: info->add_eos ? tokens_append(out, info->eos)
-                                : 0;
+    int r = service_read_prompt(self->service, self->request, "input", &prompt, out);
+    return r < 0 || end == TOKEN_NONE ? r : tokens_append(out, end);
 }
 
 static int read_input(struct embedding_answer *self, const cJSON *input) {
@@ -86,7 +99,7 @@ static int read_input(struct embedding_answer *self, const cJSON *input) {
 
     struct tokens *tokens = &self->inputs[self->n_inputs - 1];
     int r = is_list ? service_read_tokens(self->service, self->request, "input", input, tokens)
-                    : encode(self->service, input->valuestring, tokens);
+                    : encode(self, input->valuestring, tokens);
     return r ?: service_check_length(self->service, self->request, "input", tokens, 0);
 }
 
@@ -131,17 +144,42 @@ static cJSON *format_vector(const struct embedding_answer *self, const float *ve
     return text.failed ? NULL : cJSON_CreateRaw(text.data);
 }
 
-static int on_task_done(struct answer *answer) {
-    struct embedding_answer *self = CONTAINER_OF(answer, struct embedding_answer, answer);
+static struct task *start_input(struct embedding_answer *self) {
+    size_t lane = self->n_started % self->n_lanes;
+
+    embedding_init(&self->lanes[lane], &self->inputs[self->n_started++],
+                   self->vectors + lane * (size_t)self->n_dimensions);
+    return &self->lanes[lane].task;
+}
+
+static void fill_lanes(struct embedding_answer *self) {
+    while (self->n_started < MIN(self->n_inputs, self->n_done + self->n_lanes))
+        scheduler_submit(self->service->scheduler, start_input(self));
+}
+
+static void add_result(struct embedding_answer *self, const struct embedding *embedding) {
     cJSON *item = json_set_object(json_get(self->reply, "data"), NULL);
 
     json_set_string(item, "object", "embedding");
-    json_set_u64(item, "index", self->n_done);
-    json_set(item, "embedding", format_vector(self, self->vector));
-    self->n_tokens += self->inputs[self->n_done++].count;
-    if (self->n_done < self->n_inputs) {
-        embedding_init(&self->embedding, &self->inputs[self->n_done], self->vector);
-        return 1;
+    json_set_u64(item, "index", self->n_done++);
+    json_set(item, "embedding", format_vector(self, embedding->vector));
+    self->n_tokens += embedding->input->count;
+}
+
+static int on_task_done(struct answer *answer) {
+    struct embedding_answer *self = CONTAINER_OF(answer, struct embedding_answer, answer);
+
+    while (self->n_done < self->n_inputs) {
+        struct embedding *oldest = &self->lanes[self->n_done % self->n_lanes];
+
+        answer->task = &oldest->task;
+        if (!oldest->task.ended)
+            return ANSWER_WAITS;
+        if (oldest->task.status < 0)
+            return api_reply_error(self->request, HTTP_INTERNAL_ERROR, NULL, NULL, "%s",
+                                   oldest->task.error.message);
+        add_result(self, oldest);
+        fill_lanes(self);
     }
 
     cJSON *usage = json_set_object(self->reply, "usage");
@@ -156,15 +194,17 @@ int openai_embed(const struct service *service, struct api_request *request, str
         return -ENOMEM;
 
     *self = (struct embedding_answer){
-        .answer = {&self->embedding.task, on_task_done, free_answer},
+        .answer = {NULL, on_task_done, free_answer},
         .service = service,
         .request = request,
     };
     int r = read_options(self) ?: read_inputs(self);
     if (r < 0)
         return r;
-    self->vector = calloc((size_t)self->n_dimensions, sizeof(float));
-    if (!self->vector)
+    self->n_lanes = MIN(self->n_inputs, engine_n_parallel(service->engine));
+    self->lanes = calloc(self->n_lanes, sizeof(*self->lanes));
+    self->vectors = calloc(self->n_lanes * (size_t)self->n_dimensions, sizeof(float));
+    if (!self->lanes || !self->vectors)
         return -ENOMEM;
 
     self->reply = cJSON_CreateObject();
@@ -172,7 +212,8 @@ int openai_embed(const struct service *service, struct api_request *request, str
     json_set_string(self->reply, "model", service->model_id);
     (void)json_set_array(self->reply, "data");
 
-    embedding_init(&self->embedding, &self->inputs[0], self->vector);
+    self->answer.task = start_input(self);
+    fill_lanes(self);
     *ret = &TAKE_PTR(self)->answer;
     return 0;
 }

@@ -6,11 +6,14 @@
 
 #include "inference/server/service/service.h"
 
+/* The handler has submitted more tasks itself, and `task` is now one of them that has not ended. */
+#define ANSWER_WAITS 2
+
 /* A member of the handler's own state, which CONTAINER_OF() leads back to. */
 struct answer {
     struct task *task;
     /* Called when the task has succeeded. Returns 0 if the reply is complete, 1 if `task` is ready
-     * to be submitted again, or a negative errno. */
+     * to be submitted again, ANSWER_WAITS, or a negative errno. */
     int (*on_task_done)(struct answer *answer);
     void (*free)(struct answer *answer);
 };

@@ -24,6 +24,8 @@ static const struct gpu_op *const all_rows[N_OP_KINDS] = {
     [OP_CARRY] = &gpu_carry,
     [OP_ADD_NORM] = &gpu_add_norm,
     [OP_LAYER_INPUT] = &gpu_layer_input,
+    [OP_LAYER_NORM] = &gpu_layer_norm,
+    [OP_GELU] = &gpu_gelu,
 };
 static const struct gpu_op *rows[N_OP_KINDS];
 
