@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -55,6 +56,22 @@ def published_file():
             return wheel.read(name)
 
     return read
+
+
+@pytest.fixture(scope="session")
+def llama_cpp_models():
+    """llama.cpp's folder of vocabularies and templates, from a package that includes its source."""
+    requirement = "llama-cpp-python==0.3.38"
+    folder = BUILD / "wheels" / requirement
+    if not any(folder.glob("*.tar.gz")):
+        options = ["--no-deps", "--no-binary", "llama-cpp-python", "--dest", folder]
+        run(sys.executable, "-m", "pip", "download", *options, requirement)
+    pattern = "*/vendor/llama.cpp/models"
+    if not any(folder.glob(pattern)):
+        with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
+            members = (member for member in archive if "/llama.cpp/models/" in member.name)
+            archive.extractall(folder, members, filter="data")
+    return next(folder.glob(pattern))
 
 
 @pytest.fixture

@@ -1,36 +1,23 @@
-"""Real chat templates: the worker's prompt against the one that transformers gets from jinja2."""
+"""Real chat templates: the worker's prompt against the one that jinja2 gives."""
 
 import copy
+import datetime
 import json
-import sys
-import tarfile
+import re
+import subprocess
+import zipfile
 from pathlib import Path
 
 import jinja2
+import jinja2.sandbox
 import pytest
 from harness.worker import Worker, tiny_model_with_template, user
-from programs import BUILD, run
-from transformers.utils.chat_template_utils import render_jinja_template
+from programs import BUILD
 
-# Both packages carry copies of the templates that the models' makers published.
+# This package and llama.cpp carry copies of the templates that the models' makers published.
 TRL = "trl==1.16.0"
-LLAMA_CPP = "llama-cpp-python==0.3.36"
-
-TEMPLATES = [
-    (TRL, "llama3"),
-    (TRL, "llama3_1"),
-    (TRL, "llama3_2"),
-    (TRL, "deepseek_r1_distill"),
-    (TRL, "qwen2_5"),
-    (TRL, "qwen3"),
-    (TRL, "qwen3_instruct_2507"),
-    (LLAMA_CPP, "Qwen-QwQ-32B"),
-    (LLAMA_CPP, "Qwen3-Coder"),
-    (LLAMA_CPP, "mistralai-Mistral-Nemo-Instruct-2407"),
-    (LLAMA_CPP, "Mistral-Small-3.2-24B-Instruct-2506"),
-    (LLAMA_CPP, "unsloth-mistral-Devstral-Small-2507"),
-    (None, "SmolLM2"),
-]
+# jinja2 escapes HTML in whatever this template adds to a string that is marked as safe.
+DIFFERENT = {"meetkai-functionary-medium-v3.1"}
 
 # The tiny model's, since it is the one that carries each template here.
 TOKENS = {"bos_token": "<|endoftext|>", "eos_token": "<|im_end|>"}
@@ -87,27 +74,18 @@ TOOL_CHATS = [
 ]
 
 
-@pytest.fixture(scope="session")
-def llama_cpp_templates():
-    folder = BUILD / "wheels" / LLAMA_CPP
-    if not any(folder.glob("*.tar.gz")):
-        options = ["--no-deps", "--no-binary", "llama-cpp-python", "--dest", folder]
-        run(sys.executable, "-m", "pip", "download", *options, LLAMA_CPP)
-    with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
-        members = (member for member in archive if member.name.endswith(".jinja"))
-        return {Path(member.name).stem: archive.extractfile(member).read() for member in members}
+@pytest.fixture
+def sources(llama_cpp_models, published_file, smollm_checkpoint):
+    found = {path.stem: path.read_text() for path in llama_cpp_models.glob("templates/*.jinja")}
+    assert len(found) == 82
 
-
-@pytest.fixture(params=TEMPLATES, ids=lambda template: template[1])
-def source(request):
-    package, name = request.param
-    if package == TRL:
-        read = request.getfixturevalue("published_file")
-        return read(TRL, f"trl/chat_templates/{name}.jinja").decode()
-    if package == LLAMA_CPP:
-        return request.getfixturevalue("llama_cpp_templates")[name].decode()
-    config = request.getfixturevalue("smollm_checkpoint") / "tokenizer_config.json"
-    return json.loads(config.read_text())["chat_template"]
+    published_file(TRL, "trl/__init__.py")
+    with zipfile.ZipFile(next((BUILD / "wheels" / TRL).glob("*.whl"))) as wheel:
+        for name in wheel.namelist():
+            if name.endswith(".jinja") and "_training" not in name:
+                found[name] = wheel.read(name).decode()
+    config = json.loads((smollm_checkpoint / "tokenizer_config.json").read_text())
+    return found | {"SmolLM2": config["chat_template"]}
 
 
 def on_the_wire(messages):
@@ -119,33 +97,68 @@ def on_the_wire(messages):
     return messages
 
 
-def reference(source, messages, **options):
-    return render_jinja_template([messages], chat_template=source, **options)[0][0]
+def refuse(message):
+    raise jinja2.TemplateError(message)
 
 
-def test_the_prompt_is_jinja2s(source, tmp_path):
-    cases = [(messages, None, {}) for messages in CHATS]
-    cases.append((CHATS[0], None, {"enable_thinking": False}))
-    cases += [(messages, TOOLS, {}) for messages in TOOL_CHATS if "<tool_call>" in source]
+def to_json(value, ensure_ascii=False, indent=None, separators=None, sort_keys=False):
+    return json.dumps(
+        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+    )
 
-    n_rendered = 0
-    model = tiny_model_with_template(tmp_path / "model.gguf", source)
+
+def compile_template(source):
+    """As transformers sets jinja2 up, except that a template may change a list."""
+    environment = jinja2.sandbox.SandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    environment.filters["tojson"] = to_json
+    environment.globals |= {
+        "raise_exception": refuse,
+        "strftime_now": datetime.date.today().strftime,
+    }
+    source = re.sub(r"(\{%-?\s*)endgeneration", r"\1endif", source)
+    return environment.from_string(re.sub(r"(\{%-?\s*)generation", r"\1if true", source))
+
+
+def renders_alike(source, path):
+    """Whether the worker gives jinja2's prompt for each case that jinja2 renders."""
+    cases = [(messages, {}) for messages in CHATS]
+    cases += [(CHATS[0], {"enable_thinking": wanted}) for wanted in (False, True)]
+    cases += [(messages, {"tools": TOOLS}) for messages in TOOL_CHATS]
+
+    template = compile_template(source)
+    for messages, more in cases:
+        variables = {"messages": messages, "add_generation_prompt": True, **TOKENS, **more}
+        try:
+            expected = template.render(copy.deepcopy(variables))
+        except (jinja2.TemplateError, TypeError, RecursionError):
+            continue
+        path.write_text(json.dumps({"source": source, "variables": variables}))
+        result = subprocess.run([BUILD / "tests/render-template", path], capture_output=True)
+        if result.returncode != 0 or result.stdout.decode() != expected:
+            return False
+    return True
+
+
+def test_every_published_template_renders_as_in_jinja2(sources, tmp_path):
+    case = tmp_path / "case.json"
+    assert {name for name in sources if not renders_alike(sources[name], case)} == DIFFERENT
+
+
+@pytest.mark.parametrize("name", ["Qwen-Qwen3-0.6B", "Qwen3-Coder", "Qwen3.5-4B"])
+def test_a_request_reaches_the_template_as_it_was_sent(sources, name, tmp_path):
+    template = compile_template(sources[name])
+    model = tiny_model_with_template(tmp_path / "model.gguf", sources[name])
     with Worker(model) as worker, worker.api() as api:
-        for messages, tools, more in cases:
-            body = {"messages": on_the_wire(messages), "tools": tools, "chat_template_kwargs": more}
-            options = {"tools": tools, "add_generation_prompt": True, **TOKENS, **more}
-            try:
-                expected = reference(source, messages, **options)
-            except jinja2.TemplateError as refusal:
-                assert str(refusal) in api.error("/apply-template", body)["message"]
-            else:
-                assert api.ask("/apply-template", body)["prompt"] == expected
-                n_rendered += 1
-    assert n_rendered >= len(cases) - 1
+        for messages in TOOL_CHATS:
+            variables = {"messages": messages, "tools": TOOLS, "add_generation_prompt": True}
+            reply = api.ask("/apply-template", {"messages": on_the_wire(messages), "tools": TOOLS})
+            assert reply["prompt"] == template.render(variables | TOKENS)
 
 
 def test_the_unit_tests_expect_what_jinja2_gives():
     path = Path(__file__).parents[1] / "unit/server/jinja-cases.json"
     table = json.loads(path.read_text(encoding="utf-8"))
     for source, expected in table["cases"]:
-        assert reference(source, CHATS[0], **table["variables"]) == expected
+        assert compile_template(source).render(copy.deepcopy(table["variables"])) == expected

@@ -3,7 +3,6 @@
 import base64
 import functools
 import json
-import os
 import random
 import re
 from pathlib import Path
@@ -15,10 +14,10 @@ import sentencepiece
 import tiktoken
 import tokenizers
 from programs import tokenize
+from tiktoken_ext import openai_public
 
 from fixtures.models.convert import add_tokenizer, finish
 
-DATA = Path(os.environ["BERTH_TEST_DATA"])
 LLAMA, QWEN, MISTRAL = "llama-models==0.3.0", "dashscope==2.0.2", "mistral-common==1.13.1"
 
 # What the rules disagree on: kinds of space, case, digits, marks, scripts and contractions.
@@ -96,20 +95,39 @@ def rebuilt(published_file, tmp_path_factory):
     return rebuild
 
 
-def shared_file(name):
-    if not (DATA / name).exists():
-        pytest.skip(f"{name} is not in the test data")
-    return DATA / name
+@pytest.mark.parametrize(
+    "name",
+    [
+        "bert-bge",
+        "command-r",
+        "gemma-4",
+        "gpt-2",
+        "llama-bpe",
+        "llama-spm",
+        "mpt",
+        "phi-3",
+        "qwen2",
+        "qwen35",
+        "refact",
+        "starcoder",
+    ],
+)
+def test_llama_cpp_vectors_match(llama_cpp_models, name):
+    model = llama_cpp_models / f"ggml-vocab-{name}.gguf"
+    inputs = Path(f"{model}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    outputs = Path(f"{model}.out").read_text().splitlines()
+    assert [tokenize(model, text) for text in inputs] == [
+        list(map(int, line.split())) for line in outputs
+    ]
 
 
-@pytest.mark.parametrize("split_rule", ["llama-bpe", "qwen2"])
-def test_llama_cpp_vectors_match(rebuilt, split_rule):
-    inputs = shared_file(f"ggml-vocab-{split_rule}.gguf.inp").read_bytes().decode()
-    outputs = shared_file(f"ggml-vocab-{split_rule}.gguf.out").read_text().splitlines()
-    model, _ = rebuilt(split_rule)
-
-    result = [tokenize(model, text) for text in inputs.split("\n__ggml_vocab_test__\n")[:-1]]
-    assert result == [list(map(int, line.split())) for line in outputs]
+def test_the_gpt_4o_rule_matches_tiktoken(rebuilt, tmp_path, monkeypatch):
+    """With tiktoken's own pattern for it, on Tekken's vocabulary, whose words also have cases."""
+    ranks = rebuilt("tekken")[1]._mergeable_ranks
+    monkeypatch.setattr(openai_public, "load_tiktoken_bpe", lambda *_, **__: ranks)
+    reference = tiktoken.Encoding(**openai_public.o200k_base() | {"special_tokens": {}})
+    model = write_vocabulary(tmp_path / "v.gguf", lambda writer: add_ranks(writer, "gpt-4o", ranks))
+    assert tokenize(model, awkward_text()) == reference.encode(awkward_text())
 
 
 @pytest.mark.parametrize("split_rule", ["llama-bpe", "qwen2", "tekken"])

@@ -76,7 +76,7 @@ def test_a_qwen3_embedding_file_that_does_not_give_its_pooling_is_known_by_its_n
 
 @pytest.mark.parametrize("architecture", ["bert", "nomic-bert", "gemma-embedding"])
 def test_the_cpu_takes_what_was_estimated(architecture, tmp_path):
-    """A toy is compared with all-MiniLM's shape, which takes the program itself out of the figures."""
+    """all-MiniLM's shape less a toy, which takes the program itself out of the figures."""
     peaks, needs = [], []
     for width in (32, 384):
         shape = ["--width", width, "--ffn", 4 * width, "--kv-heads", 4, "--context", 512]
