@@ -104,6 +104,13 @@ static void share_out(struct job *job, size_t n_slots) {
         job->step.cpu->slots[next[experts ? experts[p] : 0]++] = (uint32_t)p;
 }
 
+static bool has_quantized_matrix(const struct op_product *product) {
+    for (size_t i = 0; i < product_n_matrices(product); i++)
+        if (tensor_type_is_quantized(product->matrices[i]->type))
+            return true;
+    return false;
+}
+
 static void job_start(struct job *job, const struct step *step) {
     const struct op_product *product = op_product(step->op);
     size_t inputs_per_token = product->input.rows->columns / product->matrices[0]->columns;
@@ -112,9 +119,7 @@ static void job_start(struct job *job, const struct step *step) {
     job->product = product;
     job->n_columns = product->matrices[0]->columns;
     job->slots_per_input = product_slots_per_token(product) / inputs_per_token;
-    job->rounds = false;
-    for (size_t i = 0; i < product_n_matrices(product); i++)
-        job->rounds |= tensor_type_is_quantized(product->matrices[i]->type);
+    job->rounds = has_quantized_matrix(product);
 
     share_out(job, (size_t)step->batch->n_tokens * product_slots_per_token(product));
     pool_run(step->cpu->pool, prepare_inputs, job, step->batch->n_tokens * inputs_per_token);
@@ -330,8 +335,9 @@ static void plan_product(const struct op *op, uint32_t n_tokens,
 
     if (product->input.norm)
         counts->normed = MAX(counts->normed, n_values);
-    counts->rounded = MAX(counts->rounded, n_values / n_columns * terms_per_input(product) *
-                                               DIV_ROUND_UP(n_columns, SUPERBLOCK_VALUES));
+    if (has_quantized_matrix(product))
+        counts->rounded = MAX(counts->rounded, n_values / n_columns * terms_per_input(product) *
+                                                   DIV_ROUND_UP(n_columns, SUPERBLOCK_VALUES));
     counts->slots = MAX(counts->slots, (uint64_t)n_tokens * EXPERTS_USED_MAX);
 }
 

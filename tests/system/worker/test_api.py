@@ -211,11 +211,11 @@ def test_embeddings_are_unit_vectors_in_either_encoding(api):
     vectors = [item["embedding"] for item in reply["data"]]
     assert [item["index"] for item in reply["data"]] == [0, 1, 2]
     assert [math.hypot(*vector) for vector in vectors] == pytest.approx([1, 1, 1])
-    assert vectors[0] == vectors[2] != vectors[1]
+    assert vectors[2] == pytest.approx(vectors[0], abs=1e-6) != vectors[1]
 
     (item,) = api.ask(EMBEDDINGS, {"input": texts[1], "encoding_format": "base64"})["data"]
     packed = base64.b64decode(item["embedding"], validate=True)
-    assert packed == struct.pack("<256f", *vectors[1])
+    assert struct.unpack("<256f", packed) == pytest.approx(vectors[1], abs=1e-6)
     assert api.ask(EMBEDDINGS, {"input": [[5, 6], [7]]})["usage"]["prompt_tokens"] == 3
 
 

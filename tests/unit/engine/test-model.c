@@ -80,7 +80,7 @@ TEST(experts_are_counted_before_use) {
 }
 
 TEST(what_would_change_the_answer_is_refused) {
-    assert_key_refused(text("general.architecture", "gemma4"), EOPNOTSUPP, "\"gemma4\"");
+    assert_key_refused(text("general.architecture", "mamba"), EOPNOTSUPP, "\"mamba\"");
     assert_key_refused(text("llama.rope.scaling.type", "longrope"), EOPNOTSUPP, "\"longrope\"");
     assert_key_refused(real("llama.final_logit_softcapping", 30), EOPNOTSUPP, "softcapping");
     assert_key_refused(count("llama.expert_shared_count", 1), EOPNOTSUPP, "expert_shared_count");
@@ -200,8 +200,8 @@ TEST(each_layer_has_its_own_head_count) {
     build_layers((struct sample_edits){.key = LAYERS("llama.attention.head_count_kv", 2, 4),
                                        .edit_tensor = double_the_last_kv_heads},
                  &program, layers);
-    assert_int_equal(layers[0]->key_cache->depth, 2);
-    assert_int_equal(layers[1]->key_cache->depth, 4);
+    assert_int_equal(layers[0]->key_cache->rows, 2 * PAGE_TOKENS);
+    assert_int_equal(layers[1]->key_cache->rows, 4 * PAGE_TOKENS);
     assert_int_equal(layers[1]->keys->columns, 4 * 16);
     assert_ptr_equal(layers[0]->rotations, layers[1]->rotations);
 }
