@@ -28,8 +28,8 @@ tidy/%:
 	$(call say,TIDY)
 	$(Q)$(CLANG_TIDY) --quiet $* -- -fno-caret-diagnostics $(TIDY_FLAGS)
 
-lint-layers:
-	$(Q)scripts/check-layers
+lint-layers: all
+	$(Q)$(PYTHON) scripts/check_layers.py $(BUILD)/obj
 
 lint-shell:
 	$(Q)shellcheck --external-sources $(SHELL_FILES)
