@@ -80,3 +80,19 @@ void core_take_scan(struct core *core, struct lease *lease, uint64_t stamp) {
     lease->scanned_usec = core->now_usec;
     core_touch(core, lease);
 }
+
+const char *core_signal_objection(const struct lease *lease, const struct member *member,
+                                  uid_t uid) {
+    if (member->exited_stamp)
+        return "it has exited";
+    if (member->worker)
+        return "it is the worker, which the broker stops itself";
+    if (uid != 0 && member->uid != uid && member->uid != lease->request.uid)
+        return "it is another user's";
+
+    /* Whatever a person runs in an interactive shell is a member, an editor for one. */
+    if (lease->request.owner_is_interactive && !member->has_held &&
+        !process_id_equal(member->id, lease->job))
+        return "it has not used the GPU";
+    return NULL;
+}

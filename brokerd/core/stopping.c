@@ -42,22 +42,6 @@ int core_signal(struct core *core, struct lease *lease, struct signal_order orde
     return queue_signal(core, lease, order);
 }
 
-const char *core_signal_objection(const struct lease *lease, const struct member *member,
-                                  uid_t uid) {
-    if (member->exited_stamp)
-        return "it has exited";
-    if (member->worker)
-        return "it is the worker, which the broker stops itself";
-    if (uid != 0 && member->uid != uid && member->uid != lease->request.uid)
-        return "it is another user's";
-
-    /* Whatever a person runs in an interactive shell is a member, an editor for one. */
-    if (lease->request.owner_is_interactive && !member->has_held &&
-        !process_id_equal(member->id, lease->job))
-        return "it has not used the GPU";
-    return NULL;
-}
-
 static bool has_live_parent(const struct lease *lease, const struct member *member) {
     const struct member *parent = lease_find_member_by_pid(lease, member->parent_pid);
 

@@ -110,7 +110,7 @@ static void read_character_byte(struct matcher *matcher, const struct grammar_no
 
     memcpy(bytes, thread.pending, sizeof(thread.pending));
     bytes[thread.n_pending] = byte;
-    struct spelling spelling =
+    struct partial_character spelling =
         spelling_read(bytes, thread.n_pending + 1U, node->kind == NODE_KIND_JSON_STRING);
     for (size_t i = 0; i < spelling.n_ranges && !edge; i++)
         edge = find_edge(automaton, thread.state, spelling.ranges[i], node->limit - thread.length);

@@ -9,23 +9,23 @@
 #define SURROGATES_END 0xe000U
 #define FIRST_PAIRED 0x10000U
 
-static const struct spelling none = {0};
-static const struct spelling any = {.n_ranges = 1, .ranges = {{0, CODEPOINT_MAX}}};
+static const struct partial_character none = {0};
+static const struct partial_character any = {.n_ranges = 1, .ranges = {{0, CODEPOINT_MAX}}};
 
-static struct spelling whole(uint32_t character) {
-    return (struct spelling){true, 1, {{character, character}}};
+static struct partial_character whole(uint32_t character) {
+    return (struct partial_character){true, 1, {{character, character}}};
 }
 
-static void add_range(struct spelling *spelling, uint32_t first, uint32_t last) {
+static void add_range(struct partial_character *spelling, uint32_t first, uint32_t last) {
     if (first <= last)
         spelling->ranges[spelling->n_ranges++] = (struct character_range){first, last};
 }
 
-static struct spelling read_utf8(const uint8_t *bytes, size_t size) {
+static struct partial_character read_utf8(const uint8_t *bytes, size_t size) {
     static const uint32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = FIRST_PAIRED};
     size_t length = bytes[0] >= 0xf0 ? 4 : bytes[0] >= 0xe0 ? 3 : 2;
     uint32_t first = bytes[0] & (0x7fU >> length), last = first;
-    struct spelling spelling = {size == length};
+    struct partial_character spelling = {size == length};
 
     if (bytes[0] < 0xc0 || bytes[0] >= 0xf8 || (size > 1 && (bytes[size - 1] & 0xc0) != 0x80))
         return none;
@@ -56,9 +56,9 @@ static uint32_t paired(uint32_t high, uint32_t low) {
     return FIRST_PAIRED + (high - HIGH_SURROGATES) * 0x400 + (low - LOW_SURROGATES);
 }
 
-static struct spelling read_unicode_escape(const uint8_t *bytes, size_t size) {
+static struct partial_character read_unicode_escape(const uint8_t *bytes, size_t size) {
     size_t place = (size - 1) % ESCAPE_SIZE;
-    struct spelling spelling = {size == SPELLING_MAX_BYTES};
+    struct partial_character spelling = {size == SPELLING_MAX_BYTES};
 
     if (place < 2 ? bytes[size - 1] != (uint8_t)"\\u"[place] : !isxdigit(bytes[size - 1]))
         return none;
@@ -67,7 +67,7 @@ static struct spelling read_unicode_escape(const uint8_t *bytes, size_t size) {
 
     struct character_range high = read_digits(bytes, size), low = {0, UINT16_MAX};
     if (high.last < HIGH_SURROGATES || high.first >= SURROGATES_END)
-        return (struct spelling){size == ESCAPE_SIZE, 1, {high}};
+        return (struct partial_character){size == ESCAPE_SIZE, 1, {high}};
 
     add_range(&spelling, high.first, HIGH_SURROGATES - 1);
     if (size > ESCAPE_SIZE)
@@ -79,7 +79,7 @@ static struct spelling read_unicode_escape(const uint8_t *bytes, size_t size) {
     return spelling;
 }
 
-struct spelling spelling_read(const uint8_t *bytes, size_t size, bool in_json) {
+struct partial_character spelling_read(const uint8_t *bytes, size_t size, bool in_json) {
     static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
 
     if (bytes[0] >= 0x80)

@@ -6,7 +6,7 @@
 
 #define SPELLING_MAX_BYTES 12 /* a surrogate pair, as two escapes */
 
-struct spelling {
+struct partial_character {
     bool is_whole; /* the bytes are all of one character, which is then the only range */
     size_t n_ranges;
     struct character_range ranges[2];
@@ -14,4 +14,4 @@ struct spelling {
 
 /* The result has no ranges if no character starts like this. All bytes but the last must have given
  * a result that has ranges and is not whole. */
-struct spelling spelling_read(const uint8_t *bytes, size_t size, bool in_json);
+struct partial_character spelling_read(const uint8_t *bytes, size_t size, bool in_json);

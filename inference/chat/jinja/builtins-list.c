@@ -6,13 +6,13 @@
 #include "inference/chat/jinja/operators.h"
 #include "inference/chat/jinja/sort.h"
 
-static struct list items_of(const struct call *call) {
+static struct value_list items_of(const struct jinja_call *call) {
     return value_items(call->run, call->subject);
 }
 
-struct value builtin_range(const struct call *call) {
+struct value builtin_range(const struct jinja_call *call) {
     struct value bounds[] = {value_integer(0), UNDEFINED, value_integer(1)};
-    struct list list = {0};
+    struct value_list list = {0};
     size_t count = MIN(call->positional.count, ELEMENTSOF(bounds));
 
     for (size_t i = 0; i < count; i++)
@@ -30,9 +30,9 @@ struct value builtin_range(const struct call *call) {
 }
 
 /* Takes a dict or a list of pairs, and then named arguments, as Python's dict() does. */
-static void update(const struct call *call, struct list *dict) {
+static void update(const struct jinja_call *call, struct value_list *dict) {
     struct value source = call_argument(call, 0, "");
-    struct list items = value_items(call->run, source);
+    struct value_list items = value_items(call->run, source);
 
     for (size_t i = 0; i < items.count; i++) {
         struct value item = items.items[i];
@@ -48,26 +48,26 @@ static void update(const struct call *call, struct list *dict) {
         dict_set(call->run, dict, call->keywords.items[i], call->keywords.items[i + 1]);
 }
 
-static struct value new_with_members(const struct call *call, enum value_type type) {
-    struct list members = {0};
+static struct value new_with_members(const struct jinja_call *call, enum value_type type) {
+    struct value_list members = {0};
 
     update(call, &members);
     return value_container(call->run, type, members);
 }
 
-struct value builtin_namespace(const struct call *call) {
+struct value builtin_namespace(const struct jinja_call *call) {
     return new_with_members(call, VALUE_NAMESPACE);
 }
 
-struct value builtin_dict(const struct call *call) {
+struct value builtin_dict(const struct jinja_call *call) {
     return new_with_members(call, VALUE_DICT);
 }
 
-struct value builtin_list(const struct call *call) {
+struct value builtin_list(const struct jinja_call *call) {
     return value_list(call->run, items_of(call));
 }
 
-struct value builtin_length(const struct call *call) {
+struct value builtin_length(const struct jinja_call *call) {
     if (call->subject.type == VALUE_STRING)
         return value_integer((int64_t)string_length(call->run, call->subject.string));
     if (call->subject.type == VALUE_LIST)
@@ -75,21 +75,21 @@ struct value builtin_length(const struct call *call) {
     return value_integer((int64_t)items_of(call).count);
 }
 
-struct value builtin_first(const struct call *call) {
+struct value builtin_first(const struct jinja_call *call) {
     return value_index(call->run, builtin_list(call), value_integer(0));
 }
 
-struct value builtin_last(const struct call *call) {
+struct value builtin_last(const struct jinja_call *call) {
     return value_index(call->run, builtin_list(call), value_integer(-1));
 }
 
-struct value builtin_reverse(const struct call *call) {
+struct value builtin_reverse(const struct jinja_call *call) {
     struct value sequence = call->subject.type == VALUE_STRING ? call->subject : builtin_list(call);
 
     return value_slice(call->run, sequence, UNDEFINED, UNDEFINED, value_integer(-1));
 }
 
-struct value item_attribute(struct run *run, struct value item, struct value attribute) {
+struct value item_attribute(struct jinja_run *run, struct value item, struct value attribute) {
     if (attribute.type == VALUE_UNDEFINED || attribute.type == VALUE_NONE)
         return item;
     if (attribute.type != VALUE_STRING)
@@ -109,8 +109,8 @@ struct value item_attribute(struct run *run, struct value item, struct value att
 }
 
 /* The subject's items, or the members of them that the argument at `position` names. */
-static struct list attributes_of(const struct call *call, size_t position) {
-    struct list list = items_of(call);
+static struct value_list attributes_of(const struct jinja_call *call, size_t position) {
+    struct value_list list = items_of(call);
 
     for (size_t i = 0; i < list.count; i++)
         list.items[i] =
@@ -118,22 +118,22 @@ static struct list attributes_of(const struct call *call, size_t position) {
     return list;
 }
 
-struct value builtin_join(const struct call *call) {
-    struct list list = attributes_of(call, 1);
+struct value builtin_join(const struct jinja_call *call) {
+    struct value_list list = attributes_of(call, 1);
 
     return value_join(call->run, list.items, list.count, call_argument(call, 0, "d"));
 }
 
-struct value builtin_join_with(const struct call *call) {
-    struct list list = value_items(call->run, call_argument(call, 0, "iterable"));
+struct value builtin_join_with(const struct jinja_call *call) {
+    struct value_list list = value_items(call->run, call_argument(call, 0, "iterable"));
 
     return value_join(call->run, list.items, list.count, call->subject);
 }
 
-struct value builtin_sum(const struct call *call) {
+struct value builtin_sum(const struct jinja_call *call) {
     struct value start = call_argument(call, 1, "start");
     struct value sum = start.type == VALUE_UNDEFINED ? value_integer(0) : start;
-    struct list list = attributes_of(call, 0);
+    struct value_list list = attributes_of(call, 0);
 
     for (size_t i = 0; i < list.count; i++)
         sum = value_operate(call->run, "+", sum, list.items[i]);
@@ -142,48 +142,50 @@ struct value builtin_sum(const struct call *call) {
 
 /* Returns each item after the key that it is compared by. The filters ignore case unless their
  * argument at `position` says otherwise. */
-static struct list with_keys(const struct call *call, struct list items, size_t position,
-                             struct value attribute) {
+static struct value_list with_keys(const struct jinja_call *call, struct value_list items,
+                                   size_t position, struct value attribute) {
     bool keeps_case = value_is_true(call_argument(call, position, "case_sensitive"));
-    struct list pairs = {0};
+    struct value_list pairs = {0};
 
     for (size_t i = 0; i < items.count; i++) {
         struct value key = item_attribute(call->run, items.items[i], attribute);
 
         if (key.type == VALUE_STRING && !keeps_case)
-            key = builtin_lower(&(struct call){call->run, key});
+            key = builtin_lower(&(struct jinja_call){call->run, key});
         list_extend(call->run, &pairs, (struct value[]){key, items.items[i]}, 2);
     }
     return pairs;
 }
 
-static struct value without_keys(struct run *run, struct list pairs) {
-    struct list values = {0};
+static struct value without_keys(struct jinja_run *run, struct value_list pairs) {
+    struct value_list values = {0};
 
     for (size_t i = 1; i < pairs.count; i += 2)
         list_append(run, &values, pairs.items[i]);
     return value_list(run, values);
 }
 
-struct value builtin_sort(const struct call *call) {
-    struct list pairs = with_keys(call, items_of(call), 1, call_argument(call, 2, "attribute"));
+struct value builtin_sort(const struct jinja_call *call) {
+    struct value_list pairs =
+        with_keys(call, items_of(call), 1, call_argument(call, 2, "attribute"));
 
     sort_pairs(call->run, &pairs, value_is_true(call_argument(call, 0, "reverse")));
     return without_keys(call->run, pairs);
 }
 
-struct value builtin_dictsort(const struct call *call) {
+struct value builtin_dictsort(const struct jinja_call *call) {
     bool by_value = value_equal(call->run, call_argument(call, 1, "by"), value_text("value"));
-    struct list pairs =
+    struct value_list pairs =
         with_keys(call, value_items(call->run, builtin_items(call)), 0, value_integer(by_value));
 
     sort_pairs(call->run, &pairs, value_is_true(call_argument(call, 2, "reverse")));
     return without_keys(call->run, pairs);
 }
 
-struct value builtin_unique(const struct call *call) {
-    struct list pairs = with_keys(call, items_of(call), 0, call_argument(call, 1, "attribute"));
-    struct list seen = {0};
+struct value builtin_unique(const struct jinja_call *call) {
+    struct value_list pairs =
+        with_keys(call, items_of(call), 0, call_argument(call, 1, "attribute"));
+    struct value_list seen = {0};
 
     for (size_t i = 0; i < pairs.count; i += 2)
         if (!dict_find(call->run, &seen, pairs.items[i]))
@@ -191,22 +193,23 @@ struct value builtin_unique(const struct call *call) {
     return without_keys(call->run, seen);
 }
 
-static struct value extreme(const struct call *call, bool highest) {
-    struct list pairs = with_keys(call, items_of(call), 0, call_argument(call, 1, "attribute"));
+static struct value extreme(const struct jinja_call *call, bool highest) {
+    struct value_list pairs =
+        with_keys(call, items_of(call), 0, call_argument(call, 1, "attribute"));
 
     sort_pairs(call->run, &pairs, highest);
     return pairs.count > 0 ? pairs.items[1] : UNDEFINED;
 }
 
-struct value builtin_min(const struct call *call) {
+struct value builtin_min(const struct jinja_call *call) {
     return extreme(call, false);
 }
 
-struct value builtin_max(const struct call *call) {
+struct value builtin_max(const struct jinja_call *call) {
     return extreme(call, true);
 }
 
-struct value builtin_get(const struct call *call) {
+struct value builtin_get(const struct jinja_call *call) {
     const struct value *found =
         dict_find(call->run, call->subject.list, call_argument(call, 0, "key"));
 
@@ -215,14 +218,14 @@ struct value builtin_get(const struct call *call) {
     return call->positional.count > 1 ? call->positional.items[1] : NONE;
 }
 
-struct value builtin_items(const struct call *call) {
-    struct list items = {0};
+struct value builtin_items(const struct jinja_call *call) {
+    struct value_list items = {0};
 
     if (call->subject.type != VALUE_DICT && call->subject.type != VALUE_UNDEFINED)
         return value_fail(call->run, "%s has no items", value_type_name(call->subject));
 
     for (size_t i = 0; call->subject.type == VALUE_DICT && i < call->subject.list->count; i += 2) {
-        struct list pair = {0};
+        struct value_list pair = {0};
 
         list_extend(call->run, &pair, &call->subject.list->items[i], 2);
         list_append(call->run, &items, value_list(call->run, pair));
@@ -230,30 +233,30 @@ struct value builtin_items(const struct call *call) {
     return value_list(call->run, items);
 }
 
-struct value builtin_values(const struct call *call) {
+struct value builtin_values(const struct jinja_call *call) {
     return without_keys(call->run, *call->subject.list);
 }
 
-static struct list *subject_to_change(const struct call *call) {
+static struct value_list *subject_to_change(const struct jinja_call *call) {
     collector_note_change(call->run, call->subject.list);
     return call->subject.list;
 }
 
-struct value builtin_append(const struct call *call) {
+struct value builtin_append(const struct jinja_call *call) {
     list_append(call->run, subject_to_change(call), call_argument(call, 0, "object"));
     return NONE;
 }
 
-struct value builtin_extend(const struct call *call) {
-    struct list more = value_items(call->run, call_argument(call, 0, "iterable"));
+struct value builtin_extend(const struct jinja_call *call) {
+    struct value_list more = value_items(call->run, call_argument(call, 0, "iterable"));
 
     list_extend(call->run, subject_to_change(call), more.items, more.count);
     return NONE;
 }
 
-struct value builtin_pop(const struct call *call) {
+struct value builtin_pop(const struct jinja_call *call) {
     struct value index = call_argument(call, 0, "index");
-    struct list *list = subject_to_change(call);
+    struct value_list *list = subject_to_change(call);
     int64_t i = value_is_whole(index) ? index.integer : -1;
     size_t position = (size_t)i + (i < 0 ? list->count : 0);
 
@@ -266,7 +269,7 @@ struct value builtin_pop(const struct call *call) {
     return item;
 }
 
-struct value builtin_update(const struct call *call) {
+struct value builtin_update(const struct jinja_call *call) {
     update(call, subject_to_change(call));
     return NONE;
 }

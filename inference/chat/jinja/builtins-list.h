@@ -12,4 +12,4 @@ builtin builtin_append, builtin_extend, builtin_pop, builtin_update;
 
 /* The member of `item` that a filter's `attribute` names, such as "function.name". It is the item
  * itself if there is no attribute. */
-struct value item_attribute(struct run *run, struct value item, struct value attribute);
+struct value item_attribute(struct jinja_run *run, struct value item, struct value attribute);

@@ -11,12 +11,13 @@
     " \t\n\v\f\r\x1c\x1d\x1e\x1f\xc2\x85\u00a0\u1680\u2000\u2001\u2002\u2003\u2004\u2005" \
     "\u2006\u2007\u2008\u2009\u200a\u2028\u2029\u202f\u205f\u3000"
 
-static struct string subject_of(const struct call *call) {
+static struct string subject_of(const struct jinja_call *call) {
     return value_to_string(call->run, call->subject);
 }
 
 /* Whether the character at `offset` is among those of `set`. */
-static bool is_among(struct run *run, struct string string, size_t offset, struct string set) {
+static bool is_among(struct jinja_run *run, struct string string, size_t offset,
+                     struct string set) {
     struct string character = string_part(string, offset, string_next(string, offset));
     return string_find(run, set, 0, character) != SIZE_MAX;
 }
@@ -29,7 +30,7 @@ static size_t previous_offset(struct string string, size_t offset) {
     return string_next(string, start) == offset ? start : offset - 1;
 }
 
-static struct value strip(const struct call *call, bool left, bool right) {
+static struct value strip(const struct jinja_call *call, bool left, bool right) {
     struct value characters = call_argument(call, 0, "chars");
     struct string set =
         (characters.type == VALUE_STRING ? characters : value_text(UNICODE_SPACE)).string;
@@ -43,22 +44,22 @@ static struct value strip(const struct call *call, bool left, bool right) {
     return value_string(string);
 }
 
-struct value builtin_strip(const struct call *call) {
+struct value builtin_strip(const struct jinja_call *call) {
     return strip(call, true, true);
 }
 
-struct value builtin_lstrip(const struct call *call) {
+struct value builtin_lstrip(const struct jinja_call *call) {
     return strip(call, true, false);
 }
 
-struct value builtin_rstrip(const struct call *call) {
+struct value builtin_rstrip(const struct jinja_call *call) {
     return strip(call, false, true);
 }
 
-static struct list split(struct run *run, struct string string, struct value separator,
-                         struct value limit) {
+static struct value_list split(struct jinja_run *run, struct string string, struct value separator,
+                               struct value limit) {
     uint64_t n_splits = value_is_whole(limit) ? (uint64_t)limit.integer : UINT64_MAX;
-    struct list parts = {0};
+    struct value_list parts = {0};
     size_t start = 0, found;
 
     if (separator.type != VALUE_STRING || separator.string.size == 0) {
@@ -75,16 +76,17 @@ static struct list split(struct run *run, struct string string, struct value sep
 }
 
 /* Returns the first offset from `offset` on whose character is, or is not, white space. */
-static size_t skip_until(struct run *run, struct string string, size_t offset, bool space) {
+static size_t skip_until(struct jinja_run *run, struct string string, size_t offset, bool space) {
     while (offset < string.size && run->status == 0 &&
            is_among(run, string, offset, value_text(UNICODE_SPACE).string) != space)
         offset = string_next(string, offset);
     return offset;
 }
 
-static struct list split_words(struct run *run, struct string string, struct value limit) {
+static struct value_list split_words(struct jinja_run *run, struct string string,
+                                     struct value limit) {
     uint64_t n_splits = value_is_whole(limit) ? (uint64_t)limit.integer : UINT64_MAX;
-    struct list words = {0};
+    struct value_list words = {0};
 
     for (size_t start, end = 0;
          (start = skip_until(run, string, end, false)) < string.size && run->status == 0;) {
@@ -94,7 +96,7 @@ static struct list split_words(struct run *run, struct string string, struct val
     return words;
 }
 
-struct value builtin_split(const struct call *call) {
+struct value builtin_split(const struct jinja_call *call) {
     struct value separator = call_argument(call, 0, "sep"),
                  limit = call_argument(call, 1, "maxsplit");
     bool at_spaces = separator.type == VALUE_UNDEFINED || separator.type == VALUE_NONE;
@@ -104,8 +106,8 @@ struct value builtin_split(const struct call *call) {
 }
 
 /* The last line is empty if the text ends with a line's end. */
-static struct list split_lines(const struct call *call) {
-    struct list lines = split(call->run, subject_of(call), value_text("\n"), UNDEFINED);
+static struct value_list split_lines(const struct jinja_call *call) {
+    struct value_list lines = split(call->run, subject_of(call), value_text("\n"), UNDEFINED);
 
     for (size_t i = 0; i < lines.count; i++) {
         struct string *line = &lines.items[i].string;
@@ -115,18 +117,18 @@ static struct list split_lines(const struct call *call) {
     return lines;
 }
 
-struct value builtin_splitlines(const struct call *call) {
-    struct list lines = split_lines(call);
+struct value builtin_splitlines(const struct jinja_call *call) {
+    struct value_list lines = split_lines(call);
 
     lines.count -= lines.count > 0 && lines.items[lines.count - 1].string.size == 0;
     return value_list(call->run, lines);
 }
 
-struct value builtin_indent(const struct call *call) {
+struct value builtin_indent(const struct jinja_call *call) {
     struct value width = call_argument(call, 0, "width"), margin = width;
     bool first = value_is_true(call_argument(call, 1, "first"));
     bool blank = value_is_true(call_argument(call, 2, "blank"));
-    struct list lines = split_lines(call);
+    struct value_list lines = split_lines(call);
 
     if (width.type != VALUE_STRING)
         margin = value_operate(call->run, "*", value_text(" "),
@@ -137,19 +139,19 @@ struct value builtin_indent(const struct call *call) {
     return value_join(call->run, lines.items, lines.count, value_text("\n"));
 }
 
-static struct value replace(struct run *run, struct value text, struct value old, struct value new,
-                            struct value limit) {
-    struct list parts = split(run, value_to_string(run, text), old, limit);
+static struct value replace(struct jinja_run *run, struct value text, struct value old,
+                            struct value new, struct value limit) {
+    struct value_list parts = split(run, value_to_string(run, text), old, limit);
 
     return parts.count == 1 ? parts.items[0] : value_join(run, parts.items, parts.count, new);
 }
 
-struct value builtin_replace(const struct call *call) {
+struct value builtin_replace(const struct jinja_call *call) {
     return replace(call->run, call->subject, call_argument(call, 0, "old"),
                    call_argument(call, 1, "new"), call_argument(call, 2, "count"));
 }
 
-struct value builtin_escape(const struct call *call) {
+struct value builtin_escape(const struct jinja_call *call) {
     static const char *const entities[][2] = {
         {"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"'", "&#39;"}, {"\"", "&#34;"}};
     struct value text = call->subject;
@@ -160,7 +162,7 @@ struct value builtin_escape(const struct call *call) {
     return text;
 }
 
-struct value builtin_find(const struct call *call) {
+struct value builtin_find(const struct jinja_call *call) {
     struct string string = subject_of(call);
     size_t offset = string_find(call->run, string, 0,
                                 value_to_string(call->run, call_argument(call, 0, "sub")));
@@ -172,14 +174,14 @@ struct value builtin_find(const struct call *call) {
                              : (int64_t)string_length(call->run, string_part(string, 0, offset)));
 }
 
-struct value builtin_count(const struct call *call) {
+struct value builtin_count(const struct jinja_call *call) {
     return value_integer(
         (int64_t)split(call->run, subject_of(call), call_argument(call, 0, "sub"), UNDEFINED)
             .count -
         1);
 }
 
-struct value builtin_isdigit(const struct call *call) {
+struct value builtin_isdigit(const struct jinja_call *call) {
     struct string string = subject_of(call);
     size_t i = 0;
 
@@ -189,7 +191,7 @@ struct value builtin_isdigit(const struct call *call) {
 }
 
 /* The argument is one string or a list of them. */
-static struct value has_affix(const struct call *call, bool at_end) {
+static struct value has_affix(const struct jinja_call *call, bool at_end) {
     struct value argument = call_argument(call, 0, "affix");
     bool several = argument.type == VALUE_LIST;
     struct string string = subject_of(call);
@@ -206,15 +208,15 @@ static struct value has_affix(const struct call *call, bool at_end) {
     return value_bool(false);
 }
 
-struct value builtin_startswith(const struct call *call) {
+struct value builtin_startswith(const struct jinja_call *call) {
     return has_affix(call, false);
 }
 
-struct value builtin_endswith(const struct call *call) {
+struct value builtin_endswith(const struct jinja_call *call) {
     return has_affix(call, true);
 }
 
-static struct value remove_affix(const struct call *call, bool at_end) {
+static struct value remove_affix(const struct jinja_call *call, bool at_end) {
     struct string string = subject_of(call);
     struct value affix = call_argument(call, 0, "affix");
     size_t size = affix.type == VALUE_STRING && value_is_true(has_affix(call, at_end))
@@ -224,11 +226,11 @@ static struct value remove_affix(const struct call *call, bool at_end) {
     return value_string(string_part(string, at_end ? 0 : size, string.size - (at_end ? size : 0)));
 }
 
-struct value builtin_removeprefix(const struct call *call) {
+struct value builtin_removeprefix(const struct jinja_call *call) {
     return remove_affix(call, false);
 }
 
-struct value builtin_removesuffix(const struct call *call) {
+struct value builtin_removesuffix(const struct jinja_call *call) {
     return remove_affix(call, true);
 }
 
@@ -240,7 +242,7 @@ enum letter_case {
 };
 
 /* Each character maps to one other, so ß stays as it is. */
-static struct value change_case(const struct call *call, enum letter_case wanted) {
+static struct value change_case(const struct jinja_call *call, enum letter_case wanted) {
     _cleanup_prompt_ struct prompt out = {0};
     struct string string = subject_of(call);
     bool in_word = false;
@@ -265,18 +267,18 @@ static struct value change_case(const struct call *call, enum letter_case wanted
     return value_from_prompt(call->run, &out);
 }
 
-struct value builtin_upper(const struct call *call) {
+struct value builtin_upper(const struct jinja_call *call) {
     return change_case(call, CASE_UPPER);
 }
 
-struct value builtin_lower(const struct call *call) {
+struct value builtin_lower(const struct jinja_call *call) {
     return change_case(call, CASE_LOWER);
 }
 
-struct value builtin_capitalize(const struct call *call) {
+struct value builtin_capitalize(const struct jinja_call *call) {
     return change_case(call, CASE_CAPITAL);
 }
 
-struct value builtin_title(const struct call *call) {
+struct value builtin_title(const struct jinja_call *call) {
     return change_case(call, CASE_TITLE);
 }

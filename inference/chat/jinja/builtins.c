@@ -13,7 +13,7 @@
 #define TERMINATED(run, value) terminated(run, value, (char[NAME_MAX_BYTES]){0})
 
 /* The value as a C string, cut to fit. */
-static const char *terminated(struct run *run, struct value value,
+static const char *terminated(struct jinja_run *run, struct value value,
                               char out[static NAME_MAX_BYTES]) {
     struct string string = value_to_string(run, value);
     return memcpy(out, string.bytes, MIN(string.size, NAME_MAX_BYTES - 1));
@@ -21,8 +21,8 @@ static const char *terminated(struct run *run, struct value value,
 
 /* Functions */
 
-static struct value builtin_raise_exception(const struct call *call) {
-    struct run *run = call->run;
+static struct value builtin_raise_exception(const struct jinja_call *call) {
+    struct jinja_run *run = call->run;
     struct string message = value_to_string(run, call_argument(call, 0, "message"));
 
     if (run->status == 0)
@@ -30,7 +30,7 @@ static struct value builtin_raise_exception(const struct call *call) {
     return UNDEFINED;
 }
 
-static struct value builtin_strftime_now(const struct call *call) {
+static struct value builtin_strftime_now(const struct jinja_call *call) {
     char *text = run_alloc(call->run, NAME_MAX_BYTES);
     time_t now = time(NULL);
     struct tm local;
@@ -48,7 +48,7 @@ static struct value builtin_strftime_now(const struct call *call) {
 
 /* Filters and methods */
 
-static struct value builtin_default(const struct call *call) {
+static struct value builtin_default(const struct jinja_call *call) {
     bool missing = value_is_true(call_argument(call, 1, "boolean"))
                        ? !value_is_true(call->subject)
                        : call->subject.type == VALUE_UNDEFINED;
@@ -59,11 +59,11 @@ static struct value builtin_default(const struct call *call) {
     return fallback.type == VALUE_UNDEFINED ? value_text("") : fallback;
 }
 
-static struct value builtin_string(const struct call *call) {
+static struct value builtin_string(const struct jinja_call *call) {
     return value_string(value_to_string(call->run, call->subject));
 }
 
-static struct value builtin_tojson(const struct call *call) {
+static struct value builtin_tojson(const struct jinja_call *call) {
     struct value indent = call_argument(call, 1, "indent");
     struct value separators = call_argument(call, 2, "separators");
     struct json_style style = {
@@ -81,12 +81,12 @@ static struct value builtin_tojson(const struct call *call) {
     return value_to_json(call->run, call->subject, style);
 }
 
-static struct value builtin_format(const struct call *call) {
+static struct value builtin_format(const struct jinja_call *call) {
     return format_percent(call->run, value_to_string(call->run, call->subject), call->positional);
 }
 
 /* Returns false for a value that is no number, and does not spell one. */
-static bool read_number(const struct call *call, double *ret) {
+static bool read_number(const struct jinja_call *call, double *ret) {
     if (value_is_number(call->subject)) {
         *ret = value_number(call->subject);
         return true;
@@ -100,13 +100,13 @@ static bool read_number(const struct call *call, double *ret) {
     return end > text && !end[strspn(end, " \t\n\r")] && !strpbrk(text, "xX");
 }
 
-static struct value default_or(const struct call *call, struct value fallback) {
+static struct value default_or(const struct jinja_call *call, struct value fallback) {
     struct value given = call_argument(call, 0, "default");
 
     return given.type == VALUE_UNDEFINED ? fallback : given;
 }
 
-static struct value builtin_int(const struct call *call) {
+static struct value builtin_int(const struct jinja_call *call) {
     double number;
 
     if (value_is_whole(call->subject))
@@ -116,19 +116,19 @@ static struct value builtin_int(const struct call *call) {
     return default_or(call, value_integer(0));
 }
 
-static struct value builtin_float(const struct call *call) {
+static struct value builtin_float(const struct jinja_call *call) {
     double number;
 
     return read_number(call, &number) ? value_float(number) : default_or(call, value_float(0));
 }
 
-static struct value builtin_abs(const struct call *call) {
+static struct value builtin_abs(const struct jinja_call *call) {
     bool is_negative = value_is_number(call->subject) && value_number(call->subject) < 0;
 
     return value_operate(call->run, is_negative ? "-" : "+", value_integer(0), call->subject);
 }
 
-static struct value builtin_round(const struct call *call) {
+static struct value builtin_round(const struct jinja_call *call) {
     struct value precision = call_argument(call, 0, "precision");
     const char *method = TERMINATED(call->run, call_argument(call, 1, "method"));
     double scale = value_is_whole(precision) ? pow(10, value_number(precision)) : 1;
@@ -144,9 +144,9 @@ static struct value builtin_round(const struct call *call) {
 }
 
 /* Calls the filter or test that the argument at `position` names, with the arguments after it. */
-static struct value call_named(const struct call *call, enum node_kind kind, size_t position,
+static struct value call_named(const struct jinja_call *call, enum node_kind kind, size_t position,
                                struct value subject) {
-    struct call inner = {call->run, subject, call->positional, call->keywords};
+    struct jinja_call inner = {call->run, subject, call->positional, call->keywords};
 
     if (position >= call->positional.count || !run_enter(call->run))
         return subject;
@@ -160,13 +160,13 @@ static struct value call_named(const struct call *call, enum node_kind kind, siz
 }
 
 /* These filters take whatever is false, such as none, for an empty list. */
-static struct list items_if_any(const struct call *call) {
+static struct value_list items_if_any(const struct jinja_call *call) {
     return value_items(call->run, value_is_true(call->subject) ? call->subject : UNDEFINED);
 }
 
-static struct value builtin_map(const struct call *call) {
+static struct value builtin_map(const struct jinja_call *call) {
     struct value attribute = call_argument(call, SIZE_MAX, "attribute");
-    struct list list = items_if_any(call);
+    struct value_list list = items_if_any(call);
 
     for (size_t i = 0; i < list.count; i++) {
         struct value *item = &list.items[i];
@@ -179,9 +179,9 @@ static struct value builtin_map(const struct call *call) {
     return value_list(call->run, list);
 }
 
-static struct value sift(const struct call *call, bool by_attribute, bool wanted) {
+static struct value sift(const struct jinja_call *call, bool by_attribute, bool wanted) {
     struct value attribute = by_attribute ? call_argument(call, 0, "attribute") : UNDEFINED;
-    struct list list = items_if_any(call), kept = {0};
+    struct value_list list = items_if_any(call), kept = {0};
 
     for (size_t i = 0; i < list.count; i++) {
         struct value tested = item_attribute(call->run, list.items[i], attribute);
@@ -192,19 +192,19 @@ static struct value sift(const struct call *call, bool by_attribute, bool wanted
     return value_list(call->run, kept);
 }
 
-static struct value builtin_select(const struct call *call) {
+static struct value builtin_select(const struct jinja_call *call) {
     return sift(call, false, true);
 }
 
-static struct value builtin_reject(const struct call *call) {
+static struct value builtin_reject(const struct jinja_call *call) {
     return sift(call, false, false);
 }
 
-static struct value builtin_selectattr(const struct call *call) {
+static struct value builtin_selectattr(const struct jinja_call *call) {
     return sift(call, true, true);
 }
 
-static struct value builtin_rejectattr(const struct call *call) {
+static struct value builtin_rejectattr(const struct jinja_call *call) {
     return sift(call, true, false);
 }
 
@@ -338,15 +338,15 @@ static const struct {
     {"in", 0, "in"},
 };
 
-static bool is_same(struct run *run, struct value a, struct value b) {
+static bool is_same(struct jinja_run *run, struct value a, struct value b) {
     return a.type == b.type && (value_has_list(a) ? a.list == b.list : value_equal(run, a, b));
 }
 
-static bool is_divisible(struct run *run, struct value number, struct value divisor) {
+static bool is_divisible(struct jinja_run *run, struct value number, struct value divisor) {
     return !value_is_true(value_operate(run, "%", number, divisor));
 }
 
-static struct value test_call(const char *name, const struct call *call) {
+static struct value test_call(const char *name, const struct jinja_call *call) {
     struct value subject = call->subject;
 
     if (streq(name, "true") || streq(name, "false"))
@@ -369,7 +369,7 @@ static struct value test_call(const char *name, const struct call *call) {
     return value_fail(call->run, "the test \"%s\" is not supported", name);
 }
 
-struct value builtin_call(enum node_kind kind, const char *name, const struct call *call) {
+struct value builtin_call(enum node_kind kind, const char *name, const struct jinja_call *call) {
     if (call->run->status < 0)
         return UNDEFINED;
     if (kind == NODE_TEST)

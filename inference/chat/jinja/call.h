@@ -3,17 +3,17 @@
 
 #include "inference/chat/jinja/value.h"
 
-struct call {
-    struct run *run;
+struct jinja_call {
+    struct jinja_run *run;
     struct value subject; /* undefined for a function */
-    struct list positional;
-    struct list keywords; /* a dict */
+    struct value_list positional;
+    struct value_list keywords; /* a dict */
 };
 
-typedef struct value builtin(const struct call *call);
+typedef struct value builtin(const struct jinja_call *call);
 
 /* Finds an argument by position or by name. Undefined if it was not given. */
-static inline struct value call_argument(const struct call *call, size_t position,
+static inline struct value call_argument(const struct jinja_call *call, size_t position,
                                          const char *name) {
     if (position < call->positional.count)
         return call->positional.items[position];

@@ -8,11 +8,11 @@
 
 struct collection {
     const struct collector *collector;
-    struct chunk *chunks; /* the loop's, which end at collector.chunk */
-    struct list *pending; /* copies whose items have not been moved yet */
+    struct chunk *chunks;       /* the loop's, which end at collector.chunk */
+    struct value_list *pending; /* copies whose items have not been moved yet */
 };
 
-void collector_note_change(struct run *run, struct list *list) {
+void collector_note_change(struct jinja_run *run, struct value_list *list) {
     if (list->is_changed)
         return;
     list->is_changed = true;
@@ -21,11 +21,11 @@ void collector_note_change(struct run *run, struct list *list) {
 }
 
 /* Waiting until the memory has grown by half keeps the copying linear in what is allocated. */
-static size_t next_collection(const struct run *run) {
+static size_t next_collection(const struct jinja_run *run) {
     return run->held_bytes + run->held_bytes / 2 + GARBAGE_BYTES_MIN;
 }
 
-struct collector collector_start(struct run *run) {
+struct collector collector_start(struct jinja_run *run) {
     return (struct collector){run, run->chunks, run->chunks ? run->chunks->used : 0,
                               next_collection(run)};
 }
@@ -55,11 +55,12 @@ static void move_bytes(struct collection *collection, const char **bytes, size_t
         *bytes = copy(collection, *bytes, size) ?: *bytes;
 }
 
-static struct list *move_list(struct collection *collection, struct list *list) {
+static struct value_list *move_list(struct collection *collection, struct value_list *list) {
     if (!is_the_loops(collection, list))
         return list;
     if (!list->moved) {
-        struct list moved = {list->items, list->count, list->capacity, .next = collection->pending};
+        struct value_list moved = {list->items, list->count, list->capacity,
+                                   .next = collection->pending};
 
         list->moved = copy(collection, &moved, sizeof(moved));
         collection->pending = list->moved ?: collection->pending;
@@ -67,7 +68,7 @@ static struct list *move_list(struct collection *collection, struct list *list) 
     return list->moved ?: list;
 }
 
-static void move_items(struct collection *collection, struct list *list) {
+static void move_items(struct collection *collection, struct value_list *list) {
     if (list->items && is_the_loops(collection, list->items)) {
         list->items =
             copy(collection, list->items, list->count * sizeof(*list->items)) ?: list->items;
@@ -86,10 +87,10 @@ static void move_items(struct collection *collection, struct list *list) {
 }
 
 static void move_reachable(struct collection *collection) {
-    struct run *run = collection->collector->run;
+    struct jinja_run *run = collection->collector->run;
 
     /* A changed list of the loop's own is kept only if an older one leads to it. */
-    for (struct list **link = &run->changed; *link && run_charge(run, 1);) {
+    for (struct value_list **link = &run->changed; *link && run_charge(run, 1);) {
         if (is_the_loops(collection, *link)) {
             *link = (*link)->next;
         } else {
@@ -98,7 +99,7 @@ static void move_reachable(struct collection *collection) {
         }
     }
     while (collection->pending) {
-        struct list *list = collection->pending;
+        struct value_list *list = collection->pending;
 
         collection->pending = list->next;
         move_items(collection, list);
@@ -106,7 +107,7 @@ static void move_reachable(struct collection *collection) {
 }
 
 void collector_run(struct collector *collector) {
-    struct run *run = collector->run;
+    struct jinja_run *run = collector->run;
     struct collection collection = {collector, run->chunks};
 
     if (run->held_bytes < collector->next_held_bytes || !collector->chunk || run->status < 0)

@@ -10,15 +10,15 @@
 #include "inference/chat/jinja/value.h"
 
 struct collector {
-    struct run *run;
+    struct jinja_run *run;
     struct chunk *chunk; /* where the loop's memory starts */
     size_t offset;
     size_t next_held_bytes;
 };
 
 /* Must be called before a list, dict or namespace that the template can see is changed. */
-void collector_note_change(struct run *run, struct list *list);
+void collector_note_change(struct jinja_run *run, struct value_list *list);
 
 /* Call this before a loop's first round, and collector_run() after each. */
-struct collector collector_start(struct run *run);
+struct collector collector_start(struct jinja_run *run);
 void collector_run(struct collector *collector);

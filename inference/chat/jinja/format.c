@@ -5,12 +5,13 @@
 
 #include "inference/chat/jinja/print.h"
 
-static void print_part(struct run *run, struct string string, size_t start, size_t end,
+static void print_part(struct jinja_run *run, struct string string, size_t start, size_t end,
                        struct prompt *out) {
     value_print(run, value_string(string_part(string, start, end)), out);
 }
 
-struct value format_percent(struct run *run, struct string pattern, struct list values) {
+struct value format_percent(struct jinja_run *run, struct string pattern,
+                            struct value_list values) {
     _cleanup_prompt_ struct prompt out = {0};
     size_t start = 0, n_used = 0;
 
@@ -35,7 +36,8 @@ struct value format_percent(struct run *run, struct string pattern, struct list 
     return value_from_prompt(run, &out);
 }
 
-static struct value field_value(const struct call *call, struct string field, size_t *n_automatic) {
+static struct value field_value(const struct jinja_call *call, struct string field,
+                                size_t *n_automatic) {
     size_t position = field.size == 0 ? (*n_automatic)++ : SIZE_MAX;
 
     if (field.size == 1 && isdigit((unsigned char)field.bytes[0]))
@@ -49,10 +51,10 @@ static struct value field_value(const struct call *call, struct string field, si
                               (int)MIN(field.size, (size_t)40), field.bytes);
 }
 
-struct value format_braces(const struct call *call) {
+struct value format_braces(const struct jinja_call *call) {
     _cleanup_prompt_ struct prompt out = {0};
     struct string pattern = call->subject.string;
-    struct run *run = call->run;
+    struct jinja_run *run = call->run;
     size_t start = 0, n_automatic = 0;
 
     for (size_t i = 0; i < pattern.size && run_charge(run, 1); i++) {

@@ -21,15 +21,15 @@
 #define RENDER_BYTES_MAX GIB
 
 struct jinja {
-    struct run parse; /* owns the nodes */
+    struct jinja_run parse; /* owns the nodes */
     const struct node *statements;
 };
 
 /* A loop's body and a macro each have a scope; an `if` has none. */
 struct scope {
-    struct run *run;
+    struct jinja_run *run;
     struct scope *outer;
-    struct list variables; /* a dict */
+    struct value_list variables; /* a dict */
     struct prompt *out;
 };
 
@@ -73,7 +73,7 @@ static struct value capture(struct scope *outer, const struct node *statements) 
 
 /* A macro sees its arguments and the top level. */
 static struct value call_macro(struct scope *caller, const struct node *macro,
-                               const struct call *call) {
+                               const struct jinja_call *call) {
     struct scope *top = caller;
     size_t position = 0;
 
@@ -91,7 +91,7 @@ static struct value call_macro(struct scope *caller, const struct node *macro,
 }
 
 static struct value evaluate_call(struct scope *scope, const struct node *node) {
-    struct call call = {scope->run, evaluate(scope, node->operands[0])};
+    struct jinja_call call = {scope->run, evaluate(scope, node->operands[0])};
 
     for (const struct node *argument = node->operands[1]; argument; argument = argument->next)
         if (argument->kind == NODE_KEYWORD)
@@ -106,8 +106,8 @@ static struct value evaluate_call(struct scope *scope, const struct node *node) 
     return builtin_call(node->kind, node->name, &call);
 }
 
-static struct list evaluate_items(struct scope *scope, const struct node *items) {
-    struct list list = {0};
+static struct value_list evaluate_items(struct scope *scope, const struct node *items) {
+    struct value_list list = {0};
 
     for (; items; items = items->next)
         list_append(scope->run, &list, evaluate(scope, items));
@@ -115,7 +115,7 @@ static struct list evaluate_items(struct scope *scope, const struct node *items)
 }
 
 static struct value evaluate_dict(struct scope *scope, const struct node *items) {
-    struct list list = evaluate_items(scope, items), dict = {0};
+    struct value_list list = evaluate_items(scope, items), dict = {0};
 
     for (size_t i = 0; i + 1 < list.count; i += 2)
         dict_set(scope->run, &dict, list.items[i], list.items[i + 1]);
@@ -123,7 +123,7 @@ static struct value evaluate_dict(struct scope *scope, const struct node *items)
 }
 
 static void gather_terms(struct scope *scope, const struct node *node, const char *name,
-                         struct list *terms) {
+                         struct value_list *terms) {
     if (node->kind != NODE_OPERATOR || !streq(node->name, name)) {
         list_append(scope->run, terms, evaluate(scope, node));
     } else if (run_enter(scope->run)) {
@@ -135,7 +135,7 @@ static void gather_terms(struct scope *scope, const struct node *node, const cha
 
 /* Joins a + b + c in one step, so that a long message among the terms is copied only once. */
 static struct value evaluate_sum(struct scope *scope, const struct node *node) {
-    struct list terms = {0};
+    struct value_list terms = {0};
     size_t n_strings = 0;
 
     gather_terms(scope, node, node->name, &terms);
@@ -233,7 +233,7 @@ static void assign(struct scope *scope, const struct node *target, struct value 
     } else if (target->kind == NODE_ATTRIBUTE) {
         assign_member(scope, target, value);
     } else {
-        struct list list = value_items(scope->run, value);
+        struct value_list list = value_items(scope->run, value);
         const struct node *variable = target->operands[0];
         size_t i = 0;
 
@@ -244,8 +244,8 @@ static void assign(struct scope *scope, const struct node *target, struct value 
     }
 }
 
-static struct list loop_items(struct scope *outer, const struct node *node) {
-    struct list all = value_items(outer->run, evaluate(outer, node->operands[1])), kept = {0};
+static struct value_list loop_items(struct scope *outer, const struct node *node) {
+    struct value_list all = value_items(outer->run, evaluate(outer, node->operands[1])), kept = {0};
     struct scope scope = scope_inside(outer);
 
     if (!node->operands[2])
@@ -258,10 +258,10 @@ static struct list loop_items(struct scope *outer, const struct node *node) {
     return kept;
 }
 
-static struct value loop_new(struct run *run) {
+static struct value loop_new(struct jinja_run *run) {
     static const char *const names[] = {"first",    "last",   "index0",   "index",   "revindex0",
                                         "revindex", "length", "previtem", "nextitem"};
-    struct list members = {0};
+    struct value_list members = {0};
 
     for (size_t i = 0; i < ELEMENTSOF(names); i++)
         list_extend(run, &members, (struct value[]){value_text(names[i]), UNDEFINED}, 2);
@@ -269,7 +269,7 @@ static struct value loop_new(struct run *run) {
 }
 
 /* The values are in the order of loop_new()'s names. */
-static void loop_update(struct list *members, const struct list *items, int64_t i) {
+static void loop_update(struct value_list *members, const struct value_list *items, int64_t i) {
     int64_t length = (int64_t)items->count;
     const struct value values[] = {
         value_bool(i == 0),
@@ -289,7 +289,7 @@ static void loop_update(struct list *members, const struct list *items, int64_t 
 
 /* Returns whether the loop had any items. */
 static bool execute_for(struct scope *outer, const struct node *node) {
-    struct list items = loop_items(outer, node);
+    struct value_list items = loop_items(outer, node);
     struct value loop = loop_new(outer->run);
     struct collector collector = collector_start(outer->run);
 
@@ -354,7 +354,7 @@ int jinja_render(const struct jinja *jinja, const cJSON *variables, struct promp
     uint64_t n_messages = (uint64_t)cJSON_GetArraySize(json_get(variables, "messages"));
     uint64_t allowance = RENDER_ALLOWANCE + RENDER_ALLOWANCE_PER_INPUT_BYTE * size +
                          RENDER_ALLOWANCE_PER_PAIR * n_messages * n_messages;
-    _cleanup_(run_done) struct run run = {
+    _cleanup_(run_done) struct jinja_run run = {
         .held_bytes_max = MIN(RENDER_BYTES + RENDER_BYTES_PER_INPUT_BYTE * size, RENDER_BYTES_MAX),
         .allowance = MIN(allowance, RENDER_ALLOWANCE_MAX),
         .line = 1,
@@ -372,7 +372,7 @@ int jinja_new(const char *source, struct jinja **ret, struct error *error) {
     if (!jinja)
         return error_oom(error);
 
-    jinja->parse = (struct run){
+    jinja->parse = (struct jinja_run){
         .held_bytes_max = PARSE_BYTES_MAX, .allowance = PARSE_ALLOWANCE, .line = 1, .error = error};
     jinja->statements = parse_template(&jinja->parse, source);
     if (jinja->parse.status < 0)

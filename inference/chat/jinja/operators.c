@@ -17,10 +17,10 @@ static void place(struct string string, char *bytes, char *is_markup, size_t *of
     *offset += string.size;
 }
 
-struct value value_join(struct run *run, const struct value *items, size_t count,
+struct value value_join(struct jinja_run *run, const struct value *items, size_t count,
                         struct value separator) {
     struct string between = value_to_string(run, separator);
-    struct list parts = {0};
+    struct value_list parts = {0};
     size_t size = 0, offset = 0;
 
     for (size_t i = 0; i < count && run_charge(run, 1); i++) {
@@ -41,12 +41,14 @@ struct value value_join(struct run *run, const struct value *items, size_t count
     return value_string((struct string){bytes, bytes + size, size});
 }
 
-static struct value mismatch(struct run *run, const char *name, struct value a, struct value b) {
+static struct value mismatch(struct jinja_run *run, const char *name, struct value a,
+                             struct value b) {
     return value_fail(run, "cannot apply \"%s\" to %s and %s", name, value_type_name(a),
                       value_type_name(b));
 }
 
-static struct value calculate(struct run *run, const char *name, struct value a, struct value b) {
+static struct value calculate(struct jinja_run *run, const char *name, struct value a,
+                              struct value b) {
     double x = value_number(a), y = value_number(b), result;
 
     if (streq(name, "+"))
@@ -69,13 +71,14 @@ static struct value calculate(struct run *run, const char *name, struct value a,
     return whole ? value_integer((int64_t)result) : value_float(result);
 }
 
-static struct value compare(struct run *run, const char *name, struct value a, struct value b) {
+static struct value compare(struct jinja_run *run, const char *name, struct value a,
+                            struct value b) {
     int order = value_order(run, a, b);
 
     return value_bool(order == 0 ? name[1] == '=' : (order < 0) == (name[0] == '<'));
 }
 
-static struct value contains(struct run *run, struct value container, struct value item) {
+static struct value contains(struct jinja_run *run, struct value container, struct value item) {
     if (container.type == VALUE_DICT)
         return value_bool(dict_find(run, container.list, item));
     if (container.type == VALUE_STRING)
@@ -83,23 +86,24 @@ static struct value contains(struct run *run, struct value container, struct val
                    ? value_bool(string_find(run, container.string, 0, item.string) != SIZE_MAX)
                    : mismatch(run, "in", item, container);
 
-    struct list list = container.type == VALUE_LIST ? *container.list : value_items(run, container);
+    struct value_list list =
+        container.type == VALUE_LIST ? *container.list : value_items(run, container);
     for (size_t i = 0; i < list.count; i++)
         if (value_equal(run, list.items[i], item))
             return value_bool(true);
     return value_bool(false);
 }
 
-static struct value concatenate_lists(struct run *run, struct value a, struct value b) {
-    struct list list = value_items(run, a);
+static struct value concatenate_lists(struct jinja_run *run, struct value a, struct value b) {
+    struct value_list list = value_items(run, a);
 
     list_extend(run, &list, b.list->items, b.list->count);
     return value_list(run, list);
 }
 
-static struct value repeat(struct run *run, struct value sequence, int64_t count) {
+static struct value repeat(struct jinja_run *run, struct value sequence, int64_t count) {
     bool is_list = sequence.type == VALUE_LIST;
-    struct list items = {0};
+    struct value_list items = {0};
 
     for (; count > 0 && run_charge(run, 1); count--)
         list_extend(run, &items, is_list ? sequence.list->items : &sequence,
@@ -111,7 +115,8 @@ static bool is_sequence(struct value value) {
     return value.type == VALUE_STRING || value.type == VALUE_LIST;
 }
 
-struct value value_operate(struct run *run, const char *name, struct value a, struct value b) {
+struct value value_operate(struct jinja_run *run, const char *name, struct value a,
+                           struct value b) {
     if (streq(name, "==") || streq(name, "!="))
         return value_bool(value_equal(run, a, b) == (name[0] == '='));
     if (name[0] == '<' || name[0] == '>')
@@ -127,13 +132,14 @@ struct value value_operate(struct run *run, const char *name, struct value a, st
     if (streq(name, "*") && is_sequence(b) && value_is_whole(a))
         return repeat(run, b, a.integer);
     if (streq(name, "%") && a.type == VALUE_STRING)
-        return format_percent(run, a.string, b.type == VALUE_LIST ? *b.list : (struct list){&b, 1});
+        return format_percent(run, a.string,
+                              b.type == VALUE_LIST ? *b.list : (struct value_list){&b, 1});
     if (value_is_number(a) && value_is_number(b))
         return calculate(run, name, a, b);
     return mismatch(run, name, a, b);
 }
 
-static int64_t sequence_length(struct run *run, struct value sequence) {
+static int64_t sequence_length(struct jinja_run *run, struct value sequence) {
     return (int64_t)(sequence.type == VALUE_LIST ? sequence.list->count
                                                  : string_length(run, sequence.string));
 }
@@ -152,13 +158,13 @@ static struct value substring(struct string string, int64_t first, int64_t count
 
 /* Python's dicts have methods, which Jinja finds as well as their items. So a schema's "items" is
  * never undefined, and published templates have been written around that. */
-static bool names_method(struct run *run, struct value container, struct value name) {
+static bool names_method(struct jinja_run *run, struct value container, struct value name) {
     return container.type == VALUE_DICT && (value_equal(run, name, value_text("items")) ||
                                             value_equal(run, name, value_text("keys")) ||
                                             value_equal(run, name, value_text("values")));
 }
 
-struct value value_index(struct run *run, struct value container, struct value key) {
+struct value value_index(struct jinja_run *run, struct value container, struct value key) {
     if (container.type == VALUE_UNDEFINED)
         return value_fail(run, "cannot look inside an undefined value");
     if (container.type == VALUE_DICT || container.type == VALUE_NAMESPACE) {
@@ -176,7 +182,7 @@ struct value value_index(struct run *run, struct value container, struct value k
                                         : substring(container.string, i, 1);
 }
 
-struct value value_attribute(struct run *run, struct value container, struct value name) {
+struct value value_attribute(struct jinja_run *run, struct value container, struct value name) {
     return names_method(run, container, name) ? BUILT_IN : value_index(run, container, name);
 }
 
@@ -189,7 +195,7 @@ static int64_t slice_bound(struct value bound, int64_t length, bool backwards, b
     return bound.integer < 0 ? MAX(bound.integer + length, lowest) : MIN(bound.integer, highest);
 }
 
-struct value value_slice(struct run *run, struct value container, struct value start,
+struct value value_slice(struct jinja_run *run, struct value container, struct value start,
                          struct value stop, struct value step) {
     int64_t stride = value_is_whole(step) ? step.integer : 1;
 
@@ -205,8 +211,9 @@ struct value value_slice(struct run *run, struct value container, struct value s
     if (container.type == VALUE_STRING && stride == 1)
         return substring(container.string, first, end - first);
 
-    struct list all = container.type == VALUE_LIST ? *container.list : value_items(run, container);
-    struct list picked = {0};
+    struct value_list all =
+        container.type == VALUE_LIST ? *container.list : value_items(run, container);
+    struct value_list picked = {0};
     if (stride == 1 && first < end)
         list_extend(run, &picked, all.items + first, (size_t)(end - first));
     else

@@ -250,7 +250,7 @@ static struct node *parse_statements(struct parser *parser) {
 }
 
 /* Jinja reads every kind of line end as a newline, and drops the last. */
-static char *normalize_newlines(struct run *run, const char *source) {
+static char *normalize_newlines(struct jinja_run *run, const char *source) {
     char *copy = run_alloc(run, strlen(source) + 1), *end = copy;
     if (!copy)
         return NULL;
@@ -265,7 +265,7 @@ static char *normalize_newlines(struct run *run, const char *source) {
     return copy;
 }
 
-struct node *parse_template(struct run *run, const char *source) {
+struct node *parse_template(struct jinja_run *run, const char *source) {
     struct parser parser = {.run = run, .source = normalize_newlines(run, source)};
     struct node *first = NULL;
 

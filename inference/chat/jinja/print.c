@@ -11,7 +11,7 @@
 
 /* json.dumps() and repr() differ only in their words and quotes. */
 struct printer {
-    struct run *run;
+    struct jinja_run *run;
     bool json;
     struct json_style style;
     int level;
@@ -100,7 +100,7 @@ static void print_key(struct printer *printer, struct value key) {
     print_separator(printer, printer->style.key_separator);
 }
 
-static void print_items(struct printer *printer, struct list list, bool is_dict) {
+static void print_items(struct printer *printer, struct value_list list, bool is_dict) {
     buffer_putc(&printer->text, is_dict ? '{' : '[');
     printer->level++;
     for (size_t i = 0; i < list.count && printer->run->status == 0; i++) {
@@ -175,7 +175,7 @@ static struct string print_to_string(struct printer printer, struct value value)
     return (struct string){copy ?: "", NULL, copy ? size : 0};
 }
 
-struct string value_to_string(struct run *run, struct value value) {
+struct string value_to_string(struct jinja_run *run, struct value value) {
     if (value.type == VALUE_STRING)
         return value.string;
     if (value.type == VALUE_UNDEFINED)
@@ -185,12 +185,12 @@ struct string value_to_string(struct run *run, struct value value) {
         value);
 }
 
-struct value value_to_json(struct run *run, struct value value, struct json_style style) {
+struct value value_to_json(struct jinja_run *run, struct value value, struct json_style style) {
     style.indent = MIN(style.indent, INDENT_MAX);
     return value_string(print_to_string((struct printer){run, .json = true, style}, value));
 }
 
-void value_print(struct run *run, struct value value, struct prompt *out) {
+void value_print(struct jinja_run *run, struct value value, struct prompt *out) {
     struct string string = value_to_string(run, value);
 
     if (!run_hold(run, 2 * string.size))

@@ -4,8 +4,8 @@
 #include "inference/chat/jinja/value.h"
 
 /* As str(). What value_print() adds to `out` counts as the run's memory. */
-void value_print(struct run *run, struct value value, struct prompt *out);
-struct string value_to_string(struct run *run, struct value value);
+void value_print(struct jinja_run *run, struct value value, struct prompt *out);
+struct string value_to_string(struct jinja_run *run, struct value value);
 
 /* The arguments of json.dumps(). */
 struct json_style {
@@ -14,4 +14,4 @@ struct json_style {
     bool ensure_ascii, sort_keys;
 };
 
-struct value value_to_json(struct run *run, struct value value, struct json_style style);
+struct value value_to_json(struct jinja_run *run, struct value value, struct json_style style);

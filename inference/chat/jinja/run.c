@@ -9,7 +9,7 @@
 #define STEP_CHARGE 16
 #define BYTES_COPIED_PER_CHARGE 8
 
-void run_free_chunks(struct run *run, struct chunk *first, const struct chunk *end) {
+void run_free_chunks(struct jinja_run *run, struct chunk *first, const struct chunk *end) {
     for (struct chunk *next; first != end; first = next) {
         next = first->next;
         run_release(run, first->size);
@@ -17,11 +17,11 @@ void run_free_chunks(struct run *run, struct chunk *first, const struct chunk *e
     }
 }
 
-void run_done(struct run *run) {
+void run_done(struct jinja_run *run) {
     run_free_chunks(run, TAKE_PTR(run->chunks), NULL);
 }
 
-void run_fail(struct run *run, const char *format, ...) {
+void run_fail(struct jinja_run *run, const char *format, ...) {
     char cause[256];
     va_list arguments;
 
@@ -33,12 +33,12 @@ void run_fail(struct run *run, const char *format, ...) {
     run->status = error_set(run->error, EOPNOTSUPP, "line %u: %s", run->line, cause);
 }
 
-void run_fail_oom(struct run *run) {
+void run_fail_oom(struct jinja_run *run) {
     if (run->status == 0)
         run->status = error_oom(run->error);
 }
 
-bool run_charge(struct run *run, size_t amount) {
+bool run_charge(struct jinja_run *run, size_t amount) {
     if (amount > run->allowance)
         run_fail(run, "it takes too much time");
     else
@@ -46,7 +46,7 @@ bool run_charge(struct run *run, size_t amount) {
     return run->status == 0;
 }
 
-bool run_hold(struct run *run, size_t size) {
+bool run_hold(struct jinja_run *run, size_t size) {
     if (size > run->held_bytes_max - run->held_bytes)
         run_fail(run, "it takes too much memory");
     if (!run_charge(run, size / BYTES_COPIED_PER_CHARGE))
@@ -55,7 +55,7 @@ bool run_hold(struct run *run, size_t size) {
     return true;
 }
 
-bool run_enter(struct run *run) {
+bool run_enter(struct jinja_run *run) {
     if (run->depth >= DEPTH_MAX)
         run_fail(run, "it nests too deeply");
     if (!run_charge(run, STEP_CHARGE))
@@ -64,7 +64,7 @@ bool run_enter(struct run *run) {
     return true;
 }
 
-void *run_alloc(struct run *run, size_t size) {
+void *run_alloc(struct jinja_run *run, size_t size) {
     struct chunk *chunk = run->chunks;
 
     if (run->status < 0)

@@ -14,9 +14,9 @@ struct chunk {
     alignas(max_align_t) char data[];
 };
 
-struct run {
+struct jinja_run {
     struct chunk *chunks;
-    struct list *changed; /* see collect.h */
+    struct value_list *changed; /* see collect.h */
     size_t held_bytes, held_bytes_max;
     uint64_t allowance; /* a comparison or a scanned byte costs 1, and a step 16 */
     unsigned depth, line;
@@ -25,27 +25,27 @@ struct run {
 };
 
 /* Frees everything that was allocated. */
-void run_done(struct run *run);
+void run_done(struct jinja_run *run);
 
 /* Zeroed memory, or NULL. */
-void *run_alloc(struct run *run, size_t size);
+void *run_alloc(struct jinja_run *run, size_t size);
 /* Frees a chain of chunks that the caller has taken off the run, up to `end`. */
-void run_free_chunks(struct run *run, struct chunk *first, const struct chunk *end);
+void run_free_chunks(struct jinja_run *run, struct chunk *first, const struct chunk *end);
 
 /* The next three return whether to go on. */
-bool run_charge(struct run *run, size_t amount);
+bool run_charge(struct jinja_run *run, size_t amount);
 /* Counts memory that is held elsewhere against the limit, and charges for filling it. */
-bool run_hold(struct run *run, size_t size);
+bool run_hold(struct jinja_run *run, size_t size);
 /* Bounds recursion. Call run_leave() only if it succeeded. */
-bool run_enter(struct run *run);
+bool run_enter(struct jinja_run *run);
 
-static inline void run_leave(struct run *run) {
+static inline void run_leave(struct jinja_run *run) {
     run->depth--;
 }
 
-static inline void run_release(struct run *run, size_t size) {
+static inline void run_release(struct jinja_run *run, size_t size) {
     run->held_bytes -= size;
 }
 
-void run_fail(struct run *run, const char *format, ...) _printf_(2, 3);
-void run_fail_oom(struct run *run);
+void run_fail(struct jinja_run *run, const char *format, ...) _printf_(2, 3);
+void run_fail_oom(struct jinja_run *run);

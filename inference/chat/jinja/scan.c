@@ -84,7 +84,7 @@ const char *parse_name(struct parser *parser) {
 }
 
 /* Takes what follows a backslash, and returns how much of it. */
-static size_t unescape(struct run *run, const char *p, struct buffer *out) {
+static size_t unescape(struct jinja_run *run, const char *p, struct buffer *out) {
     static const char letters[] = "abfnrtv\\'\"", meanings[] = "\a\b\f\n\r\t\v\\'\"";
     const char *letter = *p ? strchr(letters, *p) : NULL;
     size_t n_digits = *p == 'x' ? 2 : *p == 'u' ? 4 : *p == 'U' ? 8 : 0;

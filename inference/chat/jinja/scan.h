@@ -4,7 +4,7 @@
 #include "inference/chat/jinja/syntax.h"
 
 struct parser {
-    struct run *run;
+    struct jinja_run *run;
     const char *source, *cursor;
     struct node spare; /* stands in for new nodes after a failure */
 };

@@ -2,7 +2,8 @@
 
 #include <string.h>
 
-static int order_of_lists(struct run *run, const struct list *a, const struct list *b) {
+static int order_of_lists(struct jinja_run *run, const struct value_list *a,
+                          const struct value_list *b) {
     int order = 0;
 
     if (!run_enter(run))
@@ -14,7 +15,7 @@ static int order_of_lists(struct run *run, const struct list *a, const struct li
     return order ?: (a->count > b->count) - (a->count < b->count);
 }
 
-int value_order(struct run *run, struct value a, struct value b) {
+int value_order(struct jinja_run *run, struct value a, struct value b) {
     if (!run_charge(run, 1))
         return 0;
     if (value_is_number(a) && value_is_number(b))
@@ -30,7 +31,7 @@ int value_order(struct run *run, struct value a, struct value b) {
 }
 
 struct sorting {
-    struct run *run;
+    struct jinja_run *run;
     const struct value *items;
     bool reverse;
 };
@@ -43,9 +44,9 @@ static int compare_positions(const void *a, const void *b, void *userdata) {
     return (sorting->reverse ? -order : order) ?: (i > j) - (i < j);
 }
 
-void sort_pairs(struct run *run, struct list *pairs, bool reverse) {
+void sort_pairs(struct jinja_run *run, struct value_list *pairs, bool reverse) {
     size_t n_pairs = pairs->count / 2, *positions = run_alloc(run, n_pairs * sizeof(*positions));
-    struct list sorted = {0};
+    struct value_list sorted = {0};
 
     if (!positions)
         return;
@@ -58,8 +59,8 @@ void sort_pairs(struct run *run, struct list *pairs, bool reverse) {
     *pairs = sorted;
 }
 
-struct list sorted_dict(struct run *run, const struct list *dict) {
-    struct list sorted = *dict;
+struct value_list sorted_dict(struct jinja_run *run, const struct value_list *dict) {
+    struct value_list sorted = *dict;
 
     sort_pairs(run, &sorted, false);
     return sorted;

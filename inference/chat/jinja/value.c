@@ -8,13 +8,13 @@ struct value value_text(const char *text) {
     return value_string((struct string){text, NULL, strlen(text)});
 }
 
-struct value value_markup(struct run *run, const char *bytes, size_t size) {
+struct value value_markup(struct jinja_run *run, const char *bytes, size_t size) {
     char *flags = run_alloc(run, size);
     return flags ? value_string((struct string){bytes, memset(flags, true, size), size})
                  : UNDEFINED;
 }
 
-struct value value_from_prompt(struct run *run, const struct prompt *prompt) {
+struct value value_from_prompt(struct jinja_run *run, const struct prompt *prompt) {
     size_t size = prompt->text.size;
 
     if (prompt->text.failed || prompt->is_markup.failed)
@@ -29,16 +29,17 @@ struct value value_from_prompt(struct run *run, const struct prompt *prompt) {
     return value_string((struct string){copy, copy + size, size});
 }
 
-struct value value_container(struct run *run, enum value_type type, struct list contents) {
-    struct list *list = run_alloc(run, sizeof(*list));
+struct value value_container(struct jinja_run *run, enum value_type type,
+                             struct value_list contents) {
+    struct value_list *list = run_alloc(run, sizeof(*list));
     if (!list)
         return UNDEFINED;
 
-    *list = (struct list){contents.items, contents.count, contents.capacity};
+    *list = (struct value_list){contents.items, contents.count, contents.capacity};
     return (struct value){.type = type, .list = list};
 }
 
-static bool list_reserve(struct run *run, struct list *list, size_t n_more) {
+static bool list_reserve(struct jinja_run *run, struct value_list *list, size_t n_more) {
     if (n_more <= list->capacity - list->count)
         return run->status == 0;
 
@@ -53,9 +54,9 @@ static bool list_reserve(struct run *run, struct list *list, size_t n_more) {
     return true;
 }
 
-static struct value container_from_json(struct run *run, const cJSON *json) {
+static struct value container_from_json(struct jinja_run *run, const cJSON *json) {
     bool is_object = cJSON_IsObject(json);
-    struct list contents = {0};
+    struct value_list contents = {0};
 
     (void)list_reserve(run, &contents, (size_t)cJSON_GetArraySize(json) << is_object);
     for (const cJSON *child = json->child; child; child = child->next) {
@@ -75,7 +76,7 @@ static struct value number_from_json(const cJSON *json) {
     return value_integer(spelling ? strtoll(spelling, NULL, 10) : (int64_t)number);
 }
 
-struct value value_from_json(struct run *run, const cJSON *json) {
+struct value value_from_json(struct jinja_run *run, const cJSON *json) {
     if (cJSON_IsBool(json))
         return value_bool(cJSON_IsTrue(json));
     if (cJSON_IsNumber(json))
@@ -87,17 +88,18 @@ struct value value_from_json(struct run *run, const cJSON *json) {
     return cJSON_IsArray(json) || cJSON_IsObject(json) ? container_from_json(run, json) : NONE;
 }
 
-void list_append(struct run *run, struct list *list, struct value item) {
+void list_append(struct jinja_run *run, struct value_list *list, struct value item) {
     list_extend(run, list, &item, 1);
 }
 
-void list_extend(struct run *run, struct list *list, const struct value *items, size_t count) {
+void list_extend(struct jinja_run *run, struct value_list *list, const struct value *items,
+                 size_t count) {
     if (list_reserve(run, list, count))
         for (size_t i = 0; i < count; i++)
             list->items[list->count++] = items[i];
 }
 
-struct value *dict_find(struct run *run, const struct list *dict, struct value key) {
+struct value *dict_find(struct jinja_run *run, const struct value_list *dict, struct value key) {
     if (!run_charge(run, dict->count / 2))
         return NULL;
 
@@ -114,7 +116,8 @@ struct value *dict_find(struct run *run, const struct list *dict, struct value k
     return NULL;
 }
 
-void dict_set(struct run *run, struct list *dict, struct value key, struct value value) {
+void dict_set(struct jinja_run *run, struct value_list *dict, struct value key,
+              struct value value) {
     struct value *slot = dict_find(run, dict, key);
 
     if (slot)
@@ -166,7 +169,8 @@ bool value_is_true(struct value value) {
     }
 }
 
-static bool lists_equal(struct run *run, const struct list *a, const struct list *b) {
+static bool lists_equal(struct jinja_run *run, const struct value_list *a,
+                        const struct value_list *b) {
     if (a->count != b->count || !run_enter(run))
         return false;
 
@@ -177,7 +181,8 @@ static bool lists_equal(struct run *run, const struct list *a, const struct list
     return i == a->count;
 }
 
-static bool dicts_equal(struct run *run, const struct list *a, const struct list *b) {
+static bool dicts_equal(struct jinja_run *run, const struct value_list *a,
+                        const struct value_list *b) {
     if (a->count != b->count || !run_enter(run))
         return false;
 
@@ -190,7 +195,7 @@ static bool dicts_equal(struct run *run, const struct list *a, const struct list
     return equal;
 }
 
-bool value_equal(struct run *run, struct value a, struct value b) {
+bool value_equal(struct jinja_run *run, struct value a, struct value b) {
     if (!run_charge(run, 1))
         return false;
     if (value_is_number(a) && value_is_number(b))
@@ -213,8 +218,8 @@ bool value_equal(struct run *run, struct value a, struct value b) {
     }
 }
 
-struct list value_items(struct run *run, struct value value) {
-    struct list items = {0};
+struct value_list value_items(struct jinja_run *run, struct value value) {
+    struct value_list items = {0};
 
     if (value.type == VALUE_LIST)
         list_extend(run, &items, value.list->items, value.list->count);
@@ -228,7 +233,7 @@ struct list value_items(struct run *run, struct value value) {
         }
     else if (value.type != VALUE_UNDEFINED)
         run_fail(run, "cannot loop over %s", value_type_name(value));
-    return run->status == 0 ? items : (struct list){0};
+    return run->status == 0 ? items : (struct value_list){0};
 }
 
 struct string string_part(struct string string, size_t start, size_t end) {
@@ -243,7 +248,7 @@ size_t string_next(struct string string, size_t offset) {
     return offset + (size_t)MAX(size, 1);
 }
 
-size_t string_length(struct run *run, struct string string) {
+size_t string_length(struct jinja_run *run, struct string string) {
     size_t length = 0;
 
     if (run_charge(run, string.size))
@@ -252,7 +257,8 @@ size_t string_length(struct run *run, struct string string) {
     return length;
 }
 
-size_t string_find(struct run *run, struct string string, size_t start, struct string needle) {
+size_t string_find(struct jinja_run *run, struct string string, size_t start,
+                   struct string needle) {
     const char *found =
         memmem(string.bytes + start, string.size - start, needle.bytes, needle.size);
     size_t offset = found ? (size_t)(found - string.bytes) : SIZE_MAX;

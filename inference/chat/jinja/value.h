@@ -31,18 +31,18 @@ struct value {
         int64_t integer; /* a bool's too */
         double number;
         struct string string;
-        struct list *list; /* a dict's and a namespace's too */
-        const void *macro; /* only the interpreter looks inside; NULL for a built-in */
+        struct value_list *list; /* a dict's and a namespace's too */
+        const void *macro;       /* only the interpreter looks inside; NULL for a built-in */
     };
 };
 
 /* A zeroed struct is empty. A dict holds keys and values in turn, in order of insertion. */
-struct list {
+struct value_list {
     struct value *items;
     size_t count, capacity;
 
     /* The collector's. */
-    struct list *next, *moved;
+    struct value_list *next, *moved;
     bool is_changed;
 };
 
@@ -71,37 +71,39 @@ static inline struct value value_string(struct string string) {
 
 /* These two borrow the bytes. */
 struct value value_text(const char *text);
-struct value value_markup(struct run *run, const char *bytes, size_t size);
+struct value value_markup(struct jinja_run *run, const char *bytes, size_t size);
 /* Copies what was built with value_print(), which the caller must then free. */
-struct value value_from_prompt(struct run *run, const struct prompt *prompt);
+struct value value_from_prompt(struct jinja_run *run, const struct prompt *prompt);
 /* Borrows the strings. */
-struct value value_from_json(struct run *run, const cJSON *json);
+struct value value_from_json(struct jinja_run *run, const cJSON *json);
 /* Takes over the items of `contents`. */
-struct value value_container(struct run *run, enum value_type type, struct list contents);
+struct value value_container(struct jinja_run *run, enum value_type type,
+                             struct value_list contents);
 #define value_list(run, contents) value_container(run, VALUE_LIST, contents)
 
 static inline bool value_has_list(struct value value) {
     return value.type == VALUE_LIST || value.type == VALUE_DICT || value.type == VALUE_NAMESPACE;
 }
 
-void list_append(struct run *run, struct list *list, struct value item);
-void list_extend(struct run *run, struct list *list, const struct value *items, size_t count);
+void list_append(struct jinja_run *run, struct value_list *list, struct value item);
+void list_extend(struct jinja_run *run, struct value_list *list, const struct value *items,
+                 size_t count);
 /* Returns the value that belongs to the key, or NULL. */
-struct value *dict_find(struct run *run, const struct list *dict, struct value key);
-void dict_set(struct run *run, struct list *dict, struct value key, struct value value);
+struct value *dict_find(struct jinja_run *run, const struct value_list *dict, struct value key);
+void dict_set(struct jinja_run *run, struct value_list *dict, struct value key, struct value value);
 
 const char *value_type_name(struct value value);
 bool value_is_true(struct value value);
 bool value_is_whole(struct value value); /* an integer or a bool */
 bool value_is_number(struct value value);
 double value_number(struct value value);
-bool value_equal(struct run *run, struct value a, struct value b);
+bool value_equal(struct jinja_run *run, struct value a, struct value b);
 /* A copy of what a loop goes over: a list's items, a dict's keys, a string's characters. */
-struct list value_items(struct run *run, struct value value);
+struct value_list value_items(struct jinja_run *run, struct value value);
 
 struct string string_part(struct string string, size_t start, size_t end);
 /* The offset of the character after the one at `offset`. A stray byte is a character. */
 size_t string_next(struct string string, size_t offset);
-size_t string_length(struct run *run, struct string string); /* in characters */
+size_t string_length(struct jinja_run *run, struct string string); /* in characters */
 /* The offset of `needle`, from `start` on, or SIZE_MAX. */
-size_t string_find(struct run *run, struct string string, size_t start, struct string needle);
+size_t string_find(struct jinja_run *run, struct string string, size_t start, struct string needle);
