@@ -50,6 +50,9 @@ struct lease *core_innermost(const struct enclosure *enclosures, size_t n_enclos
  */
 void core_asked_from_inside(struct core *core, struct lease *waiter,
                             const struct enclosure *enclosures, size_t n_enclosures);
+/* A process inside `lender` has called the gateway for this waiter's model. Returns whether the
+ * waiter now borrows that lease's card. */
+bool core_called_from(struct core *core, struct lease *waiter, struct lease *lender);
 /* Queues a lease whose request is filled in, and whose client is present. */
 void core_submit(struct core *core, struct lease *lease);
 /* Puts back a saved lease. Restore those that have ended in the order of their end, and report

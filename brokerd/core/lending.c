@@ -24,6 +24,13 @@ static bool can_lend(const struct lease *lender, const struct lease *waiter) {
            request_accepts(&waiter->request, &lender->card->info);
 }
 
+static void lend(struct core *core, struct lease *lender, struct lease *waiter) {
+    waiter->parent = lender;
+    lender->has_lent = true;
+    if (lease_is_queued(waiter))
+        core_touch(core, waiter);
+}
+
 void core_asked_from_inside(struct core *core, struct lease *waiter,
                             const struct enclosure *enclosures, size_t n_enclosures) {
     /* A shell execs its last command, so a wrapper can be the very process that owns a lease. A
@@ -39,8 +46,17 @@ void core_asked_from_inside(struct core *core, struct lease *waiter,
         !can_lend(lender, waiter))
         return;
 
-    waiter->parent = lender;
-    lender->has_lent = true;
-    if (lease_is_queued(waiter))
-        core_touch(core, waiter);
+    lend(core, lender, waiter);
+}
+
+/* A model's own engine is no job, so a call from it counts as one from the job that it serves. */
+bool core_called_from(struct core *core, struct lease *waiter, struct lease *lender) {
+    while (lender && lender->request.from_gateway)
+        lender = lender->parent;
+    if (!lender || waiter->state != LEASE_WAITING || !can_lend(lender, waiter) ||
+        (waiter->parent && !is_inside(lender, waiter->parent)))
+        return false;
+
+    lend(core, lender, waiter);
+    return true;
 }

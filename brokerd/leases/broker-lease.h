@@ -71,6 +71,9 @@ struct broker_lease {
     struct process_facts peer_facts; /* kept while it waits, to see whether it may borrow */
     bool asked_from_outside;         /* the peer was inside no lease */
     bool output_captured; /* by its owner, so any subshell between them is about to exit */
+    uint64_t
+        caller_socket; /* by which a gateway named the job that this lease borrows from, or 0 */
+    bool lender_named; /* it named that job by its lease instead */
     bool client_awaits_end;
     struct sent sent;
     struct list observers;

@@ -141,10 +141,16 @@ cJSON *message_history(const struct broker_lease *broker_lease) {
     return record;
 }
 
-static cJSON *message_refused(const struct lease *lease) {
+static cJSON *message_refused(const struct broker_lease *broker_lease) {
+    const struct lease *lease = &broker_lease->core;
     cJSON *message = refusal_message(lease->refusal, lease->reason);
 
     json_set_string(message, "wait_reason", lease->last_wait_reason);
+    /* A model that does not fit beside one caller's job may still serve the other callers. */
+    if (lease->refusal == REFUSAL_TOO_LARGE && lease->parent && broker_lease->caller_socket)
+        json_set_u64(message, "caller_socket", broker_lease->caller_socket);
+    if (lease->refusal == REFUSAL_TOO_LARGE && lease->parent && broker_lease->lender_named)
+        json_set_string(message, "lender", lease->parent->id);
     return message;
 }
 
@@ -273,7 +279,7 @@ static void tell_ended(struct broker_lease *broker_lease) {
     if (broker_lease->core.grant_sent || broker_lease->client_awaits_end)
         connection_send(broker_lease->connection, message_ending(broker_lease));
     else if (lease->outcome == OUTCOME_REFUSED)
-        connection_send(broker_lease->connection, message_refused(lease));
+        connection_send(broker_lease->connection, message_refused(broker_lease));
     else if (worker && worker->failed)
         connection_refuse(broker_lease->connection, worker->refusal, "%s", worker->failure.message);
     else

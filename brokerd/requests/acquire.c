@@ -4,6 +4,7 @@
 #include "brokerd/leases/messages.h"
 #include "brokerd/leases/oom-scores.h"
 #include "brokerd/leases/scans.h"
+#include "brokerd/requests/borrow.h"
 #include "brokerd/requests/handlers.h"
 #include "brokerd/requests/terms.h"
 #include "brokerd/requests/worker-request.h"
@@ -153,6 +154,10 @@ static int submit(const struct call *call, const struct processes *fields, struc
 
     lease->peer_facts = TAKE_VALUE(caller->facts, (struct process_facts){0});
     enclosures_report(lease);
+    r = borrow_from_caller(call, lease, error);
+    if (r < 0)
+        return r;
+
     core_submit(leases->core, &lease->core);
     (void)broker_lease_index(lease);
     clients_connect(TAKE_PTR(lease), call->connection);
@@ -172,6 +177,7 @@ bool prepare_acquire(const struct call *call) {
     caller->supervised = fields.supervised;
     caller->job.pid = fields.pid;
     caller->owner.pid = fields.owner;
+    (void)prepare_borrow(call);
     worker_request_prepare(call, worker_request_model(call));
     return true;
 }

@@ -19,6 +19,7 @@ struct requests {
     struct background *caller_thread;
     struct list watchers; /* connections that follow the events */
     uint64_t watched_seq; /* the last event that they have been offered */
+    struct list gateways;
     struct list reclaims; /* requests that wait for a scan */
 };
 

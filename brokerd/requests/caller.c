@@ -7,6 +7,8 @@
 
 void caller_done(struct caller *caller) {
     free(caller->model_path);
+    free(caller->search.members);
+    process_facts_done(&caller->socket_holder);
     process_facts_done(&caller->facts);
     membership_done(&caller->membership);
     free(caller->job_cgroup);
@@ -44,6 +46,13 @@ static void begin_membership(struct caller *caller) {
     }
 }
 
+static void read_facts(const struct caller *caller, pid_t pid, struct process_facts *facts) {
+    if (pid && process_facts_init(facts, pid, caller->socket_path) >= 0)
+        process_facts_read_all(facts);
+    else
+        facts->stat.id = (struct process_id){0};
+}
+
 void caller_look_up(struct caller *caller) {
     struct peer *peer = &caller->peer;
 
@@ -58,11 +67,10 @@ void caller_look_up(struct caller *caller) {
     if (caller->wants_membership)
         begin_membership(caller);
 
-    if (caller->wants_facts && peer->id.pid &&
-        process_facts_init(&caller->facts, peer->id.pid, caller->socket_path) >= 0)
-        process_facts_read_all(&caller->facts);
-    else
-        caller->facts.stat.id = (struct process_id){0};
+    if (caller->wants_facts)
+        read_facts(caller, peer->id.pid, &caller->facts);
+    if (caller->search.inode)
+        read_facts(caller, socket_search_run(&caller->search), &caller->socket_holder);
 
     if (caller->model_path)
         caller->model_result =

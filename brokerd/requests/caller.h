@@ -3,6 +3,7 @@
 #pragma once
 
 #include "brokerd/leases/broker-lease.h"
+#include "brokerd/members/sockets.h"
 
 /* A process that the request names by its PID. */
 struct named_process {
@@ -18,12 +19,14 @@ struct caller {
     const char *socket_path;
     bool wants_user_name, wants_facts, wants_membership, supervised;
     struct named_process job, owner;
+    struct socket_search search;
     char *model_path; /* to be opened, or NULL */
 
     /* What was found. */
     char user_name[USER_NAME_SIZE];
-    struct process_facts facts;   /* the peer's; its id is zero if they could not be read */
-    struct membership membership; /* for a new lease */
+    struct process_facts facts;         /* the peer's; its id is zero if they could not be read */
+    struct process_facts socket_holder; /* its id is zero if none was found */
+    struct membership membership;       /* for a new lease */
     int membership_result;
     struct process_stat subshell; /* the owner's innermost, or zero */
     bool owner_is_interactive, output_captured;

@@ -1,7 +1,9 @@
 #include "brokerd/requests/dispatch.h"
 
 #include "brokerd/leases/clients.h"
+#include "brokerd/requests/borrow.h"
 #include "brokerd/requests/epilogue.h"
+#include "brokerd/requests/gateways.h"
 #include "brokerd/requests/handlers.h"
 #include "brokerd/requests/status.h"
 
@@ -15,8 +17,9 @@ static void handle_status(const struct call *call) {
 static void handle_nothing(_unused_ const struct call *call) {}
 
 enum place {
-    AS_FIRST = 1 << 0, /* the first message of a connection */
-    ON_LEASE = 1 << 1, /* on a connection that carries a lease */
+    AS_FIRST = 1 << 0,   /* the first message of a connection */
+    ON_LEASE = 1 << 1,   /* on a connection that carries a lease */
+    ON_GATEWAY = 1 << 2, /* on one with which a gateway has registered */
 };
 
 static const struct handler {
@@ -44,6 +47,9 @@ static const struct handler {
     {MESSAGE_PARK, ON_LEASE, handle_park},
     {MESSAGE_PARKED, ON_LEASE, handle_parked},
     {MESSAGE_PARK_FAILED, ON_LEASE, handle_park_failed},
+    {MESSAGE_BORROW, ON_LEASE, handle_borrow, prepare_borrow},
+    {MESSAGE_REGISTER, AS_FIRST, handle_register, prepare_register},
+    {MESSAGE_ENGINES, ON_GATEWAY, handle_engines},
     {MESSAGE_AWAKE, ON_LEASE, handle_nothing},
 };
 
@@ -127,6 +133,7 @@ void requests_dispatch(void *userdata, struct connection *connection, const cJSO
     const char *name = json_get_string(message, "op", "");
     const struct handler *handler = find_handler(message_op(message));
     unsigned place = clients_lease_of(connection)  ? ON_LEASE
+                     : gateway_of(connection)      ? ON_GATEWAY
                      : connection->n_messages == 1 ? AS_FIRST
                                                    : 0;
 
@@ -139,8 +146,9 @@ void requests_dispatch(void *userdata, struct connection *connection, const cJSO
         begin_call(handler, (struct call){userdata, connection, message});
     else
         connection_refuse(connection, REFUSAL_BAD_REQUEST, "\"%s\" %s", name,
-                          handler->places & AS_FIRST ? "must be the first message of a connection"
-                                                     : "needs a lease on this connection");
+                          handler->places & AS_FIRST   ? "must be the first message of a connection"
+                          : handler->places & ON_LEASE ? "needs a lease on this connection"
+                                                       : "must follow \"register\"");
 
     if (!connection->paused)
         close_unused_descriptors(connection);
@@ -148,6 +156,7 @@ void requests_dispatch(void *userdata, struct connection *connection, const cJSO
 
 void requests_init(struct requests *requests) {
     list_init(&requests->watchers);
+    list_init(&requests->gateways);
     list_init(&requests->reclaims);
 }
 

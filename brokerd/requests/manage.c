@@ -1,6 +1,7 @@
 /* The requests that release, stop or resume a lease from outside it. */
 #include "brokerd/leases/clients.h"
 #include "brokerd/leases/enclosures.h"
+#include "brokerd/requests/gateways.h"
 #include "brokerd/requests/handlers.h"
 #include "common/text.h"
 
@@ -91,33 +92,58 @@ static bool is_selected(const struct selection *selection, const struct lease *l
             (!isempty(lease->request.group) && streq(lease->request.group, selection->word)));
 }
 
+static bool selects_gateway(const struct call *call, const struct selection *selection,
+                            const struct gateway *gateway) {
+    return selection->running_too && !selection->by_id && streq(gateway->name, selection->word) &&
+           peer_may_manage(&call->connection->peer, gateway->connection->peer.uid);
+}
+
+/* The first two users who have something of the selection's name. */
+struct owners {
+    uid_t uid;
+    const char *first, *second;
+};
+
+static void add_owner(struct owners *owners, uid_t uid, const char *name) {
+    if (!owners->first)
+        *owners = (struct owners){uid, name};
+    else if (uid != owners->uid)
+        owners->second = name;
+}
+
 /* Refuses, and returns false, unless the selection is one user's or the request says `all`. */
 static bool check_selection(const struct call *call, const struct selection *selection, bool all) {
     const struct broker_lease *first = NULL, *foreign = NULL;
+    struct owners owners = {0};
 
     LIST_FOREACH(struct broker_lease, lease, &call->requests->leases->all, link) {
         if (!is_selected(selection, &lease->core))
             continue;
 
-        if (!peer_may_manage(&call->connection->peer, lease->core.request.uid))
-            foreign = lease;
-        else if (first && first->user != lease->user && !all) {
-            connection_refuse(
-                call->connection, REFUSAL_BAD_REQUEST,
-                "both %s and %s have a lease named \"%s\": give an id, such as %s, or --all",
-                first->user->name, lease->user->name, selection->word, first->core.id);
-            return false;
-        } else
+        if (peer_may_manage(&call->connection->peer, lease->core.request.uid)) {
             first = first ?: lease;
+            add_owner(&owners, lease->user->uid, lease->user->name);
+        } else
+            foreign = lease;
     }
+    LIST_FOREACH(struct gateway, gateway, &call->requests->gateways, link)
+        if (selects_gateway(call, selection, gateway))
+            add_owner(&owners, gateway->connection->peer.uid, gateway->user);
 
-    if (!first && foreign)
+    if (owners.second && !all)
+        connection_refuse(call->connection, REFUSAL_BAD_REQUEST,
+                          "both %s and %s have a lease named \"%s\": give an id%s%s, or --all",
+                          owners.first, owners.second, selection->word, first ? ", such as " : "",
+                          first ? first->core.id : "");
+    else if (owners.first)
+        return true;
+    else if (foreign)
         (void)call_find_lease(call, foreign->core.id);
-    else if (!first)
+    else
         connection_refuse(call->connection, REFUSAL_UNKNOWN_LEASE, "nothing named \"%s\" is %s",
                           selection->word,
                           selection->running_too ? "running or waiting" : "waiting");
-    return first;
+    return false;
 }
 
 /* Also handles `cancel`, which leaves running leases alone. */
@@ -142,6 +168,12 @@ void handle_stop(const struct call *call) {
             peer_may_manage(&call->connection->peer, lease->core.request.uid)) {
             json_set_string(ids, NULL, lease->core.id);
             core_stop(call->requests->core, &lease->core);
+        }
+    LIST_FOREACH(struct gateway, gateway, &call->requests->gateways, link)
+        if (selects_gateway(call, &selection, gateway)) {
+            json_set_string(json_get(answer, "engines") ?: json_set_array(answer, "engines"), NULL,
+                            gateway->name);
+            gateway_stop(call->requests, gateway, ids);
         }
     connection_answer(call->connection, answer);
 }

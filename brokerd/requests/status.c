@@ -4,6 +4,7 @@
 #include "brokerd/core/explain.h"
 #include "brokerd/leases/messages.h"
 #include "brokerd/leases/privacy.h"
+#include "brokerd/requests/gateways.h"
 #include "probe/report.h"
 
 static void set_baselines(cJSON *row, const struct core_card *card,
@@ -198,9 +199,9 @@ cJSON *status_build(const struct requests *requests, uid_t reader) {
     LIST_FOREACH(struct lease, lease, &core->queue, queue_link)
         add_waiter(waiting, broker_lease_of(lease), ++position);
 
-    /* Dashboards written for the Go broker expect these two. */
+    gateways_describe(requests, json_set_array(status, "engines"));
+    /* Dashboards written for the Go broker expect this. */
     json_set_array(status, "unprotected");
-    json_set_array(status, "engines");
 
     cJSON *row;
     cJSON_ArrayForEach(row, leases)

@@ -47,6 +47,8 @@ static const struct field lease_fields[] = {
     LEASE("profile", U64, core.request.profile),
     LEASE("from_gateway", BOOL, core.request.from_gateway),
     LEASE("gateway", PROCESS, core.request.gateway),
+    LEASE("caller_socket", U64, caller_socket),
+    LEASE("lender_named", BOOL, lender_named),
     LEASE("min_turn", U64, core.request.min_turn_usec),
     LEASE("wait", U64, core.request.wait_usec),
     LEASE("max_time", U64, core.request.max_time_usec),

@@ -139,7 +139,12 @@ static void link_parent(const struct restore *restore, const cJSON *record) {
     struct broker_lease *parent =
         leases_find(restore->leases, json_get_string(record, "parent", ""));
 
-    if (child && parent && parent->core.card && parent->core.number < child->core.number) {
+    const struct lease *above = parent ? &parent->core : NULL;
+
+    /* A damaged record must not make a circle. */
+    while (child && above && above != &child->core)
+        above = above->parent;
+    if (child && parent && parent->core.card && !above) {
         child->core.parent = &parent->core;
         parent->core.has_lent = true;
     }

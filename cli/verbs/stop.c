@@ -45,8 +45,8 @@ static int withdraw_named(const struct withdrawal *withdrawal, const char *word,
 }
 
 static int print_outcome(const struct withdrawal *withdrawal, const char *word, const cJSON *jobs,
-                         const cJSON *leases) {
-    const cJSON *id;
+                         const cJSON *answer) {
+    const cJSON *leases = json_get(answer, "leases"), *engines = json_get(answer, "engines"), *id;
     int status = 0;
 
     if (withdrawal->client.json) {
@@ -56,10 +56,16 @@ static int print_outcome(const struct withdrawal *withdrawal, const char *word, 
         json_set(reply, "leases", leases ? cJSON_Duplicate(leases, true) : cJSON_CreateArray());
         if (cJSON_GetArraySize(jobs) > 0)
             json_set(reply, "jobs", cJSON_Duplicate(jobs, true));
+        if (engines)
+            json_set(reply, "engines", cJSON_Duplicate(engines, true));
         return print_json(reply);
     }
     cJSON_ArrayForEach(id, jobs)
         status = status ?: print_line("cancelled job %s", cJSON_GetStringValue(id));
+    cJSON_ArrayForEach(id, engines)
+        status =
+            status
+                ?: print_line("stopping the server %s", PRINTABLE(cJSON_GetStringValue(id) ?: "?"));
     cJSON_ArrayForEach(id, leases)
         status =
             status ?: print_line("%s %s", withdrawal->outcome, cJSON_GetStringValue(id) ?: "?");
@@ -82,9 +88,9 @@ static int withdraw(struct command_line command, enum message_op op, const char 
         return options_exit_status(r);
 
     int status = withdraw_named(&withdrawal, argv[0], jobs, &reply);
-    const cJSON *leases = json_get(reply, "leases");
-    if (cJSON_GetArraySize(jobs) + cJSON_GetArraySize(leases) > 0)
-        return print_outcome(&withdrawal, argv[0], jobs, leases) ?: status;
+    if (cJSON_GetArraySize(jobs) + cJSON_GetArraySize(json_get(reply, "leases")) > 0 ||
+        json_get(reply, "engines"))
+        return print_outcome(&withdrawal, argv[0], jobs, reply) ?: status;
     if (status == 0)
         log_error("nothing named \"%s\" to %s; see berthctl status", argv[0],
                   message_op_to_string(op));
