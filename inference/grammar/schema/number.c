@@ -28,6 +28,12 @@ static bool spell(double magnitude, struct decimal *ret) {
         if (strtod(ret->text, NULL) == magnitude)
             return true;
     }
+
+    /* write_above() would take a shorter spelling of the same number for a smaller one. */
+    char *end = strchr(ret->text, '\0');
+    while (end[-1] == '0')
+        end--;
+    end[end[-1] == '.' ? -1 : 0] = '\0';
     return false;
 }
 
