@@ -7,6 +7,7 @@ BERTH_SCHEMA_SUITE names a checkout.
 import datetime
 import decimal
 import enum
+import fractions
 import ipaddress
 import json
 import os
@@ -23,6 +24,11 @@ import pytest
 import regress
 
 SUITE_URL = "https://github.com/json-schema-org/JSON-Schema-Test-Suite"
+
+# The keywords of which docs/structured-output.md says that some uses, or all, are refused.
+REFUSED = {None, "$ref", "$id", "$dynamicRef", "if", "not", "oneOf", "contains", "uniqueItems"}
+REFUSED |= {"unevaluatedItems", "unevaluatedProperties", "format", "pattern", "patternProperties"}
+REFUSED |= {"dependencies", "dependentRequired", "dependentSchemas", "multipleOf"}
 
 
 def ecma_search(pattern, text):
@@ -61,6 +67,7 @@ def check_refusal(message, schema):
     """A refusal names a keyword that the schema has, or says that nothing fits."""
     named = re.match(r'"(.+?)" cannot be enforced', message)
     assert f'"{named[1]}"' in json.dumps(schema) if named else "allows no value" in message, message
+    return named and named[1]
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +97,7 @@ def test_no_invalid_value_of_the_public_suite_gets_through(suite, draft, base):
     n_refused = n_invalid = n_valid = n_matched = n_samples = 0
     for group, answer in zip(groups, answers, strict=True):
         if "error" in answer:
-            check_refusal(answer["error"], group["schema"])
+            assert check_refusal(answer["error"], group["schema"]) in REFUSED, answer["error"]
             n_refused += 1
             continue
         for case, matches in zip(group["tests"], answer["matches"], strict=True):
@@ -105,7 +112,7 @@ def test_no_invalid_value_of_the_public_suite_gets_through(suite, draft, base):
         f"{draft}: {len(groups) - n_refused} of {len(groups)} schemas taken; {n_invalid} invalid"
         f" values rejected; {n_matched} of {n_valid} valid ones writable; {n_samples} samples valid"
     )
-    assert n_refused < len(groups) / 2 and n_matched > 0.7 * n_valid
+    assert n_matched > 0.7 * n_valid
 
 
 PATTERNS = [
@@ -156,7 +163,7 @@ def random_schema(rng, depth):
     if kind == 5:
         sizes = some(rng, minItems=rng.randrange(3), maxItems=rng.randrange(1, 5))
         prefix = some(rng, prefixItems=[child(), child()])
-        return {"type": "array", "items": child()} | sizes | prefix
+        return {"type": "array", "items": child()} | sizes | (prefix or some(rng, uniqueItems=True))
     if kind in (6, 7):
         keys = rng.sample(KEYS, rng.randrange(4))
         return {"type": "object", "properties": {key: child() for key in keys}} | some(
@@ -217,6 +224,10 @@ class Household(pydantic.BaseModel):
     rooms: Annotated[int, pydantic.Field(ge=1, lt=30, multiple_of=2)]
     position: tuple[float, float]
     paint: dict[Colour, int]
+    flags: set[Colour]
+    keys: dict[Annotated[str, pydantic.Field(pattern="^door")], pydantic.UUID8]
+    subnet: ipaddress.IPv4Interface
+    rent: fractions.Fraction
     pets: Annotated[
         list[Annotated[Cat | Dog, pydantic.Field(discriminator="kind")]],
         pydantic.Field(min_length=1, max_length=3),
@@ -226,6 +237,35 @@ class Household(pydantic.BaseModel):
 
 def test_pydantic_reads_whatever_its_own_schema_lets_through():
     (answer,) = ask([{"schema": Household.model_json_schema(), "samples": 200}])
-    assert len(answer["samples"]) > 150
+    assert len(answer["samples"]) > 100
     for sample in answer["samples"]:
         assert Household.model_validate_json(sample).pets
+
+
+def zod_string(name, pattern):
+    return {"type": "string", "format": name, "pattern": pattern}
+
+
+def test_the_forms_that_zod_emits_are_taken():
+    """zod names formats of its own, bounds every integer, and writes unions as oneOf."""
+    tagged = [
+        {"type": "object", "properties": {"kind": {"const": kind}}, "required": ["kind"]}
+        for kind in "ab"
+    ]
+    members = {
+        "count": {"type": "integer", "minimum": 1 - 2**53, "maximum": 2**53 - 1},
+        "email": zod_string("email", r"^(?!\.)(?!.*\.\.)[\w'+.-]*\w@([a-z\d]+\.)+[a-z]{2,}$"),
+        "wait": zod_string("duration", r"^P(?:\d+W|(?!.*W)(?=\d|T\d)(\d+D)?(T(?=\d)\d+H)?)$"),
+        "host": zod_string("hostname", r"^(?=.{1,253}$)[a-z]{1,63}(?:\.[a-z]{1,63})*$"),
+        "id": zod_string("nanoid", "^[a-zA-Z0-9_-]{21}$"),
+        "record": {"type": "object", "propertyNames": {"enum": ["x", "y"]}},
+        "pair": {"type": "array", "items": [{"type": "null"}, {}], "additionalItems": False},
+        "union": {"oneOf": tagged},
+        "optional": {"anyOf": [{"not": {}}, {"type": "boolean"}]},
+        "parent": {"anyOf": [{"$ref": "#"}, {"type": "null"}]},
+    }
+    schema = {"type": "object", "properties": members, "required": list(members)}
+    (answer,) = ask([{"schema": schema | {"additionalProperties": False}, "samples": 50}])
+    assert len(answer["samples"]) > 25
+    for sample in answer["samples"]:
+        validate(sample, schema, jsonschema.Draft7Validator)

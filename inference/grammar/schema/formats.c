@@ -25,12 +25,11 @@
 #define IPV4 OCTET "(\\." OCTET "){3}"
 #define HEX "[0-9a-fA-F]"
 #define H HEX "{1,4}"
-#define GROUPS(more) "(" H "(:" H "){0," #more "})?"
-#define IPV6                                                                      \
-    "(" H "(:" H "){7}|::" GROUPS(6) "|" H "::" GROUPS(5) "|(" H ":){2}:" GROUPS( \
-        4) "|(" H                                                                 \
-           ":){3}:" GROUPS(3) "|(" H ":){4}:" GROUPS(2) "|(" H ":){5}:" GROUPS(   \
-               1) "|(" H ":){6}:" GROUPS(0) "|(" H ":){7}:|::ffff:" IPV4 ")"
+/* An address that is shortened with "::" after this many groups, and has up to 1 + `more` after. */
+#define SHORT(before, more) "|(" H ":){" #before "}:(" H "(:" H "){0," #more "})?"
+#define IPV6_EARLY "|::(" H "(:" H "){0,6})?" SHORT(1, 5) SHORT(2, 4) SHORT(3, 3)
+#define IPV6_LATE SHORT(4, 2) SHORT(5, 1) SHORT(6, 0) "|(" H ":){7}:"
+#define IPV6 "(" H "(:" H "){7}" IPV6_EARLY IPV6_LATE "|::ffff:" IPV4 ")"
 
 #define PATH_CHARACTER "([\\w.~!$&'()*+,;=:@-]|%" HEX HEX ")"
 #define QUERY "(\\?(" PATH_CHARACTER "|[/?])*)?(#(" PATH_CHARACTER "|[/?])*)?"
@@ -42,7 +41,9 @@
 
 #define UUID(version) HEX "{8}-" HEX "{4}-" version HEX "{3}-[89abAB]" HEX "{3}-" HEX "{12}"
 #define POINTER "(/([^/~]|~[01])*)*"
-#define BASE64 "([A-Za-z0-9+/]{4})*([A-Za-z0-9+/][AQgw]==|[A-Za-z0-9+/]{2}[AEIMQUYcgkosw048]=)?"
+#define BASE64(digit) "(" digit "{4})*(" digit "[AQgw]==|" digit "{2}[AEIMQUYcgkosw048]=)?"
+#define STANDARD_DIGIT "[A-Za-z0-9+/]"
+#define URL_DIGIT "[\\w-]"
 
 #define WHOLE(pattern) "^(" pattern ")$"
 
@@ -66,17 +67,23 @@ static const struct {
     {"iri-reference", WHOLE(URI_REFERENCE)},
     {"uuid", WHOLE(UUID("[1-8]"))},
     {"json-pointer", WHOLE(POINTER)},
-    {"relative-json-pointer", WHOLE("(0|[1-9]\\d{0,8})(#|" POINTER ")")},
+    {"relative-json-pointer", WHOLE("(0|[1-9]\\d?)(#|" POINTER ")")},
 
     /* From pydantic and OpenAPI. */
     {"uuid1", WHOLE(UUID("1"))},
     {"uuid3", WHOLE(UUID("3"))},
     {"uuid4", WHOLE(UUID("4"))},
     {"uuid5", WHOLE(UUID("5"))},
+    {"uuid6", WHOLE(UUID("6"))},
     {"uuid7", WHOLE(UUID("7"))},
+    {"uuid8", WHOLE(UUID("8"))},
+    {"name-email", WHOLE("[\\w ]{1,40} <" EMAIL ">|" EMAIL)},
+    {"ipv4interface", WHOLE(IPV4 "(/(3[0-2]|[12]?\\d))?")},
+    {"fraction", WHOLE("-?\\d{1,20}(/[1-9]\\d{0,19})?")},
     {"ipvanyaddress", WHOLE(IPV4 "|" IPV6)},
-    {"base64", WHOLE(BASE64)},
-    {"byte", WHOLE(BASE64)},
+    {"base64", WHOLE(BASE64(STANDARD_DIGIT))},
+    {"base64url", WHOLE(BASE64(URL_DIGIT))},
+    {"byte", WHOLE(BASE64(STANDARD_DIGIT))},
     {"binary", ""},
     {"password", ""},
     {"path", ""},

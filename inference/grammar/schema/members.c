@@ -62,6 +62,18 @@ static bool has_free_keys(const struct term_list *list) {
     return invites || !lists;
 }
 
+/* Likewise, a schema with patterns wants only keys that match one, unless it speaks of others. */
+static bool has_unmatched_keys(const struct term_list *list) {
+    bool has_patterns = false;
+
+    TERMS_FOREACH(term, list) {
+        if (!term->is_rival && term_get(term, "additionalProperties"))
+            return true;
+        has_patterns |= !term->is_rival && term_get(term, "patternProperties");
+    }
+    return !has_patterns;
+}
+
 /* Returns the key's number, or -1 if the key is new and may not be added. */
 static int find_key(struct member_search *search, const char *key, bool may_add) {
     struct members *members = search->members;
@@ -271,8 +283,8 @@ bool members_of(struct schema_compiler *compiler, const struct term_list *list,
 
     if (is_open && search.allowed_keys.automaton.n_states > 0) {
         (void)grammar_note(grammar, narrow_to_free_keys(&search));
-        for (unsigned matched = 0; matched < 1U << search.n_patterns && grammar->status == 0;
-             matched++)
+        for (unsigned matched = has_unmatched_keys(list) ? 0 : 1;
+             matched < 1U << search.n_patterns && grammar->status == 0; matched++)
             (void)grammar_note(grammar, add_free_members(&search, matched));
     }
     if (compiler->syntax.quote && members->n_named > 1)

@@ -1,5 +1,7 @@
 #include "tests/unit/grammar/walk.h"
 
+#include <string.h>
+
 #include "common/random.h"
 #include "inference/grammar/matcher.h"
 
@@ -20,6 +22,13 @@ static int choose_byte(struct matcher *matcher, int32_t state, uint64_t *seed) {
     return n_allowed > 0 ? allowed[random_below(seed, n_allowed)] : -1;
 }
 
+/* What ends free text in some family's reply. Random bytes would never spell these. */
+static const char *choose_closer(uint64_t *seed) {
+    static const char *const closers[] = {"<|\"|>", "\n</parameter>\n", ">\n", ":",
+                                          "<|end|><|start|>assistant"};
+    return closers[random_below(seed, ELEMENTSOF(closers))];
+}
+
 int grammar_walk(const struct grammar *grammar, uint64_t *seed, struct buffer *out) {
     _cleanup_(matcher_done) struct matcher matcher = {0};
 
@@ -31,6 +40,14 @@ int grammar_walk(const struct grammar *grammar, uint64_t *seed, struct buffer *o
             return 0;
         if (byte < 0)
             return -EDEADLK;
+
+        const char *closer = choose_closer(seed);
+        int32_t closed = matcher_read(&matcher, state, closer, strlen(closer));
+        if (closed != STATE_REJECTED && random_below(seed, 4) == 0) {
+            buffer_puts(out, closer);
+            state = closed;
+            continue;
+        }
         buffer_putc(out, (char)byte);
         state = matcher_step(&matcher, state, (uint8_t)byte);
     }

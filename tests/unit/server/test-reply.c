@@ -1,6 +1,8 @@
+#include "common/random.h"
 #include "common/text.h"
-#include "inference/chat/reply-grammar.h"
 #include "inference/grammar/matcher.h"
+#include "tests/unit/grammar/walk.h"
+#include "tests/unit/server/reply-properties.h"
 #include "tests/unit/test.h"
 
 static const char tools_text[] =
@@ -8,15 +10,6 @@ static const char tools_text[] =
     "\"s\": {\"type\": \"string\"}, \"n\": {\"type\": \"integer\"}, \"b\": {\"type\": \"boolean\"},"
     "\"o\": {\"type\": \"object\"}, \"u\": {\"type\": [\"string\", \"null\"]}}}}},"
     "{\"function\": {\"name\": \"fg\"}}]";
-
-/* Enough of each family's template for its format to be detected. */
-#define QWEN "<tool_call>"
-#define CODER "<tool_call><function="
-#define GEMMA "<|tool_call>call: <channel|>"
-#define HARMONY "<|channel|> functions."
-#define LLAMA "ipython \"parameters\": "
-#define NEMO "[TOOL_CALLS]"
-#define MISTRAL "[TOOL_CALLS] [ARGS] [THINK]"
 
 /* Reasoning, content, and calls with their arguments. */
 struct parts {
@@ -180,6 +173,60 @@ TEST(text_that_is_no_call_is_not_lost) {
     check(MISTRAL, MALFORMED, "[TOOL_CALLS]other[ARGS]{}", "", "[TOOL_CALLS]other[ARGS]{}", "");
 }
 
+static void judge_text(const struct reply_judge *judge, const char *text, size_t *n_calls) {
+    const char *broken = reply_judge_check(judge, text, n_calls);
+
+    if (broken)
+        fail_msg("%s: %s", broken, text);
+}
+
+TEST(seeded_calls_of_each_grammar_are_read_as_valid_json) {
+    uint64_t seed = 1;
+
+    for (size_t family = 0; family < N_FAMILIES; family++) {
+        _cleanup_(reply_judge_done) struct reply_judge judge;
+        size_t n_calls = 0;
+
+        reply_judge_init(&judge, family, true);
+        for (int i = 0; i < 40; i++) {
+            _cleanup_buffer_ struct buffer text = {0};
+
+            assert_int_not_equal(grammar_walk(judge.replies, &seed, &text), -EDEADLK);
+            judge_text(&judge, text.data, &n_calls);
+        }
+        assert_in_range(n_calls, 5, 1000);
+    }
+}
+
+TEST(seeded_mixtures_of_markers_and_text_are_read_alike_in_any_pieces) {
+    static const char *const plain[] = {"a", " ", "\n", "<", "{", "}", "\"", "f", "é"};
+    uint64_t seed = 2;
+
+    for (size_t family = 0; family < N_FAMILIES; family++) {
+        _cleanup_(reply_judge_done) struct reply_judge judge, forced;
+        const char *markers[REPLY_MARKERS_MAX + 1];
+        size_t n_markers = 0, n_calls = 0;
+
+        reply_judge_init(&judge, family, false);
+        reply_judge_init(&forced, family, true);
+        for (reply_format_markers(&judge.format, markers); markers[n_markers];)
+            n_markers++;
+        for (int i = 0; i < 60; i++) {
+            _cleanup_buffer_ struct buffer text = {0}, call = {0};
+
+            (void)grammar_walk(forced.replies, &seed, &call);
+            for (uint64_t n = random_below(&seed, 4); n > 0; n--)
+                buffer_puts(&text, random_below(&seed, 2)
+                                       ? markers[random_below(&seed, n_markers)]
+                                       : plain[random_below(&seed, ELEMENTSOF(plain))]);
+            buffer_append(&text, call.data, i % 2 ? call.size : random_below(&seed, call.size));
+            buffer_puts(&text, i % 3 ? "" : markers[random_below(&seed, n_markers)]);
+            judge_text(&judge, buffer_string(&text), &n_calls);
+        }
+        assert_true(n_calls > 0);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(thinking_is_kept_apart),
@@ -193,6 +240,8 @@ int main(void) {
         cmocka_unit_test(mistral_has_three_forms),
         cmocka_unit_test(arguments_are_passed_on_before_the_call_ends),
         cmocka_unit_test(text_that_is_no_call_is_not_lost),
+        cmocka_unit_test(seeded_calls_of_each_grammar_are_read_as_valid_json),
+        cmocka_unit_test(seeded_mixtures_of_markers_and_text_are_read_alike_in_any_pieces),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
