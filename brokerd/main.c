@@ -1,7 +1,9 @@
 #include <signal.h>
 
 #include "brokerd/broker.h"
+#include "brokerd/config/check.h"
 #include "brokerd/config/load.h"
+#include "brokerd/config/print.h"
 #include "common/process.h"
 
 int main(int argc, char **argv) {
@@ -10,13 +12,11 @@ int main(int argc, char **argv) {
     int r = config_load(argc, argv, &config);
     if (r < 0)
         return config_exit_status(r);
+    if (config_check(&config, argc, argv) < 0)
+        return EXIT_FAILURE;
     if (config.check_only) {
         log_info("%s: OK", config.path ?: "no config file");
-        return EXIT_SUCCESS;
-    }
-    if (config.nested && !getenv("BERTH_LEASE")) {
-        log_error("--nested is for a broker that runs under a lease, and BERTH_LEASE is not set");
-        return EXIT_FAILURE;
+        return config_print(&config, stdout) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
     }
 
     /* A closed log or a full quota is an error to report, never a reason to die. */

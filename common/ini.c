@@ -8,7 +8,6 @@
 
 #define FILE_SIZE_MAX MIB
 #define LINE_SIZE_MAX 8190 /* room for the longest path */
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 int ini_open(struct ini_reader *reader, const char *path, struct error *error) {
     *reader = (struct ini_reader){.path = path, .section = ""};
@@ -20,8 +19,8 @@ int ini_open(struct ini_reader *reader, const char *path, struct error *error) {
         return error_set(error, EBADMSG, "%s is not plain text; save it as UTF-8", path);
 
     reader->unread = reader->text.data;
-    if (startswith(reader->unread, BYTE_ORDER_MARK))
-        reader->unread += strlen(BYTE_ORDER_MARK);
+    if (startswith(reader->unread, UTF8_BYTE_ORDER_MARK))
+        reader->unread += strlen(UTF8_BYTE_ORDER_MARK);
     return 0;
 }
 
@@ -68,6 +67,7 @@ int ini_next(struct ini_reader *reader, struct ini_entry *ret, struct error *err
 
         if (strlen(line) > LINE_SIZE_MAX)
             return error_set(error, EBADMSG, "the line is too long");
+        text_plain_spaces(line, strcspn(line, "\"'"));
         line = text_strip(line);
         if (*line && !starts_comment(*line))
             return parse_line(reader, line, ret, error);

@@ -1,5 +1,6 @@
 /* Reads an INI file as people save it: with any line endings, a byte order mark, indentation, and
- * comments that start with # or ;. A setting is "key = value" or "key: value", on one line. */
+ * comments that start with # or ;. A setting is "key = value" or "key: value", on one line.
+ * A no-break space counts as a plain one, except in quotes. */
 #pragma once
 
 #include "common/buffer.h"

@@ -81,6 +81,24 @@ int utf8_decode(const char *bytes, size_t size, uint32_t *ret_codepoint) {
     return (int)length;
 }
 
+void text_plain_spaces(char *string, size_t size) {
+    char *out = string, *in = string;
+
+    for (uint32_t c = 0; in < string + size;) {
+        int length = utf8_decode(in, (size_t)(string + size - in), &c);
+        bool is_space = c == 0xa0 || (c >= 0x2000 && c <= 0x200a) || c == 0x202f || c == 0x3000;
+
+        if (length <= 1 || !(is_space || c == 0x200b || c == 0xfeff)) {
+            *out++ = *in++;
+            continue;
+        }
+        if (is_space)
+            *out++ = ' ';
+        in += length;
+    }
+    memmove(out, in, strlen(in) + 1);
+}
+
 void utf8_append(struct buffer *out, uint32_t codepoint) {
     static const uint8_t lead[] = {0x00, 0xc0, 0xe0, 0xf0};
     int n_continuations = (codepoint >= 0x80) + (codepoint >= 0x800) + (codepoint >= 0x10000);

@@ -6,6 +6,7 @@
 #include "common/buffer.h"
 
 #define UTF8_REPLACEMENT "\xef\xbf\xbd"
+#define UTF8_BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 static inline bool streq(const char *a, const char *b) {
     return strcmp(a, b) == 0;
@@ -33,6 +34,10 @@ void text_copy(char *destination, size_t capacity, const char *source);
 
 /* Trims white space in place and returns the new start. */
 char *text_strip(char *string);
+
+/* Within the first `size` bytes, turns no-break and other Unicode spaces into plain ones, and drops
+ * those of zero width. Text that was copied from a web page often has them. */
+void text_plain_spaces(char *string, size_t size);
 
 /* The index of `name` in a table of an enum's names (holes allowed), or -EINVAL. */
 int text_lookup(const char *const *names, size_t n_names, const char *name);

@@ -33,3 +33,20 @@ int config_file_read(const char *path, const struct option_group *groups) {
         }
     return result;
 }
+
+unsigned config_file_find(const char *path, const char *name) {
+    const char *value;
+    const struct option_spec specs[] = {{name, "", option_string}, {0}};
+    const struct option_group groups[] = {{NULL, specs, (void *)&value}, {0}};
+    _cleanup_(ini_done) struct ini_reader reader = {0};
+    struct ini_entry entry;
+    struct error error;
+    unsigned line = 0;
+
+    if (ini_open(&reader, path, &error) < 0)
+        return 0;
+    while (ini_next(&reader, &entry, &error) > 0)
+        if (entry.key && ini_apply(&entry, groups, &error) >= 0)
+            line = reader.line;
+    return line;
+}

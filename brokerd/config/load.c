@@ -11,11 +11,11 @@
 #define SYSTEM_CONFIG_PATH "/etc/berth/berth.conf"
 
 static const struct option_spec file_specs[] = {
-    {"config", "FILE", setting_string, offsetof(struct config, path),
+    {"config", "FILE", setting_path, offsetof(struct config, path),
      "the config file (~/.config/berth/berth.conf, else " SYSTEM_CONFIG_PATH
      "). Every option below is also a setting there."},
     {"check-config", NULL, option_bool, offsetof(struct config, check_only),
-     "check the config file and the options, and exit"},
+     "check the config file and the options, print the settings in effect, and exit"},
     {"nested", NULL, option_bool, offsetof(struct config, nested),
      "run inside a lease of another berthd, on the card that it holds"},
     {0},

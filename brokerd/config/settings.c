@@ -12,15 +12,15 @@ static const struct option_spec fixed_specs[] = {
      CHOICES("auto", "amd", "nvidia", "all")},
     {"gpu", "LIST", setting_gpus, AT(gpus),
      "the cards to schedule: indices, PCI addresses, auto or all (auto)"},
-    {"socket", "PATH", setting_string, AT(socket_path),
+    {"socket", "PATH", setting_path, AT(socket_path),
      "where to listen ($BERTH_SOCKET, else berth.sock in the runtime directory)"},
     {"socket-group", "GROUP", setting_string, AT(socket_group),
      "let this group use the socket too"},
-    {"state-dir", "DIR", setting_string, AT(state_dir),
+    {"state-dir", "DIR", setting_path, AT(state_dir),
      "where leases and history are kept (~/.local/state/berth)"},
-    {"http", "ADDR", setting_string, AT(http_address),
+    {"http", "ADDR", setting_address, AT(http_address),
      "serve the dashboard, status and metrics on PORT or HOST:PORT (off)"},
-    {"sysroot", "DIR", setting_string, AT(sysroot),
+    {"sysroot", "DIR", setting_path, AT(sysroot),
      "read DIR/sys and DIR/proc, as a simulated host provides"},
     {0},
 };
@@ -48,7 +48,7 @@ static const struct option_spec lease_specs[] = {
     {"stowaways", "POLICY", option_choice, AT(policy.stowaways),
      "with a GPU process outside every lease: contest, or wait (contest)",
      CHOICES("contest", "wait")},
-    {"allow", "LIST", setting_list, AT(policy.allowed_names),
+    {"allow", "LIST", setting_process_names, AT(policy.allowed_names),
      "process names that are no stowaways, such as gnome-shell,kwin*"},
     {"oom-score-adj", "N", setting_oom_score, AT(oom_score_adj),
      "for jobs and workers, since the OOM killer cannot see GTT (500)"},
@@ -59,14 +59,14 @@ static const struct option_spec worker_specs[] = {
     {"worker", "WHEN", option_choice, AT(worker),
      "start a worker for a lease: on-request, or always (on-request)",
      CHOICES("on-request", "always")},
-    {"model", "FILE", setting_string, AT(model), "the model for a worker whose request names none"},
+    {"model", "FILE", setting_path, AT(model), "the model for a worker whose request names none"},
     {"alloc", "MODE", option_keyword, AT(alloc), "auto, managed or device (auto)",
      CHOICES("auto", "managed", "device")},
     {"device", "DEVICE", option_keyword, AT(device), "auto, hip, cuda or cpu (auto)",
      CHOICES("auto", "hip", "cuda", "cpu")},
-    {"hip-library", "FILE", setting_string, AT(hip_library),
+    {"hip-library", "FILE", setting_path, AT(hip_library),
      "libamdhip64.so, for a ROCm from pip or a tarball"},
-    {"worker-socket", "PATH", setting_string, AT(worker_socket),
+    {"worker-socket", "PATH", setting_path, AT(worker_socket),
      "start workers by connecting here, as the system unit does"},
     {"worker-timeout", "T", setting_limit, AT(worker_timeout_usec),
      "kill a worker that is silent this long while loading (2m)"},
@@ -74,9 +74,9 @@ static const struct option_spec worker_specs[] = {
 };
 
 static const struct option_spec watching_specs[] = {
-    {"http-host", "LIST", setting_list, AT(http_hosts),
+    {"http-host", "LIST", setting_host_names, AT(http_hosts),
      "Host names to accept besides localhost and the listening address"},
-    {"http-token-file", "FILE", setting_string, AT(http_token_file),
+    {"http-token-file", "FILE", setting_path, AT(http_token_file),
      "the bearer token; required beyond loopback"},
     {"history-mib", "N", option_mib, AT(history_bytes),
      "disk space for lease history; 0 keeps none (8)"},
@@ -114,14 +114,6 @@ void settings_set_defaults(struct config *config) {
     };
 }
 
-static bool is_list(const struct option_spec *spec) {
-    return spec->parse == setting_list || spec->parse == setting_gpus;
-}
-
-static bool is_string(const struct option_spec *spec) {
-    return spec->parse == setting_string || is_list(spec);
-}
-
 static char **string_of(struct config *config, const struct option_spec *spec) {
     return (char **)((char *)config + spec->offset);
 }
@@ -129,14 +121,14 @@ static char **string_of(struct config *config, const struct option_spec *spec) {
 void settings_free(struct config *config) {
     for (size_t i = 0; i < N_SETTING_GROUPS; i++)
         for (const struct option_spec *spec = groups[i].specs; spec->name; spec++)
-            if (is_string(spec))
+            if (setting_is_string(spec))
                 free(TAKE_PTR(*string_of(config, spec)));
 }
 
 void settings_drop_overridden_lists(struct config *config, struct config *flags) {
     for (size_t i = 0; i < N_SETTING_GROUPS; i++)
         for (const struct option_spec *spec = groups[i].specs; spec->name; spec++)
-            if (is_list(spec) && *string_of(flags, spec))
+            if (setting_is_list(spec) && *string_of(flags, spec))
                 free(TAKE_PTR(*string_of(config, spec)));
 }
 
@@ -146,7 +138,7 @@ void settings_keep_fixed(struct config *fresh, struct config *running) {
     fresh->gpu_backend = running->gpu_backend;
 
     for (const struct option_spec *spec = fixed_specs; spec->name; spec++) {
-        if (!is_string(spec))
+        if (!setting_is_string(spec))
             continue;
 
         char *wanted = *string_of(fresh, spec), *in_use = *string_of(running, spec);

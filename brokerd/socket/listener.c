@@ -23,7 +23,18 @@ void listener_done(struct listener *listener) {
     free(listener->path);
 }
 
-static int adopt_socket(struct listener *listener) {
+/* The socket's unit decides its group, so a setting that differs would be lost without a word. */
+static void warn_of_other_group(const char *path, const char *name) {
+    const struct group *group = name ? getgrnam(name) : NULL;
+    struct stat st;
+
+    if (group && stat(path, &st) == 0 && st.st_gid != group->gr_gid)
+        log_warning("socket-group has no effect on a socket that systemd makes; run `berthctl "
+                    "service install --socket-group %s`",
+                    name);
+}
+
+static int adopt_socket(struct listener *listener, const struct config *config) {
     struct sockaddr_un address = {0};
     socklen_t size = sizeof(address) - 1;
 
@@ -33,6 +44,7 @@ static int adopt_socket(struct listener *listener) {
         fcntl(listener->fd, F_SETFL, O_NONBLOCK) < 0)
         return log_error_errno(ENOTSOCK, "the socket passed in is no listening Unix stream socket");
 
+    warn_of_other_group(address.sun_path, config->socket_group);
     listener->path = strdup(address.sun_path);
     return listener->path ? 0 : log_oom();
 }
@@ -43,7 +55,7 @@ int listener_claim(struct listener *listener, const struct config *config) {
     struct stat st;
 
     if (sd_listen_fds(true) > 0)
-        return adopt_socket(listener);
+        return adopt_socket(listener, config);
 
     _cleanup_free_ char *directory = path[0] == '/' ? NULL : get_current_dir_name();
     listener->path = directory ? text_format("%s/%s", directory, path) : strdup(path);

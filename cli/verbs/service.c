@@ -5,6 +5,7 @@
 #include "cli/verbs/verbs.h"
 #include "common/array.h"
 #include "common/fileio.h"
+#include "common/path.h"
 #include "common/process.h"
 #include "common/subprocess.h"
 #include "common/text.h"
@@ -55,11 +56,19 @@ static int add_word(struct service *service, char *word) {
 }
 
 static int add_flag_value(struct service *service, const char *value) {
-    if (TEXT_LOOKUP(path_flags, service->check[service->n_check - 1]) < 0 || value[0] == '/')
+    const char *flag = service->check[service->n_check - 1];
+    _cleanup_free_ char *path = NULL;
+    struct error error;
+
+    if (TEXT_LOOKUP(path_flags, flag) < 0 || isempty(value))
         return add_word(service, strdup(value));
+    if (path_expand(value, &path, &error) < 0)
+        return log_error_errno(EINVAL, "%s: %s", flag, error.message);
+    if (path[0] == '/')
+        return add_word(service, TAKE_PTR(path));
 
     _cleanup_free_ char *here = get_current_dir_name();
-    return add_word(service, here ? text_format("%s/%s", here, value) : NULL);
+    return add_word(service, here ? text_format("%s/%s", here, path) : NULL);
 }
 
 /* Moves berthd's flags out of argv, and returns how many words stay for this verb. */
@@ -163,8 +172,33 @@ static int write_units(const struct service *service) {
     return r;
 }
 
+/* Has berthd check its settings as the unit will give them. Returns its exit status. */
+static int check_settings(const struct service *service) {
+    _cleanup_subprocess_ struct subprocess berthd = SUBPROCESS_INIT;
+    _cleanup_free_ const char **argv = (const char **)calloc(service->n_check + 2, sizeof(*argv));
+
+    /* The system's broker never reads root's own config file. */
+    if (!argv ||
+        (service->system && setenv("XDG_CONFIG_HOME", "/var/lib/berth/.config", true) < 0)) {
+        log_oom();
+        return EXIT_FAILURE;
+    }
+
+    /* A group need not exist yet if nothing is started, and "berth" is made further on. */
+    memcpy((void *)argv, (const void *)service->check, service->n_check * sizeof(*argv));
+    if (service->print || service->no_start ||
+        streq(flag_value(service, "--socket-group") ?: "", "berth"))
+        argv[service->n_check] = "--socket-group=";
+
+    int status = subprocess_run(&berthd, argv, SUBPROCESS_CAPTURE, USEC_INFINITY);
+    if (status < 0)
+        log_message(LOG_ERR, status, "cannot run %s: %m", argv[0]);
+    (void)fputs(buffer_string(&berthd.errors), stderr);
+    return status < 0 || status > EXIT_SIGNAL_BASE ? EXIT_FAILURE : status;
+}
+
 static int install(const struct service *service) {
-    int status = run_program((const char *const *)service->check);
+    int status = check_settings(service);
     if (status != 0)
         return status;
 

@@ -1,5 +1,6 @@
 #include "common/http/listener.h"
 
+#include <arpa/inet.h>
 #include <netdb.h>
 #include <netinet/in.h>
 
@@ -8,23 +9,61 @@
 
 DEFINE_CLEANUP(struct addrinfo *, freeaddrinfo);
 
-static int resolve(const char *address, struct addrinfo **ret, struct error *error) {
-    const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
-    const char *colon = strrchr(address, ':'), *port = colon ? colon + 1 : address;
+static int split(const char *address, char host[static NI_MAXHOST], const char **ret_port,
+                 struct error *error) {
+    static const char host_characters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+                                          "0123456789.-_:%";
+    const char *colon = strrchr(address, ':');
     bool bracketed = colon && address[0] == '[' && colon[-1] == ']';
-    char host[NI_MAXHOST] = "127.0.0.1";
     uint64_t number;
 
-    if (parse_u64(port, &number) < 0 || number > UINT16_MAX)
-        return error_set(error, EINVAL, "\"%s\" is not an address such as 127.0.0.1:8080", address);
+    text_copy(host, NI_MAXHOST, "127.0.0.1");
     if (colon && colon > address)
-        (void)snprintf(host, sizeof(host), "%.*s", (int)(colon - address) - 2 * bracketed,
+        (void)snprintf(host, NI_MAXHOST, "%.*s", (int)(colon - address) - 2 * bracketed,
                        address + bracketed);
 
-    int r = getaddrinfo(host, port, &hints, ret);
+    *ret_port = colon ? colon + 1 : address;
+    struct in_addr ipv4;
+    bool bad_digits = !host[strspn(host, "0123456789.")] && !inet_aton(host, &ipv4);
+    if (parse_u64(*ret_port, &number) < 0 || number > UINT16_MAX || bad_digits ||
+        host[strspn(host, host_characters)])
+        return error_set(error, EINVAL, "\"%s\" is not an address such as 127.0.0.1:8080", address);
+    return 0;
+}
+
+static int resolve(const char *address, struct addrinfo **ret, struct error *error) {
+    const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
+    char host[NI_MAXHOST];
+    const char *port;
+
+    int r = split(address, host, &port, error);
+    if (r < 0)
+        return r;
+
+    r = getaddrinfo(host, port, &hints, ret);
     if (r != 0)
         return error_set(error, EINVAL, "cannot listen on %s: %s", address, gai_strerror(r));
     return 0;
+}
+
+static bool is_loopback(const struct sockaddr *address) {
+    if (address->sa_family == AF_INET6)
+        return IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)address)->sin6_addr);
+    return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> IN_CLASSA_NSHIFT ==
+           IN_LOOPBACKNET;
+}
+
+int http_address_check(const char *address, struct error *error) {
+    char host[NI_MAXHOST];
+    const char *port;
+
+    return split(address, host, &port, error);
+}
+
+bool http_address_is_loopback(const char *address) {
+    _cleanup_(freeaddrinfop) struct addrinfo *info = NULL;
+
+    return resolve(address, &info, NULL) >= 0 && is_loopback(info->ai_addr);
 }
 
 static int describe(int fd, struct http_listener *listener) {
@@ -40,7 +79,7 @@ static int describe(int fd, struct http_listener *listener) {
 
     (void)snprintf(listener->authority, sizeof(listener->authority),
                    bound.ss_family == AF_INET6 ? "[%s]:%s" : "%s:%s", host, port);
-    listener->loopback = startswith(host, "127.") || streq(host, "::1");
+    listener->loopback = is_loopback((struct sockaddr *)&bound);
     return 0;
 }
 
