@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <systemd/sd-daemon.h>
 
+#include "brokerd/config/check.h"
 #include "brokerd/config/load.h"
 #include "brokerd/events/event-log.h"
 #include "brokerd/http/web.h"
@@ -152,10 +153,13 @@ static struct reload *reload_of(struct background_job *job) {
 
 static void read_settings(struct background_job *job) {
     struct reload *reload = reload_of(job);
+    struct error error;
 
     reload->result = config_load(reload->broker->argc, reload->broker->argv, &reload->config);
     if (reload->result >= 0 && reload->broker->web)
-        reload->token_result = web_read_token(&reload->config, &reload->token);
+        reload->token_result = config_read_token(&reload->config, &reload->token, &error);
+    if (reload->token_result < 0)
+        log_error("%s; the old token stays", error.message);
 }
 
 static void apply_settings(struct background_job *job) {

@@ -28,7 +28,12 @@ void report_host(cJSON *status, const struct probe *probe, const struct host_rea
         json_set_string(status, "sysroot", probe->sysroot.path);
 
     cJSON *row = json_set_object(status, "host");
+    bool known = host->total_bytes != BYTES_UNKNOWN && host->headroom_bytes != BYTES_UNKNOWN;
+
+    json_set_bool(row, "supported", known);
     json_set_u64(row, "ram_total", host->total_bytes);
+    json_set_u64(row, "ram_used",
+                 known ? saturating_sub(host->total_bytes, host->headroom_bytes) : BYTES_UNKNOWN);
     json_set_u64(row, "ram_available", host->headroom_bytes);
     json_set_double(row, "pressure", host->pressure);
     report_headroom_terms(row, &host->terms);
@@ -37,6 +42,14 @@ void report_host(cJSON *status, const struct probe *probe, const struct host_rea
         json_set_u64(row, "ram_machine_total", host->gtt_total_bytes);
         json_set_u64(row, "ram_machine_available", host->gtt_headroom_bytes);
     }
+}
+
+void report_passthrough(cJSON *row, const struct card *card, const char *state) {
+    cJSON *passthrough = json_set_object(row, "passthrough");
+
+    json_set_string(passthrough, "state", state);
+    json_set_string(passthrough, "driver", card->driver);
+    json_set_string(passthrough, "addr", card->address);
 }
 
 static void report_identity(cJSON *row, const struct card *card) {
@@ -55,12 +68,8 @@ static void report_identity(cJSON *row, const struct card *card) {
 
     json_set_string(row, "state", card_state_to_string(card->state));
     json_set_string(row, "driver", card->driver);
-    if (card->state == CARD_PASSTHROUGH) {
-        cJSON *passthrough = json_set_object(row, "passthrough");
-        json_set_string(passthrough, "state", card_state_to_string(card->state));
-        json_set_string(passthrough, "driver", card->driver);
-        json_set_string(passthrough, "addr", card->address);
-    }
+    if (card->state == CARD_PASSTHROUGH)
+        report_passthrough(row, card, card_state_to_string(card->state));
 }
 
 static void report_memory(cJSON *row, const struct reading *reading) {

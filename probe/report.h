@@ -20,3 +20,6 @@ cJSON *report_process(cJSON *squatters, const struct card *card, const struct gp
 void report_environment(cJSON *env, const struct card *card);
 /* Sets "env" to all the variables that a process needs under a lease, and returns it. */
 cJSON *report_lease_environment(cJSON *message, const char *lease_id, const struct card *card);
+
+/* Marks a card's row as given to a virtual machine, or as "detaching" for one. */
+void report_passthrough(cJSON *row, const struct card *card, const char *state);

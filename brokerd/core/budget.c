@@ -4,15 +4,6 @@ static uint64_t host_bytes_held(const struct lease *lease) {
     return lease_host_bytes(lease) + lease->used_bytes[POOL_GTT];
 }
 
-static uint64_t vram_bytes_held(const struct lease *lease) {
-    uint64_t bytes = lease->used_bytes[POOL_VRAM];
-
-    return lease->card && lease->card->info.vendor == VENDOR_NVIDIA && bytes == 0 &&
-                   !lease_is_sized(lease)
-               ? lease->excess_bytes[POOL_VRAM]
-               : bytes;
-}
-
 /* The driver does not say which GTT buffers wanted VRAM. So GTT counts as spilled only as far as
  * it passes the host budget, and only once the carve-out has been too full for the VRAM budget. */
 static uint64_t spilled_bytes(const struct lease *lease) {
@@ -26,7 +17,8 @@ static uint64_t spilled_bytes(const struct lease *lease) {
 struct budget budget_used(const struct lease *lease) {
     uint64_t spilled = spilled_bytes(lease);
 
-    return (struct budget){vram_bytes_held(lease) + spilled, host_bytes_held(lease) - spilled};
+    return (struct budget){lease_held_bytes(lease, POOL_VRAM) + spilled,
+                           host_bytes_held(lease) - spilled};
 }
 
 struct budget budget_unclaimed(const struct lease *lease) {

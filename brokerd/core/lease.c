@@ -137,6 +137,13 @@ const struct member *lease_find_holder(const struct lease *lease) {
     return NULL;
 }
 
+uint64_t lease_held_bytes(const struct lease *lease, enum pool pool) {
+    bool unnamed = pool == POOL_VRAM && lease->card && lease->card->info.vendor == VENDOR_NVIDIA &&
+                   lease->used_bytes[pool] == 0 && !lease_is_sized(lease);
+
+    return unnamed ? lease->excess_bytes[pool] : lease->used_bytes[pool];
+}
+
 uint64_t lease_host_bytes(const struct lease *lease) {
     uint64_t bytes = 0;
 

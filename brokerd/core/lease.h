@@ -262,6 +262,9 @@ bool lease_job_has_exited(const struct lease *lease);
 bool lease_keeps_idle_context(const struct lease *lease, const struct member *member);
 /* The first member that keeps the lease from being freed, or NULL. */
 const struct member *lease_find_holder(const struct lease *lease);
+/* What its members hold in a pool. Where NVML names no process, as in a container, it is the card's
+ * rise, since nobody else should be on the card. */
+uint64_t lease_held_bytes(const struct lease *lease, enum pool pool);
 uint64_t lease_host_bytes(const struct lease *lease);
 /* What has not come back: 0 until it has ended. */
 uint64_t lease_residual(const struct lease *lease, enum pool pool);

@@ -71,9 +71,13 @@ bool core_has_sharer(const struct core *core, const struct core_card *card) {
     return false;
 }
 
-bool core_may_probe(const struct core *core, const struct core_card *card) {
+bool core_has_vfio_hold(const struct core *core, const struct core_card *card) {
     LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
         if (lease->card == card && lease->request.vfio && lease_is_running(lease))
-            return false;
-    return card_is_present(card);
+            return true;
+    return false;
+}
+
+bool core_may_probe(const struct core *core, const struct core_card *card) {
+    return card_is_present(card) && !core_has_vfio_hold(core, card);
 }

@@ -73,5 +73,6 @@ void core_add_card(struct core *core, struct core_card *card);
 struct core_card *core_find_card(const struct core *core, const char *address);
 /* Whether a sized lease is running on the card. */
 bool core_has_sharer(const struct core *core, const struct core_card *card);
+bool core_has_vfio_hold(const struct core *core, const struct core_card *card);
 /* False while the card is off its driver or under a VFIO hold: nothing may touch it then. */
 bool core_may_probe(const struct core *core, const struct core_card *card);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "brokerd/http/health.h"
 #include "common/text.h"
 
 /* A handoff takes milliseconds and a training run takes hours; one scale has to span both. */
@@ -40,6 +41,8 @@ static const struct field_metric pool_metrics[] = {
     {"pool_baseline_bytes", "baseline", "Use that no client explains."},
     {"pool_drift_bytes", "drift", "Net rise of the baseline over back-to-back leases."},
     {"pool_carried_bytes", "carried", "Losses that leases were excused under doubt."},
+    {"pool_leased_bytes", "leased", "What the members of leases hold."},
+    {"pool_residual_bytes", "residual", "What ended leases have not given back."},
     {0},
 };
 
@@ -151,10 +154,6 @@ static void write_pools(struct writer *writer, const cJSON *status) {
         begin(writer, metric->name, "gauge", metric->help);
         write_by_pool(writer, gpus, NULL, metric->key);
     }
-    begin(writer, "pool_leased_bytes", "gauge", "What the members of leases hold.");
-    write_by_pool(writer, gpus, json_get(status, "leases"), "used");
-    begin(writer, "pool_residual_bytes", "gauge", "What ended leases have not given back.");
-    write_by_pool(writer, gpus, json_get(status, "leases"), "residual");
     begin(writer, "pool_stowaway_bytes", "gauge", "What processes outside every lease hold.");
     write_by_pool(writer, gpus, json_get(status, "squatters"), "used");
 }
@@ -168,13 +167,26 @@ static void write_cards(struct writer *writer, const cJSON *gpus) {
                LABELS("card", text(gpu, "card"), "addr", text(gpu, "addr"), "vendor",
                       text(gpu, "vendor"), "name", text(gpu, "name"), "arch", text(gpu, "arch")));
 
-    begin(writer, "probe_failed", "gauge", "1 while a card cannot be read.");
+    begin(writer, "card_scheduled", "gauge", "1 for a card that the broker leases.");
     cJSON_ArrayForEach(gpu, gpus)
-        sample(writer, json_get(gpu, "probe_error") != NULL, LABELS("card", text(gpu, "card")));
+        sample(writer, json_get_bool(gpu, "scheduled"), LABELS("card", text(gpu, "card")));
+
+    begin(writer, "probe_failed", "gauge", "1 while a scheduled card cannot be read.");
+    cJSON_ArrayForEach(gpu, gpus)
+        sample(writer, health_card_has_failed(gpu), LABELS("card", text(gpu, "card")));
 
     begin(writer, "reading_age_seconds", "gauge", "Time since a card was last read.");
     cJSON_ArrayForEach(gpu, gpus)
         sample(writer, json_get_double(gpu, "age_seconds", NAN), LABELS("card", text(gpu, "card")));
+}
+
+static void write_outages(struct writer *writer, const cJSON *status) {
+    bool found[N_OUTAGES];
+
+    health_find_outages(status, found);
+    begin(writer, "outage", "gauge", "1 while nobody could get a lease, by cause.");
+    for (enum outage outage = 0; outage < N_OUTAGES; outage++)
+        sample(writer, found[outage], LABELS("cause", outage_to_string(outage)));
 }
 
 static void write_leases(struct writer *writer, const cJSON *status) {
@@ -225,6 +237,7 @@ void metrics_write(struct buffer *out, const cJSON *status, const struct lease_t
 
     write_fields(&writer, "gauge", host_metrics, json_get(status, "host"));
     write_cards(&writer, json_get(status, "gpus"));
+    write_outages(&writer, status);
     write_pools(&writer, status);
     write_leases(&writer, status);
     write_fields(&writer, "counter", counter_metrics, json_get(status, "counters"));

@@ -1,6 +1,7 @@
 /* Who may ask, and what each path answers. */
 #include <strings.h>
 
+#include "brokerd/http/health.h"
 #include "brokerd/http/server.h"
 #include "common/embed.h"
 #include "common/http/bearer.h"
@@ -39,6 +40,8 @@ static enum MHD_Result send_response(const struct request *request, unsigned cod
         (void)httpd->MHD_add_response_header(response, "WWW-Authenticate", "Bearer");
     if (code == MHD_HTTP_METHOD_NOT_ALLOWED)
         (void)httpd->MHD_add_response_header(response, "Allow", "GET, HEAD");
+    if (code == MHD_HTTP_SERVICE_UNAVAILABLE)
+        (void)httpd->MHD_add_response_header(response, "Connection", "close");
 
     enum MHD_Result result = httpd->MHD_queue_response(request->connection, code, response);
     httpd->MHD_destroy_response(response);
@@ -91,6 +94,8 @@ static enum MHD_Result get_events(const struct request *request) {
 
     if (since && parse_u64(since, &seq) < 0)
         return send_line(request, MHD_HTTP_BAD_REQUEST, "since must be an event's number");
+    if (request->web->n_streams >= STREAMS_MAX)
+        return send_line(request, MHD_HTTP_SERVICE_UNAVAILABLE, "too many event streams are open");
     return send_response(request, MHD_HTTP_OK, "text/event-stream",
                          stream_response(request->web, request->connection, seq));
 }
@@ -121,16 +126,13 @@ static enum MHD_Result get_metrics(const struct request *request) {
 /* Needs no token, so it says what is wrong in general words only. */
 static enum MHD_Result get_health(const struct request *request) {
     _cleanup_json_ cJSON *status = current_status(request);
-    const cJSON *gpu;
 
     if (!status)
         return MHD_NO;
-    if (json_get(status, "state_error"))
-        return send_line(request, MHD_HTTP_SERVICE_UNAVAILABLE, "state cannot be saved or read");
-    cJSON_ArrayForEach(gpu, json_get(status, "gpus"))
-        if (json_get_bool(gpu, "scheduled") && json_get(gpu, "probe_error"))
-            return send_line(request, MHD_HTTP_SERVICE_UNAVAILABLE, "a card cannot be read");
-    return send_line(request, MHD_HTTP_OK, "ok");
+
+    const char *problem = health_find_problem(status);
+    return send_line(request, problem ? MHD_HTTP_SERVICE_UNAVAILABLE : MHD_HTTP_OK,
+                     problem ?: "ok");
 }
 
 static const struct route {

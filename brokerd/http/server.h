@@ -1,6 +1,7 @@
 /* What the files of the HTTP side share. */
 #pragma once
 
+#include "brokerd/http/binder.h"
 #include "brokerd/http/metrics.h"
 #include "brokerd/http/timeline.h"
 #include "brokerd/http/web.h"
@@ -8,18 +9,25 @@
 #include "common/http/listener.h"
 #include "common/list.h"
 
+/* Dashboards and scrapers are few, and the broker needs its descriptors for leases. An event stream
+ * never ends, so half of the connections are kept for other requests. */
+#define CONNECTIONS_MAX 128
+#define STREAMS_MAX (CONNECTIONS_MAX / 2)
+
 struct web {
     const struct config *config;
     struct web_source source;
 
     struct httpd httpd;
-    struct MHD_Daemon *daemon;
+    struct binder binder;
+    struct MHD_Daemon *daemon;     /* NULL until the address is bound */
     struct http_listener listener; /* the daemon owns its descriptor */
     char *token;                   /* NULL if none is needed */
 
     sd_event_source *io_source, *run_source, *sample_source;
 
     struct list streams; /* struct stream; each is owned by its response */
+    size_t n_streams;
     bool stopping;
 
     struct lease_times lease_times;

@@ -20,6 +20,7 @@ static void stream_free(void *userdata) {
     struct stream *stream = userdata;
 
     list_remove(&stream->link);
+    stream->web->n_streams--;
     buffer_done(&stream->unsent);
     free(stream);
 }
@@ -65,6 +66,7 @@ struct MHD_Response *stream_response(struct web *web, struct MHD_Connection *con
 
     *stream = (struct stream){.web = web, .connection = connection, .seq = seq};
     list_insert_before(&web->streams, &stream->link);
+    web->n_streams++;
     buffer_puts(&stream->unsent, "retry: 2000\n\n");
 
     struct MHD_Response *response = web->httpd.MHD_create_response_from_callback(

@@ -1,40 +1,29 @@
 /* Runs libmicrohttpd from the broker's event loop, without blocking and after all else. */
+#include "brokerd/config/check.h"
 #include "brokerd/http/server.h"
-#include "common/fileio.h"
-#include "common/text.h"
+#include "brokerd/loop.h"
 
-/* Dashboards and scrapers are few, and the broker needs its descriptors for leases. */
-#define CONNECTIONS_MAX 128
 #define CONNECTION_TIMEOUT_SECONDS 30
-#define TOKEN_SIZE_MAX 4096
 #define TIMER_ACCURACY_USEC (50 * USEC_PER_MSEC)
 
 DEFINE_CLEANUP(struct web *, web_free);
 
-int web_read_token(const struct config *config, char **ret) {
-    const char *path = config->http_token_file;
-    _cleanup_buffer_ struct buffer text = {0};
-
-    *ret = NULL;
-    if (!path)
+static int check_token(const struct http_listener *listener, const char *token,
+                       struct error *error) {
+    if (token || listener->loopback)
         return 0;
-
-    int r = read_file(AT_FDCWD, path, TOKEN_SIZE_MAX, &text);
-    if (r < 0)
-        return log_error_errno(r, "cannot read the token file %s: %m", path);
-    if (isempty(text_strip(text.data)))
-        return log_error_errno(EINVAL, "the token file %s is empty", path);
-    *ret = strdup(text_strip(text.data));
-    return *ret ? 0 : log_oom();
+    return error_set(error, EINVAL,
+                     "%s is not a loopback address, so it needs a token: set http-token-file",
+                     listener->authority);
 }
 
 int web_set_token(struct web *web, char *token) {
+    struct error error;
+
     if (!web)
         return 0;
-    if (!token && !web->listener.loopback)
-        return log_error_errno(
-            EINVAL, "%s is not a loopback address, so it needs a token: set http-token-file",
-            web->listener.authority);
+    if (web->daemon && check_token(&web->listener, token, &error) < 0)
+        return log_error_errno(EINVAL, "%s", error.message);
 
     free(web->token);
     web->token = token;
@@ -105,6 +94,44 @@ static int attach(struct web *web, sd_event *loop) {
     return 0;
 }
 
+static void stop_daemon(struct web *web) {
+    loop_drop(&web->io_source);
+    loop_drop(&web->run_source);
+    loop_drop(&web->sample_source);
+    if (!web->daemon)
+        return;
+
+    /* libmicrohttpd aborts if it is stopped with a connection suspended. */
+    web->stopping = true;
+    streams_wake(web, false);
+    (void)web->httpd.MHD_run(web->daemon);
+    web->httpd.MHD_stop_daemon(TAKE_PTR(web->daemon));
+    web->stopping = false;
+}
+
+static int on_bound(void *userdata, const struct http_listener *listener, struct error *error) {
+    _cleanup_close_ int fd = listener->fd;
+    struct web *web = userdata;
+
+    int r = check_token(listener, web->token, error);
+    if (r < 0)
+        return r;
+
+    web->listener = *listener;
+    web->daemon = web->httpd.MHD_start_daemon(
+        MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, on_request, web,
+        MHD_OPTION_LISTEN_SOCKET, TAKE_FD(fd), MHD_OPTION_CONNECTION_LIMIT, CONNECTIONS_MAX,
+        MHD_OPTION_CONNECTION_TIMEOUT, CONNECTION_TIMEOUT_SECONDS, MHD_OPTION_END);
+    r = web->daemon ? attach(web, web->binder.loop) : -EIO;
+    if (r < 0) {
+        stop_daemon(web);
+        return error_set(error, r, "cannot start the server: %m");
+    }
+
+    log_info("dashboard at http://%s/", web->listener.authority);
+    return 0;
+}
+
 int web_new(sd_event *loop, const struct config *config, struct web_source source,
             struct web **ret) {
     struct error error;
@@ -114,29 +141,17 @@ int web_new(sd_event *loop, const struct config *config, struct web_source sourc
         return log_oom();
     web->config = config;
     web->source = source;
+    web->binder = (struct binder){loop, config->http_address, on_bound, web};
     list_init(&web->streams);
 
-    int r = httpd_load(&web->httpd, &error);
-    if (r >= 0)
-        r = http_listen(config->http_address, &web->listener, &error);
+    int r = httpd_load(&web->httpd, &error) ?: config_read_token(config, &web->token, &error);
     if (r < 0)
         return log_error_errno(r, "http: %s", error.message);
 
-    _cleanup_close_ int fd = web->listener.fd;
-    char *token;
-    r = web_read_token(config, &token) ?: web_set_token(web, token);
-    if (r < 0)
-        return r;
-
-    web->daemon = web->httpd.MHD_start_daemon(
-        MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, on_request, web,
-        MHD_OPTION_LISTEN_SOCKET, TAKE_FD(fd), MHD_OPTION_CONNECTION_LIMIT, CONNECTIONS_MAX,
-        MHD_OPTION_CONNECTION_TIMEOUT, CONNECTION_TIMEOUT_SECONDS, MHD_OPTION_END);
-    r = web->daemon ? attach(web, loop) : -EIO;
+    r = binder_start(&web->binder);
     if (r < 0)
         return log_error_errno(r, "cannot start the HTTP server: %m");
 
-    log_info("dashboard at http://%s/", web->listener.authority);
     *ret = TAKE_PTR(web);
     return 0;
 }
@@ -145,16 +160,8 @@ void web_free(struct web *web) {
     if (!web)
         return;
 
-    sd_event_source_disable_unref(web->io_source);
-    sd_event_source_disable_unref(web->run_source);
-    sd_event_source_disable_unref(web->sample_source);
-    if (web->daemon) {
-        /* libmicrohttpd aborts if it is stopped with a connection suspended. */
-        web->stopping = true;
-        streams_wake(web, false);
-        (void)web->httpd.MHD_run(web->daemon);
-        web->httpd.MHD_stop_daemon(web->daemon);
-    }
+    binder_done(&web->binder);
+    stop_daemon(web);
     timeline_done(&web->timeline);
     free(web->token);
     free(web);

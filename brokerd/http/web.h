@@ -17,12 +17,10 @@ struct web_source {
 
 struct web;
 
-/* Listens on config->http_address. `config` must outlive the server. Errors are logged. */
+/* Listens on config->http_address, and keeps trying if that cannot be bound yet. `config` must
+ * outlive the server. Errors are logged. */
 int web_new(sd_event *loop, const struct config *config, struct web_source source,
             struct web **ret);
-
-/* Reads http-token-file, or gives NULL if that is not set. It can block. Errors are logged. */
-int web_read_token(const struct config *config, char **ret);
 
 /* The rest do nothing with a NULL server. */
 void web_free(struct web *web);

@@ -16,6 +16,7 @@ struct requests {
     const struct store *store;
     struct history *history;
 
+    usec_t started_realtime_usec; /* when the counters began */
     struct background *caller_thread;
     struct list watchers; /* connections that follow the events */
     uint64_t watched_seq; /* the last event that they have been offered */

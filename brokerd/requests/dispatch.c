@@ -155,6 +155,7 @@ void requests_dispatch(void *userdata, struct connection *connection, const cJSO
 }
 
 void requests_init(struct requests *requests) {
+    requests->started_realtime_usec = now_usec(CLOCK_REALTIME);
     list_init(&requests->watchers);
     list_init(&requests->gateways);
     list_init(&requests->reclaims);

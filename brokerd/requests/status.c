@@ -2,6 +2,7 @@
 
 #include "brokerd/core/budget.h"
 #include "brokerd/core/explain.h"
+#include "brokerd/core/totals.h"
 #include "brokerd/leases/messages.h"
 #include "brokerd/leases/privacy.h"
 #include "brokerd/requests/gateways.h"
@@ -22,9 +23,15 @@ static void add_card(cJSON *cards, const struct requests *requests, const struct
     const uint64_t carried[N_POOLS] = {card_carried_bytes(card, POOL_VRAM),
                                        card_carried_bytes(card, POOL_GTT)};
 
+    const struct card_totals totals = totals_on_card(requests->core, card);
+
+    message_set_pools(row, card, "leased", totals.leased_bytes);
+    message_set_pools(row, card, "residual", totals.residual_bytes);
     set_baselines(row, card, card->baseline);
     message_set_pools(row, card, "carried", carried);
     message_set_pools(row, card, "drift", card->drift_bytes);
+    if (card->info.state != CARD_PASSTHROUGH && core_has_vfio_hold(requests->core, card))
+        report_passthrough(row, &card->info, "detaching");
     if (card->avoid_managed)
         json_set_string(row, "alloc", "device");
     if (card->failing && !json_get(row, "probe_error")) {
@@ -80,11 +87,8 @@ static void add_waiter(cJSON *waiting, const struct broker_lease *broker_lease, 
 }
 
 static void add_memory(cJSON *row, const struct lease *lease) {
-    uint64_t used[N_POOLS] = {lease->used_bytes[POOL_VRAM], lease->used_bytes[POOL_GTT]};
-
-    /* In a container NVML names no process, but nobody else should be on the card. */
-    if (lease->card->info.vendor == VENDOR_NVIDIA && used[POOL_VRAM] == 0 && !lease_is_sized(lease))
-        used[POOL_VRAM] = lease->excess_bytes[POOL_VRAM];
+    const uint64_t used[N_POOLS] = {lease_held_bytes(lease, POOL_VRAM),
+                                    lease_held_bytes(lease, POOL_GTT)};
 
     message_set_pools(row, lease->card, "used", used);
     json_set_u64(row, "host_used", lease_host_bytes(lease));
@@ -156,6 +160,7 @@ static void add_counters(cJSON *counters, const struct requests *requests) {
     const struct core_counters *core = &requests->core->counters;
     uint64_t refused = 0;
 
+    json_set_string(counters, "since", FORMAT_TIMESTAMP(requests->started_realtime_usec));
     json_set_u64(counters, "grants", core->grants);
     json_set_u64(counters, "drains", core->drains);
     json_set_u64(counters, "over_budget", core->over_budget);
@@ -173,6 +178,24 @@ static void add_counters(cJSON *counters, const struct requests *requests) {
         refused += count;
     }
     json_set_u64(counters, "refused", refused);
+}
+
+/* The Go broker's dashboards look at the top of the status for a card that cannot be read, and for
+ * a passthrough that leaves no card to serve. */
+static void add_card_troubles(cJSON *status) {
+    const cJSON *card, *failure = NULL, *passthrough = NULL;
+    bool any_on_host = false;
+
+    cJSON_ArrayForEach(card, json_get(status, "gpus"))
+        if (json_get_bool(card, "scheduled")) {
+            failure = failure ?: json_get(card, "probe_error");
+            passthrough = passthrough ?: json_get(card, "passthrough");
+            any_on_host |= !json_get(card, "passthrough");
+        }
+
+    json_set_string(status, "probe_error", cJSON_GetStringValue(failure));
+    if (passthrough && !any_on_host)
+        json_set(status, "passthrough", cJSON_Duplicate(passthrough, true));
 }
 
 cJSON *status_build(const struct requests *requests, uid_t reader) {
@@ -213,6 +236,7 @@ cJSON *status_build(const struct requests *requests, uid_t reader) {
     json_set_string(worker, "alloc", requests->config->alloc);
     json_set_string(worker, "device", requests->config->device);
 
+    add_card_troubles(status);
     add_counters(json_set_object(status, "counters"), requests);
     return status;
 }

@@ -164,10 +164,10 @@ void store_commit(struct store *store) {
         return;
     }
 
-    /* Even with nothing to save, a file that someone has deleted must be written again. */
-    if (store_error(store) || store->staged.size > 0 || store->staged.failed ||
-        (now - store->checked_usec >= RETRY_USEC && journal_is_deleted(&store->journal)))
-        (void)commit(store, false);
+    /* Even with nothing to save, a deleted file must be written again, and a full disk reported. */
+    bool unfit = now - store->checked_usec >= RETRY_USEC && journal_check(&store->journal) < 0;
+    if (store_error(store) || store->staged.size > 0 || store->staged.failed || unfit)
+        (void)commit(store, unfit);
     if (now - store->checked_usec >= RETRY_USEC)
         store->checked_usec = now;
 }

@@ -1,8 +1,25 @@
 groups:
   - name: berth
     rules:
+      - alert: BerthDown
+        expr: up{job="berth"} == 0 or absent(up{job="berth"})
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The broker does not answer, so nobody gets a lease"
+
+      - alert: BerthOutage
+        # The other two causes have alerts of their own below, which name the card.
+        expr: berth_outage{cause!~"stuck|no_reading"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Nobody can get a lease: {{ $labels.cause }}"
+          description: "`berthctl status` says more."
+
       - alert: BerthLeaseStuck
         expr: berth_leases{state="stuck"} > 0
+          unless on (instance, card) berth_card_scheduled == 0
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -11,6 +28,7 @@ groups:
 
       - alert: BerthProbeFailed
         expr: berth_probe_failed == 1
+          unless on (instance, card) berth_card_scheduled == 0
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -25,6 +43,7 @@ groups:
 
       - alert: BerthBaselineDrift
         expr: berth_pool_drift_bytes > 256 * 1024 * 1024
+          unless on (instance, card) berth_card_scheduled == 0
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -39,6 +58,7 @@ groups:
 
       - alert: BerthLargeStowaway
         expr: berth_pool_stowaway_bytes > 1024 * 1024 * 1024
+          unless on (instance, card) berth_card_scheduled == 0
         for: 5m
         labels: {severity: warning}
         annotations:

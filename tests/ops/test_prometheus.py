@@ -69,3 +69,8 @@ def test_a_real_prometheus_raises_alerts_and_answers_every_panel(host, start_bro
     alerting = re.findall(r"berth_\w+", (CONTRIB / "prometheus/alerts.yml").read_text())
     for expression in panels + alerting:
         wait_until(lambda e=expression: query(e.replace("$instance", ".+")), expression)
+
+    host.bind(None)
+    wait_until(lambda: "BerthOutage" in alerts(), alerts)
+    broker.kill()
+    wait_until(lambda: alerts() == {"BerthDown"}, alerts)

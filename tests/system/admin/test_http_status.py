@@ -1,13 +1,14 @@
 """berthd --http: status, events, health and metrics, and who may read them."""
 
 import json
+import resource
 import signal
 import socket
 import subprocess
 
 import pytest
-from harness.broker import wait_until
-from harness.host import GIB, MIB
+from harness.broker import BERTHCTL, wait_until
+from harness.host import GIB, MIB, Sysroot
 from harness.web import Web
 
 
@@ -134,3 +135,107 @@ def test_readers_that_stall_hold_up_no_grant(stack, broker, web):
         with broker.acquire("x" * 200) as holder:
             holder.send("release").expect("freed")
     assert web.metrics()["berth_grants_total"] == 100
+
+
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [
+        (b"\xef\xbb\xbf s3cret\r\n\r\n", None),
+        ("s3cret".encode("utf-16"), "as UTF-16 does"),
+        (b"s3cret\nold\n", "more than one line"),
+        ("s3cr\u00e9t".encode(), "not printable ASCII, at byte 5"),
+        (b"\xef\xbb\xbf\n", "is empty"),
+    ],
+)
+def test_a_token_is_printable_ascii_or_refused(host, start_broker, tmp_path, saved, cause):
+    (tmp_path / "token").write_bytes(saved)
+    flags = ["--http", "0", "--http-token-file", tmp_path / "token"]
+    if cause:
+        command = start_broker(host, *flags, start=False).command
+        result = subprocess.run(command, capture_output=True, text=True)
+        assert result.returncode == 1
+        assert cause in result.stderr
+    else:
+        assert (
+            Web(start_broker(host, *flags)).code("/metrics", Authorization="Bearer s3cret") == 200
+        )
+
+
+def test_leases_go_on_while_the_address_is_taken(host, start_broker):
+    with socket.create_server(("127.0.0.1", 0)) as occupant:
+        broker = start_broker(host, "--http", occupant.getsockname()[1])
+        broker.acquire().send("release").expect("freed")
+
+    wait_until(lambda: "dashboard at" in broker.log)
+    assert Web(broker).metrics()["berth_lease_held_seconds_count"] == 1
+    assert broker.log.count("Address already in use") == 1
+
+
+def outages(web):
+    metrics = web.metrics().items()
+    return {name.split('"')[1] for name, value in metrics if "berth_outage" in name and value}
+
+
+def fill_disk(broker):
+    resource.prlimit(broker.process.pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+    broker.request()
+
+
+def stick(host, broker):
+    holder = broker.acquire()
+    host.add_used(gtt=GIB)
+    holder.close()
+
+
+@pytest.mark.parametrize(
+    ("cause", "damage"),
+    [
+        ("no_card", lambda host, _: host.bind(None)),
+        ("no_reading", lambda host, _: host.write(host.device() / "mem_info_gtt_used", "x")),
+        ("host_ram", lambda host, _: host.write("proc/meminfo", "")),
+        ("stuck", stick),
+        ("state", lambda _, broker: fill_disk(broker)),
+    ],
+)
+def test_health_fails_whenever_nobody_could_get_a_lease(stack, start_broker, cause, damage):
+    host = stack.enter_context(Sysroot())
+    broker = start_broker(host, "--http", "0", "--release-grace", "0")
+    web = Web(broker)
+    assert (web.code("/healthz"), outages(web)) == (200, set())
+
+    damage(host, broker)
+    wait_until(lambda: outages(web) == {cause}, lambda: outages(web))
+    assert web.code("/healthz") == 503
+
+
+def test_a_card_that_is_not_scheduled_counts_neither_way(stack, start_broker):
+    host = stack.enter_context(Sysroot("780m-w7900"))
+    broker = start_broker(host, "--http", "0", "--gpu", host.addresses[0])
+    host.write(host.device(1) / "mem_info_vram_used", "garbage")
+    (card,) = broker.wait_for(lambda status: [g for g in status["gpus"] if "probe_error" in g])
+
+    web = Web(broker)
+    assert web.code("/healthz") == 200
+    assert web.metrics()[f'berth_card_scheduled{{card="{card["card"]}"}}'] == 0
+    assert web.metrics()[f'berth_probe_failed{{card="{card["card"]}"}}'] == 0
+
+    host.bind(None, 0)
+    wait_until(lambda: outages(web) == {"no_card"})
+
+
+def test_the_bytes_of_nested_leases_count_once(host, broker, web):
+    lease = [BERTHCTL, "lease", "--"]
+    job = host.job("--until-eof", gtt=4 * GIB)
+    host.spawn(*lease, *lease, *job, env=broker.environment, stdin=subprocess.PIPE)
+    status = broker.wait_for(lambda s: [r["gtt_used"] for r in s["leases"]] == [4 * GIB] * 2 and s)
+    assert web.metrics()['berth_pool_leased_bytes{card="gpu1",pool="gtt"}'] == 4 * GIB
+
+    for row in status["leases"]:
+        assert broker.ask("release", lease=row["id"])["op"] == "stuck"
+    assert web.metrics()['berth_pool_residual_bytes{card="gpu1",pool="gtt"}'] == 4 * GIB
+
+
+def test_open_event_streams_leave_room_for_metrics(stack, web):
+    streams = [stack.enter_context(web.open("/v1/events", Connection="")) for _ in range(200)]
+    assert {stream.status for stream in streams} == {200, 503}
+    assert "berth_waiting" in web.metrics()
