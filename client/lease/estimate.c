@@ -38,16 +38,18 @@ static int start_worker(const struct lease_options *options, const cJSON *status
     const cJSON *card = most_demanding_card(options, status),
                 *defaults = json_get(status, "worker");
     _cleanup_free_ char *worker = NULL;
-    char context[16];
+    char context[16], parallel[16];
 
     int r = process_sibling_program("berth-worker", &worker);
     if (r < 0)
         return r;
 
     (void)snprintf(context, sizeof(context), "%u", options->context);
+    (void)snprintf(parallel, sizeof(parallel), "%u", options->parallel);
     const char *const flags[][2] = {
         {"--model", options->model},
         {"--context", options->context > 0 ? context : NULL},
+        {"--parallel", options->parallel > 0 ? parallel : NULL},
         {"--alloc", options->alloc ?: json_get_string(defaults, "alloc", NULL)},
         {"--device", lease_options_device(options) ?: json_get_string(defaults, "device", NULL)},
         {"--vendor", json_get_string(card, "vendor", NULL)},

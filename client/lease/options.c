@@ -5,6 +5,7 @@
 static const char *const backends[] = {"auto", "amd", "nvidia", "all", NULL};
 static const char *const priorities[] = {"hold", "foreground", "interactive", "batch", NULL};
 static const char *const allocations[] = {"auto", "managed", "device", NULL};
+static const char *const speculations[] = {"auto", "off", "lookup", "mtp", NULL};
 static const char *const devices[] = {"auto", "hip", "cuda", "cpu", NULL};
 
 const struct option_spec lease_option_specs[] = {
@@ -41,6 +42,10 @@ const struct option_spec model_option_specs[] = {
      "auto, hip, cuda or cpu; only auto falls back to the CPU", devices},
     {"alloc", "A", option_keyword, MEMBER(alloc),
      "where the weights go: auto, managed or device memory", allocations},
+    {"parallel", "N", option_unsigned, MEMBER(parallel), "how many requests it answers at once",
+     NULL},
+    {"speculate", "HOW", option_keyword, MEMBER(speculate),
+     "how it drafts tokens: auto, off, lookup or mtp", speculations},
     {0},
 };
 

@@ -15,8 +15,8 @@ struct lease_options {
     bool share, no_borrow, quiet;
 
     /* model_option_specs */
-    const char *model, *alloc, *device;
-    unsigned context;
+    const char *model, *alloc, *device, *speculate;
+    unsigned context, parallel;
 
     /* Set by the verb, or by options of its own. */
     bool worker; /* even with no model */

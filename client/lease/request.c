@@ -62,6 +62,9 @@ static void set_worker(cJSON *request, const struct lease_options *options) {
     json_set_string(worker, "device", lease_options_device(options));
     if (options->context > 0)
         json_set_int(worker, "context", options->context);
+    if (options->parallel > 0)
+        json_set_int(worker, "parallel", options->parallel);
+    json_set_string(worker, "speculate", options->speculate);
 }
 
 cJSON *request_new(const struct lease_options *options, char *const *job) {
