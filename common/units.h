@@ -34,6 +34,14 @@ static inline double usec_to_seconds(usec_t usec) {
     return (double)usec / USEC_PER_SEC;
 }
 
+static inline usec_t earliest_usec(const usec_t *times_usec, size_t n_times) {
+    usec_t earliest = USEC_INFINITY;
+
+    for (size_t i = 0; i < n_times; i++)
+        earliest = times_usec[i] < earliest ? times_usec[i] : earliest;
+    return earliest;
+}
+
 usec_t now_usec(clockid_t clock);
 
 /* The timeout for poll() that ends no sooner than a CLOCK_MONOTONIC deadline. */

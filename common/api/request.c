@@ -6,6 +6,10 @@
 #include "common/api/body.h"
 
 int api_reply(struct api_request *request, unsigned status, const char *json_text) {
+    struct buffer *headers = &request->exchange->reply_headers;
+
+    if (status == HTTP_UNAVAILABLE && !http_headers_find(headers, "Retry-After"))
+        http_headers_add(headers, "Retry-After", API_RETRY_AFTER_SECONDS);
     request->failed = status >= HTTP_BAD_REQUEST;
     http_exchange_begin(request->exchange,
                         (struct http_reply_head){status, "application/json", false});
@@ -40,7 +44,7 @@ int api_stream_json(struct api_request *request, const char *name, const cJSON *
 int api_reply_error(struct api_request *request, unsigned status, const char *code,
                     const char *parameter, const char *format, ...) {
     _cleanup_json_ cJSON *json = cJSON_CreateObject();
-    char message[1024];
+    char message[2048];
     va_list arguments;
 
     va_start(arguments, format);

@@ -3,6 +3,8 @@
 
 #include "common/api/dialect.h"
 
+#define API_RETRY_AFTER_SECONDS "5" /* for a 503 that has no better figure */
+
 struct api_request {
     struct http_exchange *exchange;
     const struct api_dialect *dialect;

@@ -82,6 +82,7 @@ void http_exchange_begin(struct http_exchange *exchange, struct http_reply_head 
 int http_exchange_write(struct http_exchange *exchange, const char *data, size_t size) {
     LOCKED(&exchange->lock);
     buffer_append(&exchange->output, data, size);
+    exchange->written_bytes += size;
     if (exchange->head.streamed)
         wake_server(exchange);
     return buffer_status(&exchange->output);

@@ -45,6 +45,7 @@ struct http_exchange {
 
     /* Whoever answers may add to these until the reply has output. */
     struct buffer reply_headers;
+    size_t written_bytes; /* of the reply's body, so far; only whoever answers may read it */
 
     /* The rest is for exchange.c alone. */
     atomic_uint n_references;
