@@ -1,12 +1,34 @@
-/* The gateway's event loop. One thread serves the clients, the worker and the broker. */
+/* The gateway's parts, and the event loop on which one thread serves the clients, the engines and
+ * the broker. */
 #pragma once
 
-#include "gateway/proxy/proxy.h"
+#include "gateway/registration.h"
+#include "gateway/routes/port.h"
 
-/* Runs until the proxy stops or `stop_fd` is readable, and returns the exit status. The lease may
- * still be held then. */
-int gateway_run(struct proxy *proxy, int stop_fd);
+/* Start from GATEWAY_INIT. It must not move once a part is open. */
+struct gateway_loop {
+    struct upstreams upstreams;
+    struct proxy proxy;
+    struct gateway_port port;
+    struct registration registration;
+    int signal_fd, config_fd, key_fd; /* each may be negative */
 
-/* Blocks while the lease is in this state. For the times before the port opens and after it has
- * closed, when there are no clients to serve. */
-void gateway_wait_while(struct client_lease *lease, enum client_lease_state state);
+    struct pollfd *fds;
+    size_t fds_capacity;
+    int exit_status;
+};
+
+#define GATEWAY_INIT                                          \
+    ((struct gateway_loop){.registration = REGISTRATION_INIT, \
+                           .signal_fd = -EBADF,               \
+                           .config_fd = -EBADF,               \
+                           .key_fd = -EBADF})
+void gateway_done(struct gateway_loop *gateway);
+
+/* The first SIGINT or SIGTERM stops the gateway, and SIGHUP has it read its config file again. */
+int gateway_catch_signals(struct gateway_loop *gateway);
+
+/* Runs until `is_reached` says so, or the gateway has stopped and all its memory is back. The
+ * function may be NULL. Returns whether the gateway goes on. */
+bool gateway_run(struct gateway_loop *gateway,
+                 bool (*is_reached)(const struct gateway_loop *gateway));

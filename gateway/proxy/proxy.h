@@ -1,39 +1,47 @@
-/* The proxy takes requests from the server's queue to the upstream, and has the upstream ask for a
- * lease when a request needs one.
- *
- * It gives the worker one request at a time. So the card can be given up between any two requests
- * and nothing is lost: the others wait in the queue for the next lease. */
+/* The proxy holds every request that needs a model, from when it is accepted until its reply ends.
+ * A request waits until its upstream takes it, and waits again if the engine is lost before the
+ * client has had any of the reply. */
 #pragma once
 
-#include "common/api/server.h"
-#include "gateway/proxy/forward.h"
+#include "gateway/relay/relay.h"
+#include "gateway/upstream/upstreams.h"
 
-struct proxy {
-    /* Set by the caller. */
-    struct api_server *server;
-    struct http_client *client;
-    struct upstream *upstream;
-    usec_t wait_usec; /* how long a request waits for the card */
-
-    struct forward forward;
-    struct api_pending *pending; /* the one that is being forwarded, or NULL */
-    bool starting; /* the first lease, which shows whether the model loads, is undecided */
-    /* The request that the lease was asked for, which is known by its time of arrival. */
-    usec_t asked_for_usec;
-
-    /* After `stop`, the worker is asked now and then whether it is alive. */
-    struct forward health_check;
-    usec_t health_usec; /* when that check has failed, or the next is due */
-
-    bool stopped;
-    int exit_status; /* once stopped */
+enum proxy_action {
+    PROXY_FORWARD,
+    PROXY_LOAD,   /* the reply comes once the model is loaded */
+    PROXY_UNLOAD, /* the reply comes once its memory is back */
 };
 
-/* Asks for the first lease, so that a model that cannot load is reported at once. */
-void proxy_start(struct proxy *proxy);
-/* Ends the reply that is being forwarded with an error. */
+/* What a route wants done. */
+struct proxy_order {
+    enum proxy_action action;
+    struct upstream *upstream;
+    struct relay *relay;
+    const char *target;           /* for the engine; a constant, or part of the exchange */
+    char *body;                   /* JSON to send in place of the client's body, or NULL */
+    bool body_is_json, is_opaque; /* as in struct forward_order */
+    bool streams;                 /* the client expects a stream, so it can be sent heartbeats */
+    bool sets_idle;               /* afterwards, the model stays for `idle_usec` */
+    usec_t idle_usec;
+};
+
+struct proxy {
+    struct upstreams *upstreams;
+    struct list requests; /* oldest first */
+    size_t n_requests, n_requests_max;
+    uint64_t held_bytes; /* in their bodies */
+};
+
+void proxy_init(struct proxy *proxy, struct upstreams *upstreams);
+/* Ends every request with the error `stopping`. */
 void proxy_done(struct proxy *proxy);
 
-/* Acts on whatever has changed in the queue, the lease or the transfer. Returns the time by which
- * to call it again, which is 0 if there is more to do. */
+/* Whether a request with a body of this size would be accepted. */
+bool proxy_has_room(const struct proxy *proxy, uint64_t body_bytes);
+/* Replies that there is no room. */
+int proxy_refuse_crowd(const struct proxy *proxy, struct api_request *request);
+/* Takes the order's relay and body. If it succeeds it takes the request's exchange too. */
+int proxy_accept(struct proxy *proxy, struct api_request *request, struct proxy_order order);
+
+/* Acts on whatever has changed. Returns the time by which to call it again. */
 usec_t proxy_step(struct proxy *proxy);

@@ -1,17 +1,19 @@
-/* The gateway's port. It stays open, with its key and its connections, while leases come and go. */
+/* The gateway's port. It checks each request's key, route and body, and stays open, with its
+ * connections, while leases come and go. */
 #pragma once
 
-#include "common/api/server.h"
-#include "common/random.h"
+#include "common/http/server.h"
+#include "gateway/proxy/proxy.h"
 
 struct gateway_port {
-    struct api_server *server;
-    char url[96];
-    char made_key[KEY_SIZE]; /* empty if the key was given */
+    struct http_server *server;
+    struct proxy *proxy;
+    const char *key; /* NULL if none is needed */
+    char authority[64];
 };
 
-/* Fills a zeroed struct. `key` is borrowed; if it is empty, one is made. */
+/* Fills a zeroed struct, which must not move afterwards. `key` is borrowed. */
 int gateway_port_open(struct gateway_port *port, const char *address, const char *key,
-                      const char *model_id, struct error *error);
-/* Refuses the requests that still wait, and closes the port. */
+                      struct proxy *proxy, struct error *error);
+/* Sends what is left of the replies, and closes the port. */
 void gateway_port_done(struct gateway_port *port);

@@ -1,118 +1,242 @@
 #include "gateway/upstream/upstream.h"
 
+#include <math.h>
+
 #include "common/api/models.h"
-#include "common/text.h"
-#include "gateway/upstream/report.h"
 
-int upstream_open(struct upstream *upstream, const struct lease_options *options,
-                  usec_t idle_usec) {
-    upstream->options = *options;
-    upstream->options.name = options->name ?: "serve";
-    upstream->options.pinned = false;
-    upstream->idle_usec = idle_usec;
-    upstream->model_id = api_model_id(options->model);
-    if (!upstream->model_id)
-        return -ENOMEM;
+/* How long a broker has to name an obstacle, before its silence counts as one. */
+#define BROKER_SILENCE_USEC (3 * USEC_PER_SEC)
 
-    int r = client_lease_open(&upstream->lease, report_lease_event, NULL);
-    if (r < 0)
-        return r;
-    client_lease_prepare(&upstream->lease, &upstream->options, NULL);
-    return 0;
+struct upstream *upstream_new(const struct upstream_settings *settings, struct model_entry *entry) {
+    struct upstream *upstream = malloc(sizeof(*upstream));
+    if (!upstream)
+        return NULL;
+
+    *upstream = (struct upstream){
+        .settings = settings,
+        .entry = model_entry_ref(entry),
+        .lease = CLIENT_LEASE_INIT,
+        .containers = CONTAINERS_INIT,
+        .process = ENGINE_PROCESS_INIT,
+        .download = SUBPROCESS_INIT,
+        .bytes = MAX(entry->host_bytes, entry->vram_bytes) ?: model_file_facts(entry->model).bytes,
+        .tokens_per_second = NAN,
+        .changed = true,
+    };
+    list_init(&upstream->link);
+    list_init(&upstream->waiters);
+    upstream_clear_turn(upstream);
+    return upstream;
 }
 
-void upstream_done(struct upstream *upstream) {
-    client_lease_done(&upstream->lease);
-    free(upstream->model_id);
+void upstream_free(struct upstream *upstream) {
+    list_remove(&upstream->link);
+    upstream_clear_turn(upstream);
+    engine_process_done(&upstream->process);
+    model_entry_unref(upstream->entry);
+    cJSON_Delete(upstream->description);
+    free(upstream);
 }
 
-void upstream_ask(struct upstream *upstream, usec_t wait_usec) {
-    upstream->ready = upstream->served = false;
-    upstream->options.wait_usec = wait_usec;
-    client_lease_submit(&upstream->lease);
+void upstream_set_entry(struct upstream *upstream, struct model_entry *entry) {
+    if (!model_entry_starts_alike(upstream->entry, entry)) {
+        upstream_leave(upstream, LEAVE_CHANGED);
+        upstream->n_failed_starts = 0;
+        upstream->retry_usec = 0;
+        upstream->failure_code = NULL;
+        upstream->measured = false;
+    }
+    if (entry->has_idle && entry->idle_usec != upstream->entry->idle_usec)
+        upstream->turn.idle_usec = entry->idle_usec;
+
+    model_entry_ref(entry);
+    model_entry_unref(upstream->entry);
+    upstream->entry = entry;
+    upstream->removed = false;
 }
 
-/* A load that has begun goes on. Otherwise a client that times out during the load and tries again
- * would restart it each time, and never be served. */
-bool upstream_withdraw(struct upstream *upstream) {
-    if (upstream->lease.loading)
-        return false;
+/* The event loop */
 
-    report_info(&upstream->lease, "no request is waiting any more: leaving the queue");
-    client_lease_end(&upstream->lease);
-    return true;
+size_t upstream_watch(const struct upstream *upstream, struct pollfd fds[static UPSTREAM_FDS_MAX]) {
+    const int candidates[UPSTREAM_FDS_MAX] = {
+        client_lease_fd(&upstream->lease), containers_fd(&upstream->containers),
+        upstream->process.keeper.pidfd,    engine_process_output_fd(&upstream->process),
+        upstream->download.pidfd,
+    };
+    size_t n_fds = 0;
+
+    for (size_t i = 0; i < ELEMENTSOF(candidates); i++)
+        if (candidates[i] >= 0)
+            fds[n_fds++] = (struct pollfd){candidates[i], POLLIN, 0};
+    return n_fds;
 }
 
-void upstream_give_up(struct upstream *upstream) {
-    client_lease_end(&upstream->lease);
-    upstream->last_used_usec = now_usec(CLOCK_MONOTONIC);
+static bool has_lease_open(const struct upstream *upstream) {
+    return client_lease_fd(&upstream->lease) >= 0;
 }
 
-int upstream_url(const struct upstream *upstream, const char *path, char **ret,
-                 struct error *error) {
-    const char *base = client_lease_worker_url(&upstream->lease);
-    const char *version = base ? strstr(base, "/v1") : NULL;
+usec_t upstream_deadline(const struct upstream *upstream) {
+    if (!has_lease_open(upstream))
+        return upstream->ask_after_usec > now_usec(CLOCK_MONOTONIC) ? upstream->ask_after_usec
+                                                                    : USEC_INFINITY;
 
-    if (!version)
-        return error_set(error, EPROTO, "the broker started no worker for %s", upstream->lease.id);
-    *ret = text_format("%.*s%s", (int)(version - base), base, path);
-    return *ret ? 0 : error_oom(error);
+    const usec_t deadlines_usec[] = {
+        client_lease_deadline(&upstream->lease),
+        upstream->containers.n_items > 0 ? containers_deadline(&upstream->containers)
+                                         : USEC_INFINITY,
+        upstream_idle_deadline(upstream),
+        upstream->turn.check_usec,
+    };
+    return earliest_usec(deadlines_usec, ELEMENTSOF(deadlines_usec));
 }
 
-void upstream_set_ready(struct upstream *upstream) {
-    report_info(&upstream->lease, "serving %s under %s", upstream->model_id, upstream->lease.id);
-    upstream->ready = true;
-    upstream->last_used_usec = now_usec(CLOCK_MONOTONIC);
+void upstream_process(struct upstream *upstream) {
+    if (!has_lease_open(upstream))
+        return;
+
+    bool was_loading = upstream->lease.loading;
+    engine_process_update(&upstream->process);
+    client_lease_process(&upstream->lease);
+    if (upstream->containers.n_items > 0)
+        containers_process(&upstream->containers);
+    upstream->changed |= was_loading != upstream->lease.loading;
 }
 
-/* Each lease answers at least one request, even if it is drained at once. Otherwise a stream of
- * jobs could keep every request waiting. */
+/* Requests */
+
+/* A file that was overwritten no longer matches what the engine read of it. */
+static void check_file(struct upstream *upstream) {
+    const struct upstream_turn *turn = &upstream->turn;
+    struct model_file_facts now = model_file_facts(turn->entry->model);
+
+    if (now.bytes == BYTES_UNKNOWN ||
+        (now.bytes == turn->file.bytes && now.modified_usec == turn->file.modified_usec))
+        return;
+    upstream_log(upstream, LOG_INFO, "%s has changed: loading it again", turn->entry->model);
+    upstream_leave(upstream, LEAVE_CHANGED);
+}
+
+void upstream_add_waiter(struct upstream *upstream, struct upstream_waiter *waiter) {
+    struct list *position = &upstream->waiters;
+
+    while (position->prev != &upstream->waiters &&
+           CONTAINER_OF(position->prev, struct upstream_waiter, link)->since_usec >
+               waiter->since_usec)
+        position = position->prev;
+    list_insert_before(position, &waiter->link);
+
+    if (upstream->state == UPSTREAM_READY && upstream->turn.leaving == LEAVE_NONE)
+        check_file(upstream);
+    if (upstream->state != UPSTREAM_READY || upstream->turn.leaving != LEAVE_NONE) {
+        upstream->n_waits++;
+        upstream->changed = true;
+    }
+}
+
 bool upstream_takes_request(const struct upstream *upstream) {
-    return !upstream->lease.worker_failed &&
-           (upstream->lease.drain == DRAIN_NONE || !upstream->served);
+    const struct upstream_turn *turn = &upstream->turn;
+
+    return upstream->state == UPSTREAM_READY &&
+           upstream->n_running < upstream_request_limit(upstream) &&
+           (turn->leaving == LEAVE_NONE || (turn->leaving < LEAVE_CHANGED && turn->n_owed > 0));
 }
 
-void upstream_begin_request(struct upstream *upstream) {
+void upstream_begin_request(struct upstream *upstream, struct upstream_waiter *waiter) {
+    list_remove(&waiter->link);
+    upstream->turn.n_owed = saturating_sub(upstream->turn.n_owed, 1);
+    upstream->n_running++;
     client_lease_set_idle(&upstream->lease, false);
-    upstream->served = true;
 }
 
 void upstream_end_request(struct upstream *upstream) {
+    upstream->n_running--;
     upstream->last_used_usec = now_usec(CLOCK_MONOTONIC);
 }
 
-/* Returns whether the lease should end, and if so says why. */
-static bool should_give_up(const struct upstream *upstream, usec_t idle_end_usec) {
-    const struct client_lease *lease = &upstream->lease;
+void upstream_doubt(struct upstream *upstream, const char *why) {
+    if (upstream->state != UPSTREAM_READY || upstream->turn.leaving >= LEAVE_FAILED)
+        return;
 
-    if (lease->worker_failed)
-        return true;
-    if (lease->drain != DRAIN_NONE) {
-        report_info(lease, "yielding: %s", lease->reason.message);
-        return true;
+    upstream_log(upstream, LOG_WARNING, "%s", why);
+    if (upstream_has_command(upstream)) {
+        upstream->state = UPSTREAM_STARTING;
+        upstream->turn.check_usec = 0;
+    } else {
+        upstream_leave(upstream, LEAVE_FAILED);
     }
-    if (now_usec(CLOCK_MONOTONIC) < idle_end_usec)
-        return false;
-    report_info(lease, "idle for %s: giving the card back", FORMAT_DURATION(upstream->idle_usec));
-    return true;
 }
 
-usec_t upstream_rest(struct upstream *upstream) {
-    usec_t idle_end_usec = saturating_add(upstream->last_used_usec, upstream->idle_usec);
+usec_t upstream_wait_deadline(const struct upstream *upstream, usec_t since_usec) {
+    const struct upstream_turn *turn = &upstream->turn;
+    usec_t deadline_usec = saturating_add(MAX(since_usec, upstream->last_used_usec),
+                                          upstream->settings->lease.wait_usec);
 
-    if (should_give_up(upstream, idle_end_usec)) {
-        upstream_give_up(upstream);
-        return 0;
+    switch (upstream->state) {
+    case UPSTREAM_UNLOADED:
+        return upstream->held_back ? deadline_usec : USEC_INFINITY;
+    case UPSTREAM_PREPARING:
+    case UPSTREAM_QUEUED:
+        if (upstream->lease.loading || upstream->download.pid)
+            return USEC_INFINITY;
+        return turn->has_obstacle ? deadline_usec
+                                  : MAX(deadline_usec, turn->asked_usec + BROKER_SILENCE_USEC);
+    case UPSTREAM_RELEASING:
+        return deadline_usec;
+    default:
+        return USEC_INFINITY;
     }
-    client_lease_set_idle(&upstream->lease, true);
-    return idle_end_usec;
 }
 
-bool upstream_is_stopped(const struct upstream *upstream) {
-    const struct client_lease *lease = &upstream->lease;
+const char *upstream_wait_reason(const struct upstream *upstream) {
+    if (upstream->held_back)
+        return "another model has its turn";
+    if (*upstream->lease.reason.message)
+        return upstream->lease.reason.message;
+    return upstream->state == UPSTREAM_RELEASING ? "the last lease's memory is not back yet"
+                                                 : "the broker does not answer";
+}
 
-    if (lease->drain != DRAIN_STOP)
-        return false;
-    report_info(lease, "stopping: %s", lease->reason.message);
-    return true;
+/* Lists */
+
+const char *upstream_state_name(const struct upstream *upstream) {
+    switch (upstream->state) {
+    case UPSTREAM_UNLOADED:
+        if (upstream_has_waiters(upstream))
+            return "waiting";
+        if (upstream->failure_code)
+            return "failed";
+        return upstream->last_cause == LEAVE_YIELD ? "yielded" : "unloaded";
+    case UPSTREAM_DOWNLOADING:
+        return "downloading";
+    case UPSTREAM_PREPARING:
+    case UPSTREAM_QUEUED:
+        if (upstream->lease.loading)
+            return "loading";
+        return upstream->turn.passive && upstream->last_cause == LEAVE_YIELD ? "yielded"
+                                                                             : "waiting";
+    case UPSTREAM_STARTING:
+        return "loading";
+    case UPSTREAM_READY:
+        return "loaded";
+    default:
+        return "unloading";
+    }
+}
+
+void upstream_describe(const struct upstream *upstream, cJSON *row) {
+    json_set_string(row, "name", upstream->entry->name);
+    json_set_string(row, "state", upstream_state_name(upstream));
+    json_set_u64(row, "bytes", upstream->bytes);
+    json_set_u64(row, "loads", upstream->n_loads);
+    json_set_u64(row, "waits", upstream->n_waits);
+    json_set_double(row, "tokens_per_second", round(upstream->tokens_per_second * 10) / 10);
+    if (*upstream->lease.id)
+        json_set_string(row, "lease", upstream->lease.id);
+}
+
+uint64_t upstream_context_length(const struct upstream *upstream) {
+    const struct model_entry *entry = upstream->entry;
+
+    return json_get_u64(api_model_facts(upstream->description), "n_ctx", 0)
+               ?: entry->context ?: entry->model ? upstream->settings->lease.context : 0;
 }

@@ -1,49 +1,47 @@
-/* An upstream is one model's worker, and the lease that it runs under. It asks for a lease when it
- * is told to, and gives the card back when a job wants it or the model has been idle. It knows
- * nothing of HTTP clients. */
+/* What the event loop and the requests do with one upstream. */
 #pragma once
 
-#include "client/lease/lease.h"
+#include <poll.h>
 
-struct upstream {
-    char *model_id;
-    struct lease_options options;
-    struct client_lease lease;
-    usec_t idle_usec; /* how long an unused lease is kept */
+#include "gateway/upstream/check.h"
+#include "gateway/upstream/turn.h"
 
-    bool ready;            /* this lease's worker has described itself */
-    bool served;           /* it has been given a request */
-    usec_t last_used_usec; /* when a lease was last granted, used or given up */
-};
+#define UPSTREAM_FDS_MAX 5
 
-#define UPSTREAM_INIT ((struct upstream){.lease = CLIENT_LEASE_INIT})
+struct upstream *upstream_new(const struct upstream_settings *settings, struct model_entry *entry);
+void upstream_free(struct upstream *upstream);
+/* An engine that no longer suits the entry finishes its replies, and is started again on demand. */
+void upstream_set_entry(struct upstream *upstream, struct model_entry *entry);
 
-/* Starts to check and estimate the model; the lease is CLIENT_LEASE_PREPARING meanwhile. The
- * options' strings are borrowed. The upstream must not move afterwards. */
-int upstream_open(struct upstream *upstream, const struct lease_options *options, usec_t idle_usec);
-void upstream_done(struct upstream *upstream);
+/* For the event loop: call upstream_process() and upstream_step() when one of the descriptors is
+ * readable, or the deadline has passed. upstream_watch() returns how many it has filled. */
+size_t upstream_watch(const struct upstream *upstream, struct pollfd fds[static UPSTREAM_FDS_MAX]);
+usec_t upstream_deadline(const struct upstream *upstream);
+void upstream_process(struct upstream *upstream);
 
-/* Asks the broker for a lease. The broker refuses it if the card is not free within `wait_usec`,
- * which does not count the time that the model takes to load. */
-void upstream_ask(struct upstream *upstream, usec_t wait_usec);
-/* Leaves the broker's queue, unless the model has begun to load. Returns whether it left. */
-bool upstream_withdraw(struct upstream *upstream);
-/* Ends a lease that is held. */
-void upstream_give_up(struct upstream *upstream);
+/* For requests. One first waits, and then runs. */
 
-/* The URL of one of the worker's routes, for the caller to free. */
-int upstream_url(const struct upstream *upstream, const char *path, char **ret,
-                 struct error *error);
-void upstream_set_ready(struct upstream *upstream);
-
-/* These are for an upstream that is ready. */
-
+/* Takes its place by `since_usec`. To give up, list_remove() the waiter. */
+void upstream_add_waiter(struct upstream *upstream, struct upstream_waiter *waiter);
+/* Whether the engine takes a request now. */
 bool upstream_takes_request(const struct upstream *upstream);
-void upstream_begin_request(struct upstream *upstream);
+void upstream_begin_request(struct upstream *upstream, struct upstream_waiter *waiter);
 void upstream_end_request(struct upstream *upstream);
-/* Call this when no request is open and none will be started. If the lease should end, it gives it
- * up and returns 0. Otherwise it reports the lease idle, and returns when to call again. */
-usec_t upstream_rest(struct upstream *upstream);
+/* A request got no whole reply. A worker is replaced. An outside engine may have dropped just that
+ * connection, so it is given no more until it has said again that it is ready. */
+void upstream_doubt(struct upstream *upstream, const char *why);
 
-/* Whether the broker has told the gateway to stop for good. If so, says why. */
-bool upstream_is_stopped(const struct upstream *upstream);
+/* When a request that has waited since then has waited for the card too long, or USEC_INFINITY.
+ * Time behind other requests or a load does not count. */
+usec_t upstream_wait_deadline(const struct upstream *upstream, usec_t since_usec);
+/* What the requests are waiting for. */
+const char *upstream_wait_reason(const struct upstream *upstream);
+
+/* For lists. */
+
+/* One of unloaded, downloading, waiting, loading, loaded, unloading, yielded and failed. */
+const char *upstream_state_name(const struct upstream *upstream);
+/* Fills an object with the model's row in the broker's status. */
+void upstream_describe(const struct upstream *upstream, cJSON *row);
+/* In tokens, or 0 if it is not known. */
+uint64_t upstream_context_length(const struct upstream *upstream);

@@ -1,14 +1,14 @@
-/* berthctl serve: becomes berth-gateway, which reads the options itself.
+/* berthctl serve, pull and models: become berth-gateway, which reads the options itself.
  *
  * The process keeps its PID, its signals and its command line. So the gateway's messages start with
- * "berthctl", and its exit status is that of this verb. */
+ * "berthctl", and its exit status is that of the verb. */
 
 #include <string.h>
 
 #include "cli/verbs/verbs.h"
 #include "common/process.h"
 
-int verb_serve(int argc, char **argv) {
+int verb_in_gateway(int argc, char **argv) {
     _cleanup_free_ char **words = (char **)calloc((size_t)argc + 2, sizeof(*words));
     _cleanup_free_ char *path = NULL;
 
@@ -19,7 +19,7 @@ int verb_serve(int argc, char **argv) {
         execv(path, words);
         r = negative_errno();
     }
-    (void)log_error_errno(r, "serve needs %s, which is installed beside berthctl: %m",
+    (void)log_error_errno(r, "%s needs %s, which is installed beside berthctl: %m", argv[0],
                           path ?: "berth-gateway");
     return EXIT_CANNOT_START;
 }
