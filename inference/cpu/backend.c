@@ -12,6 +12,7 @@ struct cpu_backend {
     const struct program *program;
     struct cpu *cpu;
     void **addresses;  /* of each tensor that is not a weight */
+    void **read_rows;  /* the same, but each activation from the first row whose output is read */
     uint32_t n_tokens; /* in the last batch */
     uint32_t n_projected;
 };
@@ -20,12 +21,50 @@ static struct cpu_backend *cpu_backend_of(struct backend *backend) {
     return CONTAINER_OF(backend, struct cpu_backend, backend);
 }
 
+/* Returns the batch without its unread rows, which `spans` has room for. */
+static struct batch drop_unread(const struct batch *batch, struct batch_span *spans) {
+    uint32_t first = batch->n_unread;
+    struct batch rest = {batch->tokens + first, batch->n_tokens - first, spans};
+
+    for (const struct batch_span *span = batch_span_of(batch, first);
+         span < batch->spans + batch->n_spans; span++) {
+        uint32_t n_dropped = (uint32_t)saturating_sub(first, span->first_row);
+        struct batch_span *kept = &spans[rest.n_spans++];
+
+        *kept = *span;
+        kept->first_row += n_dropped - first;
+        kept->position += n_dropped;
+        kept->n_tokens -= n_dropped;
+    }
+    return rest;
+}
+
+/* Runs the operations that only lead to outputs, on the rows whose outputs are read. */
+static void finish_read_rows(struct cpu_backend *self, const struct batch *batch) {
+    const struct program *program = self->program;
+    struct batch_span spans[BATCH_SPANS_MAX];
+    struct batch rest = drop_unread(batch, spans);
+
+    for (size_t i = 0; i < program->n_tensors; i++) {
+        const struct tensor *tensor = program->tensors[i];
+
+        self->read_rows[i] = self->addresses[i];
+        if (tensor->role == ROLE_ACTIVATION && tensor->rows > batch->n_unread)
+            self->read_rows[i] = (char *)self->addresses[i] +
+                                 batch->n_unread * tensor_row_bytes(tensor->type, tensor->columns);
+    }
+    for (size_t i = program->n_keeping_ops; i < program->n_ops; i++)
+        cpu_run(self->cpu, &program->ops[i], &rest, self->read_rows);
+}
+
 static int backend_evaluate(struct backend *backend, const struct batch *batch,
                             _unused_ struct error *error) {
     struct cpu_backend *self = cpu_backend_of(backend);
 
-    for (size_t i = 0; i < self->program->n_ops; i++)
+    for (size_t i = 0; i < self->program->n_keeping_ops; i++)
         cpu_run(self->cpu, &self->program->ops[i], batch, self->addresses);
+    if (batch->n_unread < batch->n_tokens)
+        finish_read_rows(self, batch);
     self->n_tokens = batch->n_tokens;
     return 0;
 }
@@ -151,6 +190,7 @@ static void cpu_backend_free(struct cpu_backend *self) {
     for (size_t i = 0; self->addresses && i < self->program->n_tensors; i++)
         free(self->addresses[i]);
     free((void *)self->addresses);
+    free((void *)self->read_rows);
     free(self);
 }
 DEFINE_CLEANUP(struct cpu_backend *, cpu_backend_free);
@@ -202,6 +242,16 @@ static int page_in(const struct program *program, const struct backend_options *
     return 0;
 }
 
+/* The KV cache takes memory as it fills. Every slot is in use after a few requests, so those are
+ * taken now, as on a GPU: a lease's peak then does not depend on how many it has served. */
+static void *allocate_tensor(const struct tensor *tensor) {
+    void *address = cpu_allocate(tensor->bytes);
+
+    if (address && tensor_is_in(tensor, STORE_SLOTS))
+        memset(address, 0, tensor->bytes);
+    return address;
+}
+
 int cpu_backend_new(const struct program *program, const struct backend_options *options,
                     struct backend **ret, struct error *error) {
     _cleanup_(cpu_backend_freep) struct cpu_backend *self = calloc(1, sizeof(*self));
@@ -212,13 +262,14 @@ int cpu_backend_new(const struct program *program, const struct backend_options 
     self->backend.ops = &cpu_backend_ops;
     self->program = program;
     self->addresses = (void **)calloc(program->n_tensors, sizeof(*self->addresses));
-    if (!self->addresses)
+    self->read_rows = (void **)calloc(program->n_tensors, sizeof(*self->read_rows));
+    if (!self->addresses || !self->read_rows)
         return error_oom(error);
 
     for (size_t i = 0; i < program->n_tensors; i++) {
         if (program->tensors[i]->role == ROLE_WEIGHT)
             continue;
-        self->addresses[i] = cpu_allocate(program->tensors[i]->bytes);
+        self->addresses[i] = allocate_tensor(program->tensors[i]);
         if (!self->addresses[i])
             return error_oom(error);
     }

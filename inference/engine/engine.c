@@ -206,6 +206,7 @@ int engine_step(struct engine *engine, const struct span *spans, size_t n_spans,
         for (uint32_t row = batch.n_tokens - span->n_outputs; row < batch.n_tokens; row++)
             engine->output_rows[engine->n_outputs++] = row;
     }
+    batch.n_unread = engine->n_outputs > 0 ? engine->output_rows[0] : batch.n_tokens;
     return after_backend_call(engine,
                               engine->backend->ops->evaluate(engine->backend, &batch, error));
 }

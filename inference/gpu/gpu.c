@@ -27,11 +27,11 @@ static struct gpu *gpu_of(struct backend *backend) {
     return CONTAINER_OF(backend, struct gpu, backend);
 }
 
-static int run_ops(struct gpu *gpu, const struct batch *batch, struct error *error) {
+static int run_ops(struct gpu *gpu, size_t n_ops, const struct batch *batch, struct error *error) {
     const struct program *program = gpu->runner.program;
     int r = 0;
 
-    for (size_t i = 0; r >= 0 && i < program->n_ops; i++)
+    for (size_t i = 0; r >= 0 && i < n_ops; i++)
         r = runner_run(&gpu->runner, &program->ops[i], batch, error);
     return r;
 }
@@ -58,7 +58,8 @@ static const struct stream_graph *graph_for(struct gpu *gpu, const struct batch 
         return *graph;
 
     stream_capture_begin(gpu->runner.stream);
-    (void)run_ops(gpu, batch, NULL); /* cannot fail, since it only queues launches */
+    /* This cannot fail, since it only queues launches. */
+    (void)run_ops(gpu, gpu->runner.program->n_ops, batch, NULL);
     if (stream_capture_end(gpu->runner.stream, graph, &error) < 0) {
         log_warning("decoding without graphs: %s", error.message);
         gpu->uses_graphs = false;
@@ -68,12 +69,14 @@ static const struct stream_graph *graph_for(struct gpu *gpu, const struct batch 
 
 static int gpu_evaluate(struct backend *backend, const struct batch *batch, struct error *error) {
     struct gpu *gpu = gpu_of(backend);
+    const struct program *program = gpu->runner.program;
     const struct stream_graph *graph = graph_for(gpu, batch);
+    size_t n_ops = batch->n_unread < batch->n_tokens ? program->n_ops : program->n_keeping_ops;
 
     gpu->n_tokens = batch->n_tokens;
     runner_start_batch(&gpu->runner, batch);
     if (!graph)
-        return run_ops(gpu, batch, error);
+        return run_ops(gpu, n_ops, batch, error);
     stream_replay(gpu->runner.stream, graph);
     return 0;
 }

@@ -67,6 +67,23 @@ static void size_for_encoder(const struct parameters *p, struct program *program
     program->n_pages[STORE_WINDOW_PAGES] = program->window = 0;
 }
 
+static size_t count_keeping_ops(const struct program *program) {
+    size_t n = program->n_ops;
+
+    while (n > 0 && !op_writes_state(&program->ops[n - 1]))
+        n--;
+    return n;
+}
+
+/* This is for finding out what rounding to 8 bits costs a model. */
+static void make_products_precise(struct program *program) {
+    const struct op *op;
+
+    for (size_t i = 0; (op = program_op_at(program, i)); i++)
+        if (op_product(op))
+            ((struct op_product *)op_product(op))->precise = true;
+}
+
 int model_build_program(const struct model *model, struct program_options options,
                         struct program *program, struct error *error) {
     const struct parameters *p = &model->parameters;
@@ -102,7 +119,13 @@ int model_build_program(const struct model *model, struct program_options option
         add_draft_block(&builder, model->architecture);
     if (options.speculation == SPECULATION_MTP && program->n_draft_ops == 0)
         builder_fail(&builder, EINVAL, "it has no draft block, which --speculate mtp needs");
-    return builder_finish(&builder);
+    if (builder_finish(&builder) < 0)
+        return builder.status;
+
+    program->n_keeping_ops = count_keeping_ops(program);
+    if (streq(getenv("BERTH_PRECISE") ?: "", "1"))
+        make_products_precise(program);
+    return 0;
 }
 
 static int find_architecture(struct model *model, struct error *error) {
@@ -115,6 +138,10 @@ static int find_architecture(struct model *model, struct error *error) {
     model->architecture = architecture_find(name);
     if (model->architecture)
         return 0;
+    if (streq(name, "clip"))
+        return gguf_error(model->gguf, error, EINVAL,
+                          "it holds only a model's encoder for images or sound (an mmproj file); "
+                          "name the model's main file instead");
     return gguf_error(model->gguf, error, EOPNOTSUPP, "the \"%.40s\" architecture is not supported",
                       name);
 }

@@ -26,6 +26,9 @@ struct batch {
     /* The first token's row in a struct op_input. It is 0 except when program.to_logits runs on
      * some rows of the last batch. */
     uint32_t first_input_row;
+    /* Nobody will ask for the outputs of this many first rows. They need only program.n_keeping_ops
+     * of the operations. */
+    uint32_t n_unread;
 };
 
 static inline uint32_t span_page(const struct batch_span *span, enum store store, size_t index) {

@@ -51,6 +51,7 @@ static void list_gated(const struct op *op, struct operand_list *list) {
 
 static void list_attention(const struct op *op, struct operand_list *list) {
     const struct attention_op *attention = &op->attention;
+    unsigned cache_use = OPERAND_READ | (attention->keys ? OPERAND_WRITTEN : 0);
 
     add(list, attention->queries, OPERAND_READ | OPERAND_SPOILED);
     add(list, attention->keys, OPERAND_READ);
@@ -59,8 +60,8 @@ static void list_attention(const struct op *op, struct operand_list *list) {
     add(list, attention->key_norm, OPERAND_READ);
     add(list, attention->sinks, OPERAND_READ);
     add(list, attention->rotations, OPERAND_READ);
-    add(list, attention->key_cache, OPERAND_READ | OPERAND_WRITTEN);
-    add(list, attention->value_cache, OPERAND_READ | OPERAND_WRITTEN);
+    add(list, attention->key_cache, cache_use);
+    add(list, attention->value_cache, cache_use);
     add(list, attention->output, OPERAND_WRITTEN);
 }
 
@@ -195,4 +196,14 @@ int project_add_matrix(struct project_op *project, const struct tensor *matrix,
     project->biases[i] = bias;
     project->outputs[i] = output;
     return 0;
+}
+
+bool op_writes_state(const struct op *op) {
+    struct operand_list operands = op_operands(op);
+
+    for (size_t i = 0; i < operands.count; i++)
+        if (operands.items[i].tensor->role == ROLE_STATE &&
+            (operands.items[i].use & OPERAND_WRITTEN))
+            return true;
+    return false;
 }

@@ -291,3 +291,4 @@ struct operand_list {
 /* Lists every tensor that the operation touches. A GPU back end plans its memory from this list,
  * and copies by it when the operation runs on the CPU. */
 struct operand_list op_operands(const struct op *op);
+bool op_writes_state(const struct op *op);

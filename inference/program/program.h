@@ -14,6 +14,9 @@ struct program {
 
     struct op *ops; /* the embedding and the layers, run on every token */
     size_t n_ops;
+    /* Only this many first operations add to a sequence's state. In Gemma's E models, the others
+     * are more than half of the work. */
+    size_t n_keeping_ops;
     /* These two run only when their result is asked for. They read what `ops` left of the last
      * batch. */
     struct op to_logits; /* an OP_PROJECT of some chosen rows, into the first rows of its output */

@@ -95,7 +95,7 @@ TEST(decoding_agrees_with_prefill_in_every_architecture) {
     struct random_text prompt = random_text(1);
     struct recipe recipe = sample_recipe("F32");
 
-    for (; architecture_names[recipe.architecture]; recipe.architecture++) {
+    for (; !recipe_is_encoder(&recipe); recipe.architecture++) {
         _cleanup_sample_ struct sample sample = sample_make(recipe, (struct sample_edits){0});
         _cleanup_rig_ struct rig rig = start(&sample, (struct engine_options){0});
 
