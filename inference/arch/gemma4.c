@@ -97,16 +97,13 @@ static void borrow_cache(struct builder *builder, struct attention_op *attention
 }
 
 /* A layer with no matrix for its values takes them from the keys' matrix. */
-static void fill_cache(struct builder *builder, struct attention_op *attention,
-                       struct project_op *heads) {
+static void fill_cache(struct builder *builder, struct attention_op *attention) {
     uint32_t width = attention->n_kv_heads * attention->head_size;
 
     attention->keys = attention->values = piece_activation(builder, "keys", width);
-    piece_add_matrix(builder, heads, "attn_k", attention->keys);
-    if (builder_has(builder, "attn_v.weight") || attention->window > 0) {
+    if (attention->window > 0 || builder_has(builder, "attn_v.weight") ||
+        builder_has(builder, JOINED_HEADS))
         attention->values = piece_activation(builder, "values", width);
-        piece_add_matrix(builder, heads, "attn_v", attention->values);
-    }
     attention->key_norm = piece_vector(builder, "attn_k_norm.weight", attention->head_size);
     attention->normalizes_values = true;
     attention->key_cache = builder_cache(builder, "key_cache");
@@ -115,7 +112,6 @@ static void fill_cache(struct builder *builder, struct attention_op *attention,
 
 static void add_attention(struct builder *builder) {
     const struct layer_parameters *p = builder_layer(builder);
-    struct project_op heads = {.product.input = piece_normed_residual(builder, "attn_norm.weight")};
     struct attention_op attention = {
         .rotations = builder_rotations(builder, &p->rope, p->window ? NULL : "rope_freqs.weight"),
         .pairing = ROPE_HALVES,
@@ -130,13 +126,12 @@ static void add_attention(struct builder *builder) {
     attention.queries = piece_activation(builder, "queries", p->n_heads * p->head_size);
     attention.output = piece_activation(builder, "attended", p->n_heads * p->head_size);
     attention.query_norm = piece_vector(builder, "attn_q_norm.weight", p->head_size);
-    piece_add_matrix(builder, &heads, "attn_q", attention.queries);
     if (p->borrows_cache)
         borrow_cache(builder, &attention);
     else
-        fill_cache(builder, &attention, &heads);
+        fill_cache(builder, &attention);
 
-    builder_add(builder, (struct op){OP_PROJECT, .project = heads});
+    layer_project_heads(builder, piece_normed_residual(builder, "attn_norm.weight"), &attention);
     builder_add(builder, (struct op){OP_ATTENTION, .attention = attention});
     builder_add(builder, (struct op){OP_ADD_NORM, .add_norm = part_result(
                                                       builder, "attn_output", attention.output,

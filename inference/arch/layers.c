@@ -4,25 +4,36 @@
 
 #include "inference/arch/pieces.h"
 
-/* Some files join the three matrices into one. */
+/* Some files join the three matrices into one, and their biases too. */
+static void take_joined_heads(struct builder *builder, const struct tensor *const outputs[static 3],
+                              struct project_op *project) {
+    struct shape joined = {builder->parameters->width,
+                           outputs[0]->columns + outputs[1]->columns + outputs[2]->columns, 1};
+
+    for (uint32_t i = 0, row = 0; i < 3; row += outputs[i++]->columns) {
+        uint32_t n_rows = outputs[i]->columns;
+        const struct tensor *matrix =
+            builder_matrix_rows(builder, JOINED_HEADS, joined, row, n_rows);
+
+        (void)project_add_matrix(
+            project, matrix,
+            builder_vector_part(builder, "attn_qkv.bias", joined.rows, row, n_rows), outputs[i]);
+    }
+}
+
 void layer_project_heads(struct builder *builder, struct op_input input,
                          const struct attention_op *attention) {
     static const char *const names[] = {"attn_q", "attn_k", "attn_v"};
     const struct tensor *outputs[] = {attention->queries, attention->keys, attention->values};
     struct project_op project = {.product.input = input};
-    struct shape joined = {builder->parameters->width, 0, 1};
+    size_t n = !attention->keys ? 1 : attention->values == attention->keys ? 2 : 3;
 
     if (builder->status < 0)
         return;
-    for (size_t i = 0; i < ELEMENTSOF(outputs); i++)
-        joined.rows += outputs[i]->columns;
-    for (uint32_t i = 0, row = 0; i < ELEMENTSOF(outputs); row += outputs[i++]->columns)
-        if (builder_has(builder, "attn_qkv.weight"))
-            (void)project_add_matrix(
-                &project,
-                builder_matrix_rows(builder, "attn_qkv.weight", joined, row, outputs[i]->columns),
-                NULL, outputs[i]);
-        else
+    if (n == 3 && builder_has(builder, JOINED_HEADS))
+        take_joined_heads(builder, outputs, &project);
+    else
+        for (size_t i = 0; i < n; i++)
             piece_add_matrix(builder, &project, names[i], outputs[i]);
     builder_add(builder, (struct op){OP_PROJECT, .project = project});
 }

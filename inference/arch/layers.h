@@ -13,7 +13,9 @@ struct attention_style {
 };
 
 void layer_attention(struct builder *builder, struct attention_style style);
-/* Adds only the projection that fills an attention's queries, keys and values. */
+#define JOINED_HEADS "attn_qkv.weight"
+/* Adds only the projection that fills an attention's queries, and its keys and values where it has
+ * tensors of their own for them. */
 void layer_project_heads(struct builder *builder, struct op_input input,
                          const struct attention_op *attention);
 void layer_feed_forward(struct builder *builder, const char *norm_name);

@@ -9,6 +9,8 @@
 #define TOKEN_TABLE "token_embd.weight"
 /* This is far past any real model, and small enough that no size overflows. */
 #define VOCABULARY_MAX (1U << 22)
+/* It puts a token below all others. Samplers refuse a logit that is not finite. */
+#define SUPPRESSION_BIAS (-1e4F)
 
 static struct tensor *add_tensor(struct builder *builder, const char *name, enum tensor_role role,
                                  enum tensor_type type, struct shape shape) {
@@ -113,6 +115,20 @@ const struct tensor *builder_matrix_rows(struct builder *builder, const char *na
     part->data = (const char *)part->data + first_row * row_bytes;
     part->file_offset += first_row * row_bytes;
     part->layer_gap_bytes = (whole.rows - n_rows) * row_bytes;
+    return part;
+}
+
+const struct tensor *builder_vector_part(struct builder *builder, const char *name,
+                                         uint32_t whole_size, uint32_t first, uint32_t size) {
+    struct tensor *part = add_weight(
+        builder, take_vector(builder, LAYER_NAME(builder, name), whole_size, GGUF_OPTIONAL));
+
+    if (!part)
+        return NULL;
+    part->columns = size;
+    part->bytes = size * sizeof(float);
+    part->data = (const float *)part->data + first;
+    part->file_offset += first * sizeof(float);
     return part;
 }
 
@@ -298,6 +314,32 @@ void builder_start(struct builder *builder) {
                          });
 }
 
+static void compute_suppression(const struct tensor *tensor, void *out) {
+    struct gguf_array tokens = *(const struct gguf_array *)tensor->source;
+
+    memset(out, 0, tensor->bytes);
+    while (tokens.count > 0) {
+        uint32_t token = (uint32_t)gguf_array_take_i32(&tokens);
+
+        if (token < tensor->columns)
+            ((float *)out)[token] = SUPPRESSION_BIAS;
+    }
+}
+
+/* Returns a bias for the logits, or NULL if the file lists no token that must never be chosen. */
+static const struct tensor *add_suppression(struct builder *builder, uint32_t n_vocabulary) {
+    struct gguf_array tokens = {0};
+
+    if (builder->status >= 0)
+        builder->status = MIN(gguf_get_array(builder->gguf, "tokenizer.ggml.suppress_tokens",
+                                             GGUF_OPTIONAL, GGUF_I32, &tokens, builder->error),
+                              0);
+    if (tokens.count == 0)
+        return NULL;
+    return add_computed(builder, "suppression", (struct shape){n_vocabulary, 1, 1},
+                        compute_suppression, &tokens, sizeof(tokens));
+}
+
 void builder_add_head(struct builder *builder) {
     if (builder->status < 0)
         return;
@@ -323,6 +365,7 @@ void builder_add_head(struct builder *builder) {
     }
     program->to_logits =
         (struct op){OP_PROJECT, .project = {.product = {input, {output}}, .outputs = {logits}}};
+    program->to_logits.project.biases[0] = add_suppression(builder, shape.rows);
 }
 
 /* A draft block changes no answer, so the program may leave it out. */
@@ -334,12 +377,19 @@ static bool is_in_draft_block(const struct builder *builder, const char *name) {
     return layer >= p->n_layers && layer - p->n_layers < p->n_draft_layers;
 }
 
+/* A multimodal file may hold encoders for images and sound, and the projectors that follow them.
+ * Text does not pass through those. */
+static bool is_for_other_media(const char *name) {
+    return startswith(name, "v.") || startswith(name, "a.") || startswith(name, "mm.");
+}
+
 int builder_finish(struct builder *builder) {
     size_t count;
     const struct gguf_tensor *tensors = gguf_tensors(builder->gguf, &count);
 
     for (size_t i = 0; i < count && builder->status >= 0; i++)
-        if (!builder->taken[i] && !is_in_draft_block(builder, tensors[i].name))
+        if (!builder->taken[i] && !is_in_draft_block(builder, tensors[i].name) &&
+            !is_for_other_media(tensors[i].name))
             builder_fail(builder, EOPNOTSUPP, "tensor %s is not supported in this architecture",
                          tensors[i].name);
     free(TAKE_PTR(builder->taken));

@@ -52,6 +52,9 @@ void builder_ignore(struct builder *builder, const char *name);
 /* Takes n_rows rows, from first_row on, of each layer of a matrix that joins several. */
 const struct tensor *builder_matrix_rows(struct builder *builder, const char *name,
                                          struct shape whole, uint32_t first_row, uint32_t n_rows);
+/* Takes `size` values, from `first` on, of a vector that joins several, if the file has it. */
+const struct tensor *builder_vector_part(struct builder *builder, const char *name,
+                                         uint32_t whole_size, uint32_t first, uint32_t size);
 /* Whether the file has a tensor of this name in the current layer. */
 bool builder_has(const struct builder *builder, const char *name);
 
