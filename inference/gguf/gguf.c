@@ -173,6 +173,11 @@ void gguf_free(struct gguf *gguf) {
     free(gguf);
 }
 
+uint64_t gguf_memory_bytes(const struct gguf *gguf) {
+    return gguf->header.size_bytes +
+           (gguf->header.n_tensors + gguf->n_tensors) * sizeof(*gguf->tensors);
+}
+
 bool gguf_has_changed(const struct gguf *gguf) {
     for (const struct gguf_part *part = gguf->parts; part < gguf->parts + gguf->n_parts; part++) {
         struct stat st;

@@ -20,6 +20,8 @@ void gguf_free(struct gguf *gguf);
 DEFINE_CLEANUP(struct gguf *, gguf_free);
 
 const char *gguf_name(const struct gguf *gguf);
+/* The memory that the open file takes, apart from its tensors' data. */
+uint64_t gguf_memory_bytes(const struct gguf *gguf);
 /* Whether a file has been written to since it was opened, so that the header no longer describes
  * the tensors. Renaming another file over it is no change. */
 bool gguf_has_changed(const struct gguf *gguf);

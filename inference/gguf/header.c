@@ -343,6 +343,7 @@ int gguf_header_read(struct gguf_header *header, int fd, uint64_t file_bytes, st
     r = read_tensors(&reader, n_tensors, header);
     if (r < 0)
         return r;
+    header->size_bytes = reader.loaded;
     return place_tensors(&reader, header);
 }
 

@@ -16,6 +16,7 @@ struct gguf_entry {
 struct gguf_header {
     /* A copy and not the mapping, so that what was checked cannot change afterwards. */
     char *bytes;
+    size_t size_bytes;
     struct gguf_entry *entries; /* in order of key */
     size_t n_entries;
     struct gguf_tensor *tensors; /* in order of offset, with no `data` yet */

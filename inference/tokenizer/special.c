@@ -55,6 +55,10 @@ bool token_must_be_control(const struct named_tokens *named, int32_t id,
             memcmp(spelling.data + spelling.size - 2, "|>", 2) == 0);
 }
 
+int32_t tokenizer_find_marker(const struct tokenizer *tokenizer, const char *spelling) {
+    return string_table_find(&tokenizer->added.ids, spelling, strlen(spelling));
+}
+
 /* `id` holds the default. Converters write ids outside the vocabulary to mean none. */
 static int load_id(const struct tokenizer *tokenizer, const struct gguf *gguf, const char *key,
                    int32_t *id, struct error *error) {

@@ -31,11 +31,21 @@ static uint64_t hash_bytes(const char *data, size_t size) {
     return mix(hash, 0);
 }
 
-int string_table_init(struct string_table *table, size_t count) {
+static size_t count_buckets(size_t n_strings) {
     size_t n_buckets = 1;
 
-    while (n_buckets < count)
+    while (n_buckets < n_strings)
         n_buckets *= 2;
+    return n_buckets;
+}
+
+uint64_t string_table_bytes(size_t count) {
+    return count * (sizeof(struct gguf_string) + sizeof(uint32_t)) +
+           count_buckets(count) * sizeof(uint32_t);
+}
+
+int string_table_init(struct string_table *table, size_t count) {
+    size_t n_buckets = count_buckets(count);
 
     table->mask = n_buckets - 1;
     table->strings = calloc(count + 1, sizeof(*table->strings));

@@ -13,6 +13,8 @@ struct string_table {
 /* Makes a zeroed table ready for the numbers below `count`. */
 int string_table_init(struct string_table *table, size_t count);
 void string_table_done(struct string_table *table);
+/* The memory that a full table takes. */
+uint64_t string_table_bytes(size_t count);
 
 /* Each number is added once at most. Of equal strings, the one added last is found. */
 void string_table_add(struct string_table *table, struct gguf_string string, int32_t number);

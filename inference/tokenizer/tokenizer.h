@@ -21,6 +21,9 @@ DEFINE_CLEANUP(struct tokenizer *, tokenizer_free);
  * -EBADMSG if the model has weights for fewer tokens than the vocabulary holds. */
 int tokenizer_check(const struct gguf *gguf, uint32_t n_model_tokens, struct error *error);
 
+/* About the memory that tokenizer_new() would take; 0 for a file with no vocabulary. */
+uint64_t tokenizer_memory_bytes(const struct gguf *gguf);
+
 struct tokenizer_info {
     int32_t n_tokens;
     int32_t bos, eos; /* or TOKEN_NONE */

@@ -366,6 +366,24 @@ int tokenizer_check(const struct gguf *gguf, uint32_t n_model_tokens, struct err
     return 0;
 }
 
+/* The table of added tokens is left out, because so little of it is ever touched. */
+uint64_t tokenizer_memory_bytes(const struct gguf *gguf) {
+    struct gguf_array spellings = {0}, merges = {0};
+
+    if (gguf_get_array(gguf, TOKENIZER_KEY("tokens"), GGUF_OPTIONAL, GGUF_STRING, &spellings,
+                       NULL) <= 0)
+        return 0;
+    (void)gguf_get_array(gguf, TOKENIZER_KEY("merges"), GGUF_OPTIONAL, GGUF_STRING, &merges, NULL);
+
+    uint64_t bytes = sizeof(struct tokenizer) + string_table_bytes(spellings.count) +
+                     string_table_bytes(merges.count);
+    /* Each token has its piece, its flags, an offset and perhaps a score. */
+    while (spellings.count > 0)
+        bytes += gguf_array_take_string(&spellings).size + sizeof(uint8_t) + sizeof(uint32_t) +
+                 sizeof(float);
+    return bytes;
+}
+
 int tokenizer_new(const struct gguf *gguf, struct tokenizer **ret, struct error *error) {
     _cleanup_(tokenizer_freep) struct tokenizer *tokenizer = calloc(1, sizeof(*tokenizer));
     if (!tokenizer)
@@ -423,8 +441,4 @@ bool tokenizer_is_control(const struct tokenizer *tokenizer, int32_t id) {
 
 bool tokenizer_is_end(const struct tokenizer *tokenizer, int32_t id) {
     return token_exists(tokenizer, id) && tokenizer->flags[id] & TOKEN_END;
-}
-
-int32_t tokenizer_find_marker(const struct tokenizer *tokenizer, const char *spelling) {
-    return string_table_find(&tokenizer->added.ids, spelling, strlen(spelling));
 }

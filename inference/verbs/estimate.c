@@ -5,7 +5,11 @@
 #include "common/text.h"
 #include "inference/device/hip.h"
 #include "inference/gguf/gguf.h"
+#include "inference/tokenizer/tokenizer.h"
 #include "inference/verbs/verbs.h"
+
+/* The worker's code, libraries, stacks and server: the peak with a toy model, less its estimate. */
+#define WORKER_OWN_BYTES (7 * MIB)
 
 enum vendor {
     VENDOR_AMD,
@@ -72,6 +76,8 @@ static int report_for_mode(const struct model *model, const struct verb_options 
         estimate.device_bytes += HIP_OWN_POOL_BYTES;
         estimate.process_bytes += HIP_OWN_HOST_BYTES;
     }
+    estimate.process_bytes += WORKER_OWN_BYTES + gguf_memory_bytes(model_file(model)) +
+                              tokenizer_memory_bytes(model_file(model));
 
     *ret = (struct report){
         .device = kind,
