@@ -34,3 +34,25 @@ def random_model(path, *options):
     program = Path(os.environ["BERTH_BUILD"], "fixtures/random-model")
     output = subprocess.check_output([program, *map(str, options), path], text=True)
     return Path(output.rstrip("\n"))
+
+
+# Each family's real layers, heads and state, with few enough layers and experts to be quick.
+CUT_SHAPES = {
+    "qwen35": "--shape qwen35-0.8b --layers 8 --draft-block",
+    "qwen35moe": "--shape qwen35-35b-a3b --layers 4 --experts 32",
+    "qwen3next": "--shape qwen3next-80b-a3b --layers 4 --experts 32",
+    "gemma4": "--shape gemma4-31b --layers 2",
+    "gemma4-e": "--shape gemma4-e2b --layers 10 --sharing-layers 5",
+    "gemma4-moe": "--shape gemma4-26b-a4b --layers 6 --experts 12",
+    "gpt-oss": "--shape gpt-oss-20b --layers 2 --experts 12",
+    "bert": "--shape minilm-l6 --weights F16",
+    "nomic-bert": "--shape nomic-embed --weights Q8_0",
+    "gemma-embedding": "--shape embeddinggemma --weights Q8_0",
+    "qwen3-embedding": "--shape qwen3-embedding-0.6b --layers 8 --weights Q8_0",
+}
+ENCODERS = ["bert", "nomic-bert", "gemma-embedding"]
+
+
+def cut_model(path, family, *options):
+    words = CUT_SHAPES[family].split()
+    return random_model(path, *words, "--vocabulary", 30000, "--tokenizer", *options)

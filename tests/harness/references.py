@@ -9,28 +9,47 @@ import subprocess
 from array import array
 from pathlib import Path
 
+import pytest
+
 FOLDER = Path(os.environ.get("BERTH_TEST_DATA", ""), "models")
 INDEX = FOLDER / "expected.json"
 REFERENCES = json.loads(INDEX.read_text(encoding="utf-8"))["models"] if INDEX.exists() else {}
+each_reference = pytest.mark.parametrize(
+    "name",
+    list(REFERENCES) or [pytest.param(None, marks=pytest.mark.skip(reason="no reference models"))],
+)
+ALL_CASES, SHORTEST_CASE = slice(None), slice(1)
 
 # transformers computes in F32, while the KV cache and a GPU's tiles are F16. This limit is a share
 # of the standard deviation of the logits.
 TOP_LOGIT_ERROR_MAX = 0.03
 
 
-def continuation(name, case, device, env=None):
+def continuation(name, case, device, env=None, wrapper=()):
     """Prefill the prompt and decode the reply. Return the best tokens and the worst error."""
     n_prompt, n_reply = len(case["prompt_ids"]), len(case["ids"])
     tokens = case["prompt_ids"] + case["ids"][:-1]
     program = Path(os.environ["BERTH_BUILD"], "tests/model-dump")
-    output = subprocess.check_output(
-        [program, "--model", FOLDER / name, "--device", device, "--decode-from", str(n_prompt)],
+    options = ["--model", FOLDER / name, "--device", device, "--decode-from", str(n_prompt)]
+    result = subprocess.run(
+        [*wrapper, program, *options],
         input=array("i", tokens).tobytes(),
         env=os.environ | (env or {}),
+        capture_output=True,
     )
+    assert result.returncode == 0 and b"on the CPU" not in result.stderr, result.stderr
 
-    logits = array("f", output)
+    logits = array("f", result.stdout)
     size = len(logits) // len(tokens)
     rows = [logits[i * size : (i + 1) * size] for i in range(len(tokens) - n_reply, len(tokens))]
     error = max(abs(max(row) - top) for row, top in zip(rows, case["top_logits"], strict=True))
     return [row.index(max(row)) for row in rows], error / case["logit_std"]
+
+
+def assert_continues(name, cases, device, env=None, wrapper=()):
+    """`cases` is a slice of the model's three."""
+    for case in REFERENCES[name]["cases"][cases]:
+        tokens, error = continuation(name, case, device, env, wrapper)
+        print(f"{error:.2%} ", end="")
+        assert tokens == case["ids"]
+        assert error < TOP_LOGIT_ERROR_MAX

@@ -13,7 +13,7 @@ import pytest
 
 TESTS = Path(__file__).resolve().parents[1]
 
-pytest.register_assert_rewrite("harness.broker", "harness.clients")
+pytest.register_assert_rewrite("harness.broker", "harness.clients", "harness.references")
 
 
 def pytest_configure(config):

@@ -1,11 +1,10 @@
 """Embedding models, against vectors that transformers computed from the same weights."""
 
 import json
-import subprocess
-from pathlib import Path
 
 import pytest
-from harness.hip import BUILD, hip_env, needs_hip
+from harness.hip import hip_env, needs_hip
+from harness.memory import estimated_on_the_cpu, peak_on_the_cpu
 from harness.models import FOLDER, random_model
 from harness.worker import Worker, user
 
@@ -74,29 +73,13 @@ def test_a_qwen3_embedding_file_that_does_not_give_its_pooling_is_known_by_its_n
         assert_matches(api, "qwen3")
 
 
-@pytest.mark.parametrize("architecture", ["bert", "nomic-bert", "gemma-embedding"])
-def test_the_cpu_takes_what_was_estimated(architecture, tmp_path):
+def test_the_cpu_takes_what_was_estimated(tmp_path):
     """all-MiniLM's shape less a toy, which takes the program itself out of the figures."""
     peaks, needs = [], []
     for width in (32, 384):
         shape = ["--width", width, "--ffn", 4 * width, "--kv-heads", 4, "--context", 512]
         shape += ["--layers", 6, "--weights", "F16", "--vocabulary", 30522]
-        model = random_model(
-            tmp_path / f"{width}.gguf", "--arch", architecture, *shape, "--tokenizer"
-        )
-        with Worker(model) as worker, worker.api() as api:
-            vectors_of(api, [[5] * 512])
-            vectors_of(api, [[5] * 17] * 16)
-            status = Path(f"/proc/{worker.process.pid}/status").read_text()
-        peaks.append(int(status.partition("VmHWM:")[2].split()[0]) * 1024)
-        estimate = [
-            BUILD / "bin/berth-worker",
-            "estimate",
-            "--json",
-            "--device",
-            "cpu",
-            "--model",
-            model,
-        ]
-        needs.append(json.loads(subprocess.check_output(estimate))["process_bytes"])
+        model = random_model(tmp_path / f"{width}.gguf", "--arch", "bert", *shape, "--tokenizer")
+        peaks.append(peak_on_the_cpu(model, 512, embeds=True))
+        needs.append(estimated_on_the_cpu(model, 512))
     assert needs[1] - needs[0] == pytest.approx(peaks[1] - peaks[0], rel=0.05)

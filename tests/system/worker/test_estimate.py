@@ -3,12 +3,12 @@
 import json
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
 from harness.broker import BUILD
 from harness.hip import hip_env, needs_hip
-from harness.host import GIB, KIB, MIB, SimHost
+from harness.host import GIB, MIB, SimHost
+from harness.memory import estimated_on_the_cpu, peak_on_the_cpu
 from harness.models import TINY_MODEL, random_model
 from harness.worker import Worker
 
@@ -81,13 +81,6 @@ def test_there_is_room_for_the_fallback_to_device_memory(pool):
     assert managed["host_bytes"] >= device["host_bytes"]
 
 
-def peak_on_the_cpu(model, context):
-    with Worker(model, context=context) as worker, worker.api() as api:
-        api.ask("/v1/completions", {"prompt": [5] * (context - 1), "max_tokens": 1})
-        status = Path(f"/proc/{worker.process.pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * KIB
-
-
 def test_the_cpu_takes_what_was_estimated_and_no_second_copy(tmp_path):
     """Two models are compared, which takes the program itself out of the figures."""
     peaks, needs = [], []
@@ -95,7 +88,7 @@ def test_the_cpu_takes_what_was_estimated_and_no_second_copy(tmp_path):
         shape = ["--arch", "qwen3moe", "--experts", experts, "--experts-used", 1, "--layers", 2]
         model = random_model(tmp_path / f"{experts}.gguf", *shape, "--tokenizer")
         peaks.append(peak_on_the_cpu(model, 16))
-        needs.append(estimate(model, "--device", "cpu", "--context", 16)["process_bytes"])
+        needs.append(estimated_on_the_cpu(model, 16))
     assert needs[1] - needs[0] == near(peaks[1] - peaks[0])
 
 

@@ -1,4 +1,4 @@
-"""Each Qwen architecture against logits that transformers computed from the same weights."""
+"""Each architecture against logits that transformers computed from the same weights."""
 
 import json
 import os
@@ -10,7 +10,7 @@ import pytest
 from harness.hip import BUILD, hip_env, needs_hip
 from harness.models import FOLDER, random_model
 
-RECORDED = json.loads((FOLDER.parent / "qwen-logits.json").read_text(encoding="utf-8"))["models"]
+RECORDED = json.loads((FOLDER.parent / "logits.json").read_text(encoding="utf-8"))["models"]
 
 # transformers computes in F32, while the worker's KV cache is F16. Both limits are shares of the
 # standard deviation of the logits.

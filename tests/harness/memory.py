@@ -1,0 +1,25 @@
+"""What a worker on the CPU really takes, and what `berth-worker estimate` says that it would."""
+
+import json
+import subprocess
+from pathlib import Path
+
+from harness.host import BUILD, KIB
+from harness.worker import Worker
+
+
+def estimated_on_the_cpu(model, context):
+    command = [BUILD / "bin/berth-worker", "estimate", "--json", "--device", "cpu"]
+    output = subprocess.check_output([*command, "--model", model, "--context", str(context)])
+    return json.loads(output)["process_bytes"]
+
+
+def peak_on_the_cpu(model, context, embeds=False):
+    """The most that is ever resident, with a request that fills the context."""
+    with Worker(model, context=context) as worker, worker.api() as api:
+        if embeds:
+            api.ask("/v1/embeddings", {"input": [[5] * context] + [[5] * 17] * 16})
+        else:
+            api.ask("/v1/completions", {"prompt": [5] * (context - 2), "max_tokens": 2})
+        status = Path(f"/proc/{worker.process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * KIB
