@@ -1,7 +1,5 @@
 #include "brokerd/core/profiles.h"
 
-#include "brokerd/core/internal.h"
-
 #define FNV_BASIS UINT64_C(0xcbf29ce484222325)
 #define FNV_PRIME UINT64_C(0x100000001b3)
 #define KEY_BITS 48
@@ -98,22 +96,4 @@ usec_t profiles_usual_usec(const struct profiles *profiles, uint64_t key) {
     for (size_t run = 0; run < PROFILE_RUNS; run++)
         sum_usec = saturating_add(sum_usec, profile->runs[run].held_usec);
     return sum_usec / MIN(profile->n_runs, PROFILE_RUNS);
-}
-
-void profiles_learn(struct core *core, const struct lease *lease) {
-    const struct request *request = &lease->request;
-    const struct run run = {lease->peak_bytes[POOL_VRAM],
-                            lease->host_peak_bytes + lease->peak_bytes[POOL_GTT],
-                            lease_held_usec(lease, core->now_usec)};
-
-    if (!request->profile)
-        return;
-    profiles_add(&core->profiles, request->profile, &run);
-
-    /* If it ran alone to be measured, the same job's other requests need not. */
-    if (request->share && !request_has_size(request))
-        LIST_FOREACH(struct lease, waiter, &core->queue, queue_link)
-            if (!waiter->card && waiter->request.profile == request->profile &&
-                profiles_fill_budget(&core->profiles, &waiter->request))
-                core_touch(core, waiter);
 }

@@ -43,7 +43,7 @@ struct leases {
 struct sent {
     unsigned n_obstacles, n_grants;
     enum drain_cause drain;
-    bool warned, over_budget, parked, lingering, releasing, stuck;
+    bool enforced, warned, over_budget, parked, lingering, releasing, stuck;
 };
 
 /* A connection that waits to hear how a lease ends, or that it has resumed. */

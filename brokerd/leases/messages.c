@@ -159,6 +159,8 @@ static cJSON *message_drain(const struct lease *lease) {
 
     json_set_string(message, "reason", lease->reason);
     json_set_string(message, "code", drain_cause_to_string(lease->drain));
+    if (lease->stepped_in)
+        json_set_bool(message, "enforced", true);
     return message;
 }
 
@@ -232,6 +234,7 @@ static void tell_running(struct broker_lease *broker_lease) {
     sent->parked = parked;
     sent->warned = lease->warned;
     sent->drain = lease->drain;
+    sent->enforced = lease->stepped_in;
 
     if (before.n_grants != lease->n_grants && !parked) {
         core_grant_sent(broker_lease->leases->core, &broker_lease->core);
@@ -249,7 +252,8 @@ static void tell_running(struct broker_lease *broker_lease) {
         connection_send(broker_lease->connection,
                         message_over_budget(broker_lease->leases->core, lease));
     }
-    if (before.drain != lease->drain && lease->drain != DRAIN_NONE)
+    if ((before.drain != lease->drain || before.enforced != lease->stepped_in) &&
+        lease->drain != DRAIN_NONE)
         connection_send(broker_lease->connection, message_drain(lease));
     if (is_lingering(lease) && !sent->lingering) {
         sent->lingering = true;

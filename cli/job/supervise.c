@@ -35,8 +35,8 @@ static void emit(const struct supervised_job *job, enum job_event event) {
         job->options->on_event(event, job->options->userdata);
 }
 
-/* Returns 0 once the job runs, or else an exit status. */
-static int start(struct supervised_job *job) {
+/* Returns 0 once the wait is over, whatever came of it, or else an exit status. */
+static int await_grant(struct supervised_job *job) {
     struct client_lease *lease = job->lease;
 
     int status = supervised_job_hold(job);
@@ -50,9 +50,24 @@ static int start(struct supervised_job *job) {
     while (lease->state == CLIENT_LEASE_WAITING && job->command.state == COMMAND_HELD &&
            !job->told_to_end)
         supervised_job_wait(job, USEC_INFINITY);
+    return job->told_to_end ? EXIT_NO_LEASE : 0;
+}
 
-    if (job->told_to_end)
-        return EXIT_NO_LEASE;
+/* berthctl was suspended through a whole turn, so the broker drained the job before its start. */
+static bool has_missed_its_turn(const struct supervised_job *job) {
+    return job->lease->drain == DRAIN_YIELD && job->command.state != COMMAND_HELD;
+}
+
+/* Returns 0 once the job runs, or else an exit status. */
+static int start(struct supervised_job *job) {
+    struct client_lease *lease = job->lease;
+    int status;
+
+    while ((status = await_grant(job)) == 0 && job->options->restart && has_missed_its_turn(job))
+        client_lease_requeue(lease);
+    if (status != 0)
+        return status;
+
     if (job->command.state != COMMAND_HELD) {
         log_error("no lease: the job's process was killed while it waited");
         return EXIT_NO_LEASE;
@@ -113,7 +128,7 @@ static bool await_end_of_turn(struct supervised_job *job) {
             (void)await_drain(job);
         }
         if (supervised_job_is_over(job))
-            return false;
+            return lease->drain_enforced && lease->drain != DRAIN_STOP;
 
         if (serving && lease->drain != DRAIN_NONE) {
             drain_start(&job->drain);

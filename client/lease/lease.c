@@ -28,9 +28,9 @@ int client_lease_open(struct client_lease *lease, lease_event_handler *on_event,
 static void forget_attempt(struct client_lease *lease) {
     lease_state_set_over(lease, CLIENT_LEASE_FAILURE_NONE);
     cJSON_Delete(TAKE_PTR(lease->grant));
-    request_replace(lease->request, "token", NULL);
     lease->refusal = lease->exit_status = -1;
     lease->drain = DRAIN_NONE;
+    lease->drain_enforced = false;
     lease->parking = CLIENT_LEASE_PARKING_NONE;
     lease->idle = lease->loading = lease->worker_failed = false;
     lease->id[0] = lease->reason.message[0] = '\0';

@@ -86,7 +86,6 @@ static void on_reattach_refused(struct client_lease *lease, const cJSON *message
         let_grant_lapse(lease);
     } else if (lease->state == CLIENT_LEASE_WAITING) {
         broker_connection_close(&lease->connection);
-        request_replace(lease->request, "token", NULL);
         lease->id[0] = '\0';
         lease->attempt.redial_usec = 0;
         lease->attempt.place_lost = true;
@@ -138,6 +137,7 @@ static void on_drain(struct client_lease *lease, const cJSON *message) {
         json_get_string(message, "code", drain_cause_to_string(DRAIN_YIELD)));
     enum drain_cause drain = code == DRAIN_YIELD || code == DRAIN_EVICT ? code : DRAIN_STOP;
 
+    lease->drain_enforced |= json_get_bool(message, "enforced");
     if (drain <= lease->drain)
         return;
     lease->drain = drain;
@@ -233,9 +233,6 @@ void replies_dispatch(struct client_lease *lease, cJSON **message) {
 
     if (json_get(*message, "lease"))
         TEXT_COPY(lease->id, json_get_string(*message, "lease", ""));
-    if (json_get(*message, "token")) /* a restarted broker knows the lease's client by it */
-        request_replace(lease->request, "token",
-                        cJSON_Duplicate(json_get(*message, "token"), false));
 
     if (lease->attempt.reattaching) {
         lease->attempt.reattaching = false;

@@ -99,6 +99,7 @@ struct client_lease {
     enum client_lease_failure failure; /* in CLIENT_LEASE_OVER */
     int refusal;                       /* an enum refusal, or negative if there was none */
     enum drain_cause drain;            /* DRAIN_STOP also stands for the time limit */
+    bool drain_enforced;               /* the broker has signalled the members itself */
     enum client_lease_parking parking;
     bool idle;
     bool loading;        /* in CLIENT_LEASE_WAITING: it has a card, and its worker is starting */

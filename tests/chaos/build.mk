@@ -1,5 +1,5 @@
 CHAOS_FLAGS ?= --leases 2000
 
 .PHONY: test-chaos
-test-chaos: all fixtures ## run 2,000 leases while killing the broker, clients, jobs and workers
+test-chaos: all fixtures ## run 2,000 leases through kills, suspensions and lost state
 	$(Q)$(TEST_ENV) PYTHONPATH=tests $(PYTHON) -m chaos.run $(CHAOS_FLAGS)

@@ -1,4 +1,5 @@
-"""Leases of every kind on the simulated host, while each process involved is killed at random.
+"""Leases of every kind on the simulated host, while processes are killed and suspended at random,
+and the saved state is damaged or deleted.
 
 The host's ledger judges overlaps and early grants. A seed fixes the choices, but not the timing.
 """
@@ -9,6 +10,7 @@ import contextlib
 import os
 import random
 import shlex
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -17,12 +19,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.broker import BERTHCTL, PATIENCE, wait_until
-from harness.clients import Rig, processes_with
+from harness.clients import Rig, process_state, processes_with
 from harness.host import FIXTURES, MIB
 from harness.models import TINY_MODEL
 
 CLIENTS = 6
 KINDS = {"job": 10, "daemon": 3, "engine": 3, "shell": 2, "worker": 2}
+ACTIONS = {
+    "change_host": 4,
+    "kill_broker": 4,
+    "kill_client": 4,
+    "kill_job": 8,
+    "kill_worker": 8,
+    "suspend_client": 6,
+    "suspend_broker": 1,
+    "lose_state": 1,
+}
 # The broker is spared in the last part, so that one process lives long enough to show a leak.
 RESTARTING_SHARE = 0.75
 NO_BROKER, NO_LEASE = 2, 75
@@ -35,13 +47,27 @@ class Request:
     process: subprocess.Popen
     log: Path
     sabotaged: bool = False
+    outlived_state: bool = False
+
+
+def has_variable(pid, name):
+    with contextlib.suppress(OSError):
+        return f"\0{name}=".encode() in b"\0" + Path(f"/proc/{pid}/environ").read_bytes()
+
+
+def freeze(pid):
+    """Returns whether the process is now stopped, and not gone."""
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: process_state(pid) in ("T", None))
+    return has_variable(pid, "BERTH_LEASE")
 
 
 class Chaos:
     def __init__(self, rig, folder, seed):
         self.rig, self.folder, self.random = rig, folder, random.Random(seed)
-        self.running, self.done, self.kills = {}, [], collections.Counter()
-        self.outsider = None
+        self.running, self.done, self.faults = {}, [], collections.Counter()
+        self.outsider, self.suspended = None, []
 
     def command(self, name, kind):
         choose = self.random.randint
@@ -71,6 +97,7 @@ class Chaos:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
+                start_new_session=True,
             )
         self.running[name] = Request(name, kind, process, log)
 
@@ -86,8 +113,7 @@ class Chaos:
         return True
 
     def kill_client(self):
-        # By design, a shell's lease ends with the shell even if a child has yet to allocate.
-        victims = [request for request in self.running.values() if request.kind != "shell"]
+        victims = list(self.running.values())
         if victims:
             victim = self.random.choice(victims)
             victim.sabotaged = True
@@ -114,6 +140,77 @@ class Chaos:
     def kill_worker(self):
         return self.kill_in_lease(lambda lease: [lease.get("worker_pid")])
 
+    def signal_group(self, request, number):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(request.process.pid, number)
+
+    def suspend_client(self):
+        """As Ctrl-Z does. Some are then stopped from outside, so that their turn passes."""
+        if not self.running:
+            return False
+
+        victim = self.random.choice(list(self.running.values()))
+        self.signal_group(victim, signal.SIGSTOP)
+        self.suspended.append(victim)
+        if self.random.random() < 0.5:
+            time.sleep(self.random.choice([0, 0.05]))
+            victim.sabotaged = True
+            self.rig.broker.ask("stop", engine=victim.name)
+        return True
+
+    def resume_clients(self):
+        while self.suspended:
+            self.signal_group(self.suspended.pop(), signal.SIGCONT)
+
+    def suspend_broker(self):
+        self.rig.broker.process.send_signal(signal.SIGSTOP)
+        time.sleep(self.random.choice([0.01, 0.1]))
+        self.rig.broker.process.send_signal(signal.SIGCONT)
+        return True
+
+    def leased_processes(self):
+        mine = set(processes_with("BERTH_SOCKET", self.rig.broker.socket))
+        return [pid for pid in mine if has_variable(pid, "BERTH_LEASE")]
+
+    def lose_state(self):
+        """Damages or deletes the state while the broker is down. Then does as an operator would:
+        waits for the old jobs to end, stops their workers, and accepts the loss."""
+        broker = self.rig.broker
+        broker.kill()
+        for request in self.running.values():
+            request.outlived_state = True
+
+        # Only a live job shows that a state which is gone has been deleted.
+        survivors = [pid for pid in self.leased_processes() if freeze(pid)]
+        if survivors and self.random.random() < 0.5:
+            shutil.rmtree(broker.state_dir)
+        else:
+            with (broker.state_dir / "state.jsonl").open("r+b") as state:
+                state.seek(self.random.randrange(40))
+                state.write(b"\xff" * 8)
+        broker.start()
+        for pid in survivors:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
+        self.resume_clients()
+
+        def all_wait():
+            alive = {name for name, r in self.running.items() if r.process.poll() is None}
+            return alive <= set(self.rig.queue())
+
+        def is_quiet():
+            for pid in set(processes_with("BERTH_SIMHOST", self.rig.host.socket)):
+                with contextlib.suppress(OSError):
+                    if Path(f"/proc/{pid}/comm").read_text() == "berth-worker\n":
+                        os.kill(pid, signal.SIGKILL)
+            return not self.leased_processes()
+
+        wait_until(all_wait, lambda: self.rig.run("status").stdout)
+        wait_until(is_quiet, "the old jobs to end")
+        time.sleep(0.1)  # longer than the host takes to give memory back
+        assert self.rig.run("reclaim", "--accept").returncode == 0
+        return True
+
     def change_host(self):
         for pool in "vram", "gtt":
             self.rig.host.delay(pool, f"{self.random.choice([0, 0, 5, 40])}ms")
@@ -124,11 +221,11 @@ class Chaos:
             self.outsider = self.rig.host.start_outsider(gtt=self.random.randint(32, 512) * MIB)
 
     def disturb(self, may_restart):
-        victim = self.random.choice(["broker", "client", "job", "job", "worker", "worker", None])
-        if not victim:
+        action = self.random.choices(list(ACTIONS), list(ACTIONS.values()))[0]
+        if action == "change_host":
             self.change_host()
-        elif victim != "broker" or may_restart:
-            self.kills[victim] += getattr(self, f"kill_{victim}")()
+        elif may_restart or action not in ("kill_broker", "lose_state"):
+            self.faults[action] += getattr(self, action)()
 
     def host_processes(self):
         return processes_with("BERTH_SIMHOST", self.rig.host.socket)
@@ -144,6 +241,8 @@ class Chaos:
             time.sleep(self.random.uniform(0, 0.02))
             if self.random.random() < 0.2:
                 self.disturb(may_restart=granted < leases * RESTARTING_SHARE)
+            if self.random.random() < 0.15:
+                self.resume_clients()
             for request in self.collect():
                 granted += "ready " in request.log.read_text()
                 progress_at = time.monotonic()
@@ -157,7 +256,8 @@ def check_not_lost(request):
     log, status = request.log.read_text(), request.process.returncode
     runs, story = log.count("ready "), f"{request.name} ended with {status}:\n{log}"
 
-    assert "unprotected" not in log and "stuck" not in log, story
+    if not request.outlived_state:
+        assert "unprotected" not in log and "stuck" not in log, story
     if request.kind != "engine":
         assert runs <= 1, story
     if status in (NO_BROKER, NO_LEASE) and request.kind != "engine":
@@ -193,7 +293,7 @@ def chaos(leases, seed):
             "requests": len(run.done),
             "leases whose job ran": run.grants(),
             "starts judged by the host": rig.host.ledger()["starts"],
-            "kills": dict(run.kills),
+            "faults": dict(run.faults),
         }
 
 
