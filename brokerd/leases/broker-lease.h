@@ -31,6 +31,7 @@ struct leases {
     struct list users;
     uint64_t n_refusals[N_REFUSALS]; /* of requests that had been queued */
 
+    bool state_lost; /* this broker found its saved state damaged or deleted */
     bool oom_failure_logged;
 
     struct background *scan_thread;

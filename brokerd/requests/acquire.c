@@ -219,6 +219,15 @@ static bool is_its_client(const struct call *call, const struct broker_lease *le
            !process_is_alive(lease->peer);
 }
 
+static void refuse_reattach(const struct call *call, enum refusal refusal) {
+    cJSON *message = refusal_message(refusal, "no saved lease of this user matches");
+
+    if (call->requests->leases->state_lost)
+        json_set_bool(message, "state_lost", true);
+    call->connection->set->n_refusals[refusal]++;
+    connection_answer(call->connection, message);
+}
+
 bool prepare_reattach(const struct call *call) {
     struct processes fields = peek(call);
     const struct broker_lease *lease = find_saved(call, &fields);
@@ -247,8 +256,7 @@ void handle_reattach(const struct call *call) {
     if (!lease || lease->core.placeholder || lease->core.request.uid != uid) {
         log_info("uid %u asked to reattach %s, which matches no saved lease of theirs", uid,
                  fields.lease ?: json_get_string(call->message, "engine", "a lease"));
-        connection_refuse(call->connection, lease ? REFUSAL_DENIED : REFUSAL_UNKNOWN_LEASE,
-                          "no saved lease of this user matches");
+        refuse_reattach(call, lease ? REFUSAL_DENIED : REFUSAL_UNKNOWN_LEASE);
         return;
     }
 

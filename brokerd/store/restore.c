@@ -236,6 +236,7 @@ int restore_state(struct leases *leases, struct cards *cards, struct events *eve
     }
 
     bool lost = report_loss(restore, contents);
+    leases->state_lost = lost;
     if (lost || contents->missing)
         skip_used_numbers(restore, lost);
     LIST_FOREACH(struct core_card, card, &restore->core->cards, link)

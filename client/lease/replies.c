@@ -82,9 +82,11 @@ static void on_reattach_refused(struct client_lease *lease, const cJSON *message
     take_reason(lease, message);
     if (refusal_of(message) == REFUSAL_LIMIT) {
         lease->attempt.reattaching = true; /* the broker hangs up, and the lease dials again */
-    } else if (has_unused_grant(lease)) {
+    } else if (has_unused_grant(lease) && !json_get_bool(message, "state_lost")) {
         let_grant_lapse(lease);
     } else if (lease->state == CLIENT_LEASE_WAITING) {
+        cJSON_Delete(TAKE_PTR(lease->grant));
+        lease->attempt.offered = false;
         broker_connection_close(&lease->connection);
         lease->id[0] = '\0';
         lease->attempt.redial_usec = 0;

@@ -1,6 +1,8 @@
 """Lease ids, releases and the history when the state is damaged, deleted or cannot be written."""
 
+import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -107,3 +109,18 @@ def test_a_history_that_cannot_be_read_is_an_error(rig):
     (rig.broker.state_dir / "history.jsonl").mkdir()
     result = rig.run("history")
     assert result.returncode != 0 and "cannot read the history" in result.stderr
+
+
+def test_a_grant_that_is_lost_before_its_job_starts_is_asked_for_again(rig):
+    holder, waiter = rig.holder(), rig.waiter()
+    os.kill(waiter.pid, signal.SIGSTOP)
+    holder.finish()
+    rig.broker.wait_for(lambda status: not status["waiting"])
+    rig.broker.kill()
+    lose_state(rig.broker, "damaged")
+    rig.broker.start()
+
+    os.kill(waiter.pid, signal.SIGCONT)
+    assert rig.broker.wait_for(lambda status: status["waiting"])[0]["code"] == "stuck"
+    assert rig.run("reclaim", "--accept").returncode == 0
+    waiter.ready()
