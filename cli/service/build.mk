@@ -1,1 +1,1 @@
-$(call objects,cli/service/units.c): $(wildcard contrib/systemd/*/*.in)
+$(call objects,cli/service/units.c): $(wildcard contrib/systemd/*.in contrib/systemd/*/*.in)

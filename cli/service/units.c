@@ -12,6 +12,13 @@ EMBED_TEXT(worker_service, "contrib/systemd/system/berth-worker@.service.in");
 EMBED_TEXT(worker_socket, "contrib/systemd/system/berth-worker.socket.in");
 EMBED_TEXT(user_service, "contrib/systemd/user/berthd.service.in");
 EMBED_TEXT(user_socket, "contrib/systemd/user/berthd.socket.in");
+EMBED_TEXT(gateway_service, "contrib/systemd/berth-gateway.service.in");
+
+const struct unit_template *gateway_unit_templates(void) {
+    static const struct unit_template units[] = {{GATEWAY_UNIT, gateway_service}, {0}};
+
+    return units;
+}
 
 const struct unit_template *unit_templates(bool system) {
     static const struct unit_template system_units[] = {
@@ -74,6 +81,28 @@ static void append_value(struct buffer *out, const char *value) {
     }
 }
 
+/* The gateway runs its user's commands and reads that user's models. So it runs as whoever called
+ * sudo, and with the variables by which the installing shell finds both. */
+static void append_account(struct buffer *out, bool system) {
+    static const char *const names[] = {"PATH", "HF_HOME", "HF_HUB_CACHE", "BERTH_SOCKET"};
+
+    if (system) {
+        buffer_puts(out, "User=");
+        append_value(out, isempty(getenv("SUDO_USER")) ? "root" : getenv("SUDO_USER"));
+        buffer_putc(out, '\n');
+    }
+    buffer_puts(out, "Environment=");
+    for (size_t i = 0; i < ELEMENTSOF(names); i++) {
+        if (isempty(getenv(names[i])))
+            continue;
+
+        _cleanup_free_ char *assignment = text_format("%s=%s", names[i], getenv(names[i]));
+        out->failed |= !assignment;
+        buffer_puts(out, i > 0 ? " " : "");
+        append_word(out, assignment ?: "", "%");
+    }
+}
+
 /* Returns what follows the placeholder, or NULL if `text` does not start with one. */
 static const char *expand(struct buffer *out, const char *text,
                           const struct unit_settings *settings) {
@@ -81,6 +110,12 @@ static const char *expand(struct buffer *out, const char *text,
         append_program(out, settings->programs, "berthd");
     else if (startswith(text, "@WORKER@"))
         append_program(out, settings->programs, "berth-worker");
+    else if (startswith(text, "@BERTHCTL@"))
+        append_program(out, settings->programs, "berthctl");
+    else if (startswith(text, "@ACCOUNT@"))
+        append_account(out, settings->system);
+    else if (startswith(text, "@TARGET@"))
+        buffer_puts(out, settings->system ? "multi-user.target" : "default.target");
     else if (startswith(text, "@GROUP@"))
         append_value(out, settings->socket_group ?: "berth");
     else if (startswith(text, "@SOCKET@") && settings->socket_path)

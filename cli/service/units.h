@@ -8,11 +8,14 @@ struct unit_template {
     const char *text;
 };
 
-const struct unit_template *unit_templates(bool system);
+#define GATEWAY_UNIT "berth-gateway.service"
+
+const struct unit_template *unit_templates(bool system); /* the broker's */
+const struct unit_template *gateway_unit_templates(void);
 
 struct unit_settings {
     const char *programs;                   /* the folder that they are in */
-    char *const *flags;                     /* berthd's, NULL-terminated */
+    char *const *flags;                     /* berthd's or serve's, NULL-terminated */
     const char *socket_path, *socket_group; /* NULL for the usual ones */
     bool system;
 };

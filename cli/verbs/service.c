@@ -1,20 +1,22 @@
 #include <sys/stat.h>
 
+#include "cli/service/gateway-key.h"
 #include "cli/service/programs.h"
 #include "cli/service/units.h"
 #include "cli/verbs/verbs.h"
 #include "common/array.h"
 #include "common/fileio.h"
+#include "common/hub/name.h"
 #include "common/path.h"
 #include "common/process.h"
 #include "common/subprocess.h"
 #include "common/text.h"
 
 struct service {
-    bool system, user, print, no_start;
-    char **check; /* berthd's path, --check-config, then its flags; owned, NULL-terminated */
+    bool system, user, gateway, print, no_start;
+    char **check; /* the program, --check-config, then its flags; owned, NULL-terminated */
     size_t n_check, check_capacity;
-    char *directory;
+    char *config_home, *directory;
 };
 
 #define FIRST_FLAG 2 /* in `check` */
@@ -24,6 +26,8 @@ static const struct option_spec service_specs[] = {
      "the broker for the whole machine (the default for root)"},
     {"user", NULL, option_bool, offsetof(struct service, user),
      "a broker for this user alone (the default for others)"},
+    {"gateway", NULL, option_bool, offsetof(struct service, gateway),
+     "the service for berthctl serve, in place of the broker's"},
     {"print", NULL, option_bool, offsetof(struct service, print),
      "print the units, and change nothing"},
     {"no-start", NULL, option_bool, offsetof(struct service, no_start),
@@ -41,6 +45,7 @@ static void service_done(struct service *service) {
     for (size_t i = 0; i < service->n_check; i++)
         free(service->check[i]);
     free((void *)service->check);
+    free(service->config_home);
     free(service->directory);
 }
 
@@ -60,7 +65,8 @@ static int add_flag_value(struct service *service, const char *value) {
     _cleanup_free_ char *path = NULL;
     struct error error;
 
-    if (TEXT_LOOKUP(path_flags, flag) < 0 || isempty(value))
+    if (TEXT_LOOKUP(path_flags, flag) < 0 || isempty(value) ||
+        (streq(flag, "--model") && hub_is_name(value)))
         return add_word(service, strdup(value));
     if (path_expand(value, &path, &error) < 0)
         return log_error_errno(EINVAL, "%s: %s", flag, error.message);
@@ -71,8 +77,8 @@ static int add_flag_value(struct service *service, const char *value) {
     return add_word(service, here ? text_format("%s/%s", here, path) : NULL);
 }
 
-/* Moves berthd's flags out of argv, and returns how many words stay for this verb. */
-static int take_broker_flags(struct service *service, int argc, char **argv) {
+/* Moves the program's flags out of argv, and returns how many words stay for this verb. */
+static int take_program_flags(struct service *service, int argc, char **argv) {
     int n_own = MIN(argc, 2), r = 0;
 
     for (int i = n_own; i < argc && r >= 0; i++) {
@@ -116,14 +122,16 @@ static int run_program(const char *const *argv) {
 #define SYSTEMCTL(service, ...) \
     RUN("systemctl", (service)->system ? "--system" : "--user", __VA_ARGS__)
 
-static char *unit_directory(bool system) {
-    const char *config_home = getenv("XDG_CONFIG_HOME");
+static char *config_home(bool system) {
+    const char *variable = getenv("XDG_CONFIG_HOME");
 
     if (system)
-        return strdup("/etc/systemd/system");
-    if (!isempty(config_home))
-        return text_format("%s/systemd/user", config_home);
-    return text_format("%s/.config/systemd/user", getenv("HOME") ?: "");
+        return strdup("/etc");
+    return isempty(variable) ? text_expand_home("~/.config") : strdup(variable);
+}
+
+static const struct unit_template *units_of(const struct service *service) {
+    return service->gateway ? gateway_unit_templates() : unit_templates(service->system);
 }
 
 static int write_unit(const struct service *service, const char *name, const struct buffer *text) {
@@ -149,7 +157,7 @@ static int write_units(const struct service *service) {
     _cleanup_free_ char *programs = NULL;
     bool copies;
 
-    int r = programs_choose_directory(service->system, &programs, &copies);
+    int r = programs_choose_directory(service->system && !service->gateway, &programs, &copies);
     if (r >= 0 && copies && !service->print)
         r = programs_copy();
     if (r < 0)
@@ -162,8 +170,7 @@ static int write_units(const struct service *service) {
         .socket_group = flag_value(service, "--socket-group"),
         .system = service->system,
     };
-    for (const struct unit_template *unit = unit_templates(service->system); unit->name && r >= 0;
-         unit++) {
+    for (const struct unit_template *unit = units_of(service); unit->name && r >= 0; unit++) {
         _cleanup_buffer_ struct buffer text = {0};
 
         unit_render(&text, unit, &settings);
@@ -228,14 +235,44 @@ static int install(const struct service *service) {
     return EXIT_SUCCESS;
 }
 
-static int uninstall(const struct service *service) {
-    /* These fail if the broker was not running, which does not matter. */
-    if (!service->no_start)
-        (void)SYSTEMCTL(service, "disable", "--now", "berthd.socket", "berthd.service");
-    if (!service->no_start && service->system)
-        (void)SYSTEMCTL(service, "stop", "berth-worker.socket");
+static int install_gateway(const struct service *service) {
+    int status = run_program((const char *const *)service->check);
+    if (status != 0)
+        return status;
+    if ((!service->print && gateway_key_save(service->config_home) < 0) || write_units(service) < 0)
+        return EXIT_FAILURE;
+    if (service->print || service->no_start)
+        return EXIT_SUCCESS;
 
-    for (const struct unit_template *unit = unit_templates(service->system); unit->name; unit++) {
+    if (SYSTEMCTL(service, "daemon-reload") != 0 ||
+        SYSTEMCTL(service, "enable", GATEWAY_UNIT) != 0 ||
+        SYSTEMCTL(service, "restart", GATEWAY_UNIT) != 0) {
+        log_error("the unit is written, but the gateway is not running; without systemd, run "
+                  "berthctl serve itself");
+        return EXIT_FAILURE;
+    }
+    log_info("the gateway is running%s",
+             service->system ? ""
+                             : "; to keep it up while you are logged out: loginctl enable-linger");
+    return EXIT_SUCCESS;
+}
+
+/* These fail if the service was not running, which does not matter. */
+static void stop_units(const struct service *service) {
+    if (service->gateway) {
+        (void)SYSTEMCTL(service, "disable", "--now", GATEWAY_UNIT);
+        return;
+    }
+    (void)SYSTEMCTL(service, "disable", "--now", "berthd.socket", "berthd.service");
+    if (service->system)
+        (void)SYSTEMCTL(service, "stop", "berth-worker.socket");
+}
+
+static int uninstall(const struct service *service) {
+    if (!service->no_start)
+        stop_units(service);
+
+    for (const struct unit_template *unit = units_of(service); unit->name; unit++) {
         _cleanup_free_ char *path = text_format("%s/%s", service->directory, unit->name);
 
         if (path && unlink(path) == 0)
@@ -245,7 +282,7 @@ static int uninstall(const struct service *service) {
             return EXIT_FAILURE;
         }
     }
-    if (service->system && programs_remove_copies() < 0)
+    if (service->system && !service->gateway && programs_remove_copies() < 0)
         return EXIT_FAILURE;
     return service->no_start || SYSTEMCTL(service, "daemon-reload") == 0 ? EXIT_SUCCESS
                                                                          : EXIT_FAILURE;
@@ -258,34 +295,42 @@ int verb_service(int argc, char **argv) {
         .operands = "install|uninstall [BERTHD-OPTION...]",
         .description =
             "Write systemd units for the broker and start it, or stop it and remove them. Any "
-            "other option after \"install\" is berthd's, and goes into the unit.",
+            "other option after \"install\" is berthd's, and goes into the unit. With --gateway, "
+            "the service and the options are those of berthctl serve.",
         .examples = "berthctl service install --gpu-backend amd --http 9477\n"
-                    "sudo berthctl service install --headroom-mib 8G",
+                    "sudo berthctl service install --headroom-mib 8G\n"
+                    "berthctl service install --gateway --config models.conf",
         .groups = (const struct option_group[]){{NULL, service_specs, &service}, {0}},
     };
-    char *berthd = NULL;
 
-    (void)process_sibling_program("berthd", &berthd);
-    if (add_word(&service, berthd) < 0 || add_word(&service, strdup("--check-config")) < 0)
+    /* The program is filled in once the options have said which it is. */
+    if (add_word(&service, strdup("")) < 0 || add_word(&service, strdup("--check-config")) < 0)
         return EXIT_FAILURE;
 
     /* This verb's own options may come before the action. */
     int n_before = 0;
     while (n_before + 1 < argc && argv[n_before + 1][0] == '-')
         n_before++;
-    int r = take_broker_flags(&service, argc - n_before, argv + n_before);
+    int r = take_program_flags(&service, argc - n_before, argv + n_before);
     if (r >= 0)
         r = options_parse(&command, n_before + r, argv);
     if (r < 0)
         return options_exit_status(r);
 
     service.system |= !service.user && geteuid() == 0;
-    service.directory = unit_directory(service.system);
-    if (!service.directory)
+    service.config_home = config_home(service.system);
+    if (service.config_home)
+        service.directory =
+            text_format("%s/systemd/%s", service.config_home, service.system ? "system" : "user");
+    free(TAKE_PTR(service.check[0]));
+    if (!service.directory || process_sibling_program(service.gateway ? "berth-gateway" : "berthd",
+                                                      &service.check[0]) < 0) {
+        log_error("cannot find the programs or the folder for units: %m");
         return EXIT_FAILURE;
+    }
 
     if (r == 1 && streq(argv[0], "install"))
-        return install(&service);
+        return service.gateway ? install_gateway(&service) : install(&service);
     if (r == 1 && streq(argv[0], "uninstall") && service.n_check == FIRST_FLAG && !service.print)
         return uninstall(&service);
     log_error("expected \"install\" with berthd's options, or \"uninstall\"; see berthctl service "
