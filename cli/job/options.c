@@ -51,6 +51,8 @@ const struct option_spec job_option_specs[] = {
 const struct option_spec engine_option_specs[] = {
     {"drain-slots", "URL", option_url, MEMBER(drain.slots_url),
      "first wait until this llama-server has no busy slot", NULL},
+    {"drain-ollama", "URL", option_url, MEMBER(drain.ollama_url),
+     "first have this Ollama unload each model as its requests end", NULL},
     {"drain-comfyui", "URL", option_url, MEMBER(drain.comfyui_url),
      "first wait until this ComfyUI's queue is empty", NULL},
     {"drain-max", "T", option_duration, MEMBER(drain.boundary_max_usec),

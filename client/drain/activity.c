@@ -40,6 +40,42 @@ struct activity activity_from_queue(const struct buffer *reply) {
     return (struct activity){busy ? ACTIVITY_BUSY : ACTIVITY_IDLE, 0};
 }
 
+/* A model that is loading has a request waiting for it. */
+struct activity activity_from_router(const struct buffer *reply, cJSON *names) {
+    _cleanup_json_ cJSON *list = cJSON_ParseWithLength(buffer_string(reply), reply->size);
+    const cJSON *models = json_get(list, "data"), *model;
+    enum activity_state state = cJSON_IsArray(models) ? ACTIVITY_IDLE : ACTIVITY_UNKNOWN;
+
+    cJSON_ArrayForEach(model, models) {
+        const char *status = json_get_string(json_get(model, "status"), "value", NULL);
+
+        if (!status)
+            state = ACTIVITY_UNKNOWN;
+        else if (streq(status, "loaded"))
+            json_set_string(names, NULL, json_get_string(model, "id", ""));
+        else if (!streq(status, "unloaded") && !streq(status, "sleeping"))
+            state = MAX(state, ACTIVITY_BUSY);
+    }
+    return (struct activity){state, 0};
+}
+
+/* A model's time of expiry moves with each request that it has served. */
+struct activity activity_from_ollama(const struct buffer *reply, cJSON *names) {
+    _cleanup_json_ cJSON *list = cJSON_ParseWithLength(buffer_string(reply), reply->size);
+    const cJSON *models = json_get(list, "models"), *model;
+    struct activity activity = {cJSON_IsArray(models) ? ACTIVITY_IDLE : ACTIVITY_UNKNOWN, 0};
+
+    cJSON_ArrayForEach(model, models) {
+        uint64_t hash = 0;
+
+        json_set_string(names, NULL, json_get_string(model, "name", ""));
+        for (const char *c = json_get_string(model, "expires_at", ""); *c; c++)
+            hash = hash * 31 + (unsigned char)*c;
+        activity.serial += hash;
+    }
+    return activity;
+}
+
 char *activity_url(const char *url, const char *path) {
     const char *scheme_end = strstr(url, "://");
     const char *own_path = strchrnul(scheme_end ? scheme_end + 3 : url, '/');
@@ -53,12 +89,14 @@ enum sleep_state sleep_state_from_props(const struct buffer *reply) {
     _cleanup_json_ cJSON *props = cJSON_ParseWithLength(buffer_string(reply), reply->size);
     const cJSON *sleeping = json_get(props, "is_sleeping");
 
+    if (streq(json_get_string(props, "role", ""), "router"))
+        return SLEEP_BY_MODEL;
     if (!cJSON_IsBool(sleeping))
         return SLEEP_UNSUPPORTED;
     return cJSON_IsTrue(sleeping) ? SLEEP_ASLEEP : SLEEP_AWAKE;
 }
 
-char *activity_props_url(const char *slots_url) {
+char *activity_sibling_url(const char *slots_url, const char *route) {
     _cleanup_free_ char *url = activity_url(slots_url, "/slots");
     if (!url)
         return NULL;
@@ -66,5 +104,12 @@ char *activity_props_url(const char *slots_url) {
     const char *query = strchrnul(url, '?'), *last = memrchr(url, '/', (size_t)(query - url));
     if (!last || startswith(last, "/slots") != query)
         return NULL;
-    return text_format("%.*s/props%s", (int)(last - url), url, query);
+    return text_format("%.*s%s%s", (int)(last - url), url, route, strchr(route, '?') ? "" : query);
+}
+
+char *activity_ollama_url(const char *url, const char *route) {
+    const char *host = strstr(url, "://"), *path = strchrnul(host ? host + 3 : url, '/');
+    bool is_bare = text_matches_any("/,/api,/api/,/api/ps,/v1,/v1/", path);
+
+    return text_format("%.*s%s", (int)(is_bare ? (size_t)(path - url) : strlen(url)), url, route);
 }

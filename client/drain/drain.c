@@ -69,7 +69,7 @@ static enum drain_step step_boundary(struct drain *drain) {
         return begin_parking(drain);
 
     if (!drain->api.running && has_passed(drain->ask_usec))
-        engine_api_ask_activity(&drain->api, true);
+        engine_api_ask_activity(&drain->api, ENGINE_LOOK_TO_DRAIN);
     if (!drain->api.running || !engine_api_process(&drain->api))
         return DRAIN_STEP_BOUNDARY;
 

@@ -1,33 +1,27 @@
+/* A look at an engine's activity is a chain of requests: to llama-server, Ollama and ComfyUI, as
+ * far as each has a URL. Each reply's handler starts the next, so this file reads from the bottom
+ * up. */
 #include "client/drain/engine-api.h"
 
-#include <string.h>
+#include "common/http/url.h"
+#include "common/text.h"
 
-struct activity_source {
-    size_t url_offset; /* in struct drain_options */
-    const char *path;
-    activity_parser *parse;
-};
-
-enum {
-    SOURCE_SLOTS,
-    SOURCE_COMFYUI
-};
-
-static const struct activity_source sources[] = {
-    [SOURCE_SLOTS] = {offsetof(struct drain_options, slots_url), "/slots", activity_from_slots},
-    [SOURCE_COMFYUI] = {offsetof(struct drain_options, comfyui_url), "/queue", activity_from_queue},
-};
-
-void engine_api_cancel(struct engine_api *api) {
+static void drop_request(struct engine_api *api) {
     http_transfer_free(TAKE_PTR(api->transfer));
     free(TAKE_PTR(api->url));
+    free(TAKE_PTR(api->body));
     buffer_done(&api->reply);
-    api->source = NULL;
-    api->running = api->asking_sleep = false;
 }
 
-/* Takes `url`, which is NULL if it could not be allocated. */
-static void start(struct engine_api *api, char *url, const char *body, usec_t timeout_usec) {
+void engine_api_cancel(struct engine_api *api) {
+    drop_request(api);
+    cJSON_Delete(TAKE_PTR(api->models));
+    api->running = false;
+}
+
+/* Takes `url` and `body`. The URL is NULL if it could not be allocated. */
+static void start(struct engine_api *api, char *url, char *body, usec_t timeout_usec,
+                  void (*on_reply)(struct engine_api *api)) {
     const struct http_request request = {
         .url = url,
         .body = body,
@@ -35,53 +29,150 @@ static void start(struct engine_api *api, char *url, const char *body, usec_t ti
         .timeout_usec = timeout_usec == USEC_INFINITY ? 0 : timeout_usec,
     };
 
-    engine_api_cancel(api);
+    drop_request(api);
     api->url = url;
+    api->body = body;
+    api->on_reply = on_reply;
     api->running = true;
     api->result =
         url ? http_transfer_start(api->http, &request, &api->reply, &api->transfer, &api->error)
             : error_oom(&api->error);
 }
 
-/* Asks the first source from `source` on that has a URL. With none left, the activity is complete.
- */
-static void ask_from(struct engine_api *api, const struct activity_source *source) {
-    for (; source < sources + ELEMENTSOF(sources); source++) {
-        const char *url = *(const char *const *)((const char *)api->options + source->url_offset);
+static void ask(struct engine_api *api, char *url, void (*on_reply)(struct engine_api *api)) {
+    start(api, url, NULL, ENGINE_ACTIVITY_TIMEOUT_USEC, on_reply);
+}
 
-        if (url) {
-            start(api, activity_url(url, source->path), NULL, ENGINE_ACTIVITY_TIMEOUT_USEC);
-            api->source = source;
-            return;
-        }
-    }
+static void add_activity(struct engine_api *api, struct activity found, const char *route) {
+    if (api->result < 0)
+        found = (struct activity){ACTIVITY_UNKNOWN, 0};
+    else if (found.state == ACTIVITY_UNKNOWN)
+        error_format(&api->error, 0, "%s: that is not what %s answers", api->url, route);
+    api->activity.state = MAX(api->activity.state, found.state);
+    api->activity.serial += found.serial;
+}
+
+static cJSON *renew_models(struct engine_api *api) {
+    cJSON_Delete(api->models);
+    api->models = cJSON_CreateArray();
+    return api->models;
+}
+
+/* ComfyUI */
+
+static void on_queue(struct engine_api *api) {
+    add_activity(api, activity_from_queue(&api->reply), "/queue");
     engine_api_cancel(api);
 }
 
-void engine_api_ask_activity(struct engine_api *api, bool may_keep_awake) {
-    char *props_url = api->options->slots_url ? activity_props_url(api->options->slots_url) : NULL;
-
-    api->activity = (struct activity){ACTIVITY_IDLE, 0};
-    api->activity_skipped = false;
-    api->may_keep_awake = may_keep_awake;
-    if (props_url) {
-        start(api, props_url, NULL, ENGINE_ACTIVITY_TIMEOUT_USEC);
-        api->asking_sleep = true;
-    } else {
-        ask_from(api, sources);
-    }
+static void ask_comfyui(struct engine_api *api) {
+    if (api->options->comfyui_url)
+        ask(api, activity_url(api->options->comfyui_url, "/queue"), on_queue);
+    else
+        engine_api_cancel(api);
 }
 
-static void on_sleep_state(struct engine_api *api) {
+/* Ollama does not say whether it is busy. But it puts off unloading a model until that model's
+ * requests have ended, so a drain asks it to unload each, and waits until it lists none. */
+
+static void unload_next_model(struct engine_api *api) {
+    _cleanup_json_ cJSON *name = cJSON_DetachItemFromArray(api->models, 0);
+    _cleanup_json_ cJSON *body = cJSON_CreateObject();
+
+    if (!name || api->result < 0) {
+        add_activity(api, (struct activity){ACTIVITY_BUSY, 0}, NULL);
+        ask_comfyui(api);
+        return;
+    }
+    json_set_string(body, "model", name->valuestring);
+    json_set_int(body, "keep_alive", 0);
+    start(api, activity_ollama_url(api->options->ollama_url, "/api/generate"), json_format(body),
+          ENGINE_ACTIVITY_TIMEOUT_USEC, unload_next_model);
+}
+
+static void on_ollama_models(struct engine_api *api) {
+    add_activity(api, activity_from_ollama(&api->reply, renew_models(api)), "/api/ps");
+    if (api->purpose == ENGINE_LOOK_TO_DRAIN && cJSON_GetArraySize(api->models) > 0)
+        unload_next_model(api);
+    else
+        ask_comfyui(api);
+}
+
+static void ask_ollama(struct engine_api *api) {
+    if (api->options->ollama_url)
+        ask(api, activity_ollama_url(api->options->ollama_url, "/api/ps"), on_ollama_models);
+    else
+        ask_comfyui(api);
+}
+
+/* llama-server. Its router has no slots of its own, so each of its loaded models is asked. */
+
+/* Takes the next name off the list. NULL after the last. */
+static char *next_slots_url(struct engine_api *api) {
+    _cleanup_json_ cJSON *name = cJSON_DetachItemFromArray(api->models, 0);
+    _cleanup_buffer_ struct buffer route = {0};
+
+    if (!name)
+        return NULL;
+    buffer_puts(&route, "/slots?autoload=false&model=");
+    url_append_path(&route, name->valuestring);
+    return activity_sibling_url(api->options->slots_url, buffer_string(&route));
+}
+
+static void on_slots(struct engine_api *api) {
+    char *url = next_slots_url(api);
+
+    add_activity(api, activity_from_slots(&api->reply), "/slots");
+    if (url)
+        ask(api, url, on_slots);
+    else
+        ask_ollama(api);
+}
+
+/* Asks for the slots unless that would wake the server, or needlessly keep it awake. */
+static void ask_slots(struct engine_api *api) {
+    api->activity_skipped = api->sleep == SLEEP_AWAKE && api->purpose == ENGINE_LOOK_IN_PASSING;
+    if (api->sleep == SLEEP_ASLEEP || api->activity_skipped)
+        ask_ollama(api);
+    else
+        ask(api, next_slots_url(api) ?: activity_url(api->options->slots_url, "/slots"), on_slots);
+}
+
+static void on_router_models(struct engine_api *api) {
+    add_activity(api, activity_from_router(&api->reply, renew_models(api)), "/models");
+    api->sleep = cJSON_GetArraySize(api->models) > 0 ? SLEEP_AWAKE : SLEEP_ASLEEP;
+    ask_slots(api);
+}
+
+static void on_props(struct engine_api *api) {
     api->sleep = api->result < 0 ? SLEEP_UNSUPPORTED : sleep_state_from_props(&api->reply);
-    api->activity_skipped = api->sleep == SLEEP_AWAKE && !api->may_keep_awake;
-    ask_from(api, api->sleep == SLEEP_ASLEEP || api->activity_skipped ? &sources[SOURCE_COMFYUI]
-                                                                      : sources);
+    if (api->sleep == SLEEP_BY_MODEL)
+        ask(api, activity_sibling_url(api->options->slots_url, "/models"), on_router_models);
+    else
+        ask_slots(api);
+}
+
+void engine_api_ask_activity(struct engine_api *api, enum engine_look_purpose purpose) {
+    const char *slots_url = api->options->slots_url;
+    char *props_url = slots_url ? activity_sibling_url(slots_url, "/props") : NULL;
+
+    engine_api_cancel(api);
+    api->activity = (struct activity){ACTIVITY_IDLE, 0};
+    api->activity_skipped = false;
+    api->purpose = purpose;
+    if (props_url)
+        ask(api, props_url, on_props);
+    else if (slots_url)
+        ask_slots(api);
+    else
+        ask_ollama(api);
 }
 
 void engine_api_call(struct engine_api *api, const struct engine_call *call) {
-    start(api, strdup(call->url), call->body ?: "{}",
-          drain_options_call_timeout_usec(api->options));
+    char *body = strdup(call->body ?: "{}");
+
+    start(api, body ? strdup(call->url) : NULL, body, drain_options_call_timeout_usec(api->options),
+          engine_api_cancel);
 }
 
 static int read_result(struct engine_api *api) {
@@ -95,31 +186,12 @@ static int read_result(struct engine_api *api) {
     return MIN(status, 0);
 }
 
-static void add_activity(struct engine_api *api) {
-    struct activity found =
-        api->result < 0 ? (struct activity){ACTIVITY_UNKNOWN, 0} : api->source->parse(&api->reply);
-
-    if (api->result >= 0 && found.state == ACTIVITY_UNKNOWN)
-        error_format(&api->error, 0, "%s: that is not what %s answers", api->url,
-                     api->source->path);
-    api->activity.state = MAX(api->activity.state, found.state);
-    api->activity.serial += found.serial;
-}
-
 bool engine_api_process(struct engine_api *api) {
     while (api->running) {
         api->result = read_result(api);
         if (api->result == -EINPROGRESS)
             return false;
-
-        if (api->asking_sleep) {
-            on_sleep_state(api);
-        } else if (api->source) {
-            add_activity(api);
-            ask_from(api, api->source + 1);
-        } else {
-            engine_api_cancel(api);
-        }
+        api->on_reply(api);
     }
     return true;
 }

@@ -6,6 +6,12 @@
 #include "client/drain/options.h"
 #include "common/http/client.h"
 
+enum engine_look_purpose {
+    ENGINE_LOOK_IN_PASSING, /* nobody waits, so the look must not keep the engine from sleeping */
+    ENGINE_LOOK_FOR_WAITER,
+    ENGINE_LOOK_TO_DRAIN, /* the engine may be told to unload what it is not using */
+};
+
 /* Set the first two, and zero the rest. */
 struct engine_api {
     const struct drain_options *options;
@@ -19,15 +25,17 @@ struct engine_api {
     enum sleep_state sleep; /* also of engine_api_ask_activity() */
     bool activity_skipped;  /* the question was left out, so as not to keep the engine awake */
 
-    bool running, asking_sleep, may_keep_awake;
-    const struct activity_source *source; /* NULL for a call */
-    char *url;
+    bool running;
+    enum engine_look_purpose purpose;
+    void (*on_reply)(struct engine_api *api);
+    cJSON *models; /* the names of those that are still to be asked about, or NULL */
+    char *url, *body;
     struct buffer reply;
     struct http_transfer *transfer;
 };
 
 /* Each replaces any request that is under way. An engine that sleeps is idle, and is not woken. */
-void engine_api_ask_activity(struct engine_api *api, bool may_keep_awake);
+void engine_api_ask_activity(struct engine_api *api, enum engine_look_purpose purpose);
 void engine_api_call(struct engine_api *api, const struct engine_call *call);
 void engine_api_cancel(struct engine_api *api);
 

@@ -49,7 +49,7 @@ static void start_look(struct idle_watch *watch) {
     if (watch->api.sleep != SLEEP_AWAKE ||
         broker_query_start(&watch->queue, watch->lease->socket_path, request, BROKER_TIMEOUT_USEC,
                            client_lease_fd(watch->lease), NULL) < 0)
-        engine_api_ask_activity(&watch->api, false);
+        engine_api_ask_activity(&watch->api, ENGINE_LOOK_IN_PASSING);
 }
 
 static void process_queue(struct idle_watch *watch) {
@@ -58,9 +58,10 @@ static void process_queue(struct idle_watch *watch) {
     if (broker_query_process(&watch->queue, &reply, NULL) == 0)
         return;
     broker_query_done(&watch->queue);
-    engine_api_ask_activity(
-        &watch->api,
-        has_waiter(json_get(reply, "status"), json_get_string(watch->lease->grant, "card", "")));
+    bool is_wanted =
+        has_waiter(json_get(reply, "status"), json_get_string(watch->lease->grant, "card", ""));
+    engine_api_ask_activity(&watch->api,
+                            is_wanted ? ENGINE_LOOK_FOR_WAITER : ENGINE_LOOK_IN_PASSING);
 }
 
 void idle_watch_process(struct idle_watch *watch) {

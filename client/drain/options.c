@@ -2,7 +2,7 @@
 
 /* Parking or resuming moves a whole model across the bus. */
 #define CALL_TIMEOUT_MIN_USEC (10 * USEC_PER_SEC)
-#define ACTIVITY_REQUESTS_MAX 3 /* for one look at the engine */
+#define ACTIVITY_REQUESTS_MAX 6 /* for one look, as at a router with its usual four models */
 
 usec_t drain_options_call_timeout_usec(const struct drain_options *options) {
     return MAX(options->grace_usec, CALL_TIMEOUT_MIN_USEC);

@@ -13,8 +13,8 @@ struct engine_call {
 };
 
 struct drain_options {
-    const char *slots_url, *comfyui_url; /* where to ask whether the engine is busy; may be NULL */
-    const char *key;                     /* a bearer token for all its URLs, or NULL */
+    const char *slots_url, *ollama_url, *comfyui_url; /* where to ask if it is busy, or NULL */
+    const char *key;                                  /* a bearer token for all its URLs, or NULL */
     struct engine_call unload, park, resume;
     usec_t boundary_max_usec; /* how long to wait for its requests to finish */
     int stop_signal;
@@ -29,7 +29,7 @@ struct drain_options {
                             .idle_usec = USEC_PER_MINUTE})
 
 static inline bool drain_options_show_activity(const struct drain_options *options) {
-    return options->slots_url || options->comfyui_url;
+    return options->slots_url || options->ollama_url || options->comfyui_url;
 }
 
 static inline bool drain_options_need_http(const struct drain_options *options) {

@@ -209,6 +209,44 @@ def test_a_server_that_can_sleep_is_asked_only_for_a_waiter_and_never_woken(rig,
     assert holder.wait() == TERMINATED
 
 
+def test_a_router_is_drained_model_by_model(rig, api):
+    states = {"org/a b": "loaded", "b": "loaded", "c": "loading", "d": "sleeping", "e": "unloaded"}
+    api.replies = {
+        "/props": {"role": "router"},
+        "/slots": 400,
+        "/models": lambda: {"data": [{"id": n, "status": {"value": v}} for n, v in states.items()]},
+        "/slots?autoload=false&model=org/a%20b": IDLE,
+        "/slots?autoload=false&model=b": IDLE,
+    }
+    holder = engine(rig, "--drain-slots", api.url)
+    waiter = rig.waiter()
+    holder.err.expect("waiting for the engine to finish")
+
+    api.replies["/slots?autoload=false&model=b"] = BUSY
+    api.await_looks(4)
+    states["c"] = "unloaded"
+    api.await_looks(12)
+    assert process_state(holder.job_pid)
+    api.replies["/slots?autoload=false&model=b"] = IDLE
+    waiter.ready()
+
+
+def test_ollama_is_told_to_unload_only_in_a_drain_and_is_waited_for(rig, api):
+    api.replies = {"/api/ps": {"models": [{"name": "a:8b"}, {"name": "b"}]}, "/api/generate": {}}
+    holder = engine(rig, "--drain-ollama", api.url + "/v1/", "--idle", "40ms")
+    api.await_looks()
+    assert api.posts == []
+
+    waiter = rig.waiter()
+    wait_until(lambda: len(api.posts) > 2)
+    assert [(path, json.loads(body)) for path, body in api.posts[:2]] == [
+        ("/api/generate", {"model": name, "keep_alive": 0}) for name in ("a:8b", "b")
+    ]
+    assert process_state(holder.job_pid)
+    api.replies["/api/ps"] = {"models": []}
+    waiter.ready()
+
+
 def test_two_restarting_engines_do_not_ping_pong(rig):
     first = engine(rig, "--restart")
     second = rig.holder("--min-turn", "0", "--restart", verb="run")
