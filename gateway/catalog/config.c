@@ -6,6 +6,7 @@
 #include "client/lease/options.h"
 #include "common/hub/name.h"
 #include "common/ini.h"
+#include "common/path.h"
 #include "common/text.h"
 
 #define NAME_MAX_BYTES 200 /* a lease's name has room for this and the gateway's */
@@ -18,8 +19,7 @@ static int parse_text(_unused_ const struct option_spec *spec, const char *value
         return error_set(error, EINVAL, "the value is empty");
     if (*text)
         return error_set(error, EINVAL, "this section has one already");
-    *text = text_expand_home(value);
-    return *text ? 0 : error_oom(error);
+    return path_expand(value, text, error);
 }
 
 static int parse_path_of_url(const struct option_spec *spec, const char *value, void *member,

@@ -8,13 +8,13 @@
 #include "common/hub/cache.h"
 #include "common/json.h"
 #include "common/model-name.h"
+#include "common/secret.h"
 #include "common/text.h"
 
 #define ENDPOINT_DEFAULT "https://huggingface.co"
 #define REDIRECTS_MAX 10
 #define PAGES_MAX 1000
 #define TOKEN_MAX_BYTES (4 * KIB)
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define HTTP_PARTIAL_CONTENT 206
 
 static int read_token(struct hub *hub, struct error *error) {
@@ -25,18 +25,11 @@ static int read_token(struct hub *hub, struct error *error) {
     buffer_puts(&text, getenv("HF_TOKEN") ?: "");
     if (text.size == 0 && path)
         (void)read_file(AT_FDCWD, getenv("HF_TOKEN_PATH") ?: path, TOKEN_MAX_BYTES, &text);
-    if (text.size == 0)
-        return 0;
 
-    bool is_text = strlen(text.data) == text.size;
-    buffer_puts(&hub->token,
-                text_strip(text.data +
-                           (startswith(text.data, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0)));
-    for (const char *c = buffer_string(&hub->token); *c; c++)
-        is_text &= *c > ' ' && *c <= '~';
-    return is_text ? 0
-                   : error_set(error, EINVAL,
-                               "the token in $HF_TOKEN or %s is not one word of ASCII", path);
+    int r = secret_clean(buffer_string(&text), text.size, &hub->token, error);
+    if (r < 0 && r != -ENODATA)
+        return error_set(error, r, "the token in $HF_TOKEN or %s %s", path, error->message);
+    return 0;
 }
 
 int hub_open(struct hub *hub, const char *name, struct error *error) {
@@ -53,7 +46,7 @@ int hub_open(struct hub *hub, const char *name, struct error *error) {
 void hub_done(struct hub *hub) {
     http_client_free(hub->http);
     free(hub->endpoint);
-    buffer_done(&hub->token);
+    free(hub->token);
 }
 
 /* One request */
@@ -114,7 +107,7 @@ static int send_once(const struct hub *hub, const char *url, struct hub_call *ca
         .url = url,
         .method = call->method,
         .headers = &headers,
-        .key = is_hub && hub->token.size > 0 ? hub->token.data : NULL,
+        .key = is_hub ? hub->token : NULL,
         .remote = true,
         .on_data = call->on_data ? on_data : NULL,
         .userdata = call,
@@ -133,13 +126,13 @@ static int explain_status(const struct hub *hub, const struct hub_call *call, in
                           struct error *error) {
     const char *code = reply_header(call, "X-Error-Code") ?: "", *repository = hub->name.repository;
     const char *advice =
-        hub->token.size > 0 ? "the token gives no access to it" : "put a token in $HF_TOKEN";
+        hub->token ? "the token gives no access to it" : "put a token in $HF_TOKEN";
 
     if (streq(code, "GatedRepo"))
         return error_set(error, EACCES, "%s is gated: accept its terms at %s/%s%s", repository,
                          hub->endpoint, repository,
-                         hub->token.size > 0 ? " with the token's account"
-                                             : ", and put that account's token in $HF_TOKEN");
+                         hub->token ? " with the token's account"
+                                    : ", and put that account's token in $HF_TOKEN");
     if (status == 401 || status == 403 || streq(code, "RepoNotFound"))
         return error_set(error, EACCES,
                          "%s was not found, or is private or gated; if it exists, %s", repository,

@@ -7,7 +7,7 @@
 struct hub {
     struct http_client *http;
     char *endpoint;
-    struct buffer token; /* empty if there is none */
+    char *token; /* NULL if there is none */
     struct hub_name name;
 };
 

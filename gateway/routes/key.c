@@ -3,22 +3,21 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include "common/secret.h"
 #include "common/text.h"
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define FETCH_TIMEOUT_SECONDS 5
 
 int gateway_key_from_environment(char key[static GATEWAY_KEY_SIZE], struct error *error) {
     const char *value = getenv("BERTH_API_KEY") ?: "";
-    _cleanup_free_ char *copy = strdup(startswith(value, BYTE_ORDER_MARK) ?: value);
+    _cleanup_free_ char *trimmed = NULL;
 
-    if (!copy)
-        return error_oom(error);
-    const char *trimmed = text_strip(copy);
-    for (const char *c = trimmed; *c; c++)
-        if ((unsigned char)*c < ' ' || (unsigned char)*c > '~')
-            return error_set(error, EINVAL,
-                             "BERTH_API_KEY must be printable ASCII, or no client could send it");
+    int r = secret_clean(value, strlen(value), &trimmed, error);
+    key[0] = '\0';
+    if (r == -ENODATA)
+        return 0;
+    if (r < 0)
+        return error_set(error, r, "BERTH_API_KEY %s", error->message);
     if (strlen(trimmed) >= GATEWAY_KEY_SIZE)
         return error_set(error, EINVAL, "BERTH_API_KEY is longer than %d characters",
                          GATEWAY_KEY_SIZE - 1);

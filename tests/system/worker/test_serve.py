@@ -204,7 +204,7 @@ def test_a_restart_of_the_broker_during_a_reply_keeps_the_worker(broker, serve):
 
 @pytest.mark.parametrize("how", ["signal", "stop"])
 def test_stopping_it_answers_the_queue_and_frees_the_lease(broker, serve, how):
-    server, api = serve("--context", HUGE_CONTEXT)
+    server, api = serve("--context", HUGE_CONTEXT, "--parallel", 1)
     with server.api() as talker, server.api() as waiter:
         chunks = talker.stream(ENDLESS)
         next(chunks)
