@@ -9,6 +9,7 @@ struct card_list {
     size_t n_cards;
     size_t n_withheld;    /* on the bus but not in NVML: a container was not given them */
     struct error warning; /* why a backend found nothing, if there is something to say */
+    bool none_can_come;   /* the list is empty, and waiting for a driver would not change that */
 };
 
 void card_list_done(struct card_list *list);

@@ -24,6 +24,18 @@ const char *card_state_to_string(enum card_state state) {
     return names[state];
 }
 
+enum card_kind card_kind_of(const struct card *card) {
+    if (card->vendor == VENDOR_NVIDIA)
+        return CARD_KIND_NVIDIA;
+    return card->apu ? CARD_KIND_APU : CARD_KIND_AMD;
+}
+
+const char *card_kind_to_string(enum card_kind kind) {
+    static const char *const names[N_CARD_KINDS] = {"apu", "amd", "nvidia"};
+
+    return names[kind];
+}
+
 /* Takes one to `digits_max` hex digits and then `end`. */
 static bool take_hex(const char **text, size_t digits_max, char end, uint32_t *ret) {
     size_t n_digits = strspn(*text, "0123456789abcdefABCDEF");
@@ -98,12 +110,12 @@ size_t card_environment(const struct card *card,
     size_t n = 0;
 
     /* ROCr lies below HIP, so its filter also covers OpenCL and anything else that bypasses HIP. */
-    if (card->vendor == VENDOR_AMD && card->hip_ordinal >= 0)
+    if (card->vendor == VENDOR_AMD && (card->hip_ordinal >= 0 || card->hidden_from_hip))
         (void)snprintf(ordinal, sizeof(ordinal), "%d", card->hip_ordinal);
     ret[n++] = variable("ROCR_VISIBLE_DEVICES", ordinal);
     /* Ray and vLLM raise an error if ROCr's is set alone. HIP counts among the cards that ROCr's
-     * filter leaves, so the card is always its number 0. */
-    ret[n++] = variable("HIP_VISIBLE_DEVICES", isempty(ordinal) ? NULL : "0");
+     * filter leaves, so the card is always its number 0. To both, -1 means no card. */
+    ret[n++] = variable("HIP_VISIBLE_DEVICES", card->hip_ordinal >= 0 ? "0" : ordinal);
     ret[n++] = variable("GPU_DEVICE_ORDINAL", NULL);
     ret[n++] = variable("CUDA_VISIBLE_DEVICES", card->uuid);
     if (card->vendor != VENDOR_AMD)
@@ -117,6 +129,8 @@ size_t card_environment(const struct card *card,
      * it hides the other cards. */
     ret[n++] = variable("MESA_VK_DEVICE_SELECT", NULL);
     ret[n++] = variable("MESA_VK_DEVICE_SELECT_FORCE_DEFAULT_DEVICE", "1");
+    /* llama.cpp's filter counts among the cards that are left, and fails past the last. */
+    ret[n++] = variable("GGML_VK_VISIBLE_DEVICES", NULL);
     return n;
 }
 

@@ -33,7 +33,9 @@ struct card {
     bool kind_known;       /* the kernel or the chip table said so */
     char unsupported[160]; /* why it is not scheduled by default, or empty */
     bool unmeasurable;     /* its driver reports no memory figures, so it cannot be opted in */
+    bool hidden_from_hip;  /* KFD does not show it here, so HIP's device numbers mean other cards */
     bool scheduled;
+    bool undecided; /* it is off its driver, and may turn out to be scheduled once it is on it */
     char unscheduled_reason[256]; /* with the way to opt it in */
 
     int render_minor;        /* N of /dev/dri/renderDN, or -1 */
@@ -42,6 +44,17 @@ struct card {
     uint64_t kfd_bank_bytes; /* the size of the pool that hipMalloc draws on, or BYTES_UNKNOWN */
     char uuid[96];           /* NVIDIA's "GPU-...", or empty */
 };
+
+/* A model takes the same memory on every card of one kind. */
+enum card_kind {
+    CARD_KIND_APU,
+    CARD_KIND_AMD, /* a discrete card */
+    CARD_KIND_NVIDIA,
+    N_CARD_KINDS,
+};
+
+enum card_kind card_kind_of(const struct card *card);
+const char *card_kind_to_string(enum card_kind kind); /* "apu", "amd", "nvidia" */
 
 /* A card of which only the vendor and address are known yet. */
 struct card card_make(enum vendor vendor, const char *address);

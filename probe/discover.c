@@ -73,21 +73,34 @@ static bool is_named(const struct probe *probe, const struct card *card) {
     return probe->schedule_all;
 }
 
+/* Off its driver a card may show neither its chip nor its number. */
+static bool is_undecided(const struct probe *probe, const struct card *card) {
+    if (card->state == CARD_PRESENT)
+        return false;
+
+    for (size_t i = 0; i < probe->n_selectors; i++)
+        if (probe->selectors[i].index >= 0)
+            return true;
+    return probe->schedule_supported && !card->kind_known;
+}
+
+/* Advice names a card by its address, since its number can change from one boot to the next. */
 static void schedule(const struct probe *probe, struct card *card) {
     bool by_default = probe->schedule_supported && isempty(card->unsupported);
 
     card->scheduled = !card->unmeasurable && (by_default || is_named(probe, card));
+    card->undecided = !card->scheduled && is_undecided(probe, card);
     if (card->scheduled)
         card->unscheduled_reason[0] = '\0';
     else if (card->unmeasurable)
         TEXT_COPY(card->unscheduled_reason, card->unsupported);
     else if (!probe->schedule_supported)
         (void)snprintf(card->unscheduled_reason, sizeof(card->unscheduled_reason),
-                       "it is not in berthd's --gpu list: add %s to schedule it", card->id);
+                       "it is not in berthd's --gpu list: add %s to schedule it", card->address);
     else
         (void)snprintf(card->unscheduled_reason, sizeof(card->unscheduled_reason),
                        "%s: start berthd with --gpu auto,%s to schedule it", card->unsupported,
-                       card->id);
+                       card->address);
 }
 
 static int compare_cards(const void *left, const void *right) {
@@ -97,6 +110,20 @@ static int compare_cards(const void *left, const void *right) {
     if (a->index != b->index)
         return (unsigned)a->index < (unsigned)b->index ? -1 : 1;
     return strcmp(a->address, b->address);
+}
+
+/* Under WSL2 the Windows driver has the GPU, and Linux reaches it through /dev/dxg. NVML works
+ * there, but nothing reports an AMD card's memory. */
+static void note_wsl(const struct probe *probe, struct card_list *list) {
+    if (list->n_cards > 0 || !probe_serves(probe, VENDOR_AMD) ||
+        access(SYSROOT_PATH(&probe->sysroot, "/dev/dxg"), F_OK) < 0)
+        return;
+
+    list->none_can_come = true;
+    error_format(
+        &list->warning, 0,
+        "this is WSL2, where Windows has the GPU and there is no amdgpu driver to report its "
+        "memory");
 }
 
 int probe_discover(const struct probe *probe, const struct card_list *previous,
@@ -115,6 +142,7 @@ int probe_discover(const struct probe *probe, const struct card_list *previous,
         if (known && list.cards[i].state != CARD_PRESENT)
             recall_absent_card(&list.cards[i], known);
     }
+    note_wsl(probe, &list);
     settle_indices(&list);
     for (size_t i = 0; i < list.n_cards; i++) {
         struct card *card = &list.cards[i];

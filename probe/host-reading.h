@@ -28,6 +28,18 @@ struct host_reading {
     uint64_t gtt_total_bytes, gtt_headroom_bytes;
 };
 
+/* What GTT can draw on, and what the floor is held against. A container that hides the machine's
+ * figures leaves only its own. */
+static inline uint64_t host_machine_headroom(const struct host_reading *host) {
+    return host->virtualized && host->gtt_headroom_bytes != BYTES_UNKNOWN ? host->gtt_headroom_bytes
+                                                                          : host->headroom_bytes;
+}
+
+static inline uint64_t host_machine_total(const struct host_reading *host) {
+    return host->virtualized && host->gtt_total_bytes != BYTES_UNKNOWN ? host->gtt_total_bytes
+                                                                       : host->total_bytes;
+}
+
 static inline bool headroom_is_corrected(const struct headroom_terms *terms) {
     return terms->cma_bytes > 0 || terms->ttm_pool_bytes > 0 || terms->zfs_cache_bytes > 0;
 }

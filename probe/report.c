@@ -28,12 +28,7 @@ void report_host(cJSON *status, const struct probe *probe, const struct host_rea
         json_set_string(status, "sysroot", probe->sysroot.path);
 
     cJSON *row = json_set_object(status, "host");
-    bool known = host->total_bytes != BYTES_UNKNOWN && host->headroom_bytes != BYTES_UNKNOWN;
-
-    json_set_bool(row, "supported", known);
     json_set_u64(row, "ram_total", host->total_bytes);
-    json_set_u64(row, "ram_used",
-                 known ? saturating_sub(host->total_bytes, host->headroom_bytes) : BYTES_UNKNOWN);
     json_set_u64(row, "ram_available", host->headroom_bytes);
     json_set_double(row, "pressure", host->pressure);
     report_headroom_terms(row, &host->terms);

@@ -89,6 +89,7 @@ static int adopt_list(struct cards *cards, struct card_list list, bool first, st
 
     card_list_done(&cards->list);
     cards->list = list;
+    cards->setup.core->why_no_card = list.none_can_come ? cards->list.warning.message : NULL;
 
     LIST_FOREACH(struct core_card, card, &cards->setup.core->cards, link)
         if (!card->removed && !card_list_find(&list, card->info.address)) {
@@ -235,7 +236,7 @@ static void watch_udev(struct cards *cards) {
 static void log_cards(const struct card_list *list) {
     if (!isempty(list->warning.message))
         log_warning("%s", list->warning.message);
-    if (list->n_cards == 0)
+    if (list->n_cards == 0 && !list->none_can_come)
         log_warning("no GPU found yet; requests will wait for one");
 
     for (const struct card *info = list->cards; info < list->cards + list->n_cards; info++)

@@ -28,23 +28,44 @@ static bool is_eligible(const struct core *core, const struct lease *waiter,
            (waiter->card || gate_check_fit(core, waiter, card, &refusal, NULL) >= 0);
 }
 
+/* Of the cards that refuse a waiter, the one whose reason helps most: a scheduled one, and of those
+ * the one with the most memory, or for a request of VRAM alone a discrete one. */
+static uint64_t nearness(const struct lease *waiter, const struct core_card *card) {
+    const struct reading *reading = &card->reading;
+
+    if (!card->info.scheduled)
+        return card_is_present(card);
+    if (card->info.apu && waiter->request.needs_bytes > 0 && !waiter->request.share)
+        return 2;
+    return saturating_add(3, reading->pools[MAX(reading->hip_pool, POOL_VRAM)].total_bytes);
+}
+
 /* Refuses a waiter that fits none of the cards there are. With no card at all, one may yet come. */
 static bool refuse_misfit(struct core *core, struct lease *waiter) {
     const struct core_card *nearest = NULL;
-    enum refusal refusal;
+    enum refusal refusal = REFUSAL_NO_CARD;
+    bool any_card = false;
     struct error error;
 
     LIST_FOREACH(struct core_card, card, &core->cards, link) {
         if (is_eligible(core, waiter, card))
             return false;
         if (is_candidate(waiter, card) &&
-            (!nearest || (card->info.scheduled && !card->info.apu) || !nearest->info.scheduled))
+            (!nearest || nearness(waiter, card) > nearness(waiter, nearest)))
             nearest = card;
+        any_card |= !card->removed;
     }
-    if (!nearest)
+
+    if (nearest)
+        (void)gate_check_fit(core, waiter, nearest, &refusal, &error);
+    else if (core->why_no_card)
+        error_format(&error, 0, "there is no GPU to lease: %s", core->why_no_card);
+    else if (any_card && waiter->request.vendor >= 0)
+        error_format(&error, 0, "this host has no card of the %s backend",
+                     vendor_to_string(waiter->request.vendor));
+    else
         return false;
 
-    (void)gate_check_fit(core, waiter, nearest, &refusal, &error);
     queue_refuse(core, waiter, refusal, "%s", error.message);
     return true;
 }
@@ -57,8 +78,11 @@ static struct list **line_end(const struct lease *waiter, struct core_card *card
 /* Saves the lease as it will be once granted, and changes nothing if that fails. */
 static int record_grant(struct core *core, struct lease *lease, struct core_card *card) {
     const struct lease before = *lease;
+    struct budget budget = fit_budget(lease, card);
     int r = 0;
 
+    lease->request.needs_bytes = budget.vram_bytes;
+    lease->request.host_needs_bytes = budget.host_bytes;
     lease->card = card;
     lease->state = LEASE_ACTIVE;
     lease->turn_began_usec = core->now_usec;
@@ -150,19 +174,34 @@ static struct obstacle try_card(struct core *core, struct lease *waiter, struct 
     return (struct obstacle){late ? WAIT_NO_READING : WAIT_CHECKING, card};
 }
 
+/* Of free cards, an idle one is offered first, and one that HIP cannot see last. */
+enum appeal {
+    APPEAL_IDLE,
+    APPEAL_CONTESTED,
+    APPEAL_HIDDEN,
+    N_APPEALS,
+};
+
+static enum appeal appeal_of(const struct core *core, const struct core_card *card) {
+    if (card->info.hidden_from_hip)
+        return APPEAL_HIDDEN;
+    return usage_find_contender(core, card) ? APPEAL_CONTESTED : APPEAL_IDLE;
+}
+
 static struct obstacle try_cards(struct core *core, struct lease *waiter) {
     struct obstacle best = {WAIT_NO_CARD};
 
-    LIST_FOREACH(struct core_card, card, &core->cards, link) {
-        if (!is_eligible(core, waiter, card))
-            continue;
+    for (enum appeal appeal = 0; appeal < N_APPEALS; appeal++)
+        LIST_FOREACH(struct core_card, card, &core->cards, link) {
+            if (appeal_of(core, card) != appeal || !is_eligible(core, waiter, card))
+                continue;
 
-        struct obstacle obstacle = try_card(core, waiter, card);
-        if (obstacle.cause <= WAIT_CHECKING || obstacle.cause == WAIT_STATE)
-            return obstacle;
-        if (obstacle.cause < best.cause || !best.card)
-            best = obstacle;
-    }
+            struct obstacle obstacle = try_card(core, waiter, card);
+            if (obstacle.cause <= WAIT_CHECKING || obstacle.cause == WAIT_STATE)
+                return obstacle;
+            if (obstacle.cause < best.cause || !best.card)
+                best = obstacle;
+        }
     return best;
 }
 

@@ -177,10 +177,6 @@ static const struct lease *first_competitor(const struct core *core, const struc
 static void say_headroom_terms(char *out, const struct host_reading *host) {
     const struct headroom_terms *terms = &host->terms;
 
-    if (host->virtualized && host->headroom_bytes < host->gtt_headroom_bytes) {
-        say(out, " in this container");
-        return;
-    }
     if (!headroom_is_corrected(terms))
         return;
 
@@ -197,10 +193,17 @@ static void say_headroom_terms(char *out, const struct host_reading *host) {
 
 static void say_host_ram(char *out, const struct core *core, const struct lease *waiter) {
     const struct core_card *card = waiter->obstacle.card;
-    uint64_t headroom = card->reading.host.headroom_bytes, needs = waiter->request.host_needs_bytes;
+    const struct host_reading *host = &card->reading.host;
+    uint64_t headroom = host_machine_headroom(host), needs = fit_budget(waiter, card).host_bytes;
 
     if (headroom == BYTES_UNKNOWN) {
         say(out, "host RAM cannot be read, so its headroom is unknown");
+        return;
+    }
+    if (host->headroom_bytes < MIN(headroom, gate_container_wanted(core, waiter, card))) {
+        say(out, "host RAM is low: %s is available in this container, and %s is needed besides GTT",
+            FORMAT_BYTES(host->headroom_bytes),
+            FORMAT_BYTES(gate_container_wanted(core, waiter, card)));
         return;
     }
     say(out, "host RAM is low: %s is available", FORMAT_BYTES(headroom));
@@ -218,7 +221,8 @@ static void say_host_ram(char *out, const struct core *core, const struct lease 
 
 static void say_no_room(char *out, const struct core *core, const struct lease *waiter) {
     const struct core_card *card = waiter->obstacle.card;
-    uint64_t room_bytes = gate_room(core, waiter, card), needs = waiter->request.needs_bytes;
+    uint64_t room_bytes = gate_room(core, waiter, card),
+             needs = fit_budget(waiter, card).vram_bytes;
 
     if ((card->info.apu || room_bytes >= needs) && !gate_host_admits(core, waiter, card, 0)) {
         say(out, "there is no room beside the other leases on %s; ", card->info.id);

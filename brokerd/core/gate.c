@@ -20,18 +20,17 @@ static bool has_competitor(const struct core *core, const struct lease *waiter,
 }
 
 /* The budgets without what was only learned. Margins must not keep a job off an empty card. */
-static struct budget firm_budget(const struct request *request) {
-    return (struct budget){request->vram_learned ? 0 : request->needs_bytes,
-                           request->host_learned ? 0 : request->host_needs_bytes};
+static struct budget firm_budget(const struct lease *waiter, const struct core_card *card) {
+    struct budget budget = fit_budget(waiter, card);
+
+    return (struct budget){waiter->request.vram_learned ? 0 : budget.vram_bytes,
+                           waiter->request.host_learned ? 0 : budget.host_bytes};
 }
 
 static struct budget wanted_budget(const struct core *core, const struct lease *waiter,
                                    const struct core_card *card) {
-    const struct request *request = &waiter->request;
-
-    if (!has_competitor(core, waiter, card))
-        return firm_budget(request);
-    return (struct budget){request->needs_bytes, request->host_needs_bytes};
+    return has_competitor(core, waiter, card) ? fit_budget(waiter, card)
+                                              : firm_budget(waiter, card);
 }
 
 static bool is_lender_of(const struct lease *lease, const struct lease *waiter) {
@@ -97,9 +96,39 @@ uint64_t gate_host_promised(const struct core *core, const struct lease *waiter,
     return bytes;
 }
 
+uint64_t gate_container_wanted(const struct core *core, const struct lease *waiter,
+                               const struct core_card *card) {
+    uint64_t bytes =
+        MIN(fit_process_bytes(waiter, card), wanted_budget(core, waiter, card).host_bytes);
+
+    LIST_FOREACH(struct lease, holder, &core->granted, granted_link) {
+        uint64_t untaken_bytes =
+            saturating_sub(fit_process_bytes(holder, holder->card), lease_host_bytes(holder));
+
+        bytes = saturating_add(bytes, MIN(untaken_bytes, promise(holder, waiter, card).host_bytes));
+    }
+    return bytes;
+}
+
+/* Of what leaving holders give back, only their processes' memory was charged to the container. */
+static bool container_admits(const struct core *core, const struct lease *waiter,
+                             const struct core_card *card, uint64_t relief_bytes) {
+    uint64_t charged_bytes = 0;
+
+    if (!card->reading.host.virtualized)
+        return true;
+
+    LIST_FOREACH(struct lease, holder, &core->granted, granted_link)
+        if (holder->card == card)
+            charged_bytes += MAX(lease_host_bytes(holder), fit_process_bytes(holder, card));
+    return saturating_add(card->reading.host.headroom_bytes, MIN(relief_bytes, charged_bytes)) >=
+           gate_container_wanted(core, waiter, card);
+}
+
 bool gate_host_admits(const struct core *core, const struct lease *waiter,
                       const struct core_card *card, uint64_t relief_bytes) {
-    uint64_t headroom = card->reading.host.headroom_bytes, wanted = core->policy->headroom_bytes;
+    uint64_t headroom = host_machine_headroom(&card->reading.host);
+    uint64_t wanted = core->policy->headroom_bytes;
 
     if (!is_gated_on_host(waiter, card))
         return true;
@@ -107,7 +136,8 @@ bool gate_host_admits(const struct core *core, const struct lease *waiter,
     wanted = saturating_add(wanted, wanted_budget(core, waiter, card).host_bytes);
     wanted = saturating_add(wanted, gate_host_promised(core, waiter, card));
     wanted = saturating_add(wanted, gate_spill(core, waiter, card));
-    return headroom != BYTES_UNKNOWN && saturating_add(headroom, relief_bytes) > wanted;
+    return headroom != BYTES_UNKNOWN && saturating_add(headroom, relief_bytes) > wanted &&
+           container_admits(core, waiter, card, relief_bytes);
 }
 
 void gate_add_relief(struct budget *relief, const struct lease *holder,
@@ -168,10 +198,10 @@ int gate_check_fit(const struct core *core, const struct lease *waiter,
                    const struct core_card *card, enum refusal *ret_refusal, struct error *error) {
     const struct request *request = &waiter->request;
     uint64_t vram_bytes = card->reading.pools[POOL_VRAM].total_bytes;
-    struct budget firm = firm_budget(request);
+    struct budget firm = firm_budget(waiter, card);
 
     *ret_refusal = REFUSAL_NO_CARD;
-    if (!card->info.scheduled && card_is_present(card))
+    if (!card->info.scheduled && !card->removed && !card->info.undecided)
         return error_set(error, ENODEV, "%s is not scheduled: %s", card->info.id,
                          card->info.unscheduled_reason);
 
@@ -182,7 +212,11 @@ int gate_check_fit(const struct core *core, const struct lease *waiter,
                          "takes from the host. Use --share, with --vram-mib and --host-mib",
                          card->info.id);
 
-    *ret_refusal = REFUSAL_TOO_LARGE;
+    int r = fit_check_model(waiter, card, error);
+    *ret_refusal = r == -ENODEV ? REFUSAL_NO_CARD : REFUSAL_TOO_LARGE;
+    if (r < 0)
+        return r;
+
     uint64_t spill_bytes = saturating_sub(firm.vram_bytes, vram_bytes);
     if (spill_bytes > (card->info.apu ? card->reading.pools[POOL_GTT].total_bytes : 0))
         return error_set(error, EFBIG, "the request needs %s of VRAM, and %s has %s in all%s",
@@ -191,20 +225,26 @@ int gate_check_fit(const struct core *core, const struct lease *waiter,
 
     uint64_t host_bytes = saturating_add(firm.host_bytes, spill_bytes);
     if (is_gated_on_host(waiter, card) &&
-        saturating_add(host_bytes, core->policy->headroom_bytes) > core->host.total_bytes)
+        saturating_add(host_bytes, core->policy->headroom_bytes) > host_machine_total(&core->host))
         return error_set(error, EFBIG,
                          "the host is too small: it has %s of RAM in all, and the request needs "
                          "%s above the headroom floor of %s (headroom-mib)",
-                         FORMAT_BYTES(core->host.total_bytes), FORMAT_BYTES(host_bytes),
+                         FORMAT_BYTES(host_machine_total(&core->host)), FORMAT_BYTES(host_bytes),
                          FORMAT_BYTES(core->policy->headroom_bytes));
+    if (MIN(firm.host_bytes, fit_process_bytes(waiter, card)) > core->host.total_bytes)
+        return error_set(error, EFBIG,
+                         "this container is too small: its limit is %s, and the request needs %s "
+                         "besides GTT",
+                         FORMAT_BYTES(core->host.total_bytes),
+                         FORMAT_BYTES(fit_process_bytes(waiter, card)));
     if (!fits_beside_lender(core, waiter, card))
         return error_set(error, EFBIG,
                          "%s of VRAM and %s of host RAM do not fit beside %s, which leaves %s of "
                          "VRAM and %s of host headroom",
-                         FORMAT_BYTES(request->needs_bytes),
-                         FORMAT_BYTES(request->host_needs_bytes), waiter->parent->id,
+                         FORMAT_BYTES(fit_budget(waiter, card).vram_bytes),
+                         FORMAT_BYTES(fit_budget(waiter, card).host_bytes), waiter->parent->id,
                          FORMAT_BYTES(gate_room(core, waiter, card)),
-                         FORMAT_BYTES(saturating_sub(card->reading.host.headroom_bytes,
+                         FORMAT_BYTES(saturating_sub(host_machine_headroom(&card->reading.host),
                                                      gate_host_promised(core, waiter, card))));
     return 0;
 }

@@ -3,6 +3,7 @@
 
 #include "brokerd/core/budget.h"
 #include "brokerd/core/core.h"
+#include "brokerd/core/fit.h"
 
 /* queue.c */
 
@@ -45,6 +46,9 @@ uint64_t gate_spill(const struct core *core, const struct lease *waiter,
 /* Host RAM that other leases have been promised and have not taken. */
 uint64_t gate_host_promised(const struct core *core, const struct lease *waiter,
                             const struct core_card *card);
+/* What an LXC container's limit must have room for, if the waiter is to run in it. */
+uint64_t gate_container_wanted(const struct core *core, const struct lease *waiter,
+                               const struct core_card *card);
 /* Whether host RAM would admit the waiter if `relief_bytes` came back. */
 bool gate_host_admits(const struct core *core, const struct lease *waiter,
                       const struct core_card *card, uint64_t relief_bytes);

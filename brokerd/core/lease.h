@@ -41,16 +41,25 @@ struct signal_order {
     uint64_t stamp;
 };
 
+/* What a request with a model would take on one kind of card. */
+struct card_estimate {
+    uint64_t needs_bytes,
+        host_needs_bytes;         /* its budgets there; the second is 0 with no estimate */
+    uint64_t pool_bytes[N_POOLS]; /* what the model alone takes from the card's pools */
+    uint64_t process_bytes;       /* and what its worker takes as ordinary memory */
+};
+
 struct request {
     char *name, *group, *command; /* owned; the last two may be NULL */
     uid_t uid;
     enum priority priority;
-    char address[PCI_ADDRESS_SIZE];             /* empty for any card */
-    int vendor;                                 /* an enum vendor, or -1 for any */
-    uint64_t needs_bytes;                       /* its VRAM budget, or 0 */
-    uint64_t host_needs_bytes;                  /* its budget of host RAM, GTT included, or 0 */
-    bool share;                                 /* it may run beside others on an APU too */
-    bool estimated, vram_learned, host_learned; /* how it came by those budgets, if not stated */
+    char address[PCI_ADDRESS_SIZE];               /* empty for any card */
+    int vendor;                                   /* an enum vendor, or -1 for any */
+    uint64_t needs_bytes;                         /* its VRAM budget, or 0 */
+    uint64_t host_needs_bytes;                    /* its budget of host RAM, GTT included, or 0 */
+    bool share;                                   /* it may run beside others on an APU too */
+    bool estimated, vram_learned, host_learned;   /* how it came by those budgets, if not stated */
+    struct card_estimate estimates[N_CARD_KINDS]; /* one replaces those budgets at the grant */
     uint64_t profile;          /* the key under which runs of this job are remembered, or 0 */
     bool from_gateway;         /* its client chooses which of its own leases makes way */
     struct process_id gateway; /* that client */

@@ -71,7 +71,7 @@ uint64_t core_begin_reading(struct core *core, struct core_card *card) {
 }
 
 static void watch_headroom(struct core *core) {
-    uint64_t headroom = core->host.headroom_bytes, floor = core->policy->headroom_bytes;
+    uint64_t headroom = host_machine_headroom(&core->host), floor = core->policy->headroom_bytes;
     char detail[REASON_SIZE];
 
     if (headroom == BYTES_UNKNOWN || core->headroom_low == (headroom < floor))

@@ -39,6 +39,8 @@ struct core {
     struct list granted; /* running leases in order of grant, ending ones in order of their end */
     struct list changed; /* leases that the owner has yet to act on */
 
+    const char *why_no_card; /* set by the owner while there is no card, and none can come */
+
     usec_t returned_usec;     /* when a client last reattached after a restart */
     usec_t whole_queue_usec;  /* the earliest time for the next pass over the whole queue */
     bool queue_has_far_heads; /* a waiter far back in the queue is first in some line */

@@ -101,10 +101,10 @@ void usage_attribute(struct core *core, struct lease *lease) {
         }
 }
 
-/* Leases on other cards count: HIP opens every card, whichever one it is told to use. */
-static bool is_leased(const struct core *core, struct process_id id) {
+/* With no card, a lease on any counts. */
+static bool is_leased(const struct core *core, const struct core_card *card, struct process_id id) {
     LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
-        if (lease_find_member(lease, id))
+        if ((!card || lease->card == card) && lease_find_member(lease, id))
             return true;
     return false;
 }
@@ -115,6 +115,13 @@ static uint64_t stowaway_bytes(const struct stowaway *stowaway) {
     for (int pool = 0; pool < N_POOLS; pool++)
         bytes += stowaway->usage.private_bytes[pool] + stowaway->usage.shared_bytes[pool];
     return bytes;
+}
+
+/* HIP opens every card, whichever one it is told to use. So a member of a lease on another card is
+ * a stowaway here only for memory above the tolerance. */
+static bool only_looks_in(const struct core *core, const struct stowaway *stowaway) {
+    return stowaway_bytes(stowaway) <= core->policy->tolerance_bytes &&
+           is_leased(core, NULL, stowaway->process.id);
 }
 
 static const struct stowaway *find_stowaway(const struct stowaway *stowaways, size_t n,
@@ -179,12 +186,13 @@ int usage_find_stowaways(struct core *core, struct core_card *card) {
         return -ENOMEM;
 
     for (size_t i = 0; i < reading->n_processes; i++)
-        leased[i] = is_leased(core, reading->processes[i].id);
+        leased[i] = is_leased(core, card, reading->processes[i].id);
 
     for (size_t i = 0; i < reading->n_processes; i++) {
         struct stowaway stowaway = {.process = reading->processes[i]};
 
         if (reading_charge_outsider(reading, leased, i, &stowaway.usage) &&
+            !only_looks_in(core, &stowaway) &&
             !contexts_is_idle(core, card, stowaway.process.id, stowaway_bytes(&stowaway)) &&
             !is_allowed(core->policy->allowed_names, stowaway.process.name))
             found[n_found++] = stowaway;

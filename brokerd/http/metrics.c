@@ -27,6 +27,8 @@ struct field_metric {
 static const struct field_metric host_metrics[] = {
     {"host_memory_total_bytes", "ram_total", "Host RAM."},
     {"host_headroom_bytes", "ram_available", "Host RAM that a job could take."},
+    {"host_machine_headroom_bytes", "ram_machine_available",
+     "In an LXC container, the whole machine's headroom, which GTT draws on."},
     {"host_cma_bytes", "ram_cma", "Available RAM in CMA pageblocks, which is no headroom."},
     {"host_ttm_pool_bytes", "ram_ttm_pool", "Headroom that lies in TTM's page pool."},
     {"host_zfs_cache_bytes", "ram_zfs_cache", "Headroom that lies in ZFS's cache."},

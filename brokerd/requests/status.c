@@ -180,11 +180,18 @@ static void add_counters(cJSON *counters, const struct requests *requests) {
     json_set_u64(counters, "refused", refused);
 }
 
-/* The Go broker's dashboards look at the top of the status for a card that cannot be read, and for
- * a passthrough that leaves no card to serve. */
-static void add_card_troubles(cJSON *status) {
+/* The Go broker's dashboards show the host only if it is `supported`. They look at the top of the
+ * status for a card that cannot be read, and for a passthrough that leaves no card to serve. */
+static void add_go_summary(cJSON *status, const struct requests *requests) {
+    const struct host_reading *host = &requests->core->host;
+    const struct card_list *list = &requests->cards->list;
     const cJSON *card, *failure = NULL, *passthrough = NULL;
+    bool known = host->total_bytes != BYTES_UNKNOWN && host->headroom_bytes != BYTES_UNKNOWN;
     bool any_on_host = false;
+
+    json_set_bool(json_get(status, "host"), "supported", known);
+    json_set_u64(json_get(status, "host"), "ram_used",
+                 known ? saturating_sub(host->total_bytes, host->headroom_bytes) : BYTES_UNKNOWN);
 
     cJSON_ArrayForEach(card, json_get(status, "gpus"))
         if (json_get_bool(card, "scheduled")) {
@@ -193,7 +200,9 @@ static void add_card_troubles(cJSON *status) {
             any_on_host |= !json_get(card, "passthrough");
         }
 
-    json_set_string(status, "probe_error", cJSON_GetStringValue(failure));
+    json_set_string(status, "probe_error",
+                    list->n_cards == 0 && *list->warning.message ? list->warning.message
+                                                                 : cJSON_GetStringValue(failure));
     if (passthrough && !any_on_host)
         json_set(status, "passthrough", cJSON_Duplicate(passthrough, true));
 }
@@ -236,7 +245,7 @@ cJSON *status_build(const struct requests *requests, uid_t reader) {
     json_set_string(worker, "alloc", requests->config->alloc);
     json_set_string(worker, "device", requests->config->device);
 
-    add_card_troubles(status);
+    add_go_summary(status, requests);
     add_counters(json_set_object(status, "counters"), requests);
     return status;
 }

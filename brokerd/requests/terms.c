@@ -95,6 +95,31 @@ static int fill_budget(const struct call *call, const struct terms *terms, struc
     return 0;
 }
 
+static int read_estimates(const cJSON *estimates, struct request *request, struct error *error) {
+    static const struct json_field fields[] = {
+        {"vram_needs", JSON_FIELD_U64, offsetof(struct card_estimate, needs_bytes)},
+        {"host_needs", JSON_FIELD_U64, offsetof(struct card_estimate, host_needs_bytes)},
+        {"vram", JSON_FIELD_U64, offsetof(struct card_estimate, pool_bytes[POOL_VRAM])},
+        {"gtt", JSON_FIELD_U64, offsetof(struct card_estimate, pool_bytes[POOL_GTT])},
+        {"process", JSON_FIELD_U64, offsetof(struct card_estimate, process_bytes)},
+        {0},
+    };
+
+    for (enum card_kind kind = 0; kind < N_CARD_KINDS; kind++) {
+        struct card_estimate *estimate = &request->estimates[kind];
+
+        int r = json_read_fields(json_get(estimates, card_kind_to_string(kind)), fields, estimate,
+                                 error);
+        if (r < 0)
+            return r;
+
+        /* Whether a lease runs beside others must not depend on its card. */
+        if (!request->share)
+            estimate->needs_bytes = request->needs_bytes;
+    }
+    return 0;
+}
+
 static int read_backend(const struct cards *cards, const char *name, struct request *request,
                         struct error *error) {
     int backend = isempty(name) ? GPU_BACKEND_AUTO : gpu_backend_from_string(name);
@@ -142,6 +167,8 @@ int terms_read(const struct call *call, struct request *request, struct error *e
         r = fill_request(call, &terms, request, error);
     if (r >= 0)
         r = fill_budget(call, &terms, request, error);
+    if (r >= 0)
+        r = read_estimates(json_get(call->message, "estimates"), request, error);
     if (r >= 0)
         r = read_backend(cards, terms.backend, request, error);
     return r < 0 ? r : read_card(cards, json_get(call->message, "card"), request, error);

@@ -153,6 +153,15 @@ static const struct field bystander_fields[] = {
     {0},
 };
 
+static const struct field estimate_fields[] = {
+    FIELD(struct card_estimate, "needs", U64, needs_bytes),
+    FIELD(struct card_estimate, "host_needs", U64, host_needs_bytes),
+    FIELD(struct card_estimate, "vram", U64, pool_bytes[POOL_VRAM]),
+    FIELD(struct card_estimate, "gtt", U64, pool_bytes[POOL_GTT]),
+    FIELD(struct card_estimate, "process", U64, process_bytes),
+    {0},
+};
+
 static const struct field context_fields[] = {
     FIELD(struct idle_context, "process", PROCESS, process),
     FIELD(struct idle_context, "bytes", U64, bytes),
@@ -333,6 +342,23 @@ static int read_processes(const cJSON *record, struct broker_lease *broker_lease
     return 0;
 }
 
+static void write_estimates(cJSON *record, const struct request *request) {
+    cJSON *estimates = NULL;
+
+    for (enum card_kind kind = 0; kind < N_CARD_KINDS; kind++)
+        if (request->estimates[kind].host_needs_bytes > 0) {
+            estimates = estimates ?: json_set_object(record, "estimates");
+            write_fields(json_set_object(estimates, card_kind_to_string(kind)), estimate_fields,
+                         &request->estimates[kind], &(struct card_estimate){0});
+        }
+}
+
+static void read_estimates(const cJSON *record, struct request *request) {
+    for (enum card_kind kind = 0; kind < N_CARD_KINDS; kind++)
+        (void)read_fields(json_get(json_get(record, "estimates"), card_kind_to_string(kind)),
+                          estimate_fields, &request->estimates[kind]);
+}
+
 static void write_worker(cJSON *object, const struct worker *worker) {
     write_fields(object, worker_fields, worker, &(struct worker){0});
     json_set_bool(object, "ready", worker->phase == WORKER_READY);
@@ -374,6 +400,7 @@ cJSON *record_from_lease(const struct broker_lease *broker_lease) {
     if (lease->card && lease_is_queued(lease) && lease->state == LEASE_PARKED)
         json_set_bool(record, "resuming", true);
 
+    write_estimates(record, &lease->request);
     write_processes(record, broker_lease);
     if (broker_lease->worker)
         write_worker(json_set_object(record, "worker"), broker_lease->worker);
@@ -404,6 +431,7 @@ static int read_lease(const cJSON *record, struct cards *cards, struct broker_le
     if (address && !(lease->card = cards_recall(cards, address)))
         return -ENOMEM;
 
+    read_estimates(record, &lease->request);
     r = read_processes(record, broker_lease);
     return r < 0 ? r : read_worker(json_get(record, "worker"), broker_lease);
 }

@@ -47,8 +47,8 @@ static int await_grant(struct supervised_job *job) {
     name_process(lease->request, job->command.pid);
 
     client_lease_submit(lease);
-    while (lease->state == CLIENT_LEASE_WAITING && job->command.state == COMMAND_HELD &&
-           !job->told_to_end)
+    while ((lease->state == CLIENT_LEASE_PREPARING || lease->state == CLIENT_LEASE_WAITING) &&
+           job->command.state == COMMAND_HELD && !job->told_to_end)
         supervised_job_wait(job, USEC_INFINITY);
     return job->told_to_end ? EXIT_NO_LEASE : 0;
 }
@@ -167,6 +167,7 @@ static int run_turns(struct supervised_job *job, int *ret_signal) {
             return status;
 
         client_lease_requeue(job->lease);
+        client_lease_reopen_model(job->lease);
         if (start(job) != 0) {
             *ret_signal = job->signals.end_signal;
             return status;

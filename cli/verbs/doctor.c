@@ -182,8 +182,10 @@ static void examine(struct doctor *doctor, const struct doctor_options *options,
     findings->card = NULL;
     if (n_examined == 0)
         findings_add(findings, VERDICT_FAILED, "card",
-                     "load the card's driver; --gpu-backend all looks for both vendors, and --gpu "
-                     "all tries cards that are not supported",
+                     cards->none_can_come
+                         ? "run Berth on Linux itself; for an NVIDIA card, use --gpu-backend nvidia"
+                         : "load the card's driver; --gpu-backend all looks for both vendors, and "
+                           "--gpu all tries cards that are not supported",
                      "there is none to examine%s%s", *cards->warning.message ? ": " : "",
                      cards->warning.message);
 }

@@ -290,7 +290,8 @@ static void view_host(const struct terminal *terminal, struct buffer *out, const
     uint64_t headroom = get_bytes(host, "ram_available"), total = get_bytes(host, "ram_total");
     uint64_t floor = get_bytes(host, "ram_floor");
     double pressure = json_get_double(host, "pressure", 0);
-    bool low = floor != BYTES_UNKNOWN && (headroom == BYTES_UNKNOWN || headroom < floor);
+    uint64_t gated = json_get_u64(host, "ram_machine_available", headroom);
+    bool low = floor != BYTES_UNKNOWN && (gated == BYTES_UNKNOWN || gated < floor);
 
     list_printf(&figures, "%s free of %s", FORMAT_BYTES(headroom), FORMAT_BYTES(total));
     if (floor != BYTES_UNKNOWN)

@@ -4,39 +4,73 @@
 
 #include "common/process.h"
 #include "common/text.h"
-#include "probe/card.h"
 
 /* Only the header is read, but that may be from a cold network share. */
 #define ESTIMATE_TIMEOUT_USEC (2 * USEC_PER_MINUTE)
 
+static struct card card_of(const cJSON *row) {
+    struct card card = {
+        .index = (int)json_get_double(row, "index", -1),
+        .vendor = (enum vendor)MAX(vendor_from_string(json_get_string(row, "vendor", "")), 0),
+        .apu = !cJSON_IsFalse(json_get(row, "apu")),
+    };
+
+    TEXT_COPY(card.address, json_get_string(row, "addr", ""));
+    return card;
+}
+
 static bool could_get(const struct lease_options *options, const cJSON *row) {
-    struct card card = {.index = (int)json_get_double(row, "index", -1)};
+    struct card card = card_of(row);
     struct card_selector selector;
 
     if (!json_get_bool(row, "scheduled"))
         return false;
     if (options->backend && vendor_from_string(options->backend) >= 0 &&
-        !streq(options->backend, json_get_string(row, "vendor", "")))
+        !streq(options->backend, vendor_to_string(card.vendor)))
         return false;
-    TEXT_COPY(card.address, json_get_string(row, "addr", ""));
     return !options->gpu || (card_selector_parse(options->gpu, &selector, NULL) >= 0 &&
                              card_selector_matches(&selector, &card));
 }
 
-/* Of the cards that the request could get, an APU asks the most of host RAM. */
-static const cJSON *most_demanding_card(const struct lease_options *options, const cJSON *status) {
-    const cJSON *row, *found = NULL;
+/* A card of this kind that the request could get, or NULL. */
+static const cJSON *find_card(const struct host_estimate *estimate, enum card_kind kind) {
+    const cJSON *row;
 
-    cJSON_ArrayForEach(row, json_get(status, "gpus"))
-        if (could_get(options, row) && (!found || json_get_bool(row, "apu")))
-            found = row;
-    return found;
+    cJSON_ArrayForEach(row, json_get(json_get(estimate->reply, "status"), "gpus")) {
+        struct card card = card_of(row);
+
+        if (card_kind_of(&card) == kind && could_get(estimate->options, row))
+            return row;
+    }
+    return NULL;
 }
 
-static int start_worker(const struct lease_options *options, const cJSON *status,
-                        struct subprocess *run) {
-    const cJSON *card = most_demanding_card(options, status),
-                *defaults = json_get(status, "worker");
+/* The first kind from this one on that the request could get, or N_CARD_KINDS. */
+static enum card_kind next_kind(const struct host_estimate *estimate, enum card_kind kind) {
+    while (kind < N_CARD_KINDS && !find_card(estimate, kind))
+        kind++;
+    return kind;
+}
+
+static const char *device_of(const struct host_estimate *estimate) {
+    return lease_options_device(estimate->options)
+               ?: json_get_string(json_get(json_get(estimate->reply, "status"), "worker"), "device",
+                                  NULL);
+}
+
+/* On a host with both vendors' cards, a request for hip or cuda must not get the other's. */
+static const char *choose_backend(const struct host_estimate *estimate) {
+    const char *device = device_of(estimate) ?: "auto";
+
+    if (next_kind(estimate, 0) >= CARD_KIND_NVIDIA || !find_card(estimate, CARD_KIND_NVIDIA))
+        return NULL;
+    return streq(device, "hip") ? "amd" : streq(device, "cuda") ? "nvidia" : NULL;
+}
+
+static int start_worker(struct host_estimate *estimate) {
+    const struct lease_options *options = estimate->options;
+    const cJSON *card = find_card(estimate, estimate->kind),
+                *defaults = json_get(json_get(estimate->reply, "status"), "worker");
     _cleanup_free_ char *worker = NULL;
     char context[16], parallel[16];
 
@@ -51,7 +85,7 @@ static int start_worker(const struct lease_options *options, const cJSON *status
         {"--context", options->context > 0 ? context : NULL},
         {"--parallel", options->parallel > 0 ? parallel : NULL},
         {"--alloc", options->alloc ?: json_get_string(defaults, "alloc", NULL)},
-        {"--device", lease_options_device(options) ?: json_get_string(defaults, "device", NULL)},
+        {"--device", device_of(estimate)},
         {"--vendor", json_get_string(card, "vendor", NULL)},
         {"--hip-pool", json_get_string(card, "hip_pool", NULL)},
     };
@@ -65,12 +99,13 @@ static int start_worker(const struct lease_options *options, const cJSON *status
         }
     if (cJSON_IsFalse(json_get(card, "apu")))
         argv[n] = "--discrete";
-    return subprocess_start(run, argv, SUBPROCESS_CAPTURE, ESTIMATE_TIMEOUT_USEC);
+    return subprocess_start(&estimate->worker, argv, SUBPROCESS_CAPTURE, ESTIMATE_TIMEOUT_USEC);
 }
 
 void host_estimate_done(struct host_estimate *estimate) {
     broker_query_done(&estimate->status);
     subprocess_done(&estimate->worker);
+    cJSON_Delete(TAKE_PTR(estimate->reply));
 }
 
 enum estimate_result host_estimate_start(struct host_estimate *estimate,
@@ -79,6 +114,7 @@ enum estimate_result host_estimate_start(struct host_estimate *estimate,
                                          struct error *error) {
     _cleanup_json_ cJSON *request = message_new(MESSAGE_STATUS);
 
+    memset(estimate->needs, 0, sizeof(estimate->needs));
     estimate->options = options;
     estimate->epoll_fd = epoll_fd;
     int r = broker_query_start(&estimate->status, socket_path, request, BROKER_TIMEOUT_USEC,
@@ -96,8 +132,9 @@ static enum estimate_result read_result(struct host_estimate *estimate, int stat
     if (status == -ENOENT)
         return ESTIMATE_NO_WORKER;
     if (status == 0 && json_parse_object(buffer_string(output), output->size, &figures) >= 0) {
-        estimate->bytes = json_get_u64(figures, "host_bytes", 0);
-        estimate->vram_bytes = json_get_u64(figures, "vram_bytes", 0);
+        estimate->needs[estimate->kind] = (struct model_needs){
+            true, json_get_u64(figures, "vram_bytes", 0), json_get_u64(figures, "gtt_bytes", 0),
+            json_get_u64(figures, "process_bytes", 0)};
         return ESTIMATE_DONE;
     }
 
@@ -111,22 +148,32 @@ static enum estimate_result read_result(struct host_estimate *estimate, int stat
     return ESTIMATE_FAILED;
 }
 
-static enum estimate_result process_status(struct host_estimate *estimate, struct error *error) {
+static enum estimate_result begin_kind(struct host_estimate *estimate, enum card_kind kind,
+                                       struct error *error) {
     struct epoll_event readable = {.events = EPOLLIN};
-    _cleanup_json_ cJSON *reply = NULL;
 
-    int r = broker_query_process(&estimate->status, &reply, error);
+    subprocess_done(&estimate->worker);
+    estimate->kind = kind;
+
+    int r = start_worker(estimate);
+    if (r >= 0 &&
+        epoll_ctl(estimate->epoll_fd, EPOLL_CTL_ADD, estimate->worker.pidfd, &readable) < 0)
+        r = negative_errno();
+    return r < 0 ? read_result(estimate, r, error) : ESTIMATE_PENDING;
+}
+
+static enum estimate_result process_status(struct host_estimate *estimate, struct error *error) {
+    int r = broker_query_process(&estimate->status, &estimate->reply, error);
     if (r == 0)
         return ESTIMATE_PENDING;
     broker_query_done(&estimate->status);
     if (r < 0)
         return r == -EREMOTEIO ? ESTIMATE_FAILED : ESTIMATE_NO_BROKER;
 
-    r = start_worker(estimate->options, json_get(reply, "status"), &estimate->worker);
-    if (r >= 0 &&
-        epoll_ctl(estimate->epoll_fd, EPOLL_CTL_ADD, estimate->worker.pidfd, &readable) < 0)
-        r = negative_errno();
-    return r < 0 ? read_result(estimate, r, error) : ESTIMATE_PENDING;
+    /* With no card yet, assume an APU, which asks the most of host RAM. */
+    enum card_kind first = next_kind(estimate, 0);
+    estimate->backend = choose_backend(estimate);
+    return begin_kind(estimate, first < N_CARD_KINDS ? first : CARD_KIND_APU, error);
 }
 
 enum estimate_result host_estimate_process(struct host_estimate *estimate, struct error *error) {
@@ -134,7 +181,11 @@ enum estimate_result host_estimate_process(struct host_estimate *estimate, struc
         return process_status(estimate, error);
     if (!subprocess_process(&estimate->worker))
         return ESTIMATE_PENDING;
-    return read_result(estimate, estimate->worker.status, error);
+
+    enum estimate_result result = read_result(estimate, estimate->worker.status, error);
+    enum card_kind next = next_kind(estimate, estimate->kind + 1);
+    return result == ESTIMATE_DONE && next < N_CARD_KINDS ? begin_kind(estimate, next, error)
+                                                          : result;
 }
 
 usec_t host_estimate_deadline(const struct host_estimate *estimate) {

@@ -1,11 +1,12 @@
-/* Finds what a model's worker will take from host RAM, so that the broker can count it. This asks
- * the broker which cards there are, and then runs `berth-worker estimate`. It also finds a bad
- * model before anyone is drained for it. */
+/* Finds what a model's worker will take, so that the broker can count it and choose a card. This
+ * asks the broker which cards there are, and then runs `berth-worker estimate` for each kind of
+ * them. It also finds a bad model before anyone is drained for it. */
 #pragma once
 
 #include "client/broker/query.h"
 #include "client/lease/options.h"
 #include "common/subprocess.h"
+#include "probe/card.h"
 
 enum estimate_result {
     ESTIMATE_PENDING,
@@ -15,12 +16,22 @@ enum estimate_result {
     ESTIMATE_FAILED,
 };
 
+struct model_needs {
+    bool known;
+    uint64_t vram_bytes, gtt_bytes, process_bytes;
+};
+
 struct host_estimate {
     const struct lease_options *options;
     int epoll_fd; /* the caller's set, which holds whatever the estimate waits for */
     struct broker_query status;
     struct subprocess worker;
-    uint64_t bytes, vram_bytes; /* after ESTIMATE_DONE */
+    cJSON *reply;        /* to the query */
+    enum card_kind kind; /* that the worker is estimating */
+
+    /* After ESTIMATE_DONE. */
+    struct model_needs needs[N_CARD_KINDS];
+    const char *backend; /* the only vendor that can give the device which was asked for, or NULL */
 };
 
 #define HOST_ESTIMATE_INIT   \

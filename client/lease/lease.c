@@ -122,7 +122,7 @@ static void take_estimate(struct client_lease *lease, enum estimate_result resul
         lease->state = CLIENT_LEASE_PREPARING;
         break;
     case ESTIMATE_DONE:
-        request_add_estimate(lease->request, lease->estimate.vram_bytes, lease->estimate.bytes);
+        request_set_estimate(lease->request, &lease->estimate);
         finish_preparing(lease);
         break;
     case ESTIMATE_NO_WORKER:
@@ -130,12 +130,35 @@ static void take_estimate(struct client_lease *lease, enum estimate_result resul
         finish_preparing(lease);
         break;
     case ESTIMATE_NO_BROKER:
-        fail(lease, CLIENT_LEASE_FAILURE_NO_BROKER);
+        /* A request that queues again waits for the broker, and keeps its last estimate. */
+        if (json_get_bool(lease->request, "passive") && json_get(lease->request, "estimates"))
+            finish_preparing(lease);
+        else
+            fail(lease, CLIENT_LEASE_FAILURE_NO_BROKER);
         break;
     case ESTIMATE_FAILED:
         fail(lease, CLIENT_LEASE_FAILURE_INPUT);
         break;
     }
+}
+
+static void open_model(struct client_lease *lease) {
+    if (model_files_open(lease->options->model, &lease->model, &lease->reason) < 0)
+        fail(lease, CLIENT_LEASE_FAILURE_INPUT);
+    else
+        take_estimate(lease,
+                      host_estimate_start(&lease->estimate, lease->options, lease->socket_path,
+                                          lease->epoll_fd, &lease->reason));
+}
+
+void client_lease_reopen_model(struct client_lease *lease) {
+    if (!lease->options->model)
+        return;
+
+    forget_attempt(lease);
+    model_files_done(&lease->model);
+    lease->prepared = lease->submit_when_prepared = false;
+    open_model(lease);
 }
 
 void client_lease_prepare(struct client_lease *lease, const struct lease_options *options,
@@ -152,11 +175,8 @@ void client_lease_prepare(struct client_lease *lease, const struct lease_options
         fail(lease, CLIENT_LEASE_FAILURE_USAGE);
     } else if (!options->model) {
         finish_preparing(lease);
-    } else if (model_files_open(options->model, &lease->model, &lease->reason) < 0) {
-        fail(lease, CLIENT_LEASE_FAILURE_INPUT);
     } else {
-        take_estimate(lease, host_estimate_start(&lease->estimate, options, lease->socket_path,
-                                                 lease->epoll_fd, &lease->reason));
+        open_model(lease);
     }
 }
 

@@ -32,6 +32,9 @@ void client_lease_done(struct client_lease *lease);
  * name, and may be NULL. A lease that is over may be prepared again. */
 void client_lease_prepare(struct client_lease *lease, const struct lease_options *options,
                           char *const *job);
+/* Between two submissions: opens and estimates the model afresh, since its file may have been
+ * replaced, and keeps the rest of the request. */
+void client_lease_reopen_model(struct client_lease *lease);
 /* Joins the queue, as soon as the lease is prepared. One that is over may be submitted again,
  * unless it was preparing that failed. */
 void client_lease_submit(struct client_lease *lease);

@@ -38,20 +38,42 @@ static void set_command(cJSON *request, char *const *job) {
     json_set_string(request, "command", shown);
 }
 
-static void add_host_need(cJSON *request, uint64_t bytes) {
-    uint64_t total_bytes = saturating_add(json_get_u64(request, "host_needs", 0), bytes);
+static cJSON *describe_needs(const struct lease_options *options, const struct model_needs *needs) {
+    cJSON *row = cJSON_CreateObject();
 
-    request_replace(request, "host_needs", NULL);
-    if (total_bytes > 0)
-        json_set_u64(request, "host_needs", total_bytes);
+    if (options->share)
+        json_set_u64(row, "vram_needs", options->vram_bytes ?: needs->vram_bytes);
+    json_set_u64(row, "host_needs",
+                 saturating_add(options->host_bytes, needs->gtt_bytes + needs->process_bytes));
+    json_set_u64(row, "vram", needs->vram_bytes);
+    json_set_u64(row, "gtt", needs->gtt_bytes);
+    json_set_u64(row, "process", needs->process_bytes);
+    return row;
 }
 
-void request_add_estimate(cJSON *request, uint64_t vram_bytes, uint64_t host_bytes) {
-    if (!json_get(request, "host_needs"))
-        json_set_bool(request, "estimated", true);
-    if (json_get_bool(request, "share") && !json_get(request, "vram_needs"))
-        json_set_u64(request, "vram_needs", vram_bytes);
-    add_host_need(request, host_bytes);
+void request_set_estimate(cJSON *request, const struct host_estimate *estimate) {
+    const struct lease_options *options = estimate->options;
+    cJSON *rows = cJSON_CreateObject();
+    const cJSON *row, *largest = NULL;
+
+    for (enum card_kind kind = 0; kind < N_CARD_KINDS; kind++)
+        if (estimate->needs[kind].known)
+            json_set(rows, card_kind_to_string(kind),
+                     describe_needs(options, &estimate->needs[kind]));
+
+    /* These budgets stand for a card of another kind that comes later. */
+    cJSON_ArrayForEach(row, rows)
+        if (json_get_u64(row, "host_needs", 0) >= json_get_u64(largest, "host_needs", 0))
+            largest = row;
+    request_replace(request, "host_needs", cJSON_Duplicate(json_get(largest, "host_needs"), false));
+    if (options->share)
+        request_replace(request, "vram_needs",
+                        cJSON_Duplicate(json_get(largest, "vram_needs"), false));
+
+    request_replace(request, "estimates", rows);
+    request_replace(request, "estimated", cJSON_CreateBool(options->host_bytes == 0));
+    if (estimate->backend)
+        request_replace(request, "backend", cJSON_CreateString(estimate->backend));
 }
 
 static void set_worker(cJSON *request, const struct lease_options *options) {
@@ -97,7 +119,8 @@ cJSON *request_new(const struct lease_options *options, char *const *job) {
         json_set_bool(request, "share", true);
     if (options->vram_bytes > 0)
         json_set_u64(request, "vram_needs", options->vram_bytes);
-    add_host_need(request, options->host_bytes);
+    if (options->host_bytes > 0)
+        json_set_u64(request, "host_needs", options->host_bytes);
     if (options->worker || options->model || options->device || options->alloc)
         set_worker(request, options);
     return request;

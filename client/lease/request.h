@@ -1,16 +1,16 @@
 /* From options to the `acquire` message, and from `granted` to a job's environment. */
 #pragma once
 
-#include "client/lease/options.h"
+#include "client/lease/estimate.h"
 #include "common/buffer.h"
 #include "common/protocol.h"
 
 /* `job` may be NULL. */
 cJSON *request_new(const struct lease_options *options, char *const *job);
 
-/* Adds what the worker will take to the host RAM that the request needs, and makes it a sharer's
- * VRAM budget if none is stated. */
-void request_add_estimate(cJSON *request, uint64_t vram_bytes, uint64_t host_bytes);
+/* For each kind of card, adds what the worker will take to the host RAM that the options state, and
+ * makes it a sharer's VRAM budget if they state none. Replaces any earlier estimate. */
+void request_set_estimate(cJSON *request, const struct host_estimate *estimate);
 
 /* Adds the item, or replaces the one of that key. NULL only removes. */
 void request_replace(cJSON *request, const char *key, cJSON *item);

@@ -35,7 +35,8 @@ groups:
           summary: "{{ $labels.card }} cannot be read, so nobody gets it"
 
       - alert: BerthLowHeadroom
-        expr: berth_host_headroom_bytes < berth_host_headroom_floor_bytes
+        expr: (berth_host_machine_headroom_bytes or berth_host_headroom_bytes)
+          < berth_host_headroom_floor_bytes
         for: 2m
         labels: {severity: warning}
         annotations:

@@ -149,9 +149,9 @@ int amd_identify(const struct probe *probe, const struct card_list *previous,
     _cleanup_free_ struct kfd_node *nodes = NULL;
     size_t n_nodes;
 
-    int r = kfd_list_nodes(&probe->sysroot, &nodes, &n_nodes);
-    if (r < 0)
-        return r;
+    int n_denied = kfd_list_nodes(&probe->sysroot, &nodes, &n_nodes);
+    if (n_denied < 0)
+        return n_denied;
 
     for (size_t i = 0; i < list->n_cards; i++) {
         struct card *card = &list->cards[i];
@@ -168,6 +168,12 @@ int amd_identify(const struct probe *probe, const struct card_list *previous,
             card->kfd_bank_bytes = node->bank_bytes;
         }
         identify_card(&probe->sysroot, card, card_list_find(previous, card->address), node);
+
+        /* Where KFD has no GPU at all, a job is no worse off on one card than on another. */
+        card->hidden_from_hip =
+            !node && card->state == CARD_PRESENT && (n_nodes > 0 || n_denied > 0);
+        if (card->hidden_from_hip && isempty(card->unsupported))
+            TEXT_COPY(card->unsupported, "HIP cannot see it, as when a container was not given it");
     }
     return 0;
 }

@@ -29,18 +29,19 @@ bool kfd_node_parse(const char *properties, struct kfd_node *ret) {
     return find_u64(properties, "simd_count ", &number) < 0 ? ret->target > 0 : number > 0;
 }
 
-/* A node that the device cgroup denies cannot be read, and HIP skips it too. */
-static bool read_node(const char *path, struct kfd_node *ret) {
+/* Returns 1 for a GPU's node and 0 for a CPU's. HIP skips a node that cannot be read, too. */
+static int read_node(const char *path, struct kfd_node *ret) {
     char text[SYSFS_FILE_MAX];
     uint64_t gpu_id;
 
-    if (read_text_in(path, "properties", text, sizeof(text)) < 0 || !kfd_node_parse(text, ret))
-        return false;
+    int r = read_text_in(path, "properties", text, sizeof(text));
+    if (r < 0 || !kfd_node_parse(text, ret))
+        return MIN(r, 0);
     if (read_u64_in(path, "gpu_id", &gpu_id) >= 0)
         ret->gpu_id = (uint32_t)gpu_id;
     if (read_text_in(path, "mem_banks/0/properties", text, sizeof(text)) >= 0)
         (void)find_u64(text, "size_in_bytes ", &ret->bank_bytes);
-    return true;
+    return 1;
 }
 
 int kfd_list_nodes(const struct sysroot *sysroot, struct kfd_node **ret, size_t *ret_count) {
@@ -48,6 +49,7 @@ int kfd_list_nodes(const struct sysroot *sysroot, struct kfd_node **ret, size_t 
     _cleanup_free_ struct kfd_node *nodes = NULL;
     _cleanup_free_ int *numbers = NULL;
     size_t n_nodes = 0, n_numbers = 0;
+    int n_denied = 0;
 
     for (int number; (number = directory_next_number(directory, "")) >= 0;)
         if (ARRAY_APPEND(numbers, n_numbers, number) < 0)
@@ -56,13 +58,15 @@ int kfd_list_nodes(const struct sysroot *sysroot, struct kfd_node **ret, size_t 
 
     for (size_t i = 0; i < n_numbers; i++) {
         struct kfd_node node;
-        if (read_node(SYSROOT_PATH(sysroot, NODES "/%d", numbers[i]), &node) &&
-            ARRAY_APPEND(nodes, n_nodes, node) < 0)
+
+        int r = read_node(SYSROOT_PATH(sysroot, NODES "/%d", numbers[i]), &node);
+        n_denied += r < 0 && r != -ENOENT;
+        if (r > 0 && ARRAY_APPEND(nodes, n_nodes, node) < 0)
             return -ENOMEM;
     }
     *ret = TAKE_PTR(nodes);
     *ret_count = n_nodes;
-    return 0;
+    return n_denied;
 }
 
 /* KFD lists PIDs of the initial namespace. In any other, they would name unrelated processes. */

@@ -15,7 +15,8 @@ struct kfd_node {
 /* Fills what a node's "properties" give. False for a CPU's node. */
 bool kfd_node_parse(const char *properties, struct kfd_node *ret);
 
-/* The GPU nodes in HIP's order, for free(). None without KFD. */
+/* The GPU nodes in HIP's order, for free(). None without KFD. Returns how many further nodes could
+ * not be read: a device cgroup denies those of the cards that a container was not given. */
 int kfd_list_nodes(const struct sysroot *sysroot, struct kfd_node **ret, size_t *ret_count);
 
 struct kfd_process {

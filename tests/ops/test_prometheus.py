@@ -67,6 +67,7 @@ def test_a_real_prometheus_raises_alerts_and_answers_every_panel(host, start_bro
     dashboard = json.loads((CONTRIB / "grafana/berth.json").read_text())
     panels = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
     alerting = re.findall(r"berth_\w+", (CONTRIB / "prometheus/alerts.yml").read_text())
+    alerting.remove("berth_host_machine_headroom_bytes")  # only a container has it
     for expression in panels + alerting:
         wait_until(lambda e=expression: query(e.replace("$instance", ".+")), expression)
 

@@ -83,7 +83,7 @@ def test_a_mixed_host_starts_and_says_how_to_get_the_other_backend(stack, start_
 
 def test_an_unlisted_apu_is_refused_until_the_named_setting_opts_it_in(stack, start_broker):
     host = stack.enter_context(Sysroot("unlisted-apu"))
-    assert "--gpu auto,gpu12" in run_lease(start_broker(host), "--gpu", "12").stderr
+    assert "--gpu auto,0001:c6:00.0" in run_lease(start_broker(host), "--gpu", "12").stderr
 
     broker = start_broker(host, "--gpu", "auto,gpu12")
     assert broker.acquire().granted["addr"] == "0001:c6:00.0"

@@ -58,7 +58,7 @@ def test_cards_keep_their_drm_numbers_and_only_supported_chips_are_scheduled(mac
         gpus = host.probe()["gpus"]
     assert [pick(gpu, "index", "arch", "apu", "scheduled") for gpu in gpus] == expected
     for gpu in gpus:
-        assert gpu["scheduled"] or f"--gpu auto,{gpu['card']}" in gpu["reason"]
+        assert gpu["scheduled"] or f"--gpu auto,{gpu['addr']}" in gpu["reason"]
 
 
 @pytest.mark.parametrize(("file", "apu"), [("uma/carveout", True), ("board_info", False)])
