@@ -14,8 +14,10 @@
 #include "gateway/upstream/lease.h"
 
 #define COMMAND_REQUESTS_DEFAULT 64
-#define WORKER_REQUESTS_DEFAULT 4 /* as many as it answers at once; more would only delay a yield \
-                                   */
+#define WORKER_REQUESTS_DEFAULT                                       \
+    4 /* as many as it answers at once; more would only delay a yield \
+       */
+#define SILENT_RETRIES_MAX 2
 #define RETRY_FIRST_USEC USEC_PER_SEC
 #define RETRY_MAX_USEC (30 * USEC_PER_SEC)
 /* How long a request outlasts a broker that is restarting. */
@@ -69,6 +71,17 @@ static void fail_to_start(struct upstream *upstream, const char *what, const cha
     upstream_fail(upstream, "engine_failed", EXIT_FAILURE, "%.60s%s%.*s: %.100s%s%s",
                   upstream->entry->name, *why_not_worker ? ": " : "", 200, why_not_worker, what,
                   *output ? "; its last lines:\n" : "", output);
+}
+
+/* An engine that has started before, or that was killed, may well start the next time. So its
+ * requests go on waiting for a few more tries. */
+static bool tries_again(struct upstream *upstream, bool was_killed, const char *what) {
+    if (upstream->n_failed_starts >= SILENT_RETRIES_MAX || (upstream->n_loads == 0 && !was_killed))
+        return false;
+    upstream->n_failed_starts++;
+    upstream_log(upstream, LOG_WARNING, "%s; trying again", what);
+    upstream_leave(upstream, LEAVE_FAILED);
+    return true;
 }
 
 static enum upstream_state fail_without_lease(struct upstream *upstream) {
@@ -232,6 +245,8 @@ static enum upstream_state step_queued(struct upstream *upstream) {
 
     if (lease->state == CLIENT_LEASE_HELD)
         return turn->leaving >= LEAVE_CHANGED ? begin_leaving(upstream) : start_engine(upstream);
+    if (lease->refusal == REFUSAL_WORKER && tries_again(upstream, false, lease->reason.message))
+        return end_turn(upstream);
     if (lease->state == CLIENT_LEASE_OVER && lease->refusal >= 0 && turn->leaving < LEAVE_CHANGED)
         return fail_without_lease(upstream);
     if (lease->state != CLIENT_LEASE_WAITING || turn->leaving >= LEAVE_ASKED)
@@ -287,6 +302,16 @@ static bool notice_loss(struct upstream *upstream) {
     return exited;
 }
 
+static enum upstream_state leave_after_early_exit(struct upstream *upstream) {
+    int status = upstream->process.keeper.status;
+    char what[64];
+
+    (void)snprintf(what, sizeof(what), "exited with status %d before it was ready", status);
+    return tries_again(upstream, status == EXIT_SIGNAL_BASE + SIGKILL, what)
+               ? begin_leaving(upstream)
+               : fail_and_leave(upstream, what);
+}
+
 static enum upstream_state step_starting(struct upstream *upstream) {
     struct upstream_turn *turn = &upstream->turn;
     struct error error;
@@ -302,9 +327,7 @@ static enum upstream_state step_starting(struct upstream *upstream) {
                (turn->leaving != LEAVE_NONE && !upstream_has_waiters(upstream))) {
         return begin_leaving(upstream);
     } else if (upstream_has_command(upstream) && !engine_process_is_alive(&upstream->process)) {
-        error_format(&error, 0, "exited with status %d before it was ready",
-                     upstream->process.keeper.status);
-        return fail_and_leave(upstream, error.message);
+        return leave_after_early_exit(upstream);
     }
 
     int r = upstream_check(upstream, &error);

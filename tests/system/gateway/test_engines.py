@@ -49,6 +49,11 @@ def test_a_failed_start_gives_its_last_lines_and_is_tried_again(serve, tmp_path)
     wait_until(works)
 
 
+def test_an_engine_that_is_killed_as_it_starts_costs_no_request(serve):
+    start = f"mkdir tried && kill -9 $$; exec {engine_command('a')}"
+    assert serve(f"[a]\ncommand = sh -c '{start}'\n").answer("a") == "a:;"
+
+
 def test_an_engine_that_never_listens_is_given_up(serve):
     gateway = serve("[a]\ncommand = sleep 600\nstart-timeout = 100ms\n")
     assert "was silent for" in gateway.ask(CHAT, chat("a"), 503)["error"]["message"]
