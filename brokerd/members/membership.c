@@ -99,6 +99,14 @@ char *membership_find_cgroup(pid_t job, pid_t peer) {
     return peers && !is_within(peers, path) ? TAKE_PTR(path) : NULL;
 }
 
+int membership_name_cgroup(struct membership *membership, const char *name, struct error *error) {
+    if (isempty(name) || strlen(name) > NAME_MAX || strpbrk(name, "/\n"))
+        return error_set(error, EINVAL, "\"cgroup\" must be the name of one cgroup, with no slash");
+
+    membership->cgroup = strdup(name);
+    return membership->cgroup ? 0 : error_oom(error);
+}
+
 int membership_add_container(struct membership *membership, const char *id, struct error *error) {
     size_t size = id ? strlen(id) : 0;
 
@@ -177,6 +185,17 @@ static bool may_claim(uid_t uid, struct process_facts *facts) {
            process_facts_uid(facts) == uid || process_facts_uid(facts) == 0;
 }
 
+/* In any hierarchy, so that it holds for cgroup v1 too. */
+static bool names_cgroup(const char *cgroups, const char *name) {
+    for (const char *at = cgroups; (at = strchr(at, '/')); at++) {
+        const char *rest = startswith(at + 1, name);
+
+        if (rest && strchr("/\n", *rest))
+            return true;
+    }
+    return false;
+}
+
 static bool is_in_cgroup(const struct membership *membership, uid_t uid,
                          struct process_facts *facts, bool on_gpu) {
     if (!membership->cgroup && membership->n_containers == 0)
@@ -187,6 +206,10 @@ static bool is_in_cgroup(const struct membership *membership, uid_t uid,
         for (size_t i = 0; i < membership->n_containers; i++)
             if (names_container(buffer_string(cgroups), membership->containers[i]))
                 return may_claim(uid, facts);
+
+    if (membership->cgroup && membership->cgroup[0] != '/')
+        return names_cgroup(buffer_string(cgroups), membership->cgroup) &&
+               process_facts_uid(facts) == uid;
 
     _cleanup_free_ char *path = procfs_unified_cgroup(cgroups);
     return membership->cgroup && is_within(path, membership->cgroup);

@@ -18,7 +18,7 @@ struct membership {
     struct process_id *subshells;
     size_t n_subshells;
 
-    char *cgroup; /* made for the job alone */
+    char *cgroup; /* the path of one made for the job alone, or with no slash the name of any */
     char (*containers)[CONTAINER_ID_SIZE];
     size_t n_containers;
 
@@ -34,6 +34,8 @@ int membership_copy(const struct membership *membership, struct membership *ret)
 int membership_begin(struct membership *membership, pid_t peer);
 /* The job's cgroup if that was made for it, to free; else NULL. It can block. */
 char *membership_find_cgroup(pid_t job, pid_t peer);
+/* Makes members of the user's own processes in any cgroup of this name, such as Slurm's job_17. */
+int membership_name_cgroup(struct membership *membership, const char *name, struct error *error);
 /* Ignores a name: Go clients send that first, and the id once they have looked it up. */
 int membership_add_container(struct membership *membership, const char *id, struct error *error);
 

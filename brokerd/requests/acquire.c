@@ -13,9 +13,9 @@
 #define LEASES_PER_USER_MAX 2048
 
 struct processes {
-    const char *lease;
+    const char *lease, *cgroup;
     int pid, owner;
-    uint64_t pid_start;
+    uint64_t pid_start, uid;
     bool supervised, ack;
     const cJSON *containers;
 };
@@ -23,8 +23,11 @@ struct processes {
 #define FIELD(type, member) {#member, JSON_FIELD_##type, offsetof(struct processes, member)}
 
 static const struct json_field process_fields[] = {
-    FIELD(STRING, lease),    FIELD(INT, pid),  FIELD(INT, owner),        FIELD(U64, pid_start),
-    FIELD(BOOL, supervised), FIELD(BOOL, ack), FIELD(ARRAY, containers), {0},
+    FIELD(STRING, lease),     FIELD(INT, pid),
+    FIELD(INT, owner),        FIELD(U64, pid_start),
+    FIELD(BOOL, supervised),  FIELD(BOOL, ack),
+    FIELD(ARRAY, containers), FIELD(STRING, cgroup),
+    FIELD(U64, uid),          {0},
 };
 
 /* A field of the wrong type is left out here, and refused by the handler. */
@@ -33,6 +36,13 @@ static struct processes peek(const struct call *call) {
 
     (void)json_read_fields(call->message, process_fields, &fields, NULL);
     return fields;
+}
+
+/* Root may ask for another user, as a batch system's prolog does. */
+static uid_t lease_uid(const struct call *call) {
+    uid_t peer_uid = call->connection->peer.uid;
+
+    return peer_uid == 0 ? (uid_t)json_get_u64(call->message, "uid", 0) : peer_uid;
 }
 
 bool prepare_named_process(const struct call *call) {
@@ -103,6 +113,8 @@ static int read_processes(const struct call *call, const struct processes *field
     lease->output_captured = caller->output_captured;
 
     int r = add_containers(lease, fields->containers, error);
+    if (r >= 0 && fields->cgroup)
+        r = membership_name_cgroup(&lease->membership, fields->cgroup, error);
     if (r >= 0)
         r = add_process(call, lease, true, error);
     if (r >= 0)
@@ -133,8 +145,11 @@ static int submit(const struct call *call, const struct processes *fields, struc
     struct leases *leases = call->requests->leases;
     struct caller *caller = call->caller;
 
+    if (json_get(call->message, "uid") && fields->uid != caller->lease_uid)
+        return error_set(error, EPERM, "only root may take a lease for another user");
+
     _cleanup_(broker_lease_freep) struct broker_lease *lease =
-        broker_lease_new(leases, caller->peer.uid, caller->user_name);
+        broker_lease_new(leases, caller->lease_uid, caller->user_name);
     if (!lease)
         return error_oom(error);
 
@@ -165,13 +180,13 @@ static int submit(const struct call *call, const struct processes *fields, struc
 }
 
 bool prepare_acquire(const struct call *call) {
-    const struct lease_user *user =
-        leases_find_user(call->requests->leases, call->connection->peer.uid);
+    const struct lease_user *user = leases_find_user(call->requests->leases, lease_uid(call));
     struct processes fields = peek(call);
     struct caller *caller = call->caller;
 
     /* The name service may be a network away, so it is asked as seldom as possible. */
     caller->wants_user_name = !user;
+    caller->lease_uid = lease_uid(call);
     TEXT_COPY(caller->user_name, user ? user->name : "");
     caller->wants_facts = caller->wants_membership = true;
     caller->supervised = fields.supervised;
@@ -243,7 +258,7 @@ bool prepare_reattach(const struct call *call) {
 
 void handle_reattach(const struct call *call) {
     struct core *core = call->requests->core;
-    uid_t uid = call->connection->peer.uid;
+    uid_t uid = lease_uid(call);
     struct processes fields = {0};
     struct error error;
 

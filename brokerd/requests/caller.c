@@ -19,7 +19,7 @@ static void find_user_name(struct caller *caller) {
     struct passwd entry, *found;
     char strings[16 * KIB];
 
-    if (getpwuid_r(caller->peer.uid, &entry, strings, sizeof(strings), &found) == 0 && found)
+    if (getpwuid_r(caller->lease_uid, &entry, strings, sizeof(strings), &found) == 0 && found)
         TEXT_COPY(caller->user_name, found->pw_name);
 }
 

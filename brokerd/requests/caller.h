@@ -17,6 +17,7 @@ struct caller {
     /* What to look up. */
     struct peer peer;
     const char *socket_path;
+    uid_t lease_uid; /* whose name to look up */
     bool wants_user_name, wants_facts, wants_membership, supervised;
     struct named_process job, owner;
     struct socket_search search;

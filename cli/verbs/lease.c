@@ -13,6 +13,8 @@
 struct scope_options {
     usec_t ttl_usec;
     unsigned owner;
+    int64_t uid; /* or -1 */
+    const char *cgroup;
     bool detach, export;
     const char *join;
 };
@@ -33,6 +35,16 @@ static int option_pid(const struct option_spec *spec, const char *value, void *m
     return r >= 0 && *(unsigned *)member == 0 ? error_set(error, ERANGE, "0 is no PID") : r;
 }
 
+static int option_uid(_unused_ const struct option_spec *spec, const char *value, void *member,
+                      struct error *error) {
+    uint64_t uid;
+
+    if (parse_u64(value, &uid) < 0 || uid >= (uid_t)-1)
+        return error_set(error, EINVAL, "\"%s\" is not a user's number", value);
+    *(int64_t *)member = (int64_t)uid;
+    return 0;
+}
+
 #define MEMBER(name) offsetof(struct scope_options, name)
 static const struct option_spec scope_specs[] = {
     {"ttl", "T", option_ttl, MEMBER(ttl_usec), "end the lease this long after its grant", NULL},
@@ -41,6 +53,9 @@ static const struct option_spec scope_specs[] = {
     {"detach", NULL, option_bool, MEMBER(detach), "let it outlive the shell; needs --ttl", NULL},
     {"export", NULL, option_bool, MEMBER(export),
      "print a job's environment for eval, not just the id", NULL},
+    {"cgroup", "NAME", option_nonempty, MEMBER(cgroup),
+     "the user's processes in a cgroup of this name are members", NULL},
+    {"uid", "UID", option_uid, MEMBER(uid), "as root, take the lease for this user", NULL},
     {"join", "ID", option_nonempty, MEMBER(join), "later, run a JOB under that lease", NULL},
     {0},
 };
@@ -51,6 +66,8 @@ static const char *find_conflict(const struct job_options *options,
         return "--ttl is for a lease with no job; --max-time limits a job";
     if (has_job && (scope->owner > 0 || scope->detach || scope->export))
         return "--owner, --detach and --export are for a lease with no job";
+    if (has_job && (scope->cgroup || scope->uid >= 0))
+        return "--cgroup and --uid are for a lease with no job";
     if (!has_job && scope->join)
         return "--join needs a job: berthctl lease --join ID -- JOB";
     if (scope->join && (options->lease.model || options->lease.worker))
@@ -107,6 +124,10 @@ static int lease_for_later(struct client_lease *lease, struct scope_options *sco
     if (scope->ttl_usec > 0)
         json_set_seconds(lease->request, "ttl", scope->ttl_usec);
 
+    if (scope->uid >= 0)
+        json_set_int(lease->request, "uid", scope->uid);
+    json_set_string(lease->request, "cgroup", scope->cgroup);
+
     int status = lease_acquire(lease);
     if (status != 0)
         return status;
@@ -145,7 +166,7 @@ static int join(const struct client_options *client, const char *id, char *const
 int verb_lease(int argc, char **argv) {
     _cleanup_job_options_ struct job_options options = JOB_OPTIONS_INIT;
     _cleanup_client_lease_ struct client_lease lease = CLIENT_LEASE_INIT;
-    struct scope_options scope = {0};
+    struct scope_options scope = {.uid = -1};
     const struct command_line command = {
         .name = "berthctl lease",
         .operands = "[-- JOB...]",

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import zlib
 from pathlib import Path
 
 import pytest
@@ -13,10 +14,12 @@ from harness.models import TINY_MODEL
 GUEST = Path(__file__).with_name("guest")
 CHECKS = re.findall(r"^check_(\w+)\(\) {$", GUEST.read_text(), re.M)
 
-# What the package depends on, a systemd with user sessions, and a kernel that needs no initramfs.
+# What the package depends on, a systemd with user sessions, a kernel that needs no initramfs, and
+# the programs that Berth must get along with.
 GUEST_PACKAGES = (
     "libcjson1 libcurl4 libmicrohttpd12 libpcre2-8-0 libutf8proc2 jq"
     " dbus libpam-systemd systemd-sysv udev linux-image-cloud-amd64"
+    " needrestart munge slurm-client slurmctld slurmd iproute2"
 )
 
 UNIT = """
@@ -46,7 +49,7 @@ def test_lintian_finds_no_error(package):
 
 def debian_root():
     """Kept in the build folder, since it takes a download."""
-    archive = BUILD / "bookworm.tar"
+    archive = BUILD / f"bookworm-{zlib.crc32(GUEST_PACKAGES.encode()):08x}.tar"
     if not archive.exists():
         partial = archive.with_stem("partial")
         options = ["--variant=apt", f"--include={GUEST_PACKAGES}"]
@@ -69,6 +72,8 @@ def console(package, tmp_path_factory):
     for path in (GUEST, SIMHOST, SIMJOB, MACHINES / "strix-halo.json", TINY_MODEL, lessons):
         shutil.copy(path, root / "srv")
     (root / "etc/systemd/system/checks.service").write_text(UNIT)
+    for service in root.glob("etc/systemd/system/multi-user.target.wants/slurm*"):
+        service.unlink()  # the guest starts Slurm once it has configured it
     subprocess.run(["mke2fs", "-q", "-t", "ext4", "-d", root, disk, "2G"], check=True)
 
     boot = "root=/dev/nvme0n1 rw console=ttyS0 quiet panic=-1 systemd.wants=checks.service"

@@ -1,6 +1,7 @@
 """contrib/slurm under a real slurmctld and slurmd, on loopback in namespaces of their own."""
 
 import os
+import re
 import subprocess
 
 import pytest
@@ -19,10 +20,12 @@ StateSaveLocation=/run/slurm/state
 SlurmdSpoolDir=/run/slurm/spool
 SlurmctldPidFile=/run/slurm/slurmctld.pid
 SlurmdPidFile=/run/slurm/slurmd.pid
+GresTypes=gpu,shard
 ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=2 Gres=gpu:1
+NodeName=localhost NodeAddr=127.0.0.1 CPUs=2 Gres=gpu:1,shard:4
 PartitionName=all Nodes=localhost Default=YES
 """
 
@@ -46,17 +49,18 @@ read -r _
 @pytest.fixture
 def slurm(stack, host, start_broker):
     """Returns the broker, and the prefix that runs a command in the cluster."""
-    broker = start_broker(host, "--socket-group", "users", "--release-grace", "0")
+    broker = start_broker(host, "--release-grace", "0")
     folder = broker.directory
     for program in (BERTHCTL, SIMJOB, REPOSITORY / "contrib/slurm/berth-slurm"):
         subprocess.run(["install", program, folder], check=True)
 
-    example = (REPOSITORY / "contrib/slurm/slurm.conf").read_text().partition("NodeName=")[0]
+    example = (REPOSITORY / "contrib/slurm/slurm.conf").read_text()
+    example = re.sub(r"^(NodeName|GresTypes|ProctrackType)=.*", "", example, flags=re.M)
     (folder / "slurm").mkdir()
     for name, text in {
         "slurm.conf": example.replace("/usr/share/berth/slurm", str(folder)) + CLUSTER,
-        "gres.conf": "Name=gpu File=/dev/zero\n",
-        "berth.conf": f"berthctl={folder}/berthctl socket={broker.socket} group=users\n",
+        "gres.conf": "Name=gpu File=/dev/zero\nName=shard Count=4\n",
+        "berth.conf": f"berthctl={folder}/berthctl socket={broker.socket}\n",
     }.items():
         (folder / "slurm" / name).write_text(text)
 
@@ -78,10 +82,14 @@ def node(prefix):
     return subprocess.run(command, capture_output=True, text=True).stdout
 
 
-def start_job(host, broker, prefix):
+def submit(host, broker, prefix, gres="gpu:1"):
     job = [broker.directory / "berth-simjob", "--until-eof", "--gtt", "8G"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    process = host.spawn(*prefix, *USER, "srun", "--gres=gpu:1", *job, **pipes)
+    return host.spawn(*prefix, *USER, "srun", f"--gres={gres}", *job, **pipes)
+
+
+def start_job(host, broker, prefix, gres="gpu:1"):
+    process = submit(host, broker, prefix, gres)
     assert process.stdout.readline().startswith(b"ready")
     return process
 
@@ -103,3 +111,42 @@ def test_a_job_runs_under_a_lease_and_a_leak_drains_the_node(host, slurm):
     wait_until(lambda: node(prefix).startswith("drain"), "a drain")
     assert "berth: job 2" in node(prefix)
     assert "8 GiB of GTT" in node(prefix)
+
+
+def test_a_job_cancelled_during_its_prolog_leaves_the_queue_and_the_node_in_service(host, slurm):
+    broker, prefix = slurm
+    holder = broker.acquire()
+    job = submit(host, broker, prefix)
+    broker.wait_for(lambda status: status["waiting"])
+
+    subprocess.run([*prefix, "scancel", "1"], check=True)
+    broker.wait_for_event("lease.refused", engine="slurm-1")
+    job.communicate()
+    wait_until(lambda: node(prefix).startswith("idle "), lambda: node(prefix))
+
+    holder.close()
+    start_job(host, broker, prefix).communicate()
+
+
+def test_a_busy_engine_gives_way_to_a_job(host, slurm):
+    broker, prefix = slurm
+    engine = broker.acquire(pinned=False)
+    job = submit(host, broker, prefix)
+
+    engine.expect("drain")
+    engine.close()
+    assert job.stdout.readline().startswith(b"ready")
+    job.communicate()
+
+
+def test_jobs_with_shards_run_side_by_side(host, slurm):
+    broker, prefix = slurm
+    jobs = [start_job(host, broker, prefix, f"shard:{count}") for count in (1, 3)]
+
+    leases = broker.wait_for(lambda s: all(r["gtt_used"] for r in s["leases"]) and s["leases"])
+    assert [(row["share"], row["host_needs"]) for row in leases] == [(True, GIB), (True, 3 * GIB)]
+
+    for job in jobs:
+        job.communicate()
+    wait_until(lambda: node(prefix).startswith("idle "), lambda: node(prefix))
+    assert broker.status()["leases"] == []

@@ -399,3 +399,13 @@ def test_a_suspended_nvidia_card_is_left_asleep(stack, start_broker):
     assert broker.acquire().granted["addr"] == "0000:01:00.0"
     broker.wait_for_reading()
     assert nvml.node.stat().st_size == n_queries
+
+
+def test_a_lease_for_another_user_takes_root_and_a_cgroup_takes_a_name(broker):
+    assert broker.request(cgroup="a/b").expect("refused")["code"] == "bad_request"
+
+    reply = broker.request(uid=os.geteuid() + 1, cgroup="job_1").receive()
+    if os.geteuid() == 0:
+        assert broker.wait_for_lease(reply["lease"], uid=1, tracking="cgroup")
+        reply = broker.connect(uid=60001).send("acquire", engine="job", uid=1).receive()
+    assert reply["reason"] == "only root may take a lease for another user"
