@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <systemd/sd-daemon.h>
 
+#include "brokerd/cards/host-monitor.h"
 #include "brokerd/config/check.h"
 #include "brokerd/config/load.h"
 #include "brokerd/events/event-log.h"
@@ -54,6 +55,15 @@ static int on_save_grant(void *userdata, struct lease *lease) {
     return store_save_grant(&((struct broker *)userdata)->store, broker_lease_of(lease));
 }
 
+/* A gateway or an engine that queues again withdraws requests all day, and nobody made those. */
+static bool belongs_in_history(const struct lease *lease) {
+    if (lease->card)
+        return !lease->placeholder;
+    return lease->outcome == OUTCOME_REFUSED && !lease->request.from_gateway &&
+           !lease->request.passive &&
+           (lease->refusal == REFUSAL_TIMEOUT || lease->refusal == REFUSAL_CANCELLED);
+}
+
 static void sync_lease(struct broker *broker, struct broker_lease *lease) {
     if (!broker_lease_sync(lease))
         return;
@@ -62,10 +72,11 @@ static void sync_lease(struct broker *broker, struct broker_lease *lease) {
     if (lease->core.state != LEASE_CLOSED)
         return;
 
-    if (lease->core.card && !lease->core.placeholder) {
+    if (belongs_in_history(&lease->core)) {
         cJSON *record = message_history(lease);
 
-        web_lease_finished(broker->web, record);
+        if (lease->core.card)
+            web_lease_finished(broker->web, record);
         epilogue_begin(lease, history_add(&broker->history, record));
     }
     broker_lease_free(lease);
@@ -107,6 +118,7 @@ static int turn(struct broker *broker, usec_t latest_usec) {
     do {
         deadline_usec = core_advance(core, now_usec(CLOCK_MONOTONIC));
         requests_catch_up(&broker->requests);
+        host_monitor_sync(broker->leases.guard_thread, core, &broker->cards.probe);
         cards_sync(&broker->cards);
         scans_sync(&broker->leases);
 
@@ -236,6 +248,8 @@ static int open_loop(struct broker *broker) {
         r = background_new(broker->loop, BACKGROUND_STRICT, &broker->history.thread);
     if (r >= 0)
         r = background_new(broker->loop, BACKGROUND_RELAXED, &broker->leases.scan_thread);
+    if (r >= 0)
+        r = background_new(broker->loop, BACKGROUND_STRICT, &broker->leases.guard_thread);
     if (r >= 0)
         r = background_new(broker->loop, BACKGROUND_RELAXED, &broker->requests.caller_thread);
     if (r < 0)

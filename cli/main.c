@@ -30,6 +30,7 @@ static const struct verb {
     {"probe", verb_probe, "read the cards, with no broker"},
     {"stop", verb_stop, "drain a lease"},
     {"cancel", verb_cancel, "take a request out of the queue"},
+    {"change", verb_change, "give a request another priority, or a lease a new ttl"},
     {"reclaim", verb_reclaim, "get out of a stuck lease"},
     {"doctor", verb_doctor, "check this host and its cards, and print a report"},
     {"service", verb_service, "install or remove the broker's systemd units"},

@@ -22,6 +22,7 @@ static const char *const op_names[] = {
     [MESSAGE_EVENTS] = "events",
     [MESSAGE_STOP] = "stop",
     [MESSAGE_CANCEL] = "cancel",
+    [MESSAGE_CHANGE] = "change",
     [MESSAGE_RECLAIM] = "reclaim",
     [MESSAGE_STATUS] = "status",
     [MESSAGE_HISTORY] = "history",
@@ -63,7 +64,7 @@ static const char *const state_names[] = {
 
 static const char *const drain_names[] = {
     [DRAIN_NONE] = "none",         [DRAIN_YIELD] = "yield", [DRAIN_EVICT] = "evict",
-    [DRAIN_MAX_TIME] = "max_time", [DRAIN_STOP] = "stop",
+    [DRAIN_MAX_TIME] = "max_time", [DRAIN_STOP] = "stop",   [DRAIN_GUARD] = "guard",
 };
 
 static const char *const outcome_names[] = {

@@ -7,7 +7,7 @@
 enum message_op {
     MESSAGE_UNKNOWN, /* a newer peer may send ops that are not listed here */
 
-    /* From a client. The broker answers the last six with a message of the same op. */
+    /* From a client. The broker answers the last seven with a message of the same op. */
     MESSAGE_ACQUIRE,
     MESSAGE_REATTACH,
     MESSAGE_JOIN,
@@ -27,6 +27,7 @@ enum message_op {
     MESSAGE_EVENTS,
     MESSAGE_STOP,
     MESSAGE_CANCEL,
+    MESSAGE_CHANGE,
     MESSAGE_RECLAIM,
     MESSAGE_STATUS,
     MESSAGE_HISTORY,
@@ -124,6 +125,7 @@ enum drain_cause {
     DRAIN_EVICT,
     DRAIN_MAX_TIME,
     DRAIN_STOP,
+    DRAIN_GUARD,
 };
 
 /* The code of a worker's `failed` message. */

@@ -26,6 +26,9 @@ struct host_reading {
      * Outside a container they equal total_bytes and headroom_bytes. */
     bool virtualized;
     uint64_t gtt_total_bytes, gtt_headroom_bytes;
+    uint64_t gtt_immediate_bytes; /* the same for immediate_bytes */
+
+    uint64_t swap_free_bytes; /* 0 if unknown */
 };
 
 /* What GTT can draw on, and what the floor is held against. A container that hides the machine's

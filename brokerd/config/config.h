@@ -26,6 +26,7 @@ struct config {
 
     struct policy policy;
     usec_t default_wait_usec;
+    char *foreground_users; /* list of patterns */
     unsigned oom_score_adj;
 
     /* Defaults for a request's worker. */

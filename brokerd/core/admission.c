@@ -1,5 +1,6 @@
 /* The queue. Each waiter in turn takes a card, or takes its place in line for one: nobody behind
- * it gets that card first, however well they would fit. */
+ * it gets that card first, however well they would fit. The exception is a line that waits for
+ * memory which no drain would free: leases that yield may use the card meanwhile. */
 #include "brokerd/core/explain.h"
 #include "brokerd/core/internal.h"
 #include "common/text.h"
@@ -75,6 +76,34 @@ static struct list **line_end(const struct lease *waiter, struct core_card *card
     return waiter->parent ? &waiter->parent->last_borrower : &card->last_waiter;
 }
 
+static bool waits_for_the_same(const struct lease *a, const struct lease *b) {
+    return !a->card && !b->card && a->parent == b->parent &&
+           a->request.vendor == b->request.vendor &&
+           streq(a->request.address, b->request.address) &&
+           a->request.pinned == b->request.pinned && a->request.share == b->request.share &&
+           a->request.needs_bytes == b->request.needs_bytes &&
+           a->request.host_needs_bytes == b->request.host_needs_bytes;
+}
+
+/* The waiter that this one must stay behind in the card's line, or NULL. */
+static struct lease *find_ahead(const struct lease *waiter, struct core_card *card) {
+    if (!*line_end(waiter, card))
+        return NULL;
+
+    struct lease *ahead = CONTAINER_OF(*line_end(waiter, card), struct lease, queue_link);
+    bool may_pass = card->line_is_open && !waiter->parent && !waiter->request.pinned;
+    return may_pass && !waits_for_the_same(ahead, waiter) ? NULL : ahead;
+}
+
+/* A passive waiter cannot drain whoever went ahead of it, so nobody may. */
+static void join_line(const struct core *core, struct lease *waiter, struct core_card *card,
+                      enum wait_cause cause) {
+    if (!waiter->parent && !find_ahead(waiter, card))
+        card->line_is_open = !waiter->request.passive && cause != WAIT_CHECKING &&
+                             drain_cannot_help(core, waiter, card);
+    *line_end(waiter, card) = &waiter->queue_link;
+}
+
 /* Saves the lease as it will be once granted, and changes nothing if that fails. */
 static int record_grant(struct core *core, struct lease *lease, struct core_card *card) {
     const struct lease before = *lease;
@@ -87,6 +116,7 @@ static int record_grant(struct core *core, struct lease *lease, struct core_card
     lease->state = LEASE_ACTIVE;
     lease->turn_began_usec = core->now_usec;
     lease->idle = false;
+    lease->went_ahead = *line_end(lease, card) != NULL;
     lease->contested = !lease_is_sized(lease) && usage_find_contender(core, card);
     if (lease->n_grants++ == 0) {
         lease->granted_usec = core->now_usec;
@@ -111,12 +141,13 @@ static int grant(struct core *core, struct lease *lease, struct core_card *card)
     if (r < 0)
         return r;
 
-    list_remove(&lease->queue_link);
+    order_remove(core, lease);
     list_remove(&lease->granted_link);
     list_insert_before(&core->granted, &lease->granted_link);
     lease->obstacle = (struct obstacle){0};
     lease->last_borrower = NULL;
     core->counters.grants++;
+    guard_begin(core, lease);
     core->counters.contested_grants += lease->contested;
     core_touch(core, lease);
     CORE_REPORT(core, lease->n_grants > 1 ? "lease.resumed" : "lease.granted", lease,
@@ -138,10 +169,9 @@ static bool has_baseline(const struct core *core, const struct core_card *card) 
 
 /* The cause is WAIT_NONE if the waiter now has the card. */
 static struct obstacle try_card(struct core *core, struct lease *waiter, struct core_card *card) {
-    if (*line_end(waiter, card)) {
-        struct lease *ahead = CONTAINER_OF(*line_end(waiter, card), struct lease, queue_link);
+    struct lease *ahead = find_ahead(waiter, card);
+    if (ahead)
         return (struct obstacle){WAIT_QUEUED, card, ahead, ahead->number};
-    }
 
     /* All that is decided for a waiter, a drain too, rests on a reading begun after it came. */
     bool outdated = card->reading_stamp < waiter->queued_stamp;
@@ -149,6 +179,8 @@ static struct obstacle try_card(struct core *core, struct lease *waiter, struct 
         card->reading_wanted = true;
 
     struct obstacle obstacle = gate_examine(core, waiter, card);
+    if (recount_is_pending(core, waiter, &obstacle))
+        return (struct obstacle){WAIT_CHECKING, card};
     if (obstacle.cause != WAIT_NONE)
         return obstacle;
     if (waiter->client != CLIENT_PRESENT)
@@ -211,7 +243,7 @@ static struct core_card *make_way(struct core *core, const struct lease *waiter)
     int fewest = 0;
 
     LIST_FOREACH(struct core_card, card, &core->cards, link) {
-        if (*line_end(waiter, card) || !is_eligible(core, waiter, card))
+        if (find_ahead(waiter, card) || !is_eligible(core, waiter, card))
             continue;
 
         int count = drain_count(core, waiter, card);
@@ -278,16 +310,8 @@ static void serve(struct core *core, struct lease *waiter) {
     }
     LIST_FOREACH(struct core_card, card, &core->cards, link)
         if (prospect ? card == prospect : is_eligible(core, waiter, card))
-            *line_end(waiter, card) = &waiter->queue_link;
+            join_line(core, waiter, card, obstacle.cause);
     set_obstacle(core, waiter, obstacle);
-}
-
-static bool waits_for_the_same(const struct lease *a, const struct lease *b) {
-    return !a->card && !b->card && a->parent == b->parent &&
-           a->request.vendor == b->request.vendor &&
-           streq(a->request.address, b->request.address) &&
-           a->request.needs_bytes == b->request.needs_bytes &&
-           a->request.host_needs_bytes == b->request.host_needs_bytes;
 }
 
 /* Puts the newcomers at the end of a long queue behind the waiters before them. Returns false if
@@ -328,6 +352,8 @@ static void serve_queue(struct core *core) {
         whole |= position == QUEUE_FRONT;
         waiter->position = position + 1;
         serve(core, waiter);
+        if (core->order_outdated) /* a leader has left, which has the rules run again */
+            return;
         if (lease_is_queued(waiter) && ++position > QUEUE_FRONT &&
             waiter->obstacle.cause != WAIT_QUEUED)
             core->queue_has_far_heads = true;
@@ -343,6 +369,7 @@ void admission_run(struct core *core) {
     LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
         lease->last_borrower = NULL;
 
+    order_update(core);
     serve_queue(core);
 
     LIST_FOREACH(struct core_card, card, &core->cards, link)

@@ -24,8 +24,9 @@ struct budget budget_used(const struct lease *lease) {
 struct budget budget_unclaimed(const struct lease *lease) {
     struct budget used = budget_used(lease);
 
-    return (struct budget){saturating_sub(lease->request.needs_bytes, used.vram_bytes),
-                           saturating_sub(lease->request.host_needs_bytes, used.host_bytes)};
+    return (struct budget){
+        saturating_sub(lease->request.needs_bytes, used.vram_bytes),
+        saturating_sub(lease->request.host_needs_bytes, used.host_bytes + lease_lent_bytes(lease))};
 }
 
 const char *budget_source(const struct request *request) {
@@ -51,7 +52,8 @@ static bool passes_host(const struct core *core, const struct lease *lease) {
 
 bool budget_covers_host(const struct core *core, const struct lease *lease) {
     if (lease->request.host_needs_bytes > 0)
-        return !passes_host(core, lease);
+        return !passes(core, budget_used(lease).host_bytes + lease_lent_bytes(lease),
+                       lease->request.host_needs_bytes);
 
     /* With only a VRAM budget, it is covered while all that it has in GTT has spilled from that. */
     return spilled_bytes(lease) > 0 && !passes_vram(core, lease) &&
@@ -77,12 +79,21 @@ const char *budget_explain(const struct core *core, const struct lease *lease,
     return out;
 }
 
+/* Whoever allocates last finds the carve-out full, so it counts for each lease with VRAM to take.
+ */
 static void note_spilling(struct core *core, struct lease *lease) {
     const struct pool_reading *vram = &lease->card->reading.pools[POOL_VRAM];
+    uint64_t wanted_bytes = vram->used_bytes;
 
     if (lease->spills || !lease->card->info.apu ||
-        saturating_sub(lease->request.needs_bytes, lease->used_bytes[POOL_VRAM]) <=
-            saturating_sub(vram->total_bytes, vram->used_bytes))
+        lease->used_bytes[POOL_VRAM] >= lease->request.needs_bytes)
+        return;
+
+    LIST_FOREACH(struct lease, other, &core->granted, granted_link)
+        if (other->card == lease->card && lease_is_on_card(other))
+            wanted_bytes +=
+                saturating_sub(other->request.needs_bytes, other->used_bytes[POOL_VRAM]);
+    if (wanted_bytes <= vram->total_bytes)
         return;
 
     lease->spills = true;

@@ -16,7 +16,7 @@ struct budget budget_unclaimed(const struct lease *lease);
 /* "stated", "estimated" or "learned"; NULL if the request has no budget. */
 const char *budget_source(const struct request *request);
 
-/* Whether the lease has a budget for host RAM and is within it. */
+/* Whether the lease has a budget for host RAM and is within it, with its borrowers. */
 bool budget_covers_host(const struct core *core, const struct lease *lease);
 /* Compares the lease's use with its budget, after each reading. */
 void budget_review(struct core *core, struct lease *lease);

@@ -80,6 +80,7 @@ struct core_card {
     struct list link;         /* core.gpus */
     struct list *last_waiter; /* scratch: the queue link of the latest waiter in line for it */
     bool awaited;             /* scratch: that waiter lacks only a reading */
+    bool line_is_open; /* scratch: the line waits for memory, so a lease that yields may go ahead */
 };
 
 void card_init(struct core_card *card, const struct card *info);

@@ -5,6 +5,7 @@
  *
  *     deadline = core_advance(core, now);
  *     for each card with reading_wanted:  core_begin_reading(), and later core_take_reading()
+ *     if host_reading_wanted:             core_begin_host_reading(), and later take it
  *     for each lease with scan_wanted:    core_begin_scan(), and later core_take_scan()
  *     while ((lease = core_next_changed(core)))
  *         send what core_take_signal() gives, save it, tell its client, and free it if closed
@@ -32,6 +33,11 @@ uint64_t core_begin_reading(struct core *core, struct core_card *card);
 /* Takes over `reading`. Add the members that it reveals first. */
 void core_take_reading(struct core *core, struct core_card *card, uint64_t stamp,
                        struct reading *reading);
+
+/* The host. One reading is under way at a time, and it must come back. */
+
+uint64_t core_begin_host_reading(struct core *core);
+void core_take_host_reading(struct core *core, uint64_t stamp, const struct host_reading *reading);
 
 /* New leases. */
 
@@ -91,6 +97,7 @@ struct member *core_add_member(struct core *core, struct lease *lease, struct pr
 /* What a scan has seen of a live member, which started `age_usec` ago. */
 void core_member_seen(const struct core *core, struct member *member, uint64_t cpu_ticks,
                       usec_t age_usec);
+
 void core_member_exited(struct core *core, struct lease *lease, struct member *member);
 void core_owner_exited(struct core *core, struct lease *lease);
 /* The worker cannot be started, or will not be started again. */
@@ -100,6 +107,8 @@ void core_worker_failed(struct core *core, struct lease *lease, const char *why)
 uint64_t core_begin_scan(struct core *core, struct lease *lease);
 /* After a complete scan's members and exits have been reported. */
 void core_take_scan(struct core *core, struct lease *lease, uint64_t stamp);
+/* The same for a routine scan, which also sets each live member's host_bytes. */
+void core_take_routine_scan(struct core *core, struct lease *lease, uint64_t stamp);
 /* Whether a complete scan that began after the stamp has finished. If not, one is asked for. */
 bool core_members_are_known(struct core *core, struct lease *lease, uint64_t since_stamp);
 
@@ -107,6 +116,10 @@ bool core_members_are_known(struct core *core, struct lease *lease, uint64_t sin
 
 /* Cancels a request, or drains a lease whose client has heard of its grant. */
 void core_stop(struct core *core, struct lease *lease);
+/* A waiter keeps its time of arrival. */
+void core_change_priority(struct core *core, struct lease *lease, enum priority priority);
+/* The ttl counts from now, or for a waiter from its grant. */
+void core_change_ttl(struct core *core, struct lease *lease, usec_t ttl_usec);
 /* Sends an ended lease's members SIGTERM, and SIGKILL after the grace, with a user's rights. */
 void core_reclaim(struct core *core, struct lease *lease, uid_t uid, usec_t grace_usec);
 /* Sends the members one signal. -ENOBUFS if too many are still to be sent. */
@@ -128,6 +141,8 @@ const char *core_signal_objection(const struct lease *lease, const struct member
 
 /* When the lease will be drained for its age, or USEC_INFINITY. */
 usec_t core_time_limit(const struct core *core, const struct lease *lease);
+/* What a draining lease's client is told. A server only yields to the broker's own max-time. */
+enum drain_cause core_drain_code(const struct core *core, const struct lease *lease);
 
 /* Parking. */
 

@@ -26,7 +26,7 @@ void drain_begin(struct core *core, struct lease *lease, enum drain_cause cause,
     lease->drain_usec = core->now_usec;
     lease->drain_stamp = core_stamp(core);
     lease->park = PARK_NONE;
-    list_remove(&lease->queue_link);
+    order_remove(core, lease);
     core->counters.drains++;
     core_touch(core, lease);
     CORE_REPORT(core, "lease.draining", lease, .detail = lease->reason);
@@ -40,20 +40,62 @@ static bool is_leaving(const struct lease *holder) {
 static bool may_drain(const struct core *core, const struct lease *waiter) {
     usec_t gives_up_usec = saturating_add(waiter->queued_usec, waiter->request.wait_usec);
 
-    return !waiter->request.passive && waiter->client == CLIENT_PRESENT &&
+    return waiter->client == CLIENT_PRESENT &&
            (waiter->card || gives_up_usec > core->now_usec + QUICKEST_DRAIN_USEC);
 }
 
+/* Two engines that both queue again must not take the card from each other whenever they are idle.
+ * A gateway's passive request is only for a model that nobody has asked for. */
+static bool may_return_over(const struct request *holder, const struct request *passive) {
+    bool holder_returns = !holder->from_gateway && (holder->requeues || holder->passive);
+
+    return !passive->from_gateway && (passive->has_work || !holder_returns);
+}
+
+/* A person who chats is idle between any two turns. */
+static usec_t patience(const struct core *core, const struct request *holder) {
+    if (holder->priority == PRIORITY_BATCH)
+        return 0;
+    return holder->patience_usec == USEC_INFINITY ? core->policy->patience_usec
+                                                  : holder->patience_usec;
+}
+
+usec_t drain_yield_time(const struct core *core, const struct lease *holder,
+                        const struct lease *waiter) {
+    const struct request *held = &holder->request, *wanted = &waiter->request;
+    usec_t idle_usec =
+        holder->idle ? saturating_add(holder->idle_usec, patience(core, held)) : USEC_INFINITY;
+
+    if (holder->state != LEASE_ACTIVE || held->pinned || holder->client != CLIENT_PRESENT ||
+        leases_share_gateway(holder, waiter))
+        return USEC_INFINITY;
+    if (wanted->passive)
+        return may_return_over(held, wanted) ? idle_usec : USEC_INFINITY;
+    if ((holder->parent && held->from_gateway) || (holder->went_ahead && held->passive))
+        return 0;
+    if (wanted->priority < held->priority)
+        return idle_usec;
+    return holder->idle || holder->went_ahead
+               ? 0
+               : saturating_add(holder->turn_began_usec, held->min_turn_usec);
+}
+
 static bool yields_to(struct core *core, const struct lease *holder, const struct lease *waiter) {
-    if (holder->state != LEASE_ACTIVE || holder->request.pinned ||
-        holder->client != CLIENT_PRESENT || !may_drain(core, waiter))
-        return false;
-    if (leases_share_gateway(holder, waiter))
-        return false;
-    if (holder->idle || (holder->parent && holder->request.from_gateway))
-        return true;
-    return waiter->request.priority >= holder->request.priority &&
-           core_is_due(core, holder->turn_began_usec, holder->request.min_turn_usec);
+    return may_drain(core, waiter) && core_is_due(core, drain_yield_time(core, holder, waiter), 0);
+}
+
+/* What was only learned is not asked of an empty card. */
+static bool has_memory_without(const struct core *core, const struct lease *waiter,
+                               const struct core_card *card, struct budget relief, int n_gone) {
+    const struct request *request = &waiter->request;
+
+    LIST_FOREACH(struct lease, holder, &core->granted, granted_link)
+        n_gone -= gate_competes(holder, waiter, card);
+    if (n_gone == 0) {
+        relief.vram_bytes += request->vram_learned ? fit_budget(waiter, card).vram_bytes : 0;
+        relief.host_bytes += request->host_learned ? fit_budget(waiter, card).host_bytes : 0;
+    }
+    return gate_has_memory(core, waiter, card, &relief);
 }
 
 /* What the card and the host would look like with some holders gone. */
@@ -114,9 +156,26 @@ static int clear_card(struct core *core, const struct lease *waiter, const struc
     if (lease_is_sized(waiter))
         clear_neighbours(core, &clearing, waiter, card, act);
 
-    if (clearing.n_leaving == 0 || !gate_has_memory(core, waiter, card, &clearing.relief))
+    if (clearing.n_leaving == 0 ||
+        !has_memory_without(core, waiter, card, clearing.relief, clearing.n_leaving))
         return -EBUSY;
     return clearing.n_drained;
+}
+
+bool drain_cannot_help(const struct core *core, const struct lease *waiter,
+                       const struct core_card *card) {
+    struct clearing clearing = {0};
+
+    if (!card_has_reading_since(card, waiter->queued_stamp) ||
+        gate_has_memory(core, waiter, card, &clearing.relief))
+        return false;
+
+    LIST_FOREACH(struct lease, holder, &core->granted, granted_link)
+        if (gate_competes(holder, waiter, card) && holder->state != LEASE_STUCK &&
+            (!holder->request.pinned || is_leaving(holder)))
+            clearing_add(&clearing, holder, waiter);
+    return clearing.n_leaving == 0 ||
+           !has_memory_without(core, waiter, card, clearing.relief, clearing.n_leaving);
 }
 
 int drain_count(struct core *core, const struct lease *waiter, const struct core_card *card) {
@@ -136,6 +195,14 @@ static usec_t max_time(const struct core *core, const struct lease *lease) {
 
 usec_t core_time_limit(const struct core *core, const struct lease *lease) {
     return saturating_add(lease->turn_began_usec, max_time(core, lease));
+}
+
+enum drain_cause core_drain_code(const struct core *core, const struct lease *lease) {
+    const struct request *request = &lease->request;
+    bool yields = lease->drain == DRAIN_MAX_TIME && (!request->pinned || request->requeues) &&
+                  max_time(core, lease) < request->max_time_usec;
+
+    return yields ? DRAIN_EVICT : lease->drain;
 }
 
 void drain_advance(struct core *core, struct lease *lease) {

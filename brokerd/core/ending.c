@@ -18,11 +18,12 @@ void ending_end(struct core *core, struct lease *lease, const char *why) {
     lease->park = PARK_NONE;
     lease->overdue = false;
     lease->card->reading_wanted = true;
-    list_remove(&lease->queue_link);
+    order_remove(core, lease);
     list_remove(&lease->granted_link);
     list_insert_before(&core->granted, &lease->granted_link);
 
     queue_pass_on_waiters(core, lease);
+    order_note_end(core, lease);
     baseline_forget_departures(lease);
     core_touch(core, lease);
     CORE_REPORT(core, "lease.released", lease, .detail = why);
@@ -34,6 +35,19 @@ void ending_expire(struct core *core, struct lease *lease) {
 
     lease->expired_stamp = core_stamp(core);
     core_touch(core, lease);
+}
+
+void core_change_ttl(struct core *core, struct lease *lease, usec_t ttl_usec) {
+    char detail[REASON_SIZE];
+
+    (void)snprintf(detail, sizeof(detail), "its ttl is now %s", FORMAT_DURATION(ttl_usec));
+    lease->request.ttl_usec = saturating_add(lease_held_usec(lease, core->now_usec), ttl_usec);
+    if (!lease->owner_exited && !lease->stepped_in) {
+        lease->expired_stamp = lease->expiry_scanned_stamp = 0;
+        lease->overdue = lease->ttl_ran_out = false;
+    }
+    core_touch(core, lease);
+    CORE_REPORT(core, "lease.changed", lease, .detail = detail);
 }
 
 void core_owner_exited(struct core *core, struct lease *lease) {
@@ -82,6 +96,8 @@ void core_client_said(struct core *core, struct lease *lease, enum client_word w
     switch (word) {
     case SAID_IDLE:
     case SAID_BUSY:
+        if (!lease->idle)
+            lease->idle_usec = core->now_usec;
         lease->idle = word == SAID_IDLE;
         core_touch(core, NULL);
         break;
@@ -198,6 +214,7 @@ static void keep_overdue(struct core *core, struct lease *lease, const struct me
 static void advance_expiry(struct core *core, struct lease *lease) {
     bool timed_out = core_is_due(core, lease->granted_usec, lease->request.ttl_usec);
 
+    lease->ttl_ran_out = timed_out;
     if (timed_out)
         ending_expire(core, lease);
     if (!lease->expired_stamp || !core_members_are_known(core, lease, lease->expired_stamp))

@@ -140,13 +140,18 @@ const char *explain_contest(const struct core *core, const struct lease *lease,
     return out;
 }
 
-static void say_held(char *out, const struct core *core, const struct lease *holder) {
+static void say_held(char *out, const struct core *core, const struct lease *holder,
+                     const struct lease *waiter) {
+    usec_t yield_usec = drain_yield_time(core, holder, waiter);
     say(out, "%s is held by %s (%s", holder->card->info.id, holder->id,
         priority_to_string(holder->request.priority));
     if (holder->request.pinned)
         say(out, ", pinned");
-    else if (core->now_usec <
-             saturating_add(holder->turn_began_usec, holder->request.min_turn_usec))
+    else if (holder->idle && yield_usec != USEC_INFINITY && yield_usec > core->now_usec)
+        say(out, ", which yields once it has been idle for %s",
+            FORMAT_DURATION(yield_usec - holder->idle_usec));
+    else if (!holder->went_ahead && core->now_usec < saturating_add(holder->turn_began_usec,
+                                                                    holder->request.min_turn_usec))
         say(out, ", in its minimum turn of %s", FORMAT_DURATION(holder->request.min_turn_usec));
     say(out, ")");
 }
@@ -227,6 +232,10 @@ static void say_no_room(char *out, const struct core *core, const struct lease *
     if ((card->info.apu || room_bytes >= needs) && !gate_host_admits(core, waiter, card, 0)) {
         say(out, "there is no room beside the other leases on %s; ", card->info.id);
         say_host_ram(out, core, waiter);
+    } else if (card->info.apu && fit_gtt_bytes(waiter, card) > 0) {
+        say(out, "the other leases on %s leave too little of its %s of GTT for the %s needed",
+            card->info.id, FORMAT_BYTES(card->reading.pools[POOL_GTT].total_bytes),
+            FORMAT_BYTES(fit_gtt_bytes(waiter, card)));
     } else
         say(out, "%s has room for %s of the %s needed%s", card->info.id, FORMAT_BYTES(room_bytes),
             FORMAT_BYTES(needs), card->info.apu ? ", and too little GTT for the rest" : "");
@@ -238,7 +247,7 @@ static void say_obstacle(char *out, const struct core *core, const struct lease 
 
     switch (waiter->obstacle.cause) {
     case WAIT_HELD:
-        say_held(out, core, other);
+        say_held(out, core, other, waiter);
         if (waiter->own_lease_number == other->number)
             say(out, ", which this same process or shell took earlier and must release first");
         say_leftovers(out, other);

@@ -26,6 +26,19 @@ uint64_t fit_process_bytes(const struct lease *lease, const struct core_card *ca
     return saturating_sub(fit_budget(lease, card).host_bytes, estimate->pool_bytes[POOL_GTT]);
 }
 
+/* A gateway's other engines load models as well, which hipMalloc puts into HIP's pool. */
+uint64_t fit_gtt_bytes(const struct lease *lease, const struct core_card *card) {
+    const struct card_estimate *estimate = estimate_on(lease, card);
+    uint64_t bytes = fit_budget(lease, card).host_bytes;
+
+    if (estimate->host_needs_bytes > 0)
+        return estimate->pool_bytes[POOL_GTT];
+    return lease->request.from_gateway && card->reading.hip_pool == POOL_GTT &&
+                   bytes <= card->reading.pools[POOL_GTT].total_bytes
+               ? bytes
+               : 0;
+}
+
 int fit_check_model(const struct lease *waiter, const struct core_card *card, struct error *error) {
     static const char *const pool_names[N_POOLS] = {[POOL_VRAM] = "VRAM", [POOL_GTT] = "GTT"};
     const uint64_t *bytes = estimate_on(waiter, card)->pool_bytes;

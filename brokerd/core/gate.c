@@ -145,14 +145,30 @@ void gate_add_relief(struct budget *relief, const struct lease *holder,
     struct budget promised = promise(holder, waiter, holder->card);
 
     relief->vram_bytes += holder->used_bytes[POOL_VRAM] + promised.vram_bytes;
-    relief->host_bytes +=
-        lease_host_bytes(holder) + holder->used_bytes[POOL_GTT] + promised.host_bytes;
+    relief->host_bytes += lease_host_bytes(holder) + lease_lent_bytes(holder) +
+                          holder->used_bytes[POOL_GTT] + promised.host_bytes;
 
     /* A running sharer's excess may be any of its neighbours'. */
     if (!lease_is_running(holder) || !lease_is_sized(holder)) {
         relief->vram_bytes += holder->excess_bytes[POOL_VRAM];
         relief->host_bytes += holder->excess_bytes[POOL_GTT];
     }
+}
+
+/* The GTT that a sharer and its neighbours have yet to take, as far as that is known. */
+static uint64_t gtt_promised(const struct core *core, const struct lease *waiter,
+                             const struct core_card *card) {
+    uint64_t bytes = fit_gtt_bytes(waiter, card);
+
+    if (bytes == 0 || !lease_is_sized(waiter) ||
+        !(waiter->parent || has_competitor(core, waiter, card)))
+        return 0;
+
+    LIST_FOREACH(struct lease, holder, &core->granted, granted_link)
+        if (holder->card == card)
+            bytes += MIN(promise(holder, waiter, card).host_bytes,
+                         saturating_sub(fit_gtt_bytes(holder, card), holder->used_bytes[POOL_GTT]));
+    return bytes;
 }
 
 bool gate_has_memory(const struct core *core, const struct lease *waiter,
@@ -165,7 +181,8 @@ bool gate_has_memory(const struct core *core, const struct lease *waiter,
 
     const struct pool_reading *gtt = &card->reading.pools[POOL_GTT];
     uint64_t gtt_room = saturating_sub(gtt->total_bytes, gtt->used_bytes) + relief->host_bytes;
-    return saturating_sub(shortfall, relief->vram_bytes) <= gtt_room &&
+    return saturating_sub(shortfall, relief->vram_bytes) + gtt_promised(core, waiter, card) <=
+               gtt_room &&
            gate_host_admits(core, waiter, card,
                             relief->host_bytes + MIN(relief->vram_bytes, shortfall));
 }

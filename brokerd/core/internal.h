@@ -5,6 +5,16 @@
 #include "brokerd/core/core.h"
 #include "brokerd/core/fit.h"
 
+/* order.c */
+
+/* Puts the lease in its place in the queue, or takes it out. Both do no harm if done twice. */
+void order_insert(struct core *core, struct lease *lease);
+void order_remove(struct core *core, struct lease *lease);
+/* Counts a lease that has ended as its user's use. */
+void order_note_end(struct core *core, const struct lease *lease);
+/* Brings a fair queue back into order. */
+void order_update(struct core *core);
+
 /* queue.c */
 
 void queue_insert(struct core *core, struct lease *lease);
@@ -99,6 +109,8 @@ void carried_update(const struct lease *lease, enum outcome outcome);
 bool usage_is_members(const struct reading *reading, const struct gpu_client *client,
                       const struct lease *lease);
 void usage_attribute(struct core *core, struct lease *lease);
+/* Marks the members that are a borrower's too. */
+void usage_mark_lent(const struct core *core, struct lease *lease);
 int usage_find_stowaways(struct core *core, struct core_card *card);
 /* The first stowaway that is more than a passing visitor, or NULL. */
 const struct stowaway *usage_find_contender(const struct core *core, const struct core_card *card);
@@ -121,6 +133,12 @@ void release_advance(struct core *core, struct lease *lease);
 void drain_begin(struct core *core, struct lease *lease, enum drain_cause cause, const char *format,
                  ...) _printf_(4, 5);
 
+/* From when the holder may be drained for the waiter, or USEC_INFINITY. */
+usec_t drain_yield_time(const struct core *core, const struct lease *holder,
+                        const struct lease *waiter);
+/* Whether the waiter would lack memory even if every lease that can be drained were gone. */
+bool drain_cannot_help(const struct core *core, const struct lease *waiter,
+                       const struct core_card *card);
 /* How many more leases must be drained to let the waiter in; -EBUSY if draining would not. */
 int drain_count(struct core *core, const struct lease *waiter, const struct core_card *card);
 void drain_for(struct core *core, const struct lease *waiter, const struct core_card *card);
@@ -129,10 +147,31 @@ void drain_advance(struct core *core, struct lease *lease);
 /* stopping.c */
 
 void stopping_advance(struct core *core, struct lease *lease);
+/* Sends SIGKILL to the known members at once, and then to those that a scan finds. */
+void stopping_kill_now(struct core *core, struct lease *lease);
 
 /* parking.c */
 
 void parking_advance(struct core *core, struct lease *lease);
+
+/* guard.c */
+
+bool guard_watches(const struct core *core, const struct lease *lease);
+/* Notes what the lease holds at its grant, and at a reading, which is NULL if the card hangs. */
+void guard_begin(const struct core *core, struct lease *lease);
+void guard_sample(const struct core *core, struct lease *lease, const struct reading *reading);
+
+void guard_advance(struct core *core);
+
+/* recount.c */
+
+/* Whether the obstacle may be only a matter of old figures, and new ones are on their way. */
+bool recount_is_pending(struct core *core, struct lease *waiter, const struct obstacle *obstacle);
+
+/* host.c */
+
+void host_take_from_card(struct core *core, const struct core_card *card);
+void host_schedule(struct core *core);
 
 /* readings.c */
 

@@ -17,6 +17,7 @@ void lease_init(struct lease *lease) {
                 .priority = PRIORITY_INTERACTIVE,
                 .vendor = -1,
                 .stop_signal = SIGTERM,
+                .patience_usec = USEC_INFINITY,
                 .wait_usec = USEC_INFINITY,
                 .max_time_usec = USEC_INFINITY,
                 .ttl_usec = USEC_INFINITY,
@@ -144,13 +145,21 @@ uint64_t lease_held_bytes(const struct lease *lease, enum pool pool) {
     return unnamed ? lease->excess_bytes[pool] : lease->used_bytes[pool];
 }
 
-uint64_t lease_host_bytes(const struct lease *lease) {
+static uint64_t sum_host_bytes(const struct lease *lease, bool lent) {
     uint64_t bytes = 0;
 
-    for (size_t i = 0; i < lease->n_members; i++)
-        if (!lease->members[i].exited_stamp && lease->members[i].host_bytes != BYTES_UNKNOWN)
-            bytes += lease->members[i].host_bytes;
+    for (const struct member *m = lease->members; m < lease->members + lease->n_members; m++)
+        if (!m->exited_stamp && m->lent == lent && m->host_bytes != BYTES_UNKNOWN)
+            bytes += m->host_bytes;
     return bytes;
+}
+
+uint64_t lease_host_bytes(const struct lease *lease) {
+    return sum_host_bytes(lease, false);
+}
+
+uint64_t lease_lent_bytes(const struct lease *lease) {
+    return lease->has_lent ? sum_host_bytes(lease, true) : 0;
 }
 
 uint64_t lease_residual(const struct lease *lease, enum pool pool) {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "brokerd/core/card.h"
+#include "brokerd/core/growth.h"
 #include "common/protocol.h"
 
 #define LEASE_ID_SIZE 72
@@ -38,6 +39,7 @@ struct signal_order {
     bool spares_job; /* the client signals the job itself */
     bool top_down;   /* a member gets it once its parent has exited, or after half the grace */
     bool continues;  /* SIGCONT follows, since a stopped process acts on no other signal */
+    bool urgent;     /* it must not wait behind a scan */
     uint64_t stamp;
 };
 
@@ -64,8 +66,11 @@ struct request {
     bool from_gateway;         /* its client chooses which of its own leases makes way */
     struct process_id gateway; /* that client */
     usec_t min_turn_usec;
+    usec_t patience_usec;                                     /* USEC_INFINITY for the broker's */
     usec_t wait_usec, max_time_usec, ttl_usec, park_ttl_usec; /* each may be USEC_INFINITY */
     bool pinned, passive, vfio;
+    bool requeues;   /* its client asks again after it has yielded */
+    bool has_work;   /* it is passive, and was not idle when it yielded */
     bool supervised; /* the client is the job's subreaper, so the lease ends with its last member */
     bool has_owner;  /* the lease ends with a process, such as a shell, and not with its client */
     bool owner_is_interactive;
@@ -82,6 +87,7 @@ struct member {
     char name[16];
 
     bool worker;
+    bool lent;             /* it is a borrower's member too */
     bool has_held;         /* in any reading so far */
     uint64_t exited_stamp; /* 0 while it lives */
 
@@ -111,6 +117,13 @@ struct obstacle {
     bool lingering;         /* its job has exited, and left processes behind */
 };
 
+/* How far a waiter has come in having the holders counted once more. */
+struct recount {
+    usec_t begun_usec;
+    uint64_t begun_stamp, measured_stamp;
+    bool done;
+};
+
 struct lease {
     struct request request;
     uint64_t number; /* the order of arrival */
@@ -126,6 +139,9 @@ struct lease {
     size_t n_members;
     uint64_t last_exit_stamp;
     enum scan_kind scan_wanted; /* for the owner to act on */
+    bool scan_urgent;           /* even a routine scan must not be put off */
+    uint64_t routine_scan_stamp,
+        measured_stamp; /* of the last routine scans: begun, and finished */
     usec_t scan_asked_usec, scan_begun_usec, scanned_usec;
     uint64_t scan_begun_stamp, scanned_stamp; /* of the last complete scans: begun, and finished */
     struct signal_order signals[8];           /* still to be sent, oldest first */
@@ -145,7 +161,8 @@ struct lease {
     uint64_t released_stamp;
     bool grant_sent; /* to this client or an earlier one */
     bool idle;
-    bool finished; /* it has said that the job ended on purpose */
+    usec_t idle_usec; /* since when */
+    bool finished;    /* it has said that the job ended on purpose */
     bool peer_exited, peer_stopped, orphan_reported;
     bool keeps_context; /* its job goes on after the release, with an idle GPU context */
     bool owner_exited;
@@ -155,14 +172,19 @@ struct lease {
     usec_t queued_usec;
     uint64_t queued_stamp;
     struct obstacle obstacle;
+    struct recount recount;
     size_t position;           /* in the queue, from 1; in a long queue it can be a moment old */
     uint64_t own_lease_number; /* a lease that the same process or shell holds already, or 0 */
+    bool leads;                /* it is its user's first waiter in a fair queue */
+    double use_seconds;        /* that user's recent use */
     unsigned n_obstacles;      /* counts the changes that are worth telling */
 
     /* Running. */
     unsigned n_grants; /* more than one after parking */
     usec_t granted_usec, turn_began_usec, waited_usec;
     bool contested, warned, overdue;
+    bool went_ahead; /* of a waiter that could not start yet */
+    bool ttl_ran_out;
     uint64_t expired_stamp;        /* its ttl ran out, or its owner exited */
     uint64_t expiry_scanned_stamp; /* its members were known after that */
     enum drain_cause drain;
@@ -181,6 +203,11 @@ struct lease {
     bool over_budget;
     bool spills;  /* the carve-out has been too full for its VRAM budget */
     bool sampled; /* a reading came while it ran, so a peak of 0 means something */
+
+    /* The guard. */
+    struct growth growth;
+    usec_t measured_usec; /* when a scan last gave its members' host memory */
+    bool guard_warned;
 
     /* Doubt. */
     struct client_figures
@@ -253,6 +280,12 @@ static inline bool lease_is_sized(const struct lease *lease) {
     return request_has_size(&lease->request) && (!lease->parent || lease->request.from_gateway);
 }
 
+/* The lease whose members this one's are too, or NULL. A gateway's model has processes of its own.
+ */
+static inline struct lease *lease_enclosing(const struct lease *lease) {
+    return lease->request.from_gateway ? NULL : lease->parent;
+}
+
 static inline bool leases_share_gateway(const struct lease *a, const struct lease *b) {
     return a->request.from_gateway && b->request.from_gateway && a->request.uid == b->request.uid &&
            process_id_equal(a->request.gateway, b->request.gateway);
@@ -274,7 +307,9 @@ const struct member *lease_find_holder(const struct lease *lease);
 /* What its members hold in a pool. Where NVML names no process, as in a container, it is the card's
  * rise, since nobody else should be on the card. */
 uint64_t lease_held_bytes(const struct lease *lease, enum pool pool);
+/* Its members' host memory: without its borrowers', and theirs alone. */
 uint64_t lease_host_bytes(const struct lease *lease);
+uint64_t lease_lent_bytes(const struct lease *lease);
 /* What has not come back: 0 until it has ended. */
 uint64_t lease_residual(const struct lease *lease, enum pool pool);
 usec_t lease_held_usec(const struct lease *lease, usec_t now);

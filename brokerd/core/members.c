@@ -70,6 +70,10 @@ uint64_t core_begin_scan(struct core *core, struct lease *lease) {
         lease->scan_begun_usec = core->now_usec;
         core_touch(core, NULL);
     }
+    if (lease->scan_wanted == SCAN_ROUTINE) {
+        lease->routine_scan_stamp = stamp;
+        lease->scan_urgent = false;
+    }
     lease->scan_wanted = SCAN_NONE;
     lease->scan_asked_usec = core->now_usec;
     return stamp;

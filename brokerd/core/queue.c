@@ -1,29 +1,10 @@
-/* The order of the queue, and how a lease enters and leaves the core's lists. */
+/* How a lease enters and leaves the core's lists. */
 #include <stdarg.h>
 
 #include "brokerd/core/internal.h"
 
-/* A passive request yields to all others. If it did not, an engine that queues again after a drain
- * would take the card back from the very waiter that it gave way to. */
-static bool is_served_before(const struct lease *a, const struct lease *b) {
-    if (a->request.passive != b->request.passive)
-        return b->request.passive;
-    if (a->request.priority != b->request.priority)
-        return a->request.priority > b->request.priority;
-    if (a->queued_usec != b->queued_usec)
-        return a->queued_usec < b->queued_usec;
-    return a->number < b->number;
-}
-
 void queue_insert(struct core *core, struct lease *lease) {
-    struct list *position = &core->queue;
-
-    list_remove(&lease->queue_link);
-    while (position->prev != &core->queue &&
-           is_served_before(lease, CONTAINER_OF(position->prev, struct lease, queue_link)))
-        position = position->prev;
-    list_insert_before(position, &lease->queue_link);
-
+    order_insert(core, lease);
     lease->queued_stamp = core_stamp(core);
     lease->obstacle = (struct obstacle){0};
     core_touch(core, lease);
@@ -36,6 +17,19 @@ void core_submit(struct core *core, struct lease *lease) {
     lease->queued_usec = core->now_usec;
     queue_insert(core, lease);
     CORE_REPORT(core, "lease.requested", lease, .bytes = lease->request.needs_bytes);
+}
+
+void core_change_priority(struct core *core, struct lease *lease, enum priority priority) {
+    char detail[REASON_SIZE];
+
+    (void)snprintf(detail, sizeof(detail), "its priority is now %s", priority_to_string(priority));
+    lease->request.priority = priority;
+    if (lease_is_queued(lease)) {
+        order_insert(core, lease);
+        core->whole_queue_usec = 0;
+    }
+    core_touch(core, lease);
+    CORE_REPORT(core, "lease.changed", lease, .detail = detail);
 }
 
 void core_restore(struct core *core, struct lease *lease, bool resuming) {
@@ -81,7 +75,7 @@ static void inherit_size(struct request *borrower, const struct request *lender)
 }
 
 void queue_close(struct core *core, struct lease *lease, enum outcome outcome) {
-    list_remove(&lease->queue_link);
+    order_remove(core, lease);
     list_remove(&lease->granted_link);
     lease->state = LEASE_CLOSED;
     lease->outcome = outcome;
@@ -122,7 +116,7 @@ void queue_withdraw(struct core *core, struct lease *lease) {
     if (!lease_is_queued(lease))
         return;
 
-    list_remove(&lease->queue_link);
+    order_remove(core, lease);
     core_touch(core, lease);
 }
 

@@ -10,6 +10,9 @@
 /* A young lease is read more often than --poll, or a short job would show no peak at all. */
 #define YOUNG_INTERVAL_MIN_USEC (50 * USEC_PER_MSEC)
 
+/* However long --poll is, the guard needs readings within its window. */
+#define GUARDED_INTERVAL_MAX_USEC (2 * USEC_PER_SEC)
+
 #define HUNG_USEC (5 * USEC_PER_SEC)
 
 static usec_t eager_interval(const struct core *core, usec_t since_usec) {
@@ -26,7 +29,8 @@ static usec_t lease_interval(const struct core *core, const struct lease *lease)
         return EAGER_INTERVAL_USEC;
 
     usec_t age_usec = saturating_sub(lease->card->asked_usec, lease->turn_began_usec);
-    return MAX(age_usec / 2, YOUNG_INTERVAL_MIN_USEC);
+    return MIN(MAX(age_usec / 2, YOUNG_INTERVAL_MIN_USEC),
+               guard_watches(core, lease) ? GUARDED_INTERVAL_MAX_USEC : USEC_INFINITY);
 }
 
 static void set_failing(struct core *core, struct core_card *card, const char *cause) {
@@ -70,34 +74,14 @@ uint64_t core_begin_reading(struct core *core, struct core_card *card) {
     return core_stamp(core);
 }
 
-static void watch_headroom(struct core *core) {
-    uint64_t headroom = host_machine_headroom(&core->host), floor = core->policy->headroom_bytes;
-    char detail[REASON_SIZE];
-
-    if (headroom == BYTES_UNKNOWN || core->headroom_low == (headroom < floor))
-        return;
-
-    core->headroom_low = headroom < floor;
-    (void)snprintf(detail, sizeof(detail), "host headroom is %s, %s the floor of %s",
-                   FORMAT_BYTES(headroom), core->headroom_low ? "under" : "back over",
-                   FORMAT_BYTES(floor));
-    CORE_REPORT(core, core->headroom_low ? "alert.raised" : "alert.cleared", .bytes = headroom,
-                .detail = detail);
-}
-
-/* Only an APU's reading can estimate what waits in TTM's pool, so it is preferred. */
-static bool speaks_for_host(const struct core *core, const struct core_card *card) {
-    LIST_FOREACH(struct core_card, other, &core->cards, link)
-        if (other->info.apu && !card->info.apu && core_may_probe(core, other) && !other->failing)
-            return false;
-    return true;
-}
-
 static int digest(struct core *core, struct core_card *card) {
     LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
-        if (lease->card == card) {
+        if (lease->card == card)
             usage_attribute(core, lease);
+    LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
+        if (lease->card == card) {
             budget_review(core, lease);
+            guard_sample(core, lease, &card->reading);
         }
 
     int r = usage_find_stowaways(core, card);
@@ -125,10 +109,7 @@ void core_take_reading(struct core *core, struct core_card *card, uint64_t stamp
     card->fresh = saturating_sub(core->now_usec, card->reading.began_usec) <= READING_STALE_USEC;
     core_touch(core, NULL);
 
-    if (speaks_for_host(core, card)) {
-        core->host = card->reading.host;
-        watch_headroom(core);
-    }
+    host_take_from_card(core, card);
 
     if (card->reading.result >= 0 && digest(core, card) < 0)
         card->reading.result = error_oom(&card->reading.error);

@@ -8,7 +8,9 @@ void core_init(struct core *core, const struct policy *policy, const struct core
         .policy = policy,
         .hooks = hooks,
         .userdata = userdata,
-        .host = {.total_bytes = BYTES_UNKNOWN, .headroom_bytes = BYTES_UNKNOWN},
+        .host = {.total_bytes = BYTES_UNKNOWN,
+                 .headroom_bytes = BYTES_UNKNOWN,
+                 .immediate_bytes = BYTES_UNKNOWN},
     };
     list_init(&core->cards);
     list_init(&core->queue);

@@ -4,6 +4,7 @@
 #include "brokerd/core/lease.h"
 #include "brokerd/core/policy.h"
 #include "brokerd/core/profiles.h"
+#include "brokerd/core/use.h"
 
 struct event {
     const char *kind;          /* as in berth-protocol(7) */
@@ -22,7 +23,15 @@ struct core_hooks {
 };
 
 struct core_counters {
-    uint64_t grants, contested_grants, drains, stuck, stowaways, over_budget;
+    uint64_t grants, contested_grants, drains, stuck, stowaways, over_budget, guard_kills;
+};
+
+/* The lease that the guard killed last. */
+struct guard_victim {
+    uint64_t number; /* 0 once its memory is back, or has stopped coming back */
+    uint64_t bytes;
+    usec_t fell_usec;
+    uint64_t settled_stamp; /* when the number became 0 */
 };
 
 struct core {
@@ -45,8 +54,16 @@ struct core {
     usec_t whole_queue_usec;  /* the earliest time for the next pass over the whole queue */
     bool queue_has_far_heads; /* a waiter far back in the queue is first in some line */
 
+    bool order_outdated, order_is_fair;
+    struct recent_use use;
+
     struct host_reading host;
+    uint64_t host_stamp; /* when that reading was begun */
+    usec_t host_usec;    /* and when it came */
+    bool host_reading_wanted, host_reading_begun;
+
     bool headroom_low;
+    struct guard_victim victim;
     struct core_counters counters;
     struct profiles profiles;
 };

@@ -89,6 +89,13 @@ void core_reclaim(struct core *core, struct lease *lease, uid_t uid, usec_t grac
     plan_kill(core, lease, uid, saturating_add(core->now_usec, grace_usec));
 }
 
+void stopping_kill_now(struct core *core, struct lease *lease) {
+    lease->signals[0] = (struct signal_order){SIGKILL, lease->request.uid, .urgent = true};
+    lease->n_signals = 1;
+    lease->stepped_in = true;
+    plan_kill(core, lease, lease->request.uid, core->now_usec);
+}
+
 void core_stop(struct core *core, struct lease *lease) {
     if (lease->grant_sent)
         drain_begin(core, lease, DRAIN_STOP, "stopped on request");

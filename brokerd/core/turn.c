@@ -9,6 +9,7 @@ usec_t core_advance(struct core *core, usec_t now_usec) {
         core->touched = false;
         core->deadline_usec = USEC_INFINITY;
 
+        guard_advance(core);
         LIST_FOREACH(struct lease, lease, &core->granted, granted_link) {
             drain_advance(core, lease);
             parking_advance(core, lease);
@@ -19,6 +20,7 @@ usec_t core_advance(struct core *core, usec_t now_usec) {
         admission_run(core);
         LIST_FOREACH(struct core_card, card, &core->cards, link)
             readings_schedule(core, card);
+        host_schedule(core);
     }
 
     LIST_FOREACH(struct core_card, card, &core->cards, link)

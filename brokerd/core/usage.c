@@ -63,12 +63,25 @@ static void note_client(struct lease *lease, const struct reading *reading,
     }
 }
 
+void usage_mark_lent(const struct core *core, struct lease *lease) {
+    if (!lease->has_lent)
+        return;
+
+    LIST_FOREACH(struct lease, borrower, &core->granted, granted_link)
+        for (size_t i = 0; lease_enclosing(borrower) == lease && i < borrower->n_members; i++) {
+            struct member *member = lease_find_member(lease, borrower->members[i].id);
+            if (member)
+                member->lent = true;
+        }
+}
+
 void usage_attribute(struct core *core, struct lease *lease) {
     const struct reading *reading = &lease->card->reading;
     struct process_usage usage = {0};
 
     reset_members(lease);
     note_processes(lease, reading);
+    usage_mark_lent(core, lease);
 
     for (size_t i = 0; i < reading->n_clients; i++) {
         const struct gpu_client *client = &reading->clients[i];

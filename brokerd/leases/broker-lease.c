@@ -12,6 +12,7 @@ void leases_init(struct leases *leases) {
 
 void leases_done(struct leases *leases) {
     leases->scan_thread = background_free(leases->scan_thread);
+    leases->guard_thread = background_free(leases->guard_thread);
     LIST_FOREACH(struct broker_lease, lease, &leases->all, link)
         broker_lease_free(lease);
 }

@@ -35,9 +35,10 @@ struct leases {
     bool oom_failure_logged;
 
     struct background *scan_thread;
-    unsigned n_scans;       /* that are under way */
-    usec_t scan_began_usec; /* of the latest */
-    usec_t scan_rest_usec;  /* no routine scan begins before this */
+    struct background *guard_thread; /* reads the host's RAM and kills, and waits for nothing */
+    unsigned n_scans;                /* that are under way */
+    usec_t scan_began_usec;          /* of the latest */
+    usec_t scan_rest_usec;           /* no routine scan begins before this */
 };
 
 /* What the present client has been told. A client that reattaches has been told nothing. */

@@ -2,6 +2,7 @@
 
 #include "brokerd/core/budget.h"
 #include "brokerd/core/explain.h"
+#include "brokerd/core/forecast.h"
 #include "common/text.h"
 #include "probe/report.h"
 
@@ -45,11 +46,14 @@ void message_set_budget(cJSON *object, const struct request *request) {
     json_set_string(object, "budget", budget_source(request));
 }
 
-void message_set_obstacle(cJSON *object, const struct broker_lease *broker_lease, size_t position) {
+void message_set_obstacle(cJSON *object, const struct broker_lease *broker_lease, size_t position,
+                          usec_t start_usec) {
     const struct obstacle *obstacle = &broker_lease->core.obstacle;
     char reason[REASON_SIZE];
 
     json_set_u64(object, "position", position);
+    if (start_usec != USEC_INFINITY)
+        json_set_seconds(object, "estimate_start_s", start_usec);
     json_set_string(object, "reason",
                     explain_wait(broker_lease->leases->core, &broker_lease->core, reason));
     json_set_string(object, "code", wait_cause_to_string(obstacle->cause));
@@ -60,7 +64,8 @@ void message_set_obstacle(cJSON *object, const struct broker_lease *broker_lease
 static cJSON *message_waiting(const struct broker_lease *broker_lease) {
     cJSON *message = lease_message(MESSAGE_WAITING, &broker_lease->core);
 
-    message_set_obstacle(message, broker_lease, broker_lease->core.position);
+    message_set_obstacle(message, broker_lease, broker_lease->core.position,
+                         forecast_one(broker_lease->leases->core, &broker_lease->core));
     return message;
 }
 
@@ -117,6 +122,15 @@ static cJSON *message_ending(const struct broker_lease *broker_lease) {
     return message;
 }
 
+/* NULL if it ended by itself. */
+static const char *ended_by(const struct lease *lease) {
+    if (!lease->card)
+        return lease->refusal == REFUSAL_TIMEOUT ? "timeout" : "cancel";
+    if (lease->drain != DRAIN_NONE)
+        return drain_cause_to_string(lease->drain);
+    return lease->ttl_ran_out ? "ttl" : NULL;
+}
+
 cJSON *message_history(const struct broker_lease *broker_lease) {
     const struct lease *lease = &broker_lease->core;
     cJSON *record = cJSON_CreateObject();
@@ -127,14 +141,17 @@ cJSON *message_history(const struct broker_lease *broker_lease) {
     json_set_string(record, "user", broker_lease->user->name);
     json_set_string(record, "command", lease->request.command);
     json_set_string(record, "priority", priority_to_string(lease->request.priority));
-    json_set_seconds(record, "waited_seconds", lease->waited_usec);
+    json_set_seconds(record, "waited_seconds",
+                     lease->card ? lease->waited_usec
+                                 : saturating_sub(lease->closed_usec, lease->queued_usec));
     if (lease->request.profile)
         json_set_u64(record, "profile", lease->request.profile);
     if (lease->request.share)
         message_set_budget(record, &lease->request);
     json_set_string(record, "parent", lease->parent ? lease->parent->id : NULL);
-    json_set_string(record, "ended_by",
-                    lease->drain == DRAIN_NONE ? NULL : drain_cause_to_string(lease->drain));
+    json_set_string(record, "ended_by", ended_by(lease));
+    json_set_string(record, "reason",
+                    !lease->card || lease->drain != DRAIN_NONE ? lease->reason : NULL);
     if (lease->exit_status >= 0)
         json_set_int(record, "exit_status", lease->exit_status);
     set_summary(record, broker_lease);
@@ -154,11 +171,11 @@ static cJSON *message_refused(const struct broker_lease *broker_lease) {
     return message;
 }
 
-static cJSON *message_drain(const struct lease *lease) {
+static cJSON *message_drain(const struct core *core, const struct lease *lease) {
     cJSON *message = lease_message(MESSAGE_DRAIN, lease);
 
     json_set_string(message, "reason", lease->reason);
-    json_set_string(message, "code", drain_cause_to_string(lease->drain));
+    json_set_string(message, "code", drain_cause_to_string(core_drain_code(core, lease)));
     if (lease->stepped_in)
         json_set_bool(message, "enforced", true);
     return message;
@@ -254,7 +271,7 @@ static void tell_running(struct broker_lease *broker_lease) {
     }
     if ((before.drain != lease->drain || before.enforced != lease->stepped_in) &&
         lease->drain != DRAIN_NONE)
-        connection_send(broker_lease->connection, message_drain(lease));
+        connection_send(broker_lease->connection, message_drain(broker_lease->leases->core, lease));
     if (is_lingering(lease) && !sent->lingering) {
         sent->lingering = true;
         connection_send(broker_lease->connection, message_lingering(lease));

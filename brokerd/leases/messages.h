@@ -17,5 +17,6 @@ void message_set_pools(cJSON *object, const struct core_card *card, const char *
 void message_set_memory(cJSON *object, const struct lease *lease);
 /* Whether it shares, its two budgets, and where they came from. */
 void message_set_budget(cJSON *object, const struct request *request);
-/* Sets why, where and behind whom it waits. */
-void message_set_obstacle(cJSON *object, const struct broker_lease *broker_lease, size_t position);
+/* Sets why, where and behind whom it waits, and how much longer if that is not USEC_INFINITY. */
+void message_set_obstacle(cJSON *object, const struct broker_lease *broker_lease, size_t position,
+                          usec_t start_usec);

@@ -107,6 +107,8 @@ static void apply_target(struct leases *leases, const struct scan_target *target
     if (target->kind == SCAN_NONE)
         return;
     lease->cursor = target->cursor;
+    if (target->kind == SCAN_ROUTINE)
+        core_take_routine_scan(core, &lease->core, target->stamp);
     if (lease->connection && process_id_equal(lease->peer, target->peer))
         core_peer_seen(core, &lease->core, target->peer_state);
     if (target->kind == SCAN_COMPLETE)
@@ -210,12 +212,13 @@ void scans_sync(struct leases *leases) {
     struct core *core = leases->core;
     bool busy =
         leases->n_scans > 0 && core->now_usec - leases->scan_began_usec < SCAN_PATIENCE_USEC;
-    enum scan_kind needed = core->now_usec < leases->scan_rest_usec ? SCAN_COMPLETE : SCAN_ROUTINE;
+    bool resting = core->now_usec < leases->scan_rest_usec;
     usec_t since_usec = USEC_INFINITY;
     struct scan_job *job = NULL;
 
     LIST_FOREACH(struct lease, core_lease, &core->granted, granted_link) {
         struct broker_lease *lease = broker_lease_of(core_lease);
+        enum scan_kind needed = resting && !core_lease->scan_urgent ? SCAN_COMPLETE : SCAN_ROUTINE;
 
         if (!lease->scans_begun)
             begin_scans(lease);

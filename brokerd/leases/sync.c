@@ -97,7 +97,7 @@ bool broker_lease_sync(struct broker_lease *lease) {
     struct signal_order order;
 
     while (core_take_signal(leases->core, core_lease, &order))
-        signals_send(leases->scan_thread, core_lease, &order);
+        signals_send(order.urgent ? leases->guard_thread : leases->scan_thread, core_lease, &order);
 
     if (core_lease->state == LEASE_WAITING) {
         watch_owner(lease);

@@ -35,6 +35,7 @@ static const struct handler {
     {MESSAGE_HISTORY, AS_FIRST, handle_history},
     {MESSAGE_STOP, AS_FIRST, handle_stop},
     {MESSAGE_CANCEL, AS_FIRST, handle_stop},
+    {MESSAGE_CHANGE, AS_FIRST, handle_change, prepare_change},
     {MESSAGE_RECLAIM, AS_FIRST, handle_reclaim},
     {MESSAGE_STATUS, AS_FIRST | ON_LEASE, handle_status},
     {MESSAGE_RELEASE, AS_FIRST | ON_LEASE, handle_release, prepare_release},

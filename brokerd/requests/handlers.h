@@ -19,6 +19,10 @@ void handle_release(const struct call *call);
 void handle_stop(const struct call *call);
 void handle_resume(const struct call *call);
 
+/* change.c */
+bool prepare_change(const struct call *call);
+void handle_change(const struct call *call);
+
 /* reclaim.c */
 void handle_reclaim(const struct call *call);
 /* Answers the requests whose scans have finished. */

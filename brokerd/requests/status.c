@@ -2,6 +2,7 @@
 
 #include "brokerd/core/budget.h"
 #include "brokerd/core/explain.h"
+#include "brokerd/core/forecast.h"
 #include "brokerd/core/totals.h"
 #include "brokerd/leases/messages.h"
 #include "brokerd/leases/privacy.h"
@@ -77,11 +78,13 @@ static cJSON *add_request(cJSON *rows, const struct broker_lease *broker_lease) 
     return row;
 }
 
-static void add_waiter(cJSON *waiting, const struct broker_lease *broker_lease, size_t position) {
+static void add_waiter(cJSON *waiting, const struct broker_lease *broker_lease, size_t position,
+                       struct forecast *forecast) {
     const struct lease *lease = &broker_lease->core;
     cJSON *row = add_request(waiting, broker_lease);
 
-    message_set_obstacle(row, broker_lease, position);
+    message_set_obstacle(row, broker_lease, position,
+                         forecast_next(broker_lease->leases->core, forecast, lease));
     json_set_seconds(row, "age_seconds",
                      saturating_sub(broker_lease->leases->core->now_usec, lease->queued_usec));
 }
@@ -164,6 +167,7 @@ static void add_counters(cJSON *counters, const struct requests *requests) {
     json_set_u64(counters, "grants", core->grants);
     json_set_u64(counters, "drains", core->drains);
     json_set_u64(counters, "over_budget", core->over_budget);
+    json_set_u64(counters, "guard_kills", core->guard_kills);
     json_set_u64(counters, "stuck_caught", core->stuck);
     json_set_u64(counters, "squatters_caught", core->stowaways);
     json_set_u64(counters, "contested_grants", core->contested_grants);
@@ -211,9 +215,12 @@ cJSON *status_build(const struct requests *requests, uid_t reader) {
     const struct core *core = requests->core;
     cJSON *status = cJSON_CreateObject();
     size_t position = 0;
+    struct forecast forecast = {0};
 
     report_host(status, &requests->cards->probe, &core->host);
     json_set_u64(json_get(status, "host"), "ram_floor", requests->config->policy.headroom_bytes);
+    if (core->policy->guard != GUARD_OFF)
+        json_set_u64(json_get(status, "host"), "ram_guard", core->policy->guard_bytes);
     json_set_u64(status, "doubt_max", requests->config->policy.doubt_max_bytes);
     json_set_u64(status, "last_event", requests->events->last);
     json_set_string(status, "state_error", store_error(requests->store));
@@ -229,7 +236,7 @@ cJSON *status_build(const struct requests *requests, uid_t reader) {
     LIST_FOREACH(struct lease, lease, &core->granted, granted_link)
         add_lease(leases, broker_lease_of(lease));
     LIST_FOREACH(struct lease, lease, &core->queue, queue_link)
-        add_waiter(waiting, broker_lease_of(lease), ++position);
+        add_waiter(waiting, broker_lease_of(lease), ++position, &forecast);
 
     gateways_describe(requests, json_set_array(status, "engines"));
     /* Dashboards written for the Go broker expect this. */

@@ -11,9 +11,9 @@
 struct terms {
     const char *engine, *group, *command, *priority, *backend, *folder;
     uint64_t needs, vram_needs, host_needs;
-    usec_t wait, min_turn, max_time, ttl, park_ttl, grace, drain_max;
+    usec_t wait, min_turn, max_time, ttl, park_ttl, grace, drain_max, patience;
     int stop_signal;
-    bool pinned, passive, no_borrow, share, estimated, gateway;
+    bool pinned, passive, no_borrow, share, estimated, gateway, requeues, has_work;
 };
 
 #define FIELD(type, member) {#member, JSON_FIELD_##type, offsetof(struct terms, member)}
@@ -23,7 +23,8 @@ static const struct json_field terms_fields[] = {
     FIELD(STRING, priority),  FIELD(STRING, backend),    FIELD(U64, needs),
     FIELD(U64, host_needs),   FIELD(SECONDS, wait),      FIELD(SECONDS, min_turn),
     FIELD(SECONDS, max_time), FIELD(SECONDS, ttl),       FIELD(SECONDS, park_ttl),
-    FIELD(BOOL, pinned),      FIELD(BOOL, passive),      FIELD(BOOL, no_borrow),
+    FIELD(BOOL, pinned),      FIELD(BOOL, passive),      FIELD(BOOL, requeues),
+    FIELD(BOOL, has_work),    FIELD(SECONDS, patience),  FIELD(BOOL, no_borrow),
     FIELD(SECONDS, grace),    FIELD(SECONDS, drain_max), FIELD(INT, stop_signal),
     FIELD(BOOL, share),       FIELD(BOOL, estimated),    FIELD(BOOL, gateway),
     FIELD(U64, vram_needs),   FIELD(STRING, folder),     {0},
@@ -38,25 +39,47 @@ static int check_names(const struct terms *terms, struct error *error) {
     return 0;
 }
 
+int terms_read_priority(const struct call *call, const char *name, struct error *error) {
+    const char *allowed = call->requests->config->foreground_users;
+    const struct peer *peer = &call->connection->peer;
+    int priority = priority_from_string(name);
+    char uid[16];
+
+    if (priority < 0)
+        return error_set(error, EINVAL,
+                         "unknown priority \"%.32s\": use batch, interactive, foreground or hold",
+                         name);
+    if (priority < PRIORITY_FOREGROUND || peer_is_privileged(peer))
+        return priority;
+    if (priority == PRIORITY_HOLD)
+        return error_set(error, EPERM, "only root or the broker's own user may use hold priority");
+
+    (void)snprintf(uid, sizeof(uid), "%u", peer->uid);
+    if (!text_matches_any(allowed, uid) && !text_matches_any(allowed, call->caller->user_name))
+        return error_set(error, EPERM,
+                         "foreground priority is only for root, the broker's own user, and those "
+                         "in its setting foreground-users");
+    return priority;
+}
+
 static int fill_request(const struct call *call, const struct terms *terms, struct request *request,
                         struct error *error) {
     char command[COMMAND_SIZE];
 
-    int priority =
-        isempty(terms->priority) ? PRIORITY_INTERACTIVE : priority_from_string(terms->priority);
+    int priority = isempty(terms->priority) ? PRIORITY_INTERACTIVE
+                                            : terms_read_priority(call, terms->priority, error);
     if (priority < 0)
-        return error_set(error, EINVAL,
-                         "unknown priority \"%.32s\": use batch, interactive, foreground or hold",
-                         terms->priority);
+        return priority;
     if (terms->stop_signal <= 0 || terms->stop_signal >= NSIG)
         return error_set(error, EINVAL, "\"stop_signal\" must be the number of a signal");
-    if (priority == PRIORITY_HOLD && !peer_is_privileged(&call->connection->peer))
-        return error_set(error, EPERM, "only root or the broker's own user may use hold priority");
 
     request->priority = priority;
     request->vfio = priority == PRIORITY_HOLD && streq(terms->group ?: "", "vfio");
     request->pinned = terms->pinned || request->vfio;
     request->passive = terms->passive;
+    request->requeues = terms->requeues || terms->gateway;
+    request->has_work = terms->has_work;
+    request->patience_usec = terms->patience;
     request->no_borrow = terms->no_borrow;
     request->states_deadline =
         json_get(call->message, "grace") || json_get(call->message, "drain_max");
@@ -158,7 +181,8 @@ static int read_card(const struct cards *cards, const cJSON *selector, struct re
 
 int terms_read(const struct call *call, struct request *request, struct error *error) {
     const struct cards *cards = call->requests->cards;
-    struct terms terms = {.grace = DEFAULT_GRACE_USEC, .stop_signal = SIGTERM};
+    struct terms terms = {
+        .grace = DEFAULT_GRACE_USEC, .stop_signal = SIGTERM, .patience = USEC_INFINITY};
 
     int r = json_read_fields(call->message, terms_fields, &terms, error);
     if (r >= 0)

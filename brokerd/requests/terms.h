@@ -4,3 +4,6 @@
 #include "brokerd/requests/call.h"
 
 int terms_read(const struct call *call, struct request *request, struct error *error);
+/* The priority of that name, if the caller may use it. The caller's name must have been looked up.
+ */
+int terms_read_priority(const struct call *call, const char *name, struct error *error);

@@ -13,8 +13,15 @@ static void learn(struct core *core, const cJSON *record) {
 
     /* A record with no key is known by its name. */
     uint64_t key = profile_key(uid, json_get_string(record, "engine", ""), NULL, NULL);
-    if (json_get(record, "card"))
-        profiles_add(&core->profiles, json_get_u64(record, "profile", key), &run);
+    if (!json_get(record, "card"))
+        return;
+
+    usec_t ended_usec;
+    profiles_add(&core->profiles, json_get_u64(record, "profile", key), &run);
+    if (!json_get(record, "parent") &&
+        parse_timestamp(json_get_string(record, "ended_at", ""), &ended_usec) >= 0)
+        recent_use_add(&core->use, uid, run.held_usec,
+                       saturating_sub(now_usec(CLOCK_REALTIME), ended_usec), core->now_usec);
 }
 
 static void load_file(struct core *core, int fd) {

@@ -56,6 +56,9 @@ static const struct field lease_fields[] = {
     LEASE("park_ttl", U64, core.request.park_ttl_usec),
     LEASE("pinned", BOOL, core.request.pinned),
     LEASE("passive", BOOL, core.request.passive),
+    LEASE("requeues", BOOL, core.request.requeues),
+    LEASE("has_work", BOOL, core.request.has_work),
+    LEASE("patience", U64, core.request.patience_usec),
     LEASE("vfio", BOOL, core.request.vfio),
 
     LEASE("queued_at", U64, core.queued_usec),
@@ -67,6 +70,8 @@ static const struct field lease_fields[] = {
     LEASE("grants", UNSIGNED, core.n_grants),
     LEASE("announced", BOOL, core.grant_sent),
     LEASE("contested", BOOL, core.contested),
+    LEASE("went_ahead", BOOL, core.went_ahead),
+    LEASE("ttl_ran_out", BOOL, core.ttl_ran_out),
     LEASE("from_wrapper", BOOL, core.request.from_wrapper),
     LEASE("interactive", BOOL, core.request.owner_is_interactive),
     LEASE("no_borrow", BOOL, core.request.no_borrow),

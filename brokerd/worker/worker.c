@@ -368,7 +368,12 @@ static int launch(struct worker *worker, struct error *error) {
 void worker_sync(struct worker *worker) {
     struct error error;
 
-    if (lease_is_running(worker->lease)) {
+    if (worker->lease->drain == DRAIN_GUARD) {
+        if (worker->phase != WORKER_LOADING && worker->phase != WORKER_READY)
+            return;
+        note_failure(worker, REFUSAL_WORKER, false, worker->lease->reason);
+        stop(worker, SIGKILL);
+    } else if (lease_is_running(worker->lease)) {
         if (worker->phase != WORKER_PENDING || !worker->has_files)
             return;
 

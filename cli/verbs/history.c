@@ -158,7 +158,7 @@ static int add_to_total(struct listing *listing, const cJSON *record) {
         return EXIT_FAILURE;
     }
 
-    total->n_leases++;
+    total->n_leases += !streq(json_get_string(record, "outcome", ""), "cancelled");
     total->n_failed += json_get_u64(record, "exit_status", 0) != 0;
     /* A borrower's time is already part of its lender's. */
     if (isempty(json_get_string(record, "parent", NULL))) {

@@ -59,6 +59,8 @@ int verb_run(int argc, char **argv) {
     int status = lease_prepare(&lease, &options.lease, argv);
     if (status != 0)
         return status;
+    json_set_seconds(lease.request, "patience", 0); /* --idle is its patience */
+    json_set_bool(lease.request, "requeues", options.restart);
     if (options.park_ttl_usec > 0)
         json_set_seconds(lease.request, "park_ttl", options.park_ttl_usec);
     return supervise(&options, &lease, argv);

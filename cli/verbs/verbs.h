@@ -8,6 +8,7 @@
 int options_parse_at_most_one(const struct command_line *command, int argc, char **argv);
 
 int verb_cancel(int argc, char **argv);
+int verb_change(int argc, char **argv);
 int verb_doctor(int argc, char **argv);
 int verb_events(int argc, char **argv);
 int verb_generate(int argc, char **argv);

@@ -102,7 +102,7 @@ static void record_row(struct buffer *out, const cJSON *record) {
 
     view_id(&words, json_get_string(record, "lease", "-"), json_get_string(record, "engine", ""));
     buffer_printf(&words, " (%s)", json_get_string(record, "user", "-"));
-    if (!streq(outcome, "freed"))
+    if (!streq(outcome, "freed") && !(streq(outcome, "cancelled") && json_get(record, "ended_by")))
         buffer_printf(&words, " %s", outcome);
     if (json_get(record, "ended_by"))
         buffer_printf(&words, " ended by %s", json_get_string(record, "ended_by", ""));

@@ -114,8 +114,35 @@ static void list_terms(struct buffer *list, const cJSON *lease) {
             list_printf(list, "%s", flags[i]);
     if (json_get(lease, "contested"))
         list_printf(list, "contested");
-    if (json_get_u64(lease, "needs", 0) > 0)
+    if (json_get_bool(lease, "share"))
+        list_printf(list, "shared");
+    else if (json_get_u64(lease, "needs", 0) > 0)
         list_printf(list, "needs %s", FORMAT_BYTES(get_bytes(lease, "needs")));
+}
+
+/* "budget (learned): VRAM 3 GiB of 4 GiB, host 1 GiB of 2 GiB". A waiter has used nothing yet. */
+static void view_budget(const struct terminal *terminal, struct buffer *out, const cJSON *row,
+                        unsigned indent) {
+    static const char *const budgets[][3] = {{"VRAM", "vram_needs", "vram_charged"},
+                                             {"host", "host_needs", "host_charged"}};
+    _cleanup_buffer_ struct buffer figures = {0}, line = {0};
+    bool over = json_get_bool(row, "over_budget");
+
+    for (size_t i = 0; i < ELEMENTSOF(budgets); i++) {
+        if (json_get_u64(row, budgets[i][1], 0) == 0)
+            continue;
+        list_printf(&figures, "%s ", budgets[i][0]);
+        if (json_get(row, budgets[i][2]))
+            buffer_printf(&figures, "%s of ", FORMAT_BYTES(get_bytes(row, budgets[i][2])));
+        buffer_puts(&figures, FORMAT_BYTES(get_bytes(row, budgets[i][1])));
+    }
+    if (figures.size == 0)
+        return;
+
+    buffer_printf(&line, "%sbudget (%s): %s", over ? "over " : "",
+                  json_get_string(row, "budget", "stated"), figures.data);
+    terminal_paragraph(terminal, out, over ? STYLE_WARNING : STYLE_PLAIN, buffer_string(&line),
+                       indent);
 }
 
 static void list_membership(struct buffer *list, const cJSON *lease) {
@@ -176,21 +203,26 @@ void view_lease(const struct terminal *terminal, struct buffer *out, const cJSON
     view_name(terminal, out, lease, 4);
     view_line(terminal, out, STYLE_PLAIN, json_get_string(lease, "command", NULL), 4);
     terminal_paragraph(terminal, out, STYLE_PLAIN, buffer_string(&details), 4);
+    view_budget(terminal, out, lease, 4);
     terminal_paragraph(terminal, out, stuck ? STYLE_BAD : STYLE_WARNING,
                        json_get_string(lease, "reason", ""), 4);
 }
 
 void view_request(const struct terminal *terminal, struct buffer *out, const cJSON *request) {
     _cleanup_buffer_ struct buffer name = {0}, facts = {0};
+    usec_t start_usec = json_get_seconds(request, "estimate_start_s", 0);
 
     buffer_printf(&name, "%" PRIu64 ". %s", json_get_u64(request, "position", 0),
                   json_get_string(request, "id", "?"));
     list_printf(&facts, "waited %s", FORMAT_DURATION(json_get_seconds(request, "age_seconds", 0)));
+    if (start_usec >= USEC_PER_SEC)
+        list_printf(&facts, "starts in about %s", FORMAT_DURATION(start_usec));
     list_terms(&facts, request);
 
     view_heading(terminal, out, STYLE_BOLD, buffer_string(&name), buffer_string(&facts));
     view_name(terminal, out, request, 5);
     terminal_paragraph(terminal, out, STYLE_PLAIN, json_get_string(request, "reason", ""), 5);
+    view_budget(terminal, out, request, 5);
     view_line(terminal, out, STYLE_PLAIN, json_get_string(request, "command", NULL), 5);
 }
 
@@ -320,6 +352,42 @@ static void view_stowaway(const struct terminal *terminal, struct buffer *out, c
                  buffer_string(&facts));
 }
 
+static void view_model(const struct terminal *terminal, struct buffer *out, const cJSON *model) {
+    _cleanup_buffer_ struct buffer facts = {0};
+    double speed = json_get_double(model, "tokens_per_second", 0);
+
+    buffer_printf(&facts, "%s: %s", json_get_string(model, "name", "?"),
+                  json_get_string(model, "state", "?"));
+    if (json_get_u64(model, "bytes", 0) > 0)
+        list_printf(&facts, "%s", FORMAT_BYTES(get_bytes(model, "bytes")));
+    list_printf(&facts, "loads %" PRIu64 ", waits %" PRIu64, json_get_u64(model, "loads", 0),
+                json_get_u64(model, "waits", 0));
+    if (speed > 0)
+        list_printf(&facts, "%.1f tokens/s", speed);
+    view_line(terminal, out, STYLE_PLAIN, buffer_string(&facts), 4);
+}
+
+/* A gateway can know hundreds of models, so those that nobody has asked for are only counted. */
+static void view_gateway(const struct terminal *terminal, struct buffer *out, const cJSON *row) {
+    _cleanup_buffer_ struct buffer facts = {0};
+    const cJSON *model;
+    unsigned n_unused = 0;
+
+    list_printf(&facts, "%s", json_get_string(row, "url", ""));
+    list_printf(&facts, "%s", json_get_string(row, "user", "?"));
+    view_heading(terminal, out, STYLE_BOLD, json_get_string(row, "name", "?"),
+                 buffer_string(&facts));
+
+    cJSON_ArrayForEach(model, json_get(row, "models"))
+        if (json_get_u64(model, "loads", 0) > 0 ||
+            !streq(json_get_string(model, "state", ""), "unloaded"))
+            view_model(terminal, out, model);
+        else
+            n_unused++;
+    if (n_unused > 0)
+        buffer_printf(out, "    %u not used yet\n", n_unused);
+}
+
 void view_section(const struct terminal *terminal, struct buffer *out, const char *title,
                   const cJSON *rows, row_viewer *view) {
     const cJSON *row;
@@ -375,6 +443,7 @@ void view_status(const struct terminal *terminal, struct buffer *out, const cJSO
         view_card(terminal, out, status, card);
     view_cardless_leases(terminal, out, status);
     view_host(terminal, out, json_get(status, "host"));
+    view_section(terminal, out, "Servers", json_get(status, "engines"), view_gateway);
     view_section(terminal, out, "Queue", json_get(status, "waiting"), view_request);
     view_section(terminal, out, "Stowaways (GPU processes outside every lease)",
                  json_get(status, "squatters"), view_stowaway);

@@ -226,7 +226,11 @@ void drain_start(struct drain *drain) {
 
     drain->ask_usec = drain->reminder_usec = 0;
     drain->boundary_end_usec = deadline_after(options->boundary_max_usec);
-    drain->step = drain_options_show_activity(options) ? DRAIN_STEP_BOUNDARY : begin_parking(drain);
+    if (drain->lease->killed)
+        drain->step = begin_signal(drain, SIGKILL);
+    else
+        drain->step =
+            drain_options_show_activity(options) ? DRAIN_STEP_BOUNDARY : begin_parking(drain);
     drain_process(drain);
 }
 

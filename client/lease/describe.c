@@ -14,6 +14,7 @@ int lease_event_describe(const struct client_lease *lease, const struct lease_ev
                          struct buffer *out) {
     const char *id = lease->id,
                *reason = json_get_string(event->message, "reason", lease->reason.message);
+    usec_t start_usec = json_get_seconds(event->message, "estimate_start_s", 0);
     bool failed = lease->failure != CLIENT_LEASE_FAILURE_NONE;
 
     switch (event->type) {
@@ -23,7 +24,10 @@ int lease_event_describe(const struct client_lease *lease, const struct lease_ev
     case LEASE_EVENT_FAILED:
         return SAY(LOG_ERR, "%s", reason);
     case LEASE_EVENT_WAITING:
-        return SAY(LOG_INFO, "waiting: %s", reason);
+        if (start_usec < USEC_PER_SEC)
+            return SAY(LOG_INFO, "waiting: %s", reason);
+        return SAY(LOG_INFO, "waiting: %s; it should start in about %s", reason,
+                   FORMAT_DURATION(start_usec));
     case LEASE_EVENT_REFUSED:
         return SAY(LOG_ERR, "%s%s", refusal_prefix(lease), reason);
     case LEASE_EVENT_GRANT_LAPSED:

@@ -30,7 +30,7 @@ static void forget_attempt(struct client_lease *lease) {
     cJSON_Delete(TAKE_PTR(lease->grant));
     lease->refusal = lease->exit_status = -1;
     lease->drain = DRAIN_NONE;
-    lease->drain_enforced = false;
+    lease->drain_enforced = lease->killed = false;
     lease->parking = CLIENT_LEASE_PARKING_NONE;
     lease->idle = lease->loading = lease->worker_failed = false;
     lease->id[0] = lease->reason.message[0] = '\0';
@@ -182,6 +182,7 @@ void client_lease_prepare(struct client_lease *lease, const struct lease_options
 
 void client_lease_requeue(struct client_lease *lease) {
     request_replace(lease->request, "passive", cJSON_CreateTrue());
+    request_replace(lease->request, "has_work", cJSON_CreateBool(!lease->idle));
 }
 
 void client_lease_end(struct client_lease *lease) {

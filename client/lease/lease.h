@@ -38,7 +38,8 @@ void client_lease_reopen_model(struct client_lease *lease);
 /* Joins the queue, as soon as the lease is prepared. One that is over may be submitted again,
  * unless it was preparing that failed. */
 void client_lease_submit(struct client_lease *lease);
-/* Makes later submissions passive: they drain nobody, and wait for ever, even for the broker. */
+/* Makes later submissions passive: they drain only an idle lease, and wait for ever, even for the
+ * broker. */
 void client_lease_requeue(struct client_lease *lease);
 /* Leaves the queue, or tells the broker that the work is done and moves to CLIENT_LEASE_ENDING. */
 void client_lease_end(struct client_lease *lease);

@@ -140,9 +140,10 @@ static void on_drain(struct client_lease *lease, const cJSON *message) {
     enum drain_cause drain = code == DRAIN_YIELD || code == DRAIN_EVICT ? code : DRAIN_STOP;
 
     lease->drain_enforced |= json_get_bool(message, "enforced");
-    if (drain <= lease->drain)
+    if (drain <= lease->drain && (code != DRAIN_GUARD || lease->killed))
         return;
     lease->drain = drain;
+    lease->killed = code == DRAIN_GUARD;
     take_reason(lease, message);
     lease_state_emit(lease, LEASE_EVENT_DRAIN, message);
 }

@@ -100,6 +100,7 @@ struct client_lease {
     int refusal;                       /* an enum refusal, or negative if there was none */
     enum drain_cause drain;            /* DRAIN_STOP also stands for the time limit */
     bool drain_enforced;               /* the broker has signalled the members itself */
+    bool killed;                       /* by the guard, so there is no grace */
     enum client_lease_parking parking;
     bool idle;
     bool loading;        /* in CLIENT_LEASE_WAITING: it has a card, and its worker is starting */

@@ -39,7 +39,7 @@ _berth() {
             words=$("${program[@]}" --help 2>/dev/null | sed -n 's/^  \(--[a-z-]*\).*/\1/p')
         elif ((COMP_CWORD == 1)); then
             words=$("${program[@]}" --help | sed -n '/^Verbs:/,/^$/s/^  \([a-z]\+\).*/\1/p')
-        elif [[ ${program[1]} =~ ^(stop|cancel|release|reclaim|why)$ ]]; then
+        elif [[ ${program[1]} =~ ^(stop|cancel|change|release|reclaim|why)$ ]]; then
             words=$(_berth_status id)
         elif [[ ${program[1]} =~ ^(wait|logs)$ ]]; then
             words=$(_berth_jobs)

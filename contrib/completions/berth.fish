@@ -44,7 +44,7 @@ function __berth_complete
                 $program --help 2>/dev/null | sed -n 's/^  \(--[a-z-]*\).*/\1/p'
             else if not set -q words[2]
                 $program --help | sed -n '/^Verbs:/,/^$/s/^  \([a-z]\+\) */\1\t/p'
-            else if contains -- $words[2] stop cancel release reclaim why
+            else if contains -- $words[2] stop cancel change release reclaim why
                 __berth_status id
             else if contains -- $words[2] wait logs
                 __berth_jobs

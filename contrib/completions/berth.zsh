@@ -35,7 +35,7 @@ service) matches=(install uninstall) ;;
         matches=(${(f)"$($program --help 2>/dev/null | sed -n 's/^  \(--[a-z-]*\).*/\1/p')"})
     elif (( CURRENT == 2 )); then
         matches=(${(f)"$($program --help | sed -n '/^Verbs:/,/^$/s/^  \([a-z]\+\) */\1:/p')"})
-    elif [[ $words[2] == (stop|cancel|release|reclaim|why) ]]; then
+    elif [[ $words[2] == (stop|cancel|change|release|reclaim|why) ]]; then
         matches=($(_berth_status id))
     elif [[ $words[2] == (wait|logs) ]]; then
         matches=($(_berth_jobs))

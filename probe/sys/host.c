@@ -177,9 +177,11 @@ void host_read(const struct sysroot *sysroot, const struct host_setup *setup,
         .pressure = pressure_parse(read_text(SYSROOT_PATH(sysroot, "/proc/pressure/memory"), text)),
         .virtualized = setup->meminfo_virtualized,
         .gtt_total_bytes = machine.total_bytes,
+        .swap_free_bytes = own.swap_free_bytes,
     };
     read_headroom(sysroot, setup, &machine, estimate, gtt_bytes, ret);
     ret->headroom_bytes = ret->gtt_headroom_bytes;
+    ret->gtt_immediate_bytes = ret->immediate_bytes;
     if (ret->virtualized) {
         ret->headroom_bytes = MIN(ret->headroom_bytes, own.available_bytes);
         ret->immediate_bytes = MIN(ret->immediate_bytes, own.available_bytes);

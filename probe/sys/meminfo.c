@@ -34,6 +34,7 @@ void meminfo_parse(const char *text, struct meminfo *ret) {
         .cma_free_bytes = find_kib(text, "CmaFree:"),
         .gpu_reclaim_bytes = find_kib(text, "GPUReclaim:"),
         .gpu_active_bytes = known_or_zero(find_kib(text, "GPUActive:")),
+        .swap_free_bytes = known_or_zero(find_kib(text, "SwapFree:")),
         .node_accounted_bytes = SUM_KIB(text, "", "MemFree", "Buffers", "Cached", "SwapCached",
                                         "AnonPages", "Slab", "KernelStack", "PageTables"),
         .other_accounted_bytes = SUM_KIB(text, "", "SecPageTables", "VmallocUsed", "Percpu",

@@ -8,6 +8,7 @@ struct meminfo {
     uint64_t total_bytes, available_bytes, file_cache_bytes, cma_free_bytes, gpu_reclaim_bytes;
     /* A missing line counts as 0 in these. */
     uint64_t gpu_active_bytes;
+    uint64_t swap_free_bytes;
     uint64_t node_accounted_bytes;  /* free, cached, anonymous, slab, stacks and page tables */
     uint64_t other_accounted_bytes; /* the uses that the NUMA nodes' files leave out */
     bool itemized; /* it lists the uses of RAM, which a sandbox's imitation may not */

@@ -42,6 +42,8 @@ static void load(struct job *job) {
     lease->expiry_scanned_stamp = lease->released_stamp = lease->last_exit_stamp = 0;
     lease->scan_begun_stamp = lease->scanned_stamp = job->scan_stamp = 0;
     lease->scan_wanted = SCAN_NONE;
+    lease->routine_scan_stamp = lease->measured_stamp = 0;
+    lease->recount = (struct recount){0};
     lease->n_signals = 0;
     lease->top_down.number = 0;
     lease->drain_stamp = 0;

@@ -83,13 +83,17 @@ void judge_cancellation(struct sim *sim, const struct job *job) {
 static bool has_claimant(const struct sim *sim, const struct job *holder) {
     const struct lease *lease = &holder->lease;
 
-    FOREACH(job, sim->jobs)
-        if (job->phase != JOB_NONE && lease_is_queued(&job->lease) && !job->lease.request.passive &&
-            job->client == CLIENT_PRESENT &&
-            (lease->idle ||
-             (job->lease.request.priority >= lease->request.priority &&
-              has_passed(sim, lease->turn_began_usec, lease->request.min_turn_usec))))
+    FOREACH(job, sim->jobs) {
+        const struct request *wanted = &job->lease.request;
+        bool outranks = wanted->priority >= lease->request.priority;
+        bool turn_is_over = has_passed(sim, lease->turn_began_usec, lease->request.min_turn_usec);
+        bool is_due =
+            lease->went_ahead ? outranks || lease->request.passive : outranks && turn_is_over;
+
+        if (job->phase != JOB_NONE && lease_is_queued(&job->lease) &&
+            job->client == CLIENT_PRESENT && (lease->idle || (is_due && !wanted->passive)))
             return true;
+    }
     return false;
 }
 

@@ -124,6 +124,11 @@ static bool comes_before(const struct job *a, const struct job *b) {
     return x->priority != y->priority ? x->priority > y->priority : a->asked_step < b->asked_step;
 }
 
+/* The sharing simulation checks that the waiters it passes lack memory. */
+static bool may_go_ahead(const struct job *job) {
+    return job->lease.went_ahead && !job->lease.request.pinned && !job->parent;
+}
+
 static void check_company(struct sim *sim, const struct job *job) {
     const struct sim_card *card = &sim->cards[job->card];
     uint64_t promised = job->lease.request.needs_bytes;
@@ -133,6 +138,7 @@ static void check_company(struct sim *sim, const struct job *job) {
             continue;
 
         if (other->phase == JOB_WAITING && job->lease.n_grants == 1 && comes_before(other, job) &&
+            !may_go_ahead(job) &&
             (job->parent || streq(other->lease.request.address, card->core_card.info.address)))
             judge_fail(sim, job, "overtook a waiter for the same card");
         if (!job_holds_card(other) || other->phase == JOB_PARKED || other->card != job->card)

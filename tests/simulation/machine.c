@@ -162,7 +162,9 @@ void machine_begin_scan(struct sim *sim, struct job *job) {
 
     if (!complete && job->client == CLIENT_PRESENT && job->suspended)
         core_peer_seen(&sim->core, &job->lease, PEER_STOPPED);
-    if (complete) {
+    if (!complete)
+        core_take_routine_scan(&sim->core, &job->lease, stamp);
+    else {
         job->scan_stamp = stamp;
         job->scan_usec =
             !sim->calm && one_in(sim, 50) ? USEC_INFINITY : sim->now_usec + step_delay(sim);

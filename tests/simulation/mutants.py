@@ -1,6 +1,6 @@
 """Takes each rule out of a copy of the core in turn, and expects the simulation to object.
 
-Usage: mutants.py 'COMPILER FLAGS' LIBRARIES 'SIMULATION OBJECTS' 'DESKTOP SIMULATION OBJECTS'
+Usage: mutants.py 'COMPILER FLAGS' LIBRARIES OBJECTS DESKTOP-OBJECTS SHARING-OBJECTS
 """
 
 import os
@@ -498,6 +498,137 @@ DESKTOP_MUTANTS = [
     ),
 ]
 
+SHARING_MUTANTS = [
+    (
+        "what neighbours were promised is not free",
+        "gate.c",
+        "return stays && charged ?",
+        "return false ?",
+    ),
+    (
+        "VRAM that spills is charged to the host",
+        "gate.c",
+        "return card->info.apu ? vram_shortfall(core, waiter, card) : 0;",
+        "return 0;",
+    ),
+    (
+        "a sharer never runs beside an exclusive lease",
+        "gate.c",
+        "(lease_is_sized(holder) && lease_is_sized(waiter))) continue;",
+        "lease_is_sized(waiter)) continue;",
+    ),
+    ("only a lease that yields goes ahead", "admission.c", "&& !waiter->request.pinned;", ";"),
+    (
+        "nobody goes ahead of a waiter that drains would let in",
+        "admission.c",
+        "&& drain_cannot_help(core, waiter, card)",
+        "",
+    ),
+    (
+        "a waiter that lacks RAM does not keep the card idle",
+        "admission.c",
+        "&& drain_cannot_help(core, waiter, card)",
+        "&& false",
+    ),
+    ("a lease that went ahead has no min-turn", "drain.c", "|| holder->went_ahead ?", "?"),
+    ("an idle server has its patience", "drain.c", "patience(core, held))", "0)"),
+    ("an idle server's patience ends", "drain.c", "patience(core, held))", "USEC_INFINITY)"),
+    (
+        "an engine that yielded gets the card back from an idle server",
+        "drain.c",
+        "may_return_over(held, wanted) ?",
+        "false ?",
+    ),
+    (
+        "two idle engines do not take the card from each other",
+        "drain.c",
+        "(passive->has_work || !holder_returns)",
+        "true",
+    ),
+    (
+        "a fair queue puts light users first",
+        "order.c",
+        "return a->use_seconds < b->use_seconds;",
+        "return a->number < b->number;",
+    ),
+    (
+        "a fair queue is put in order again",
+        "order.c",
+        "if (!core->order_outdated && fair == core->order_is_fair) return;",
+        "if (fair == core->order_is_fair) { core->order_outdated = false; return; }",
+    ),
+    (
+        "a new priority moves a waiter",
+        "queue.c",
+        "order_insert(core, lease); core->whole_queue_usec = 0;",
+        "",
+    ),
+    (
+        "the host is read more often near the floor",
+        "host.c",
+        "return MIN(MAX(usec, INTERVAL_MIN_USEC), INTERVAL_MAX_USEC);",
+        "return INTERVAL_MAX_USEC;",
+    ),
+    (
+        "the guard waits for its floor",
+        "guard.c",
+        "core->host.immediate_bytes >= core->policy->guard_bytes)",
+        "!core->headroom_low)",
+    ),
+    ("the guard spares a lease within its budget", "guard.c", "&& !is_covered(core, lease)", ""),
+    (
+        "the guard spares a lease that has held still",
+        "guard.c",
+        "saturating_sub(core->now_usec, GROWTH_WINDOW_USEC)",
+        "0",
+    ),
+    (
+        "the guard spares a lease when an outsider took more",
+        "guard.c",
+        "return killable_bytes > (charge->fall_bytes - excused_bytes) / 2;",
+        "return true;",
+    ),
+    (
+        "the guard takes several runaways together",
+        "guard.c",
+        "return killable_bytes >",
+        "return charge->growth_bytes >",
+    ),
+    (
+        "growth within a budget hides no runaway",
+        "guard.c",
+        "? promised_bytes : 0;",
+        "? 0 : 0;",
+    ),
+    (
+        "the guard kills the innermost lease",
+        "guard.c",
+        "if (lease->has_lent)",
+        "if (lease->parent) return 0; if (false)",
+    ),
+    (
+        "ordinary growth is left to free swap",
+        "guard.c",
+        "&& core->host.swap_free_bytes <= core->policy->tolerance_bytes",
+        "",
+    ),
+    (
+        "ordinary growth counts when there is no swap",
+        "guard.c",
+        "core->host.swap_free_bytes <= core->policy->tolerance_bytes",
+        "false",
+    ),
+    (
+        "free swap never delays a kill for GTT",
+        "guard.c",
+        "&& core->host.gtt_immediate_bytes <",
+        "&& !core->host.swap_free_bytes && core->host.gtt_immediate_bytes <",
+    ),
+    ("one victim at a time", "guard.c", "awaits_victim(core) ||", ""),
+    ("idle leases leave under the floor", "guard.c", "drain_idle_leases(core);", ";"),
+    ("only if they will queue again", "guard.c", "&& lease->request.requeues", ""),
+]
+
 
 def mutate(source, old, new):
     pattern = r"\s+".join(map(re.escape, old.split()))
@@ -507,11 +638,12 @@ def mutate(source, old, new):
     return mutated
 
 
-def main(compiler, libraries, simulation, desktop_simulation):
+def main(compiler, libraries, simulation, desktop_simulation, sharing_simulation):
     def is_caught(mutant):
         rule, name, old, new, *check = mutant
         source = Path(name) if "/" in name else Path("brokerd/core", name)
-        objects = desktop_simulation if check else simulation
+        stepped = sharing_simulation if mutant in SHARING_MUTANTS else simulation
+        objects = desktop_simulation if check else stepped
         flags = (
             ["--leases", str(DESKTOP_LEASES), "--check", *check]
             if check
@@ -539,7 +671,9 @@ def main(compiler, libraries, simulation, desktop_simulation):
         return caught
 
     wanted = [
-        mutant for mutant in MUTANTS + DESKTOP_MUTANTS if os.environ.get("RULE", "") in mutant[0]
+        mutant
+        for mutant in MUTANTS + DESKTOP_MUTANTS + SHARING_MUTANTS
+        if os.environ.get("RULE", "") in mutant[0]
     ]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return 0 if all(list(pool.map(is_caught, wanted))) else 1

@@ -78,6 +78,13 @@ def test_a_model_that_cannot_fit_beside_the_job_is_refused_at_once(rig, key):
     assert "beside job-1" in refusal["reason"]
 
 
+def test_models_that_fit_the_ram_must_fit_gtt_too(rig):
+    gtt = rig.broker.status()["gpus"][0]["gtt_total"]
+    rig.host.set_ram_available(gtt + 8 * GIB)
+    model(rig, "a", gtt - GIB).expect("granted")
+    assert "of GTT" in model(rig, "b", 2 * GIB).expect("waiting", code="no_room")["reason"]
+
+
 def test_only_a_gateway_names_a_caller(rig):
     rig.broker.request("a", lender="job-1").expect("refused", code="bad_request")
     model(rig, "a", caller_socket="7").expect("refused", code="bad_request")

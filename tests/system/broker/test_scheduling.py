@@ -190,7 +190,7 @@ def test_an_idle_engine_yields_to_any_priority_even_in_its_turn(broker):
     holder.send("idle").expect("drain", code="yield")
 
 
-def test_an_engine_that_queues_again_neither_overtakes_nor_drains(broker):
+def test_an_engine_that_queues_again_neither_overtakes_nor_drains_a_busy_lease(broker):
     engine = broker.acquire("engine", pinned=False, priority="foreground").send("idle")
     rival = broker.request("rival", pinned=False, priority="batch")
     engine.expect("drain")
@@ -198,7 +198,7 @@ def test_an_engine_that_queues_again_neither_overtakes_nor_drains(broker):
 
     engine.close()
     rival.expect("granted")
-    rival.send("idle")
+    again.expect("waiting", behind=rival.lease, code="held")
     assert states(broker) == {"rival": "active"}
     rival.close()
     again.expect("granted")

@@ -1,5 +1,7 @@
 """Leases that run side by side on an APU, each within its budgets."""
 
+import re
+
 import pytest
 from harness.clients import Rig
 from harness.host import GIB, MIB
@@ -107,3 +109,50 @@ def test_a_vram_budget_needs_share(rig):
     for flag in "--vram-mib", "--needs-mib":
         result = rig.run("lease", flag, "1G", "--", "true")
         assert result.returncode != 0 and "--share" in result.stderr
+
+
+def test_what_a_sharers_new_child_has_taken_is_not_counted_twice(stack):
+    rig = stack.enter_context(Rig())
+    rig.host.set_ram_available(20 * GIB)
+    script = 'echo ready 0; read go; "$@"'
+    job = rig.start(
+        "lease", "--share", "--host-mib", "8G", "--", "sh", "-c", script, "-", *rig.job(gtt=8 * GIB)
+    )
+    job.ready()
+    job.send("go")
+    job.ready()
+
+    assert share(rig, "b", host=8 * GIB).receive()["op"] == "granted"
+
+
+def test_a_borrowers_host_memory_is_not_its_lenders_too(rig):
+    inner = ["berthctl", "lease", "--as", "inner", "--", *rig.job(managed=64 * MIB)]
+    rig.start("lease", "--as", "outer", "--", *inner).ready()
+
+    rig.broker.wait_for(lambda status: status["leases"][-1]["host_used"] >= 64 * MIB)
+    rig.broker.wait_for_reading()
+    assert row_of(rig, "outer")["host_used"] < 32 * MIB
+
+
+def test_a_learned_budget_that_only_an_empty_card_admits_drains_its_neighbour(rig):
+    first = rig.holder("--share", "--as", "train", gtt=17 * GIB)
+    row_of(rig, "train", gtt_peak=17 * GIB)
+    first.finish()
+    neighbour = share(rig, "chat", host=GIB, pinned=False)
+    neighbour.expect("granted")
+
+    share(rig, "train")
+    neighbour.expect("drain", code="yield")
+
+
+def test_status_and_why_show_budget_against_use(rig):
+    rig.holder("--share", "--as", "greedy", "--host-mib", "2G", "--vram-mib", "256", gtt=12 * GIB)
+    row_of(rig, "greedy", over_budget=True)
+    share(rig, "b", host=8 * GIB).expect("waiting")
+
+    for words in ["status"], ["top"], ["why", "greedy"]:
+        shown = rig.run(*words).stdout
+        assert re.search(
+            r"over budget \(stated\): VRAM .* of 256 MiB, host 1.* GiB of 2 GiB", shown
+        )
+    assert "budget (stated): host 8 GiB" in rig.run("why", "b").stdout

@@ -6,8 +6,8 @@ import subprocess
 from harness.host import FIXTURES
 
 
-def simulate(*flags):
-    run = subprocess.run([FIXTURES / "berth-simulation", *flags], capture_output=True, text=True)
+def simulate(*flags, program="berth-simulation"):
+    run = subprocess.run([FIXTURES / program, *flags], capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
     return run.stdout
 
@@ -16,6 +16,11 @@ def test_the_promise_holds_for_a_million_steps():
     tally = json.loads(simulate("--steps", "1000000"))
 
     assert tally["steps"] >= 1_000_000
+    assert all(tally.values()), "some kind of event never happened"
+
+
+def test_budgets_the_order_and_the_guard_hold_for_half_a_million_steps():
+    tally = json.loads(simulate("--steps", "500000", program="berth-sharing-simulation"))
     assert all(tally.values()), "some kind of event never happened"
 
 
