@@ -34,7 +34,7 @@ static bool is_callable(struct reply_builder *builder, const cJSON *tool) {
     const cJSON *name;
 
     cJSON_ArrayForEach(name, builder->rules->callable) {
-        if (grammar_note(builder->grammar, budget_spend(&builder->grammar->budget, 1)) < 0)
+        if (grammar_note(builder->grammar, allowance_spend(&builder->grammar->allowance, 1)) < 0)
             return false;
         if (streq(name->valuestring, tool_name(tool)))
             return true;
@@ -82,7 +82,8 @@ static node_id compile_tools(struct reply_builder *builder, node_id next) {
     if (n_names == 0)
         return any;
 
-    (void)grammar_note(grammar, automaton_of_words(names, n_names, &grammar->budget, &loose_names));
+    (void)grammar_note(grammar,
+                       automaton_of_words(names, n_names, &grammar->allowance, &loose_names));
     uint32_t kept = grammar_keep(grammar, &loose_names);
     return grammar_either(grammar, any,
                           grammar_text(grammar, kept, LIMIT_NONE,
@@ -129,8 +130,8 @@ static node_id compile_free_text(struct reply_builder *builder, const char *clos
         buffer_printf(&pattern, "|^\\s*(%s)[^\"<]*(%s)", calls->before_name, calls->after_name);
 
     (void)grammar_note(grammar, buffer_status(&pattern)
-                                    ?: automaton_of_length(0, &grammar->budget, &texts)
-                                    ?: regex_forbid(&texts, pattern.data, &grammar->budget, NULL));
+                                    ?: automaton_of_length(0, &grammar->allowance, &texts)
+                                    ?: regex_forbid(&texts, pattern.data, &grammar->allowance, NULL));
     return grammar_text(grammar, grammar_keep(grammar, &texts), LIMIT_NONE, next);
 }
 

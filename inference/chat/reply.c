@@ -49,9 +49,9 @@ static int read_start(struct reply_parser *parser, bool last) {
 static ssize_t match(const char *pattern, struct automaton *compiled, const char *text, bool last) {
     if (compiled->n_states == 0) {
         _cleanup_free_ char *whole = text_format("^(%s)$", pattern);
-        struct budget budget = BUDGET_FULL;
+        struct work_allowance allowance = ALLOWANCE_FULL;
 
-        if (!whole || regex_compile(whole, &budget, compiled, NULL) < 0)
+        if (!whole || regex_compile(whole, &allowance, compiled, NULL) < 0)
             return -ENOMEM;
     }
     return automaton_match_start(compiled, text, last);

@@ -9,7 +9,7 @@
 struct automaton_builder {
     struct automaton automaton;
     struct intern_table keys;
-    struct budget *budget;
+    struct work_allowance *allowance;
 };
 
 void automaton_done(struct automaton *automaton) {
@@ -77,7 +77,7 @@ int automaton_add_edge(struct automaton_builder *builder, struct character_range
     if (range.first >= 0xd800 && range.last <= 0xdfff)
         return 0;
 
-    int target = budget_spend(builder->budget, EDGE_STEPS + size / sizeof(uint32_t))
+    int target = allowance_spend(builder->allowance, EDGE_STEPS + size / sizeof(uint32_t))
                      ?: intern(&builder->keys, target_key, size);
     if (target < 0)
         return target;
@@ -152,12 +152,12 @@ static void builder_done(struct automaton_builder *builder) {
 }
 
 int automaton_build(const void *start_key, size_t size, automaton_expander *expand, void *userdata,
-                    struct budget *budget, struct automaton *ret) {
-    _cleanup_(builder_done) struct automaton_builder builder = {.budget = budget};
+                    struct work_allowance *allowance, struct automaton *ret) {
+    _cleanup_(builder_done) struct automaton_builder builder = {.allowance = allowance};
     _cleanup_buffer_ struct buffer key = {0};
     struct automaton *automaton = &builder.automaton;
 
-    if (budget_spend(budget, EDGE_STEPS) < 0)
+    if (allowance_spend(allowance, EDGE_STEPS) < 0)
         return -E2BIG;
     if (intern(&builder.keys, start_key, size) < 0)
         return -ENOMEM;
@@ -188,7 +188,7 @@ int automaton_build(const void *start_key, size_t size, automaton_expander *expa
 struct product {
     const struct automaton *a, *b;
     bool subtracts;
-    struct budget *budget;
+    struct work_allowance *allowance;
 };
 
 /* A key is a state of each automaton. When subtracting, the second may be STATE_NONE. */
@@ -209,7 +209,7 @@ static int expand_product(struct automaton_builder *builder, const void *key, _u
             range.last = MIN(range.last, in_b ? b->range.last : b->range.first - 1);
         int r = in_b || product->subtracts
                     ? automaton_add_edge(builder, range, target, sizeof(target))
-                    : budget_spend(product->budget, 1);
+                    : allowance_spend(product->allowance, 1);
         if (r < 0)
             return r;
         first = range.last + 1;
@@ -218,21 +218,21 @@ static int expand_product(struct automaton_builder *builder, const void *key, _u
 }
 
 static int combine(struct automaton *automaton, const struct automaton *other, bool subtracts,
-                   struct budget *budget) {
+                   struct work_allowance *allowance) {
     const uint32_t start[2] = {0};
-    struct product product = {automaton, other, subtracts, budget};
+    struct product product = {automaton, other, subtracts, allowance};
 
-    return automaton_build(start, sizeof(start), expand_product, &product, budget, automaton);
+    return automaton_build(start, sizeof(start), expand_product, &product, allowance, automaton);
 }
 
 int automaton_intersect(struct automaton *automaton, const struct automaton *other,
-                        struct budget *budget) {
-    return combine(automaton, other, false, budget);
+                        struct work_allowance *allowance) {
+    return combine(automaton, other, false, allowance);
 }
 
 int automaton_subtract(struct automaton *automaton, const struct automaton *other,
-                       struct budget *budget) {
-    return combine(automaton, other, true, budget);
+                       struct work_allowance *allowance) {
+    return combine(automaton, other, true, allowance);
 }
 
 /* A key is the number of characters that are still needed. */
@@ -244,6 +244,7 @@ static int expand_length(struct automaton_builder *builder, const void *key, siz
                ?: n_needed == 0;
 }
 
-int automaton_of_length(uint32_t min_length, struct budget *budget, struct automaton *ret) {
-    return automaton_build(&min_length, sizeof(min_length), expand_length, NULL, budget, ret);
+int automaton_of_length(uint32_t min_length, struct work_allowance *allowance,
+                        struct automaton *ret) {
+    return automaton_build(&min_length, sizeof(min_length), expand_length, NULL, allowance, ret);
 }

@@ -9,16 +9,16 @@
 #define DISTANCE_NONE UINT32_MAX
 
 /* The work that compiling one request may still do. It bounds both time and memory. */
-struct budget {
+struct work_allowance {
     size_t n_steps;
 };
 
-#define BUDGET_FULL ((struct budget){10000000})
+#define ALLOWANCE_FULL ((struct work_allowance){10000000})
 
-/* Returns -E2BIG once the budget is used up. */
-static inline int budget_spend(struct budget *budget, size_t n_steps) {
-    budget->n_steps -= MIN(budget->n_steps, n_steps);
-    return budget->n_steps > 0 ? 0 : -E2BIG;
+/* Returns -E2BIG once the allowance is used up. */
+static inline int allowance_spend(struct work_allowance *allowance, size_t n_steps) {
+    allowance->n_steps -= MIN(allowance->n_steps, n_steps);
+    return allowance->n_steps > 0 ? 0 : -E2BIG;
 }
 
 struct character_range {
@@ -53,15 +53,16 @@ bool automaton_accepts(const struct automaton *automaton, const char *string);
  * -EAGAIN if more text could change the answer, unless `is_whole` says that none will come. */
 ssize_t automaton_match_start(const struct automaton *automaton, const char *text, bool is_whole);
 
-/* The functions below return 0, -ENOMEM, or -E2BIG past the budget or AUTOMATON_STATES_MAX. */
+/* The functions below return 0, -ENOMEM, or -E2BIG past the allowance or AUTOMATON_STATES_MAX. */
 
 /* Narrows `automaton` to the strings that `other` has too, or to those that it lacks. */
 int automaton_intersect(struct automaton *automaton, const struct automaton *other,
-                        struct budget *budget);
+                        struct work_allowance *allowance);
 int automaton_subtract(struct automaton *automaton, const struct automaton *other,
-                       struct budget *budget);
+                       struct work_allowance *allowance);
 /* Makes the set of all strings that have at least this many characters. */
-int automaton_of_length(uint32_t min_length, struct budget *budget, struct automaton *ret);
+int automaton_of_length(uint32_t min_length, struct work_allowance *allowance,
+                        struct automaton *ret);
 
 /* Makes an automaton whose states the caller names by keys, which are any bytes. */
 struct automaton_builder;
@@ -70,6 +71,6 @@ struct automaton_builder;
 typedef int automaton_expander(struct automaton_builder *builder, const void *key, size_t size,
                                void *userdata);
 int automaton_build(const void *start_key, size_t size, automaton_expander *expand, void *userdata,
-                    struct budget *budget, struct automaton *ret);
+                    struct work_allowance *allowance, struct automaton *ret);
 int automaton_add_edge(struct automaton_builder *builder, struct character_range range,
                        const void *target_key, size_t size);

@@ -30,7 +30,7 @@ int grammar_new(struct grammar **ret) {
     if (!grammar)
         return -ENOMEM;
 
-    grammar->budget = BUDGET_FULL;
+    grammar->allowance = ALLOWANCE_FULL;
     (void)add(grammar, (struct grammar_node){NODE_KIND_FAIL});
     if (add(grammar, (struct grammar_node){NODE_KIND_RETURN}) != NODE_RETURN)
         return -ENOMEM;
@@ -95,8 +95,8 @@ uint32_t grammar_keep_pattern(struct grammar *grammar, const char *pattern) {
     _cleanup_free_ char *whole = text_format("^(%s)$", pattern);
 
     if (grammar->status == 0)
-        (void)grammar_note(grammar, whole ? regex_compile(whole, &grammar->budget, &automaton, NULL)
-                                          : -ENOMEM);
+        (void)grammar_note(
+            grammar, whole ? regex_compile(whole, &grammar->allowance, &automaton, NULL) : -ENOMEM);
     return grammar_keep(grammar, &automaton);
 }
 

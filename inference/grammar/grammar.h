@@ -44,7 +44,7 @@ struct grammar {
     size_t n_nodes, n_automata;
     node_id start;
 
-    struct budget budget;
+    struct work_allowance allowance;
     int status;
 };
 

@@ -15,7 +15,7 @@ struct regex_parser {
     const char *cursor;
     unsigned depth;
     struct regex_tree *tree;
-    struct budget *budget;
+    struct work_allowance *allowance;
     struct error *error;
 };
 
@@ -51,7 +51,7 @@ static int add_node(struct regex_parser *parser, struct regex_node node) {
 
     if (node.left < 0 || node.right < 0)
         return MIN(node.left, node.right);
-    return budget_spend(parser->budget, NODE_STEPS)
+    return allowance_spend(parser->allowance, NODE_STEPS)
                ?: ARRAY_APPEND(tree->nodes, tree->n_nodes, node) ?: (int)tree->n_nodes - 1;
 }
 
@@ -109,7 +109,7 @@ static int parse_category(struct regex_parser *parser, bool negated, struct rang
     const char *name = parser->cursor + 1;
     size_t size = *parser->cursor == '{' ? strcspn(name, "}") : 0;
 
-    int r = budget_spend(parser->budget, CATEGORY_STEPS);
+    int r = allowance_spend(parser->allowance, CATEGORY_STEPS);
     for (uint32_t c = 0; c <= CODEPOINT_MAX && r == 0 && size > 0 && name[size]; c++) {
         if (strncmp(utf8proc_category_string((int32_t)c), name, size) != 0)
             continue;
@@ -193,7 +193,7 @@ static int parse_escape(struct regex_parser *parser, struct range_list *list) {
 static int parse_character(struct regex_parser *parser, struct range_list *list) {
     uint32_t character;
 
-    if (budget_spend(parser->budget, NODE_STEPS) < 0)
+    if (allowance_spend(parser->allowance, NODE_STEPS) < 0)
         return -E2BIG;
     if (take(parser, "\\") && isalnum((unsigned char)*parser->cursor))
         return parse_escape(parser, list);
@@ -336,9 +336,9 @@ static int parse_choice(struct regex_parser *parser) {
     return node;
 }
 
-int regex_parse(const char *pattern, struct budget *budget, struct regex_tree *tree,
+int regex_parse(const char *pattern, struct work_allowance *allowance, struct regex_tree *tree,
                 struct error *error) {
-    struct regex_parser parser = {pattern, 0, tree, budget, error};
+    struct regex_parser parser = {pattern, 0, tree, allowance, error};
 
     int root = parse_choice(&parser);
     return root >= 0 && *parser.cursor ? refuse(&parser, "a ) that closes no group") : root;

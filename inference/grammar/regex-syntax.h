@@ -38,5 +38,5 @@ void regex_tree_done(struct regex_tree *tree);
 
 /* Fills a zeroed tree and returns the index of its root. Returns -EINVAL, with the cause, for a
  * pattern that is malformed or that no automaton can match, and else -E2BIG or -ENOMEM. */
-int regex_parse(const char *pattern, struct budget *budget, struct regex_tree *tree,
+int regex_parse(const char *pattern, struct work_allowance *allowance, struct regex_tree *tree,
                 struct error *error);

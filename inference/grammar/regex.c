@@ -49,7 +49,7 @@ struct regex_program {
     struct place_list pending; /* twice a place, plus 1 after a $ */
     struct place_list key;     /* whether the text may end, and then the places that read */
 
-    struct budget *budget;
+    struct work_allowance *allowance;
     struct error *error;
     int status; /* the first failure; after it, emit() gives PLACE_FAIL */
 };
@@ -88,7 +88,7 @@ static int settle(struct regex_program *program, bool at_start) {
         uint32_t item = pending->places[--pending->count], ended = item % 2;
         struct instruction *instruction = &program->instructions[item / 2];
 
-        note(program, budget_spend(program->budget, 1));
+        note(program, allowance_spend(program->allowance, 1));
         if (instruction->visits[ended] == program->n_searches)
             continue;
         instruction->visits[ended] = program->n_searches;
@@ -144,7 +144,7 @@ static int expand_places(struct automaton_builder *builder, const void *key, siz
     for (uint32_t first = 0; first <= CODEPOINT_MAX && program->status == 0;) {
         struct character_range range = {first, CODEPOINT_MAX};
 
-        note(program, budget_spend(program->budget, n_places));
+        note(program, allowance_spend(program->allowance, n_places));
         for (size_t i = 1; i < n_places; i++)
             if (set_has(&program->tree, program->instructions[places[i]].set, &range))
                 push(program, &program->pending, 2 * program->instructions[places[i]].next);
@@ -161,14 +161,14 @@ static int determinize(struct regex_program *program, uint32_t place, bool at_st
     push(program, &program->pending, 2 * place);
     return settle(program, at_start)
                ?: automaton_build(program->key.places, program->key.count * sizeof(uint32_t),
-                                  expand_places, program, program->budget, ret);
+                                  expand_places, program, program->allowance, ret);
 }
 
 /* From a tree to instructions. Each function is given the place that comes after its part of the
  * pattern, and returns the place where that part starts. */
 
 static uint32_t emit(struct regex_program *program, struct instruction instruction) {
-    note(program, budget_spend(program->budget, INSTRUCTION_STEPS));
+    note(program, allowance_spend(program->allowance, INSTRUCTION_STEPS));
     if (program->status == 0)
         note(program, ARRAY_APPEND(program->instructions, program->n_instructions, instruction));
     return program->status == 0 ? (uint32_t)program->n_instructions - 1 : PLACE_FAIL;
@@ -229,8 +229,9 @@ static uint32_t emit_look_ahead(struct regex_program *program, const struct rege
         int r = determinize(program, next, at_start, &rest)
                     ?: determinize(program, ahead, at_start, &condition);
         if (r == 0)
-            r = node->kind == REGEX_AHEAD ? automaton_intersect(&rest, &condition, program->budget)
-                                          : automaton_subtract(&rest, &condition, program->budget);
+            r = node->kind == REGEX_AHEAD
+                    ? automaton_intersect(&rest, &condition, program->allowance)
+                    : automaton_subtract(&rest, &condition, program->allowance);
         note(program, r);
 
         const struct instruction guard = {at_start ? DO_AT_START : DO_PAST_START,
@@ -262,7 +263,7 @@ static uint32_t emit_node(struct regex_program *program, int index, uint32_t nex
     const struct regex_node *nodes = program->tree.nodes, *node = &nodes[index];
     uint32_t others = PLACE_FAIL;
 
-    note(program, budget_spend(program->budget, 1));
+    note(program, allowance_spend(program->allowance, 1));
     if (program->status < 0)
         return PLACE_FAIL;
 
@@ -291,12 +292,12 @@ static uint32_t emit_node(struct regex_program *program, int index, uint32_t nex
     }
 }
 
-int regex_compile(const char *pattern, struct budget *budget, struct automaton *ret,
+int regex_compile(const char *pattern, struct work_allowance *allowance, struct automaton *ret,
                   struct error *error) {
-    _cleanup_(program_done) struct regex_program program = {.budget = budget, .error = error};
+    _cleanup_(program_done) struct regex_program program = {.allowance = allowance, .error = error};
     const struct character_range any = {0, CODEPOINT_MAX};
 
-    int root = regex_parse(pattern, budget, &program.tree, error);
+    int root = regex_parse(pattern, allowance, &program.tree, error);
     if (root < 0)
         return root;
 
@@ -310,20 +311,20 @@ int regex_compile(const char *pattern, struct budget *budget, struct automaton *
     return determinize(&program, search, true, ret);
 }
 
-int regex_require(struct automaton *automaton, const char *pattern, struct budget *budget,
-                  struct error *error) {
+int regex_require(struct automaton *automaton, const char *pattern,
+                  struct work_allowance *allowance, struct error *error) {
     _cleanup_automaton_ struct automaton other = {0};
 
-    return regex_compile(pattern, budget, &other, error)
-               ?: automaton_intersect(automaton, &other, budget);
+    return regex_compile(pattern, allowance, &other, error)
+               ?: automaton_intersect(automaton, &other, allowance);
 }
 
-int regex_forbid(struct automaton *automaton, const char *pattern, struct budget *budget,
+int regex_forbid(struct automaton *automaton, const char *pattern, struct work_allowance *allowance,
                  struct error *error) {
     _cleanup_automaton_ struct automaton other = {0};
 
-    return regex_compile(pattern, budget, &other, error)
-               ?: automaton_subtract(automaton, &other, budget);
+    return regex_compile(pattern, allowance, &other, error)
+               ?: automaton_subtract(automaton, &other, allowance);
 }
 
 /* A state of a list of words: the sorted words from `first` to `end` share their first bytes. */
@@ -362,16 +363,16 @@ static int compare_words(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-int automaton_of_words(const char **words, size_t n_words, struct budget *budget,
+int automaton_of_words(const char **words, size_t n_words, struct work_allowance *allowance,
                        struct automaton *ret) {
     const struct word_run all = {0, n_words, 0};
 
     for (size_t i = 0; i < n_words; i++)
-        if (budget_spend(budget, 1 + strlen(words[i])) < 0)
+        if (allowance_spend(allowance, 1 + strlen(words[i])) < 0)
             return -E2BIG;
     if (n_words > 1)
         qsort((void *)words, n_words, sizeof(*words), compare_words);
-    return automaton_build(&all, sizeof(all), expand_words, (void *)words, budget, ret);
+    return automaton_build(&all, sizeof(all), expand_words, (void *)words, allowance, ret);
 }
 
 void regex_escape(const char *text, struct buffer *out) {

@@ -9,18 +9,18 @@
 
 /* Makes the set of strings in which the pattern matches somewhere, as JSON Schema's `pattern` does.
  */
-int regex_compile(const char *pattern, struct budget *budget, struct automaton *ret,
+int regex_compile(const char *pattern, struct work_allowance *allowance, struct automaton *ret,
                   struct error *error);
 /* Narrows `automaton` to the strings in which the pattern matches, or to those in which it does
  * not.
  */
-int regex_require(struct automaton *automaton, const char *pattern, struct budget *budget,
-                  struct error *error);
-int regex_forbid(struct automaton *automaton, const char *pattern, struct budget *budget,
+int regex_require(struct automaton *automaton, const char *pattern,
+                  struct work_allowance *allowance, struct error *error);
+int regex_forbid(struct automaton *automaton, const char *pattern, struct work_allowance *allowance,
                  struct error *error);
 
 /* Makes the set of exactly these strings. It sorts the list. */
-int automaton_of_words(const char **words, size_t n_words, struct budget *budget,
+int automaton_of_words(const char **words, size_t n_words, struct work_allowance *allowance,
                        struct automaton *ret);
 
 /* Appends a pattern that matches the text as it stands. */

@@ -32,7 +32,8 @@ bool compiler_check(struct schema_compiler *compiler, const char *keyword, int r
 }
 
 bool compiler_spend(struct schema_compiler *compiler, size_t n_steps) {
-    return grammar_note(compiler->grammar, budget_spend(&compiler->grammar->budget, n_steps)) == 0;
+    return grammar_note(compiler->grammar,
+                        allowance_spend(&compiler->grammar->allowance, n_steps)) == 0;
 }
 
 void term_list_add(struct schema_compiler *compiler, struct term_list *list,

@@ -111,7 +111,7 @@ static void add_reference(struct expansion *expansion, struct term term, size_t 
         return;
 
     compiler->has_reference = true;
-    term.json = schema_resolve(compiler->root, reference, &compiler->grammar->budget,
+    term.json = schema_resolve(compiler->root, reference, &compiler->grammar->allowance,
                                &compiler->has_inner_id);
     if (!compiler_spend(compiler, 1))
         return;

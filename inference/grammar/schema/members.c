@@ -149,7 +149,8 @@ static bool compile_patterns(struct member_search *search) {
 
             struct key_pattern *pattern = &search->patterns[search->n_patterns++];
             *pattern = (struct key_pattern){term, item};
-            int r = regex_compile(item->string, &compiler->grammar->budget, &pattern->keys, &cause);
+            int r =
+                regex_compile(item->string, &compiler->grammar->allowance, &pattern->keys, &cause);
             if (!compiler_check(compiler, "patternProperties", r, &cause))
                 return false;
         }
@@ -230,7 +231,7 @@ static node_id named_rule(struct member_search *search, size_t index) {
 static int narrow_to_free_keys(struct member_search *search) {
     const struct members *members = search->members;
     struct automaton *keys = &search->allowed_keys.automaton;
-    struct budget *budget = &search->compiler->grammar->budget;
+    struct work_allowance *allowance = &search->compiler->grammar->allowance;
     _cleanup_automaton_ struct automaton named = {0};
     _cleanup_free_ const char **words = (const char **)calloc(members->n_named + 1, sizeof(*words));
     if (!words)
@@ -238,12 +239,12 @@ static int narrow_to_free_keys(struct member_search *search) {
 
     for (size_t i = 0; i < members->n_named; i++)
         words[i] = members->named[i].key;
-    int r = automaton_of_words(words, members->n_named, budget, &named)
-                ?: automaton_subtract(keys, &named, budget);
+    int r = automaton_of_words(words, members->n_named, allowance, &named)
+                ?: automaton_subtract(keys, &named, allowance);
     if (r == 0 && search->list->place == PLACE_TAGS)
-        r = regex_forbid(keys, "^$|[\\0\\n<>]", budget, NULL);
+        r = regex_forbid(keys, "^$|[\\0\\n<>]", allowance, NULL);
     if (r == 0 && search->compiler->syntax.quote)
-        r = regex_forbid(keys, "^$|^\\s|[\\0\\n<:,{}[\\]]", budget, NULL);
+        r = regex_forbid(keys, "^$|^\\s|[\\0\\n<:,{}[\\]]", allowance, NULL);
     return r;
 }
 
@@ -251,11 +252,11 @@ static int add_free_members(struct member_search *search, unsigned matched) {
     struct grammar *grammar = search->compiler->grammar;
     _cleanup_automaton_ struct automaton keys = {0};
 
-    int r = automaton_of_length(0, &grammar->budget, &keys)
-                ?: automaton_intersect(&keys, &search->allowed_keys.automaton, &grammar->budget);
+    int r = automaton_of_length(0, &grammar->allowance, &keys)
+                ?: automaton_intersect(&keys, &search->allowed_keys.automaton, &grammar->allowance);
     for (size_t i = 0; i < search->n_patterns && r == 0; i++)
         r = (matched & 1U << i ? automaton_intersect : automaton_subtract)(
-            &keys, &search->patterns[i].keys, &grammar->budget);
+            &keys, &search->patterns[i].keys, &grammar->allowance);
     if (r < 0 || keys.states[0].distance == DISTANCE_NONE)
         return r;
 

@@ -73,7 +73,7 @@ static void write_above(const char *digits, bool or_equal, struct buffer *out) {
 
 /* `direction` is 1 for a lower bound, and -1 for an upper one. */
 static int apply_bound(struct automaton *automaton, const cJSON *bound, int direction,
-                       bool is_exclusive, struct budget *budget) {
+                       bool is_exclusive, struct work_allowance *allowance) {
     _cleanup_buffer_ struct buffer pattern = {0};
     double value = bound->valuedouble;
     struct decimal digits;
@@ -95,7 +95,7 @@ static int apply_bound(struct automaton *automaton, const cJSON *bound, int dire
     buffer_puts(&pattern, keeps == (direction > 0) ? "^" : "^-");
     write_above(digits.text, keeps != is_exclusive, &pattern);
     return buffer_status(&pattern)
-               ?: (keeps ? regex_require : regex_forbid)(automaton, pattern.data, budget, NULL);
+               ?: (keeps ? regex_require : regex_forbid)(automaton, pattern.data, allowance, NULL);
 }
 
 /* A multiple of divisor / 10^n_places. */
@@ -126,7 +126,8 @@ static int expand_multiple(struct automaton_builder *builder, const void *key, s
     return r ?: scaled == 0;
 }
 
-static int apply_multiple(struct automaton *automaton, const cJSON *step, struct budget *budget) {
+static int apply_multiple(struct automaton *automaton, const cJSON *step,
+                          struct work_allowance *allowance) {
     _cleanup_automaton_ struct automaton multiples = {0};
     const int64_t start[] = {0, -1};
     struct decimal digits;
@@ -142,13 +143,13 @@ static int apply_multiple(struct automaton *automaton, const cJSON *step, struct
 
     multiple.divisor = (uint32_t)divisor;
     /* A client reads a number with a point as a double, which keeps 15 digits. */
-    return regex_forbid(automaton, "^-?(?=\\d*\\.)[\\d.]{17}", budget, NULL)
-?: automaton_build(start, sizeof(start), expand_multiple, &multiple, budget, &multiples)
-               ?: automaton_intersect(automaton, &multiples, budget);
+    return regex_forbid(automaton, "^-?(?=\\d*\\.)[\\d.]{17}", allowance, NULL)
+?: automaton_build(start, sizeof(start), expand_multiple, &multiple, allowance, &multiples)
+               ?: automaton_intersect(automaton, &multiples, allowance);
 }
 
 static int apply_values(struct automaton *automaton, const struct term *term,
-                        struct budget *budget) {
+                        struct work_allowance *allowance) {
     _cleanup_automaton_ struct automaton listed = {0};
     _cleanup_buffer_ struct buffer texts = {0};
     _cleanup_free_ const char **words = NULL;
@@ -160,7 +161,7 @@ static int apply_values(struct automaton *automaton, const struct term *term,
          value = several ? value->next : NULL) {
         if (!cJSON_IsNumber(value))
             continue;
-        if (budget_spend(budget, 10 * (size_t)PLACES_MAX) < 0)
+        if (allowance_spend(allowance, 10 * (size_t)PLACES_MAX) < 0)
             return -E2BIG;
         if (!spell_value(value, &digits))
             return -ERANGE;
@@ -170,8 +171,8 @@ static int apply_values(struct automaton *automaton, const struct term *term,
         if (ARRAY_APPEND(words, n_words, texts.data + i) < 0)
             return -ENOMEM;
     return buffer_status(&texts)
-               ?: automaton_of_words(words, n_words, budget, &listed)
-               ?: automaton_intersect(automaton, &listed, budget);
+               ?: automaton_of_words(words, n_words, allowance, &listed)
+               ?: automaton_intersect(automaton, &listed, allowance);
 }
 
 static bool check(struct schema_compiler *compiler, const char *keyword, int r) {
@@ -185,13 +186,13 @@ static bool apply_term(struct schema_compiler *compiler, const struct term *term
                        struct automaton *automaton) {
     static const char *const keywords[][2] = {{"minimum", "exclusiveMinimum"},
                                               {"maximum", "exclusiveMaximum"}};
-    struct budget *budget = &compiler->grammar->budget;
+    struct work_allowance *allowance = &compiler->grammar->allowance;
     const cJSON *step = term_get(term, "multipleOf");
     bool narrows = step;
 
     if (term->kind == TERM_VALUE || term->kind == TERM_SCALARS)
         return check(compiler, term->kind == TERM_VALUE ? "const" : "enum",
-                     apply_values(automaton, term, budget));
+                     apply_values(automaton, term, allowance));
 
     for (int side = 0; side < 2; side++)
         for (int i = 0; i < 2; i++) {
@@ -200,11 +201,12 @@ static bool apply_term(struct schema_compiler *compiler, const struct term *term
             bool is_exclusive = i == 1 || cJSON_IsTrue(term_get(term, keywords[side][1]));
 
             if (cJSON_IsNumber(bound))
-                narrows |= check(compiler, keywords[side][i],
-                                 apply_bound(automaton, bound, 1 - 2 * side, is_exclusive, budget));
+                narrows |=
+                    check(compiler, keywords[side][i],
+                          apply_bound(automaton, bound, 1 - 2 * side, is_exclusive, allowance));
         }
     if (step)
-        (void)check(compiler, "multipleOf", apply_multiple(automaton, step, budget));
+        (void)check(compiler, "multipleOf", apply_multiple(automaton, step, allowance));
     return narrows;
 }
 
@@ -215,7 +217,7 @@ node_id compile_number(struct schema_compiler *compiler, const struct term_list 
 
     if (grammar_note(grammar,
                      regex_compile(has_fraction ? WHOLE_PART FRACTION_PART "$" : WHOLE_PART "$",
-                                   &grammar->budget, &automaton, NULL)) < 0)
+                                   &grammar->allowance, &automaton, NULL)) < 0)
         return NODE_FAIL;
     TERMS_FOREACH(term, list)
         is_narrowed |= grammar->status == 0 && apply_term(compiler, term, &automaton);

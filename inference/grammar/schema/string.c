@@ -5,7 +5,7 @@
 #include "inference/grammar/schema/formats.h"
 
 static int require_words(const struct term *term, struct automaton *automaton,
-                         struct budget *budget) {
+                         struct work_allowance *allowance) {
     _cleanup_automaton_ struct automaton listed = {0};
     _cleanup_free_ const char **words = NULL;
     bool several = term->kind == TERM_SCALARS;
@@ -15,22 +15,22 @@ static int require_words(const struct term *term, struct automaton *automaton,
          value = several ? value->next : NULL)
         if (cJSON_IsString(value) && ARRAY_APPEND(words, n_words, value->valuestring) < 0)
             return -ENOMEM;
-    return automaton_of_words(words, n_words, budget, &listed)
-               ?: automaton_intersect(automaton, &listed, budget);
+    return automaton_of_words(words, n_words, allowance, &listed)
+               ?: automaton_intersect(automaton, &listed, allowance);
 }
 
 static bool apply_term(struct schema_compiler *compiler, const struct term *term,
                        struct automaton *automaton) {
-    struct budget *budget = &compiler->grammar->budget;
+    struct work_allowance *allowance = &compiler->grammar->allowance;
     const char *pattern = cJSON_GetStringValue(term_get(term, "pattern"));
     const char *format = cJSON_GetStringValue(term_get(term, "format"));
     struct error cause;
 
     if (term->kind == TERM_VALUE || term->kind == TERM_SCALARS)
         return compiler_check(compiler, term->kind == TERM_VALUE ? "const" : "enum",
-                              require_words(term, automaton, budget), NULL);
+                              require_words(term, automaton, allowance), NULL);
     if (pattern && !compiler_check(compiler, "pattern",
-                                   regex_require(automaton, pattern, budget, &cause), &cause))
+                                   regex_require(automaton, pattern, allowance, &cause), &cause))
         return false;
     /* A format's pattern is narrower than the format, so it cannot show that a rival fails. */
     if (!format || term->is_rival)
@@ -41,14 +41,14 @@ static bool apply_term(struct schema_compiler *compiler, const struct term *term
     if (!meaning && !pattern)
         compiler_refuse(compiler, "format", "the format \"%.100s\" is not known", format);
     return compiler_check(compiler, "format",
-                          meaning ? regex_require(automaton, meaning, budget, NULL) : 0, NULL);
+                          meaning ? regex_require(automaton, meaning, allowance, NULL) : 0, NULL);
 }
 
 bool string_set_of(struct schema_compiler *compiler, const struct term_list *list,
                    struct string_set *set) {
     struct size_bounds bounds = term_list_bounds(list, "minLength", "maxLength");
 
-    int r = automaton_of_length(bounds.min, &compiler->grammar->budget, &set->automaton);
+    int r = automaton_of_length(bounds.min, &compiler->grammar->allowance, &set->automaton);
     if (bounds.min == 0 ? grammar_note(compiler->grammar, r) < 0
                         : !compiler_check(compiler, "minLength", r, NULL))
         return false;
@@ -63,8 +63,9 @@ bool string_set_of(struct schema_compiler *compiler, const struct term_list *lis
 static bool forbid(struct schema_compiler *compiler, struct string_set *set, const char *pattern) {
     struct grammar *grammar = compiler->grammar;
 
-    return grammar->status == 0 && grammar_note(grammar, regex_forbid(&set->automaton, pattern,
-                                                                      &grammar->budget, NULL)) == 0;
+    return grammar->status == 0 &&
+           grammar_note(grammar,
+                        regex_forbid(&set->automaton, pattern, &grammar->allowance, NULL)) == 0;
 }
 
 bool string_set_exclude(struct schema_compiler *compiler, struct string_set *set,

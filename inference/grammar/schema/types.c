@@ -55,13 +55,13 @@ static const char *read_step(const char *p, struct buffer *step) {
     return p;
 }
 
-const cJSON *schema_resolve(const cJSON *root, const char *reference, struct budget *budget,
-                            bool *passed_id) {
+const cJSON *schema_resolve(const cJSON *root, const char *reference,
+                            struct work_allowance *allowance, bool *passed_id) {
     _cleanup_buffer_ struct buffer step = {0};
     const char *p = startswith(reference, "#");
     const cJSON *part = root;
 
-    if (budget_spend(budget, strlen(reference)) < 0)
+    if (allowance_spend(allowance, strlen(reference)) < 0)
         return NULL;
     while (part && p && *p == '/') {
         const cJSON *child = part->child;
@@ -73,7 +73,7 @@ const cJSON *schema_resolve(const cJSON *root, const char *reference, struct bud
             (void)parse_u64(buffer_string(&step), &index);
         for (; child && (child->string ? !streq(child->string, buffer_string(&step)) : index-- > 0);
              child = child->next)
-            if (budget_spend(budget, 1) < 0)
+            if (allowance_spend(allowance, 1) < 0)
                 return NULL;
         part = child;
     }
@@ -82,18 +82,18 @@ const cJSON *schema_resolve(const cJSON *root, const char *reference, struct bud
 
 struct type_walk {
     const cJSON *root;
-    struct budget budget;
+    struct work_allowance allowance;
 };
 
 static const cJSON *referred(struct type_walk *walk, const cJSON *schema) {
     bool passed_id = false;
-    return schema_resolve(walk->root, json_get_string(schema, "$ref", ""), &walk->budget,
+    return schema_resolve(walk->root, json_get_string(schema, "$ref", ""), &walk->allowance,
                           &passed_id);
 }
 
 static bool may_descend(struct type_walk *walk, const cJSON *schema, unsigned depth) {
     return cJSON_IsObject(schema) && depth < WALK_DEPTH_MAX &&
-           budget_spend(&walk->budget, 1 + (size_t)cJSON_GetArraySize(schema)) == 0;
+           allowance_spend(&walk->allowance, 1 + (size_t)cJSON_GetArraySize(schema)) == 0;
 }
 
 static unsigned types_of(struct type_walk *walk, const cJSON *schema, unsigned depth) {

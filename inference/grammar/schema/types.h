@@ -9,8 +9,8 @@ unsigned types_named(const cJSON *type);
 
 /* The part of `root` that a $ref such as "#/$defs/Pet" points to, or NULL. Sets *passed_id if the
  * way leads into a part with an $id, which changes the meaning of the references there. */
-const cJSON *schema_resolve(const cJSON *root, const char *reference, struct budget *budget,
-                            bool *passed_id);
+const cJSON *schema_resolve(const cJSON *root, const char *reference,
+                            struct work_allowance *allowance, bool *passed_id);
 
 /* The types that a member of the schema's objects may have, or TYPE_STRING if the schema does not
  * declare it. Where a call is written in tags, this decides whether 12 is a number or a string. */

@@ -7,7 +7,7 @@
 #include "tests/unit/grammar/walk.h"
 
 /* Far less than a request gets, so that no input takes long under the sanitizers. */
-#define BUDGET_STEPS 100000
+#define ALLOWANCE_STEPS 100000
 
 static void compile_and_walk(const cJSON *schema, uint64_t seed) {
     static const struct value_syntax syntaxes[] = {
@@ -22,7 +22,7 @@ static void compile_and_walk(const cJSON *schema, uint64_t seed) {
 
     if (grammar_new(&grammar) < 0)
         return;
-    grammar->budget.n_steps = BUDGET_STEPS;
+    grammar->allowance.n_steps = ALLOWANCE_STEPS;
     if (schema_compile(grammar, schema, syntax->tag_open ? TYPE_OBJECT : TYPES_ALL, syntax, &rule,
                        &error) < 0 ||
         grammar_finish(grammar, grammar_call(grammar, rule, NODE_RETURN)) < 0)
