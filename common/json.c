@@ -31,6 +31,31 @@ void json_set_string(cJSON *container, const char *key, const char *value) {
     json_set(container, key, valid.failed ? NULL : cJSON_CreateString(valid.data));
 }
 
+void json_borrow(cJSON *container, const char *key, const cJSON *value) {
+    if (!value)
+        return;
+
+    cJSON *reference = add(container, NULL, cJSON_CreateNull());
+    if (!reference)
+        return;
+    *reference = (cJSON){
+        .prev = reference->prev,
+        .child = value->child,
+        .type = value->type | cJSON_IsReference | cJSON_StringIsConst,
+        .valuestring = value->valuestring,
+        .valueint = value->valueint,
+        .valuedouble = value->valuedouble,
+        .string = (char *)key,
+    };
+}
+
+void json_borrow_string(cJSON *container, const char *key, const char *value) {
+    if (value && text_is_valid(value, strlen(value)))
+        json_borrow(container, key, &(cJSON){.type = cJSON_String, .valuestring = (char *)value});
+    else
+        json_set_string(container, key, value);
+}
+
 void json_set_bool(cJSON *container, const char *key, bool value) {
     json_set(container, key, cJSON_CreateBool(value));
 }

@@ -20,6 +20,10 @@ void json_set_int(cJSON *container, const char *key, int64_t value);
 void json_set_double(cJSON *container, const char *key, double value); /* NAN is null */
 void json_set_u64(cJSON *container, const char *key, uint64_t value);  /* BYTES_UNKNOWN is null */
 void json_set_seconds(cJSON *container, const char *key, usec_t usec); /* infinity is -1 */
+/* These two borrow the key and the value, and leave a NULL value out. A string is copied only if it
+ * is not UTF-8. */
+void json_borrow(cJSON *container, const char *key, const cJSON *value);
+void json_borrow_string(cJSON *container, const char *key, const char *value);
 /* These return the new child, which the container owns. */
 cJSON *json_set_object(cJSON *container, const char *key);
 cJSON *json_set_array(cJSON *container, const char *key);

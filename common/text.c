@@ -108,6 +108,15 @@ void utf8_append(struct buffer *out, uint32_t codepoint) {
         buffer_putc(out, (char)(0x80 | ((codepoint >> (6 * n_continuations)) & 0x3f)));
 }
 
+bool text_is_valid(const char *bytes, size_t size) {
+    uint32_t codepoint;
+    int length = 0;
+
+    for (size_t at = 0; at < size && length >= 0; at += (size_t)length)
+        length = utf8_decode(bytes + at, size - at, &codepoint);
+    return length >= 0;
+}
+
 void text_append_valid(struct buffer *out, const char *bytes, size_t size) {
     size_t copied = 0;
 

@@ -49,6 +49,7 @@ bool text_matches_any(const char *list, const char *name);
 /* Decodes one character and returns its size. -EAGAIN if the input ends inside what may still
  * become one; -EILSEQ for anything else, overlong forms and surrogates included. */
 int utf8_decode(const char *bytes, size_t size, uint32_t *ret_codepoint);
+bool text_is_valid(const char *bytes, size_t size); /* as UTF-8 */
 void utf8_append(struct buffer *out, uint32_t codepoint);
 
 /* Appends the bytes, with U+FFFD for each one that is not part of a character. */

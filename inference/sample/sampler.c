@@ -191,6 +191,12 @@ static int32_t remember(struct sampler *sampler, int32_t token) {
     return sampler->mask && token_mask_advance(sampler->mask, token) < 0 ? -ENOMEM : token;
 }
 
+int32_t sampler_take(struct sampler *sampler, int32_t token) {
+    if (sampler->mask && !token_mask_allows(sampler->mask, token))
+        return -EAGAIN;
+    return remember(sampler, token);
+}
+
 static size_t keep_allowed(struct sampler *sampler, struct scored_token *best, size_t n_best) {
     size_t n_wanted = sampler->usages ? n_best : sampler->k, n = 0;
 

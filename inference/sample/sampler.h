@@ -39,3 +39,5 @@ size_t sampler_n_best(const struct sampler *sampler);
  * The chosen token becomes part of the reply, so every token of a reply must come from these. */
 int32_t sampler_pick_from_best(struct sampler *sampler, struct scored_token *best, size_t n_best);
 int32_t sampler_pick_from_logits(struct sampler *sampler, const float *logits);
+/* Chooses this token, whatever its logit. Returns -EAGAIN if the constraint does not allow it. */
+int32_t sampler_take(struct sampler *sampler, int32_t token);

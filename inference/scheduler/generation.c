@@ -80,15 +80,31 @@ static struct span next_span(struct task *task, struct sequence *sequence, uint3
                          .n_outputs = n_done + n == text->count};
 }
 
+/* Returns -EAGAIN if the model is to choose. */
+static int32_t take_dictated(struct generation *generation) {
+    const struct generation_options *options = &generation->options;
+    struct tokens *rest = &generation->dictated;
+
+    if (rest->count == 0 && options->dictate)
+        *rest = *(options->dictate(options->userdata) ?: rest);
+    if (rest->count == 0)
+        return -EAGAIN;
+
+    int32_t token = sampler_take(generation->sampler, *rest->ids++);
+    rest->count = token < 0 ? 0 : rest->count - 1;
+    return token;
+}
+
 /* Asks for only the best tokens if the sampler can decide from those, and else for all logits. */
-static int32_t choose_token(struct sampler *sampler, struct engine *engine, size_t output,
+static int32_t choose_token(struct generation *generation, struct engine *engine, size_t output,
                             struct error *error) {
+    struct sampler *sampler = generation->sampler;
     size_t n_best = sampler_n_best(sampler);
     struct scored_token best[TOP_TOKENS_MAX];
     const float *logits;
-    int32_t token = -EAGAIN;
+    int32_t token = take_dictated(generation);
 
-    if (n_best > 0) {
+    if (token == -EAGAIN && n_best > 0) {
         int r = engine_top(engine, output, best, n_best, error);
         if (r < 0)
             return r;
@@ -174,7 +190,7 @@ static int finish(struct generation *generation, bool cut_short) {
 static int take_output(struct generation *generation, struct engine *engine, size_t output) {
     struct task *task = &generation->task;
 
-    int32_t token = choose_token(generation->sampler, engine, output, &task->error);
+    int32_t token = choose_token(generation, engine, output, &task->error);
     if (token < 0)
         return token;
     if (tokens_append(&generation->history, token) < 0)

@@ -27,6 +27,9 @@ struct generation_options {
     /* May be NULL. Receives each chosen token before its text, with the model's logits for it. That
      * slows a GPU down, which must then send all the logits. Returns 0 or a negative errno. */
     int (*on_token)(int32_t token, const float *logits, void *userdata);
+    /* May be NULL. Asked before each token. It returns tokens that the text must go on with if the
+     * constraint allows them, or NULL to let the model choose. */
+    const struct tokens *(*dictate)(void *userdata);
     void *userdata;
 };
 
@@ -48,6 +51,7 @@ struct generation {
     struct stop_filter filter;
     struct buffer text; /* what has passed the filter, and is not sent yet */
     size_t max_tokens;
+    struct tokens dictated; /* borrowed: the rest of what dictate() returned */
     struct drafter *drafter;
     /* The last chosen token and the guesses after it, until a step has checked them. */
     int32_t draft[1 + DRAFT_TOKENS_MAX];
