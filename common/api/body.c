@@ -117,6 +117,16 @@ static int read_key(struct body_reader *reader, unsigned depth, cJSON **ret) {
     return 0;
 }
 
+/* A long conversation repeats these keys, and a copy of each would take 32 bytes. */
+static void add_item(cJSON *container, const char *key, cJSON *item) {
+    static const char *const common[] = {"role", "content",  "type",      "text",      "id",
+                                         "name", "function", "arguments", "tool_calls"};
+
+    int i = key ? TEXT_LOOKUP(common, key) : -1;
+    if (i < 0 || !cJSON_AddItemToObjectCS(container, common[i], item))
+        json_set(container, key, item);
+}
+
 /* `depth` is the number of objects and arrays around the value. */
 static int read_value(struct body_reader *reader, unsigned depth, cJSON **ret) {
     if (++reader->n_values > API_BODY_VALUES_MAX)
@@ -143,7 +153,7 @@ static int read_value(struct body_reader *reader, unsigned depth, cJSON **ret) {
             (is_object ? read_key(reader, depth, &key) : 0) ?: read_value(reader, depth + 1, &item);
         if (r < 0)
             return r;
-        json_set(container, cJSON_GetStringValue(key), item);
+        add_item(container, cJSON_GetStringValue(key), item);
     }
     if (!container || cJSON_IsInvalid(container))
         return -ENOMEM;

@@ -4,6 +4,8 @@
 #include "common/random.h"
 #include "common/text.h"
 
+#define COMMENT_EVENT ": keep-alive\n\n"
+
 static bool authorize_bearer(const struct http_exchange *exchange, const char *key) {
     return http_bearer_matches(http_exchange_header(exchange, "Authorization"), key);
 }
@@ -42,6 +44,7 @@ const struct api_dialect api_dialect_openai = {
     .write_error = write_openai_error,
     .stream_type = "text/event-stream",
     .write_event = write_server_sent_event,
+    .heartbeat = COMMENT_EVENT,
 };
 
 /* Codex reads an error only from a failed response. OpenAI's packages read it only from a member
@@ -67,6 +70,7 @@ const struct api_dialect api_dialect_responses = {
     .error_event = "response.failed",
     .stream_type = "text/event-stream",
     .write_event = write_server_sent_event,
+    .heartbeat = COMMENT_EVENT,
 };
 
 static bool authorize_anthropic(const struct http_exchange *exchange, const char *key) {
@@ -108,4 +112,5 @@ const struct api_dialect api_dialect_anthropic = {
     .error_event = "error",
     .stream_type = "text/event-stream",
     .write_event = write_server_sent_event,
+    .heartbeat = "event: ping\ndata: {\"type\":\"ping\"}\n\n",
 };

@@ -24,6 +24,7 @@ struct api_dialect {
     /* Frames one line of data. `name` may be NULL. */
     void (*write_event)(const char *name, const char *data, struct buffer *out);
     const char *error_event; /* the name of a stream's event for an error; may be NULL */
+    const char *heartbeat;   /* a framed sign of life, which no client takes for output */
 };
 
 extern const struct api_dialect api_dialect_openai;

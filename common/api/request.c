@@ -26,7 +26,13 @@ int api_stream_bytes(struct api_request *request, const char *data, size_t size)
         http_exchange_begin(request->exchange,
                             (struct http_reply_head){HTTP_OK, request->dialect->stream_type, true});
     request->streaming = true;
+    request->streamed_usec = now_usec(CLOCK_MONOTONIC);
     return http_exchange_write(request->exchange, data, size);
+}
+
+int api_stream_heartbeat(struct api_request *request) {
+    const char *heartbeat = request->dialect->heartbeat;
+    return api_stream_bytes(request, heartbeat, strlen(heartbeat));
 }
 
 int api_stream(struct api_request *request, const char *name, const char *data) {
@@ -74,6 +80,8 @@ int api_request_parse(struct api_request *request) {
     int r = buffer_status(&exchange->body) ?: api_body_parse(&exchange->body, &request->json);
     switch (r) {
     case -EBADMSG:
+        if (http_exchange_header(exchange, "Content-Encoding"))
+            return api_reject(request, NULL, "a request with a Content-Encoding is not supported");
         return api_reject(request, NULL, "the request is not a valid JSON object");
     case -ELOOP:
         return api_reject(request, NULL, "the request nests more than %d deep", JSON_DEPTH_MAX);

@@ -8,9 +8,10 @@
 struct api_request {
     struct http_exchange *exchange;
     const struct api_dialect *dialect;
-    cJSON *json;    /* the body of a POST, which is an object */
-    bool streaming; /* the client has been sent part of the reply */
-    bool failed;    /* the reply is an error, or ends with one */
+    cJSON *json;          /* the body of a POST, which is an object */
+    bool streaming;       /* the client has been sent part of the reply */
+    bool failed;          /* the reply is an error, or ends with one */
+    usec_t streamed_usec; /* when the stream was last written to */
 };
 
 /* Whether the client has hung up. */
@@ -36,6 +37,8 @@ int api_stream(struct api_request *request, const char *name, const char *data);
 int api_stream_json(struct api_request *request, const char *name, const cJSON *json);
 /* Streams bytes that are already framed as events, such as an engine's. */
 int api_stream_bytes(struct api_request *request, const char *data, size_t size);
+/* Streams the dialect's heartbeat. */
+int api_stream_heartbeat(struct api_request *request);
 
 /* Replies with an error in the request's dialect. If a stream has begun, the error is its last
  * event. `code` and `parameter` may be NULL. Returns -ECANCELED. */

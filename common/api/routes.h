@@ -31,6 +31,7 @@ struct api_route {
     enum api_action action;
     int (*answer)(struct api_request *request, const struct api_status *status);
     bool is_public; /* needs no key */
+    bool can_stream;
 };
 
 extern const struct api_route api_routes[];

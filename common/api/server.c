@@ -1,8 +1,13 @@
 #include "common/api/server.h"
 
+#include <malloc.h>
+
 #include "common/api/body.h"
 #include "common/lock.h"
 #include "common/text.h"
+
+/* Longer than the gateway's interval, so that its heartbeats are not replaced by a worker's. */
+#define SILENCE_MAX_USEC (15 * USEC_PER_SEC)
 
 struct api_server {
     struct http_server *http;
@@ -28,6 +33,13 @@ static const struct http_header reply_headers[] = {
 
 /* The queue */
 
+/* malloc would keep the many small blocks of a large request, and only for the thread that freed
+ * them. */
+static void return_memory(size_t body_bytes) {
+    if (body_bytes > MIB)
+        (void)malloc_trim(0);
+}
+
 static int reply_stopping(struct api_request *request) {
     return api_reply_error(request, HTTP_UNAVAILABLE, "stopping", NULL, "the server is stopping");
 }
@@ -37,6 +49,7 @@ static void pending_free(struct api_pending *pending, int result) {
     pending->server->n_pending--;
     list_remove(&pending->link);
     api_request_end(&pending->request, result);
+    return_memory(pending->body_bytes);
     free(pending);
 }
 
@@ -94,10 +107,26 @@ void api_server_wait(struct api_server *server) {
         pthread_cond_wait(&server->request_queued, &server->lock);
 }
 
+bool api_pending_needs_beat(const struct api_pending *pending, usec_t now) {
+    return pending->wants_stream &&
+           now >= MAX(pending->arrived_usec, pending->request.streamed_usec) + SILENCE_MAX_USEC;
+}
+
+void api_server_beat(struct api_server *server, usec_t now) {
+    LOCKED(&server->lock);
+    LIST_FOREACH(struct api_pending, pending, &server->queue, link)
+        if (api_pending_needs_beat(pending, now))
+            (void)api_stream_heartbeat(&pending->request);
+}
+
 /* Takes the request's exchange if it succeeds. */
 static int enqueue(struct api_server *server, const struct api_route *route,
                    struct api_request *request) {
+    bool wants_stream = route->can_stream && json_get_bool(request->json, "stream");
+    size_t body_bytes = request->exchange->body.size;
+
     cJSON_Delete(TAKE_PTR(request->json));
+    return_memory(body_bytes);
 
     LOCKED(&server->lock);
     if (server->stopping)
@@ -111,6 +140,8 @@ static int enqueue(struct api_server *server, const struct api_route *route,
         .route = route,
         .arrived_usec = now_usec(CLOCK_MONOTONIC),
         .server = server,
+        .wants_stream = wants_stream,
+        .body_bytes = body_bytes,
     };
     list_insert_before(&server->queue, &pending->link);
     server->n_pending++;

@@ -23,6 +23,8 @@ struct api_pending {
     /* For server.c alone. */
     struct api_server *server;
     struct list link; /* in the queue, until it is taken */
+    bool wants_stream;
+    size_t body_bytes;
 };
 
 struct api_server_options {
@@ -50,6 +52,12 @@ void api_server_wait(struct api_server *server);
 const struct api_pending *api_server_peek(struct api_server *server);
 /* Removes the oldest request from the queue and returns it, or NULL. */
 struct api_pending *api_server_take(struct api_server *server);
+
+/* Clients give up on a stream that is silent for minutes. This sends a heartbeat to each queued
+ * stream that is due one. Call it every few seconds while requests wait. */
+void api_server_beat(struct api_server *server, usec_t now);
+/* For a request that has been taken: whether its stream is due a heartbeat. */
+bool api_pending_needs_beat(const struct api_pending *pending, usec_t now);
 
 /* Returns a request to its place in the queue. Nothing of its reply may have been sent. */
 void api_pending_put_back(struct api_pending *pending);

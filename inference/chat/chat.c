@@ -77,11 +77,16 @@ struct rendering {
 
 /* Some templates need a description and a schema, which the APIs let a tool leave out. */
 static cJSON *complete_tools(const cJSON *tools) {
-    cJSON *copies = cJSON_Duplicate(tools, true), *tool;
+    cJSON *copies = cJSON_CreateArray();
+    const cJSON *tool, *member;
 
-    cJSON_ArrayForEach(tool, copies) {
-        cJSON *function = json_get(tool, "function");
+    cJSON_ArrayForEach(tool, tools) {
+        cJSON *copy = json_set_object(copies, NULL);
 
+        json_borrow_string(copy, "type", "function");
+        cJSON *function = json_set_object(copy, "function");
+        cJSON_ArrayForEach(member, json_get(tool, "function"))
+            json_borrow(function, member->string, member);
         if (!cJSON_GetObjectItemCaseSensitive(function, "description"))
             json_set_string(function, "description", "");
         if (!cJSON_GetObjectItemCaseSensitive(function, "parameters"))
@@ -99,16 +104,16 @@ static cJSON *make_variables(const struct chat *chat, const struct conversation 
     const cJSON *extra;
 
     json_set(variables, "messages", messages);
-    if (conversation->tools && rendering->traits.calls)
-        json_set(variables, "tools",
-                 rendering->completes_tools ? complete_tools(conversation->tools)
-                                            : cJSON_Duplicate(conversation->tools, true));
+    if (rendering->traits.calls && rendering->completes_tools)
+        json_set(variables, "tools", complete_tools(conversation->tools));
+    else if (rendering->traits.calls)
+        json_borrow(variables, "tools", conversation->tools);
     json_set(variables, "bos_token", jinja_markup(chat->bos_token));
     json_set(variables, "eos_token", jinja_markup(chat->eos_token));
     json_set_bool(variables, "add_generation_prompt", conversation->end == END_WITH_NEW_REPLY);
     json_set_string(variables, "reasoning_effort", rendering->effort);
     cJSON_ArrayForEach(extra, conversation->variables)
-        json_set(variables, extra->string, cJSON_Duplicate(extra, true));
+        json_borrow(variables, extra->string, extra);
     return variables;
 }
 
@@ -147,7 +152,7 @@ static int render(const struct chat *chat, const struct conversation *conversati
     bool continues = conversation->end == END_IN_LAST_MESSAGE;
 
     chat_turn_done(turn);
-    int r = messages_normalize(conversation->messages, &messages, error);
+    int r = messages_normalize(conversation->messages, conversation->max_tokens, &messages, error);
     if (r == 0 && continues)
         r = mark_open_end(messages, &turn->opening, error);
     if (r < 0)
@@ -196,7 +201,8 @@ static int render_somehow(const struct chat *chat, const struct conversation *co
         rendering->effort = nearest;
         r = render(chat, conversation, rendering, turn, error);
     }
-    if (r == 0 || r == -ENOMEM || !conversation->tools || !rendering->traits.calls)
+    if (r == 0 || r == -ENOMEM || r == -EMSGSIZE || !conversation->tools ||
+        !rendering->traits.calls)
         return r;
 
     rendering->completes_tools = true;

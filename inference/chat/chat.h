@@ -25,6 +25,7 @@ struct conversation {
     const cJSON *messages;  /* in OpenAI's form */
     const cJSON *variables; /* more for the template; may be NULL */
     const cJSON *tools;     /* checked, or NULL */
+    size_t max_tokens;      /* a conversation that is sure to take more may be refused */
 
     enum conversation_end {
         END_WITH_NEW_REPLY,
@@ -40,8 +41,8 @@ struct chat_turn {
     struct buffer opening;      /* the start of the answer, which the prompt already holds */
 };
 
-/* Fills a zeroed turn. -EINVAL for messages that are wrong or that the template refuses, and
- * -EOPNOTSUPP if the template fails. */
+/* Fills a zeroed turn. -EINVAL for messages that are wrong or that the template refuses,
+ * -EMSGSIZE for a conversation that is too long, and -EOPNOTSUPP if the template fails. */
 int chat_render(const struct chat *chat, const struct conversation *conversation,
                 struct chat_turn *turn, struct error *error);
 void chat_turn_done(struct chat_turn *turn);

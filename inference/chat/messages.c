@@ -11,7 +11,7 @@ static int copy_role(const cJSON *message, cJSON *out, struct error *error) {
         role = "system";
     if (TEXT_LOOKUP(roles, role) < 0)
         return error_set(error, EINVAL, "role must be system, developer, user, assistant or tool");
-    json_set(out, "role", jinja_markup(role));
+    json_borrow(out, "role", &JINJA_MARKUP(role));
     return 0;
 }
 
@@ -47,7 +47,10 @@ static int copy_reasoning(const cJSON *message, cJSON *out, struct error *error)
     cJSON_ArrayForEach(part, json_get(message, "content"))
         if (is_thinking(part))
             add_thinking(part, &text);
-    json_set_string(out, "reasoning_content", text.size > 0 ? text.data : given);
+    if (text.size > 0)
+        json_set_string(out, "reasoning_content", text.data);
+    else
+        json_borrow_string(out, "reasoning_content", given);
     return text.failed ? error_oom(error) : 0;
 }
 
@@ -59,7 +62,7 @@ static int copy_content(const cJSON *message, cJSON *out, struct error *error) {
     if (json_get(message, "images") && json_get(message, "images")->child)
         return refuse_image(error);
     if (cJSON_IsString(content)) {
-        json_set_string(out, "content", content->valuestring);
+        json_borrow_string(out, "content", content->valuestring);
         return 0;
     }
     if (content ? !cJSON_IsArray(content)
@@ -78,6 +81,10 @@ static int copy_content(const cJSON *message, cJSON *out, struct error *error) {
             return error_set(error, EINVAL, "content of type \"%s\" is not supported", type);
         if (!words)
             return error_set(error, EINVAL, "a part of the content has no text");
+        if (part == content->child && !part->next) {
+            json_borrow_string(out, "content", words);
+            return 0;
+        }
         buffer_puts(&text, n_parts++ > 0 ? "\n" : "");
         buffer_puts(&text, words);
     }
@@ -154,10 +161,10 @@ static int copy_tool_calls(const cJSON *message, cJSON *out, struct error *error
             return error_set(error, EINVAL, "a tool call has no function.name");
 
         cJSON *copy = json_set_object(copies, NULL);
-        json_set_string(copy, "id", json_get_string(call, "id", NULL));
-        json_set_string(copy, "type", "function");
+        json_borrow_string(copy, "id", json_get_string(call, "id", NULL));
+        json_borrow_string(copy, "type", "function");
         copy = json_set_object(copy, "function");
-        json_set_string(copy, "name", name);
+        json_borrow_string(copy, "name", name);
         json_set(copy, "arguments", parse_arguments(json_get(function, "arguments")));
     }
     return 0;
@@ -168,17 +175,44 @@ static int copy_message(const cJSON *message, cJSON *out, struct error *error) {
 
     int r = copy_role(message, out, error) ?: copy_content(message, out, error);
     for (size_t i = 0; i < ELEMENTSOF(plain_keys); i++)
-        json_set_string(out, plain_keys[i], json_get_string(message, plain_keys[i], NULL));
+        json_borrow_string(out, plain_keys[i], json_get_string(message, plain_keys[i], NULL));
     return r ?: copy_reasoning(message, out, error) ?: copy_tool_calls(message, out, error);
 }
 
-int messages_normalize(const cJSON *messages, cJSON **ret, struct error *error) {
+/* Counts the members and items in JSON text, by the character that comes before each. */
+static size_t count_values(const char *json) {
+    bool quoted = false;
+    size_t n = 0;
+
+    for (const char *p = json; *p; p++) {
+        quoted ^= *p == '"';
+        n += !quoted && strchr(",[{", *p);
+        p += *p == '\\' && p[1];
+    }
+    return n;
+}
+
+static bool can_fit(const cJSON *messages, size_t max_tokens) {
+    const cJSON *message, *call;
+    size_t n_messages = 0, n_values = 0;
+
+    cJSON_ArrayForEach(message, messages) {
+        n_messages++;
+        cJSON_ArrayForEach(call, json_get(message, "tool_calls"))
+            n_values += count_values(json_get_string(json_get(call, "function"), "arguments", ""));
+    }
+    return n_values <= ARGUMENT_VALUES_MAX && n_messages + n_values <= max_tokens;
+}
+
+int messages_normalize(const cJSON *messages, size_t max_tokens, cJSON **ret, struct error *error) {
     _cleanup_json_ cJSON *copies = cJSON_CreateArray();
     const cJSON *message;
     size_t index = 0;
 
     if (!cJSON_IsArray(messages) || !messages->child)
         return error_set(error, EINVAL, "messages must be an array of at least one message");
+    if (!can_fit(messages, max_tokens))
+        return error_set(error, EMSGSIZE, "the conversation is too long");
 
     cJSON_ArrayForEach(message, messages) {
         cJSON *copy = json_set_object(copies, NULL);

@@ -6,7 +6,6 @@
 #include "inference/grammar/regex.h"
 
 #define GAP "[ \\n]{0,3}"
-#define NEXT_MESSAGE HARMONY_END "<|start|>assistant"
 
 struct reply_builder {
     struct grammar *grammar;
@@ -160,12 +159,13 @@ static node_id compile_answer(struct reply_builder *builder) {
 }
 
 /* A reply that must give JSON or a call may not end in its thinking. */
-static node_id compile_thought(struct reply_builder *builder, const char *ending, node_id next) {
+static node_id compile_thought(struct reply_builder *builder, node_id next) {
     const struct thought_format *thoughts = builder->format->thoughts;
     struct grammar *grammar = builder->grammar;
     bool may_call = thoughts->is_loose && builder->format->tools;
-    node_id end = grammar_either(grammar, grammar_literal(grammar, ending, next),
-                                 is_forced(builder) ? NODE_FAIL : NODE_RETURN);
+    node_id end =
+        grammar_either(grammar, grammar_literal(grammar, thought_format_ending(thoughts), next),
+                       is_forced(builder) ? NODE_FAIL : NODE_RETURN);
 
     end = grammar_either(grammar, end, may_call ? builder->calls : NODE_FAIL);
     return compile_free_text(builder, thoughts->close, may_call, end);
@@ -174,7 +174,7 @@ static node_id compile_thought(struct reply_builder *builder, const char *ending
 static node_id compile_channels(struct reply_builder *builder, node_id answer) {
     struct grammar *grammar = builder->grammar;
     node_id message = grammar_forward(grammar);
-    node_id body = compile_thought(builder, NEXT_MESSAGE, message);
+    node_id body = compile_thought(builder, message);
     node_id any = grammar_literal(grammar, builder->format->thoughts->open, body);
 
     /* The model may say what it is about to do before it calls a tool. */
@@ -204,7 +204,7 @@ static node_id compile_reply(struct reply_builder *builder) {
     if (format->start == START_NO_THOUGHT)
         return answer;
 
-    node_id thought = compile_thought(builder, format->thoughts->close, answer);
+    node_id thought = compile_thought(builder, answer);
     if (format->start == START_IN_THOUGHT)
         return thought;
     thought = grammar_literal(grammar, format->thoughts->open, thought);

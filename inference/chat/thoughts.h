@@ -18,3 +18,8 @@ struct thought_format {
 
 const struct thought_format *thought_format_detect(const char *template_source,
                                                    bool has_mistral_marker);
+
+/* What the model writes to leave a thought and go on with its reply. */
+static inline const char *thought_format_ending(const struct thought_format *format) {
+    return format->has_channels ? HARMONY_END "<|start|>assistant" : format->close;
+}

@@ -50,8 +50,10 @@ static int call_handler(const struct service *service, struct api_pending *pendi
         return api_reply_error(
             &pending->request, HTTP_BAD_REQUEST, "model_not_supported", "model",
             "this is an embedding model, which cannot write text; use /v1/embeddings");
-    return api_request_parse(&pending->request)
-               ?: handlers[pending->route->action](service, &pending->request, ret);
+
+    int r = api_request_parse(&pending->request);
+    buffer_done(&pending->request.exchange->body);
+    return r ?: handlers[pending->route->action](service, &pending->request, ret);
 }
 
 /* Takes requests from the queue until one needs the model. */
@@ -111,11 +113,22 @@ static void review_slot(const struct service *service, struct open_request *slot
     api_pending_finish(TAKE_PTR(slot->pending), r);
 }
 
+/* A stream is silent while it waits for a slot, and while a long prompt is evaluated. */
+static void send_heartbeats(struct api_server *server, const struct open_request *slots,
+                            const struct open_request *end, usec_t now) {
+    api_server_beat(server, now);
+    for (const struct open_request *slot = slots; slot < end; slot++)
+        if (slot->pending && api_pending_needs_beat(slot->pending, now))
+            (void)(slot->answer->on_silence ? slot->answer->on_silence(slot->answer)
+                                            : api_stream_heartbeat(&slot->pending->request));
+}
+
 int server_run(const struct service *service, struct api_server *server, struct error *error) {
     /* As many are open as the scheduler runs at once. The others wait in the queue, as text. */
     struct open_request slots[BATCH_SPANS_MAX] = {0};
     struct open_request *const end =
         slots + (service->engine ? engine_n_parallel(service->engine) : 1);
+    usec_t beat_usec = 0;
 
     error_format(error, EIO, "the GPU has faulted");
     while (!has_faulted(service)) {
@@ -133,6 +146,12 @@ int server_run(const struct service *service, struct api_server *server, struct 
         for (struct open_request *slot = slots; slot < end; slot++)
             if (slot->pending)
                 review_slot(service, slot, error);
+
+        usec_t now = now_usec(CLOCK_MONOTONIC);
+        if (now >= beat_usec) {
+            send_heartbeats(server, slots, end, now);
+            beat_usec = now + USEC_PER_SEC;
+        }
     }
 
     for (struct open_request *slot = slots; slot < end; slot++)

@@ -18,7 +18,7 @@
 #define RENDER_ALLOWANCE_MAX (16 * GIB)
 #define RENDER_BYTES (32 * MIB)
 #define RENDER_BYTES_PER_INPUT_BYTE 32
-#define RENDER_BYTES_MAX GIB
+#define RENDER_BYTES_MAX (160 * MIB) /* five times the largest request */
 
 struct jinja {
     struct jinja_run parse; /* owns the nodes */
@@ -364,7 +364,7 @@ int jinja_render(const struct jinja *jinja, const cJSON *variables, struct promp
     struct value given = value_from_json(&run, variables);
     if (given.type == VALUE_DICT)
         (void)execute(&(struct scope){&run, NULL, *given.list, out}, jinja->statements);
-    return run.status;
+    return run.is_full && run.held_bytes_max == RENDER_BYTES_MAX ? -EMSGSIZE : run.status;
 }
 
 int jinja_new(const char *source, struct jinja **ret, struct error *error) {

@@ -21,8 +21,12 @@ static inline cJSON *jinja_markup(const char *string) {
     return cJSON_CreateRaw(string);
 }
 
-/* Appends to `out`. -EINVAL with the template's own words if it calls raise_exception(), and
- * -EOPNOTSUPP, with the line, for its other failures. Threads may share a template.
+/* The same as a value for json_borrow(). */
+#define JINJA_MARKUP(text) ((const cJSON){.type = cJSON_Raw, .valuestring = (char *)(text)})
+
+/* Appends to `out`. -EINVAL with the template's own words if it calls raise_exception(), -EMSGSIZE
+ * for a conversation of tens of megabytes, and -EOPNOTSUPP, with the line, for other failures.
+ * Threads may share a template.
  * A number in `variables` that has a `valuestring` is read from that spelling. */
 int jinja_render(const struct jinja *jinja, const cJSON *variables, struct prompt *out,
                  struct error *error);

@@ -47,8 +47,10 @@ bool run_charge(struct jinja_run *run, size_t amount) {
 }
 
 bool run_hold(struct jinja_run *run, size_t size) {
-    if (size > run->held_bytes_max - run->held_bytes)
+    if (run->status == 0 && size > run->held_bytes_max - run->held_bytes) {
+        run->is_full = true;
         run_fail(run, "it takes too much memory");
+    }
     if (!run_charge(run, size / BYTES_COPIED_PER_CHARGE))
         return false;
     run->held_bytes += size;

@@ -21,6 +21,7 @@ struct jinja_run {
     uint64_t allowance; /* a comparison or a scanned byte costs 1, and a step 16 */
     unsigned depth, line;
     int status;
+    bool is_full; /* the failure is that it needed more than held_bytes_max */
     struct error *error;
 };
 

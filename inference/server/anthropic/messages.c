@@ -86,6 +86,7 @@ static cJSON *make_message(const struct anthropic_reply *reply,
     json_set(message, "content", blocks);
     add_stop(result, message);
     add_usage(result, message);
+    ignored_report(result->ignored, message);
     return r < 0 ? NULL : TAKE_PTR(message);
 }
 

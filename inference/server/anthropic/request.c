@@ -43,8 +43,7 @@ static void add_block(cJSON *message, const cJSON *block) {
         message_add_part(message, type, json_get_string(block, type, NULL));
 }
 
-/* An agent resends a tool's image with every later request, so a refusal would end its session. */
-static void add_result(cJSON *messages, const cJSON *result) {
+static void add_result(cJSON *messages, const cJSON *result, cJSON *ignored) {
     cJSON *message = message_list_add(messages, "tool");
     const cJSON *content = json_get(result, "content"), *block;
 
@@ -55,13 +54,13 @@ static void add_result(cJSON *messages, const cJSON *result) {
         message_add_part(message, "text", content->valuestring);
     cJSON_ArrayForEach(block, content)
         if (streq(type_of(block), "image"))
-            message_add_part(message, "text", "(An image, which this model cannot see.)");
+            message_add_unseen_image(message, ignored);
         else
             add_block(message, block);
 }
 
 /* Tool results are blocks of a user's message here, and become messages of their own. */
-static void add_message(cJSON *messages, const char *role, const cJSON *content) {
+static void add_message(cJSON *messages, const char *role, const cJSON *content, cJSON *ignored) {
     bool is_system = streq(role, "system");
     cJSON *message = streq(role, "assistant") ? message_list_assistant(messages) : NULL;
     const cJSON *block;
@@ -72,7 +71,7 @@ static void add_message(cJSON *messages, const char *role, const cJSON *content)
         if (is_system && startswith(json_get_string(block, "text", ""), BILLING_HEADER))
             continue;
         if (streq(type_of(block), "tool_result")) {
-            add_result(messages, block);
+            add_result(messages, block, ignored);
             message = NULL;
         } else {
             message = message ?: message_list_add(messages, role);
@@ -90,7 +89,7 @@ static int read_messages(struct api_request *request, const cJSON *given,
     if (system && !cJSON_IsString(system) && !cJSON_IsArray(system))
         return api_reject(request, "system", "system must be a string or an array of text blocks");
     if (!cJSON_IsString(system) || !isempty(system->valuestring))
-        add_message(messages, "system", system);
+        add_message(messages, "system", system, chat->ignored);
 
     cJSON_ArrayForEach(message, given) {
         const cJSON *content = json_get(message, "content");
@@ -99,7 +98,7 @@ static int read_messages(struct api_request *request, const cJSON *given,
         if (!cJSON_IsString(content) && !cJSON_IsArray(content))
             return api_reject(request, "messages",
                               "the content of each of the messages must be a string or an array");
-        add_message(messages, role, content);
+        add_message(messages, role, content, chat->ignored);
     }
 
     chat->is_conversation = true;
@@ -126,6 +125,8 @@ static int read_tools(struct api_request *request, const struct message_options 
             tools_add(tools, json_get_string(tool, "name", ""),
                       json_get_string(tool, "description", NULL), json_get(tool, "input_schema"),
                       json_get_bool(tool, "strict"));
+        else
+            ignored_add(chat->ignored, "tools.", type_of(tool));
 
     chat->rules.single_call = json_get_bool(options->tool_choice, "disable_parallel_tool_use");
     if (streq(word, "tool")) {
@@ -153,7 +154,17 @@ static int read_thinking(struct api_request *request, const struct message_optio
                           "thinking.type must be enabled, adaptive, between_tools or disabled");
     json_set_bool(chat->variables, "enable_thinking", type > 0);
     chat_request_set_effort(chat, json_get_string(options->output_config, "effort", NULL));
-    return 0;
+    return chat_request_read_limit(request, "thinking.budget_tokens",
+                                   json_get(options->thinking, "budget_tokens"),
+                                   &chat->max_thinking_tokens);
+}
+
+static void note_ignored(const cJSON *body, const struct message_options *options, cJSON *ignored) {
+    ignored_add_unknown(ignored, "", body,
+                        CHAT_COMMON_KEYS "messages system tools tool_choice thinking max_tokens "
+                                         "stop_sequences output_config output_format mcp_servers");
+    ignored_add_unknown(ignored, "thinking.", options->thinking, "type budget_tokens");
+    ignored_add_unknown(ignored, "output_config.", options->output_config, "effort format");
 }
 
 int anthropic_read_request(const struct service *service, struct api_request *request,
@@ -165,7 +176,11 @@ int anthropic_read_request(const struct service *service, struct api_request *re
         return api_reject_unsupported(request, "mcp_servers", "mcp_servers is not supported");
 
     int r = chat_request_init(chat, service) ?: api_request_read_fields(request, fields, &options);
-    r = r ?: chat_request_read_sampling(chat, request);
+    if (r < 0)
+        return r;
+
+    note_ignored(request->json, &options, chat->ignored);
+    r = chat_request_read_sampling(chat, request);
     r = r ?: chat_request_read_max_tokens(chat, request, "max_tokens");
     r = r ?: chat_request_read_stops(chat, request, "stop_sequences");
     r = r ?: read_messages(request, options.messages, chat);

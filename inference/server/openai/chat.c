@@ -138,7 +138,7 @@ int openai_chat(const struct service *service, struct api_request *request, stru
     _cleanup_(chat_request_done) struct chat_request chat = {0};
     struct openai_reply *reply;
 
-    int r = openai_read_options(service, request, &chat);
+    int r = openai_read_options(service, request, CONVERSATION_KEYS "logprobs top_logprobs", &chat);
     r = r ?: read_logprobs(request, &chat);
     r = r ?: openai_read_conversation(request, &chat);
     r = r ?: openai_reply_new(service, request, &kind, &reply);

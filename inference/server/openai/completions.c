@@ -64,7 +64,8 @@ int openai_complete_text(const struct service *service, struct api_request *requ
     _cleanup_(chat_request_done) struct chat_request chat = {0};
     struct openai_reply *reply;
 
-    int r = openai_read_options(service, request, &chat) ?: refuse_chat_options(request);
+    int r = openai_read_options(service, request, "prompt logprobs top_logprobs tools", &chat);
+    r = r ?: refuse_chat_options(request);
     chat.parameter = "prompt";
     r = r ?: read_prompt(service, request, &chat.prompt);
     r = r ?: openai_reply_new(service, request, &kind, &reply);

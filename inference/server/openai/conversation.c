@@ -68,6 +68,18 @@ static int add_thinking(struct api_request *request, const struct chat_options *
     return 0;
 }
 
+static int limit_thinking(struct api_request *request, const cJSON *reasoning,
+                          struct chat_request *chat) {
+    static const char *const keys[] = {"reasoning_budget_tokens", "thinking_budget_tokens"};
+
+    int r = chat_request_read_limit(request, "reasoning.max_tokens",
+                                    json_get(reasoning, "max_tokens"), &chat->max_thinking_tokens);
+    for (size_t i = 0; r == 0 && i < ELEMENTSOF(keys); i++)
+        r = chat_request_read_limit(request, keys[i], json_get(request->json, keys[i]),
+                                    &chat->max_thinking_tokens);
+    return r;
+}
+
 int openai_read_conversation(struct api_request *request, struct chat_request *chat) {
     struct chat_options options = {.parallel_tool_calls = true, .add_generation_prompt = true};
     struct conversation *conversation = &chat->conversation;
@@ -86,7 +98,10 @@ int openai_read_conversation(struct api_request *request, struct chat_request *c
     else if (!options.add_generation_prompt)
         conversation->end = END_AS_IT_STANDS;
     cJSON_ArrayForEach(variable, options.template_arguments)
-        json_set(chat->variables, variable->string, cJSON_Duplicate(variable, true));
+        json_borrow(chat->variables, variable->string, variable);
 
-    return choose_tools(request, options.tools, chat) ?: add_thinking(request, &options, chat);
+    ignored_add_unknown(chat->ignored, "reasoning.", options.reasoning,
+                        "effort enabled max_tokens");
+    r = choose_tools(request, options.tools, chat) ?: add_thinking(request, &options, chat);
+    return r ?: limit_thinking(request, options.reasoning, chat);
 }

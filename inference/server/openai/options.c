@@ -8,8 +8,7 @@
 #define BIAS_MAX 100
 
 /* Options that OpenAI, llama-server, vLLM or Ollama would act on and this server cannot. Each is
- * refused unless it is empty or has its neutral value, which by default is false or zero. Keys that
- * are in no table are ignored. */
+ * refused unless it is empty or has its neutral value, which by default is false or zero. */
 static const struct {
     const char *key;
     const char *neutral; /* JSON */
@@ -40,8 +39,6 @@ static const struct {
     {"dry_multiplier", NULL},
     {"xtc_probability", NULL},
     {"adaptive_target", "-1"},
-    {"reasoning_budget_tokens", "-1"},
-    {"thinking_budget_tokens", "-1"},
 
     {"min_tokens", NULL},
     {"stop_token_ids", NULL},
@@ -99,21 +96,6 @@ static int read_fields(struct api_request *request, struct chat_request *chat) {
     return r;
 }
 
-/* A double cannot tell large seeds apart, so those are read from the spelling that the body's
- * parser has kept. */
-static int read_seed(struct api_request *request, struct chat_request *chat) {
-    const cJSON *given = json_get(request->json, "seed");
-    double seed = given ? json_get_double(request->json, "seed", NAN) : -1;
-
-    if (seed != trunc(seed) || seed < -0x1p63 || seed > 0x1p64)
-        return api_reject(request, "seed", "seed must be an integer of up to 64 bits");
-    if (given && given->valuestring && !strpbrk(given->valuestring, ".eE"))
-        chat->sampling.seed = strtoull(given->valuestring, NULL, 10);
-    else if (seed != -1)
-        chat->sampling.seed = seed < 0 ? -(uint64_t)-seed : (uint64_t)fmin(seed, 0x1p64 - 0x1p11);
-    return 0;
-}
-
 static int read_biases(const struct service *service, struct api_request *request,
                        struct chat_request *chat) {
     const cJSON *biases = json_get(request->json, "logit_bias"), *bias;
@@ -137,16 +119,31 @@ static int read_biases(const struct service *service, struct api_request *reques
     return 0;
 }
 
+static int note_ignored(const cJSON *body, const char *route_keys, struct chat_request *chat) {
+    _cleanup_buffer_ struct buffer known = {0};
+
+    buffer_printf(&known,
+                  CHAT_COMMON_KEYS "n ignore_eos n_predict max_tokens max_completion_tokens stop "
+                                   "response_format logit_bias stream_options %s%s",
+                  json_get_bool(body, "store") ? "" : "store ", route_keys);
+    for (size_t i = 0; i < ELEMENTSOF(unsupported); i++)
+        buffer_printf(&known, " %s", unsupported[i].key);
+    ignored_add_unknown(chat->ignored, "", body, buffer_string(&known));
+    ignored_add_unknown(chat->ignored, "stream_options.", json_get(body, "stream_options"),
+                        "include_usage");
+    return buffer_status(&known);
+}
+
 int openai_read_options(const struct service *service, struct api_request *request,
-                        struct chat_request *chat) {
+                        const char *route_keys, struct chat_request *chat) {
     static const char *const limits[] = {"n_predict", "max_tokens", "max_completion_tokens"};
     int r = chat_request_init(chat, service) ?: refuse_unsupported(request);
 
+    r = r ?: note_ignored(request->json, route_keys, chat);
     r = r ?: read_fields(request, chat);
     r = r ?: chat_request_read_sampling(chat, request);
     for (size_t i = 0; r == 0 && i < ELEMENTSOF(limits); i++)
         r = chat_request_read_max_tokens(chat, request, limits[i]);
-    r = r ?: read_seed(request, chat);
     r = r ?: chat_request_read_stops(chat, request, "stop");
     r = r
             ?: chat_request_read_format(chat, request, "response_format",

@@ -4,6 +4,7 @@
 #include "inference/server/service/chat-request.h"
 
 /* Sets the defaults, then what the request gives. A failure other than -ENOMEM has been replied
- * to. Call chat_request_done() either way. */
+ * to. Call chat_request_done() either way. `route_keys` are those that the caller reads itself,
+ * with spaces between them. */
 int openai_read_options(const struct service *service, struct api_request *request,
-                        struct chat_request *chat);
+                        const char *route_keys, struct chat_request *chat);

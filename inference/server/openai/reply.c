@@ -136,6 +136,7 @@ int openai_reply_finish(struct openai_reply *reply, const char *key, cJSON *item
 
     _cleanup_json_ cJSON *json = envelope(reply);
     add_timings(result, json);
+    ignored_report(result->ignored, json);
     if (!reply->stream) {
         add_usage(result, json);
         return api_reply_json(reply->request, json);

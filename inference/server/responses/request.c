@@ -55,9 +55,8 @@ static char *full_name(const char *namespace, const cJSON *named) {
 
 /* Input */
 
-/* A part of a type that is not supported is passed on too, to be refused by name. The exception is
- * a tool's image, which an agent resends with every later request. */
-static void add_content(cJSON *message, const cJSON *content) {
+/* A part of a type that is not supported is passed on too, to be refused by name. */
+static void add_content(cJSON *message, const cJSON *content, cJSON *ignored) {
     static const char *const text_types[] = {"input_text", "output_text"};
     const cJSON *part;
 
@@ -67,7 +66,7 @@ static void add_content(cJSON *message, const cJSON *content) {
         const char *type = json_get_string(part, "type", "text");
 
         if (streq(type, "input_image") && streq(json_get_string(message, "role", ""), "tool"))
-            message_add_part(message, "text", "(An image, which this model cannot see.)");
+            message_add_unseen_image(message, ignored);
         else
             message_add_part(message, TEXT_LOOKUP(text_types, type) >= 0 ? "text" : type,
                              json_get_string(part, "text", json_get_string(part, type, NULL)));
@@ -95,7 +94,7 @@ static void add_call(cJSON *message, const cJSON *item, cJSON *scratch) {
 
 /* The items of one of the assistant's turns become one message. */
 static int add_item(struct api_request *request, const cJSON *item, cJSON *messages,
-                    cJSON *scratch) {
+                    const struct chat_request *chat) {
     const char *type = json_get_string(item, "type", "message");
     const char *role = json_get_string(item, "role", "");
     const cJSON *content = json_get(item, "content");
@@ -105,16 +104,16 @@ static int add_item(struct api_request *request, const cJSON *item, cJSON *messa
             return api_reject(request, "input", "a message in input must have content");
         add_content(streq(role, "assistant") ? message_list_assistant(messages)
                                              : message_list_add(messages, role),
-                    content);
+                    content, chat->ignored);
     } else if (streq(type, "reasoning")) {
         add_reasoning(message_list_assistant(messages), item);
     } else if (streq(type, "function_call") || streq(type, "custom_tool_call")) {
-        add_call(message_list_assistant(messages), item, scratch);
+        add_call(message_list_assistant(messages), item, chat->scratch);
     } else if (streq(type, "function_call_output") || streq(type, "custom_tool_call_output")) {
         cJSON *message = message_list_add(messages, "tool");
 
         json_set_string(message, "tool_call_id", json_get_string(item, "call_id", NULL));
-        add_content(message, json_get(item, "output"));
+        add_content(message, json_get(item, "output"), chat->ignored);
     } else {
         return api_reject_unsupported(request, "input",
                                       "an input item of type \"%.100s\" is not supported", type);
@@ -136,9 +135,9 @@ static int read_input(struct api_request *request, const char *instructions,
     if (!isempty(instructions))
         message_add_part(message_list_add(messages, "system"), "text", instructions);
     if (cJSON_IsString(input))
-        add_content(message_list_add(messages, "user"), input);
+        add_content(message_list_add(messages, "user"), input, chat->ignored);
     cJSON_ArrayForEach(item, input) {
-        int r = add_item(request, item, messages, chat->scratch);
+        int r = add_item(request, item, messages, chat);
         if (r < 0)
             return r;
     }
@@ -148,7 +147,7 @@ static int read_input(struct api_request *request, const char *instructions,
 /* Tools */
 
 struct tool_list {
-    cJSON *tools, *calls;
+    cJSON *tools, *calls, *ignored;
     const cJSON *custom_schema;
 };
 
@@ -160,11 +159,18 @@ static void add_tool(const struct tool_list *list, const char *namespace, const 
     bool is_custom = streq(type, "custom");
     const cJSON *inner;
 
-    if (streq(type, "namespace") && !namespace)
+    if (streq(type, "namespace") && !namespace) {
         cJSON_ArrayForEach(inner, json_get(tool, "tools"))
             add_tool(list, json_get_string(tool, "name", ""), inner);
-    if (!is_custom && !streq(type, "function"))
         return;
+    }
+    if (!is_custom && !streq(type, "function")) {
+        ignored_add(list->ignored, "tools.", type);
+        return;
+    }
+    /* The model is shown the grammar, but is not held to it. */
+    if (syntax)
+        ignored_add(list->ignored, "tools.", "custom.format");
 
     _cleanup_free_ char *name = full_name(namespace, tool);
     _cleanup_free_ char *description =
@@ -197,7 +203,8 @@ static int read_tools(struct api_request *request, const cJSON *given, struct ch
 
     json_set(chat->scratch, NULL, custom_schema);
     const struct tool_list list = {json_set_array(chat->scratch, NULL),
-                                   json_set_object(chat->scratch, NULL), custom_schema};
+                                   json_set_object(chat->scratch, NULL), chat->ignored,
+                                   custom_schema};
     if (!cJSON_IsArray(chat->scratch))
         return -ENOMEM;
     cJSON_ArrayForEach(tool, given)
@@ -230,10 +237,28 @@ static int read_logprobs(struct api_request *request, const struct response_opti
                           TOP_LOGPROBS_MAX);
     chat->n_top_logprobs = options->top_logprobs;
     chat->wants_logprobs = options->top_logprobs > 0;
-    cJSON_ArrayForEach(item, options->include)
-        chat->wants_logprobs |=
-            streq(cJSON_GetStringValue(item) ?: "", "message.output_text.logprobs");
+    cJSON_ArrayForEach(item, options->include) {
+        const char *name = cJSON_GetStringValue(item) ?: "";
+
+        if (streq(name, "message.output_text.logprobs"))
+            chat->wants_logprobs = true;
+        else
+            ignored_add(chat->ignored, "include.", name);
+    }
     return 0;
+}
+
+static void note_ignored(const cJSON *body, const struct response_options *options,
+                         cJSON *ignored) {
+    ignored_add_unknown(ignored, "", body,
+                        CHAT_COMMON_KEYS
+                        "input instructions tools tool_choice parallel_tool_calls reasoning text "
+                        "include top_logprobs max_output_tokens metadata store truncation "
+                        "previous_response_id conversation prompt background");
+    if (json_get_bool(body, "store"))
+        ignored_add(ignored, "", "store");
+    ignored_add_unknown(ignored, "reasoning.", options->reasoning, "effort");
+    ignored_add_unknown(ignored, "text.", options->text, "format");
 }
 
 int responses_read_request(const struct service *service, struct api_request *request,
@@ -245,6 +270,7 @@ int responses_read_request(const struct service *service, struct api_request *re
     if (r < 0)
         return r;
 
+    note_ignored(request->json, &options, chat->ignored);
     chat->rules.single_call = !options.parallel_tool_calls;
     chat_request_set_effort(chat, json_get_string(options.reasoning, "effort", NULL));
     r = chat_request_read_sampling(chat, request);

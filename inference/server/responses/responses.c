@@ -242,8 +242,11 @@ static void add_echoes(const cJSON *body, cJSON *json) {
 
     for (size_t i = 0; i < ELEMENTSOF(echoes); i++) {
         const cJSON *given = json_get(body, echoes[i][0]);
-        json_set(json, echoes[i][0],
-                 given ? cJSON_Duplicate(given, true) : cJSON_CreateRaw(echoes[i][1]));
+
+        if (given)
+            json_borrow(json, echoes[i][0], given);
+        else
+            json_set(json, echoes[i][0], cJSON_CreateRaw(echoes[i][1]));
     }
 }
 
@@ -272,6 +275,7 @@ static cJSON *make_response(const struct responses_reply *reply,
     json_set_double(json, "top_p", reply->sampling.top_p);
     json_set_bool(json, "store", false);
     add_echoes(reply->request->json, json);
+    ignored_report(result->ignored, json);
     if (result->is_last)
         add_usage(reply, result, json);
     return json;
@@ -283,9 +287,12 @@ static int send_response(struct responses_reply *reply, const char *stem,
                       make_response(reply, result));
 }
 
-static int on_begin(const struct completion_result *result, void *userdata) {
-    return send_response(userdata, "created", result)
-               ?: send_response(userdata, "in_progress", result);
+/* This is also the sign of life, because Codex counts only events as one. */
+static int announce(const struct completion_result *result, void *userdata) {
+    struct responses_reply *reply = userdata;
+
+    int r = reply->n_events == 0 ? send_response(reply, "created", result) : 0;
+    return r ?: send_response(reply, "in_progress", result);
 }
 
 static int on_text(enum reply_part part, const char *text, void *userdata) {
@@ -332,8 +339,8 @@ static int on_end(const struct completion_result *result, void *userdata) {
 
 int responses_create(const struct service *service, struct api_request *request,
                      struct answer **ret) {
-    static const struct completion_events events = {on_begin,    on_text, on_call,
-                                                    on_logprobs, on_end,  reply_free};
+    static const struct completion_events events = {announce, on_text,    on_call, on_logprobs,
+                                                    on_end,   reply_free, announce};
     static const struct json_field fields[] = {
         {"stream", JSON_FIELD_BOOL, offsetof(struct responses_reply, stream), false},
         {0},

@@ -16,6 +16,8 @@ struct answer {
      * to be submitted again, ANSWER_WAITS, or a negative errno. */
     int (*on_task_done)(struct answer *answer);
     void (*free)(struct answer *answer);
+    /* Streams a sign of life, in place of the dialect's heartbeat. May be NULL. */
+    int (*on_silence)(struct answer *answer);
 };
 
 /* Reads a request whose body is parsed. It leaves `ret` alone if it has already replied, or if it

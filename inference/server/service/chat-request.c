@@ -23,8 +23,11 @@ int chat_request_init(struct chat_request *chat, const struct service *service) 
     uint32_t top_k = 40;
 
     (void)gguf_get_u32(gguf, "general.sampling.top_k", GGUF_OPTIONAL, &top_k, NULL);
-    *chat = (struct chat_request){cJSON_CreateArray(), .max_tokens = -1, .n_choices = 1};
+    *chat = (struct chat_request){cJSON_CreateArray(), .max_tokens = -1, .max_thinking_tokens = -1,
+                                  .n_choices = 1};
+    chat->ignored = json_set_array(chat->scratch, NULL);
     chat->conversation.variables = chat->variables = json_set_object(chat->scratch, NULL);
+    chat->conversation.max_tokens = service_count_limit(service);
     chat->sampling = (struct sampling){
         .temperature = recommended(gguf, "general.sampling.temp", 100, 0.8),
         .top_k = (int)MIN(top_k, INT_MAX),
@@ -72,6 +75,21 @@ static int read_ranged(struct api_request *request, const struct ranged *row,
                       row->max);
 }
 
+/* A double cannot tell large seeds apart, so those are read from the spelling that the body's
+ * parser has kept. */
+static int read_seed(struct api_request *request, struct chat_request *chat) {
+    const cJSON *given = json_get(request->json, "seed");
+    double seed = given ? json_get_double(request->json, "seed", NAN) : -1;
+
+    if (seed != trunc(seed) || seed < -0x1p63 || seed > 0x1p64)
+        return api_reject(request, "seed", "seed must be an integer of up to 64 bits");
+    if (given && given->valuestring && !strpbrk(given->valuestring, ".eE"))
+        chat->sampling.seed = strtoull(given->valuestring, NULL, 10);
+    else if (seed != -1)
+        chat->sampling.seed = seed < 0 ? -(uint64_t)-seed : (uint64_t)fmin(seed, 0x1p64 - 0x1p11);
+    return 0;
+}
+
 int chat_request_read_sampling(struct chat_request *chat, struct api_request *request) {
     static const struct json_field fields[] = {
         {"top_k", JSON_FIELD_INT, MEMBER(top_k), false},
@@ -82,19 +100,23 @@ int chat_request_read_sampling(struct chat_request *chat, struct api_request *re
     int r = api_request_read_fields(request, fields, &chat->sampling);
     for (size_t i = 0; r == 0 && i < ELEMENTSOF(ranged); i++)
         r = read_ranged(request, &ranged[i], &chat->sampling);
-    return r;
+    return r ?: read_seed(request, chat);
+}
+
+int chat_request_read_limit(struct api_request *request, const char *parameter, const cJSON *value,
+                            int *limit) {
+    double count = value ? cJSON_GetNumberValue(value) : -1;
+
+    if (count != trunc(count) || count < -1)
+        return api_reject(request, parameter, "%s must be a whole number, or -1", parameter);
+    if (count >= 0)
+        *limit = (int)fmin(count, INT_MAX);
+    return 0;
 }
 
 int chat_request_read_max_tokens(struct chat_request *chat, struct api_request *request,
                                  const char *key) {
-    if (!json_get(request->json, key) || json_get_double(request->json, key, 0) == -1)
-        return 0;
-
-    uint64_t count = json_get_u64(request->json, key, UINT64_MAX);
-    if (count == UINT64_MAX)
-        return api_reject(request, key, "%s must be a whole number, or -1", key);
-    chat->max_tokens = (int)MIN(count, INT_MAX);
-    return 0;
+    return chat_request_read_limit(request, key, json_get(request->json, key), &chat->max_tokens);
 }
 
 int chat_request_read_stops(struct chat_request *chat, struct api_request *request,
@@ -147,6 +169,8 @@ int chat_request_read_format(struct chat_request *chat, struct api_request *requ
 
     if (!format || (cJSON_IsObject(format) && streq(type, "text")))
         return 0;
+    if (json_get(json_get(format, "json_schema") ?: format, "description"))
+        ignored_add(chat->ignored, parameter, ".description");
     if (!streq(type, "json_object") && !(streq(type, "json_schema") && schema))
         return api_reject(request, parameter,
                           "%s must have the type text, json_object, or json_schema and a schema",
@@ -172,6 +196,9 @@ int chat_request_render(const struct chat_request *chat, const struct service *s
         return -ENOMEM;
 
     int r = chat_render(service->chat, &chat->conversation, turn, &error);
+    if (r == -EMSGSIZE)
+        return service_refuse_past(service, request, chat->parameter,
+                                   engine_context_length(service->engine));
     if (r != -EINVAL && r != -EOPNOTSUPP)
         return r;
     return api_reply_error(request, HTTP_BAD_REQUEST, r == -EINVAL ? NULL : "unsupported_template",

@@ -3,6 +3,7 @@
 
 #include "inference/chat/reply-grammar.h"
 #include "inference/sample/sampler.h"
+#include "inference/server/service/ignored.h"
 #include "inference/server/service/service.h"
 
 #define CHAT_STOPS_MAX 64
@@ -12,6 +13,7 @@
 /* Strings and JSON are borrowed from the request's body, or from `scratch`. */
 struct chat_request {
     cJSON *scratch; /* an array that owns the JSON that a dialect has made */
+    cJSON *ignored; /* the names of the options that have no effect; see ignored.h */
 
     /* The input is a conversation, or else a prompt to continue as it stands. */
     bool is_conversation;
@@ -29,6 +31,7 @@ struct chat_request {
     struct scored_token *biases;           /* owned; sampling.biases points to it */
     const char *stops[CHAT_STOPS_MAX + 1]; /* NULL-terminated */
     int max_tokens;                        /* negative for no limit */
+    int max_thinking_tokens;               /* likewise */
     bool ignore_eos;
     int n_choices;
     bool wants_logprobs;
@@ -42,8 +45,14 @@ void chat_request_done(struct chat_request *chat);
 /* The calls below help a dialect to fill a request. A failure other than -ENOMEM has been replied
  * to. */
 
-/* Reads temperature, top_k, top_p, min_p and the penalties, which every dialect spells alike. */
+/* The keys that every dialect spells alike. All but the first two are read here. */
+#define CHAT_COMMON_KEYS                                                                          \
+    "model stream temperature top_k top_p min_p repetition_penalty repeat_penalty repeat_last_n " \
+    "presence_penalty frequency_penalty seed "
 int chat_request_read_sampling(struct chat_request *chat, struct api_request *request);
+/* Reads a number of tokens, or -1 for no limit, unless `value` is NULL. */
+int chat_request_read_limit(struct api_request *request, const char *parameter, const cJSON *value,
+                            int *limit);
 /* These read the body's member with this key, if it has one. */
 int chat_request_read_max_tokens(struct chat_request *chat, struct api_request *request,
                                  const char *key);

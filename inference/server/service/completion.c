@@ -15,6 +15,7 @@ struct completion {
     struct grammar *grammar; /* NULL if the reply may be any text */
     struct buffer opening;
     struct constraint constraint;
+    struct tokens thought_end; /* if thinking is limited */
 
     /* The choice that is being written. */
     int n_finished;
@@ -31,6 +32,7 @@ static void completion_free(struct completion *completion) {
     cJSON_Delete(completion->logprobs);
     grammar_free(completion->grammar);
     buffer_done(&completion->opening);
+    tokens_done(&completion->thought_end);
     chat_request_done(&completion->chat);
     free(completion);
 }
@@ -101,6 +103,18 @@ static int on_token(int32_t token, const float *logits, void *userdata) {
     return cJSON_IsArray(completion->logprobs) ? 0 : -ENOMEM;
 }
 
+static const struct tokens *end_long_thought(void *userdata) {
+    const struct completion *completion = userdata;
+    enum reply_state state = completion->parser.state;
+    size_t n_generated = completion->generation.result.n_generated;
+    bool thinks = state == REPLY_IN_THOUGHT ||
+                  (n_generated == 0 && completion->format.start == START_IN_THOUGHT);
+
+    return thinks && n_generated >= (size_t)completion->chat.max_thinking_tokens
+               ? &completion->thought_end
+               : NULL;
+}
+
 static void start_choice(struct completion *completion) {
     const struct chat_request *chat = &completion->chat;
     struct generation_options options = {
@@ -113,6 +127,7 @@ static void start_choice(struct completion *completion) {
         .markers = completion->markers,
         .on_text = on_generated_text,
         .on_token = chat->wants_logprobs ? on_token : NULL,
+        .dictate = completion->thought_end.count > 0 ? end_long_thought : NULL,
         .userdata = completion,
     };
     uint64_t seeds = chat->sampling.seed;
@@ -164,6 +179,20 @@ static int on_task_done(struct answer *answer) {
     return 1;
 }
 
+static int on_silence(struct answer *answer) {
+    const struct completion *completion = CONTAINER_OF(answer, struct completion, answer);
+    return completion->events->on_silence(&completion->result, completion->userdata);
+}
+
+static int prepare_thought_end(struct completion *completion) {
+    _cleanup_prompt_ struct prompt end = {0};
+
+    if (completion->chat.max_thinking_tokens < 0)
+        return 0;
+    prompt_add_markup(&end, thought_format_ending(completion->format.thoughts));
+    return tokenizer_encode_prompt(completion->service->tokenizer, &end, &completion->thought_end);
+}
+
 static int prepare_grammar(struct completion *completion, struct api_request *request) {
     const struct chat_request *chat = &completion->chat;
     _cleanup_(token_mask_freep) struct token_mask *mask = NULL;
@@ -198,6 +227,7 @@ static int prepare_conversation(struct completion *completion, struct api_reques
     _cleanup_(chat_turn_done) struct chat_turn turn = {0};
     struct chat_request *chat = &completion->chat;
 
+    chat->conversation.max_tokens = service_prompt_limit(completion->service);
     int r = chat_request_render(chat, completion->service, request, &turn)
                 ?: service_read_prompt(completion->service, request, chat->parameter, &turn.prompt,
                                        &chat->prompt);
@@ -208,7 +238,7 @@ static int prepare_conversation(struct completion *completion, struct api_reques
     completion->opening = TAKE_VALUE(turn.opening, (struct buffer){0});
     chat->rules.checks_all_tools = turn.has_generic_tools && turn.format.tools;
     reply_format_markers(&turn.format, completion->markers);
-    return 0;
+    return prepare_thought_end(completion);
 }
 
 int completion_new(const struct service *service, struct api_request *request,
@@ -221,7 +251,8 @@ int completion_new(const struct service *service, struct api_request *request,
     }
 
     *completion = (struct completion){
-        .answer = {&completion->generation.task, on_task_done, free_answer},
+        .answer = {&completion->generation.task, on_task_done, free_answer,
+                   events->on_silence ? on_silence : NULL},
         .service = service,
         .chat = *chat,
         .events = events,
@@ -239,6 +270,7 @@ int completion_new(const struct service *service, struct api_request *request,
         return r;
 
     completion->result.n_prompt_tokens = chat->prompt.count;
+    completion->result.ignored = chat->ignored;
     start_choice(completion);
     *ret = &TAKE_PTR(completion)->answer;
     return 0;

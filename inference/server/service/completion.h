@@ -15,6 +15,7 @@ struct completion_result {
     } end;
     bool is_last; /* of the choices that the request asks for */
     size_t n_prompt_tokens;
+    const cJSON *ignored; /* for ignored_report() */
     /* The counts and times are those of all the choices so far; `n_cached` is the first one's. */
     struct generation_result generation;
 };
@@ -32,6 +33,10 @@ struct completion_events {
     int (*on_logprobs)(cJSON *list, void *userdata);
     int (*on_end)(const struct completion_result *result, void *userdata);
     void (*free)(void *userdata);
+    /* Sends a sign of life in place of the dialect's heartbeat, even before on_begin(). May be
+     * NULL.
+     */
+    int (*on_silence)(const struct completion_result *result, void *userdata);
 };
 
 /* Moves what `chat` owns out of it, and takes `userdata` even if it fails. A failure other than

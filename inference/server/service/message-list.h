@@ -1,5 +1,5 @@
-/* Builds a conversation in OpenAI's form, from a dialect that has blocks or items instead. Strings
- * and arguments are not copied, so they must outlive the list. */
+/* Builds a conversation in OpenAI's form, from a dialect that has blocks or items instead. Apart
+ * from a call's name, nothing is copied, so the rest must outlive the list. */
 #pragma once
 
 #include "common/json.h"
@@ -13,3 +13,6 @@ cJSON *message_list_assistant(cJSON *messages);
 void message_add_part(cJSON *message, const char *type, const char *text);
 /* `arguments` is an object, or a string of JSON. It and `id` may be NULL. */
 void message_add_call(cJSON *message, const char *id, const char *name, const cJSON *arguments);
+/* Stands in for an image in a tool's result, and adds that to `ignored`. An agent resends the
+ * result with every later request, so a refusal would end its session. */
+void message_add_unseen_image(cJSON *message, cJSON *ignored);

@@ -58,21 +58,34 @@ static int refuse_length(const struct service *service, struct api_request *requ
                            engine_context_length(service->engine), bound, n_tokens);
 }
 
+/* A near miss is counted in full, so that the client learns how much to cut. */
+size_t service_prompt_limit(const struct service *service) {
+    return 2 * (size_t)engine_context_length(service->engine) + NEAR_MISS_TOKENS;
+}
+
+size_t service_count_limit(const struct service *service) {
+    return MAX(engine_context_length(service->engine), COUNTED_TOKENS_MAX);
+}
+
+int service_refuse_past(const struct service *service, struct api_request *request,
+                        const char *parameter, size_t limit) {
+    return refuse_length(service, request, parameter, "more than ", limit);
+}
+
 int service_read_prompt(const struct service *service, struct api_request *request,
                         const char *parameter, const struct prompt *prompt, struct tokens *out) {
-    /* A near miss is counted in full, so that the client learns how much to cut. */
-    size_t n_max = 2 * (size_t)engine_context_length(service->engine) + NEAR_MISS_TOKENS;
+    size_t limit = service_prompt_limit(service);
 
-    int r = encode_at_most(service, prompt, n_max, out);
-    return r == -EMSGSIZE ? refuse_length(service, request, parameter, "more than ", n_max) : r;
+    int r = encode_at_most(service, prompt, limit, out);
+    return r == -EMSGSIZE ? service_refuse_past(service, request, parameter, limit) : r;
 }
 
 int service_count(const struct service *service, struct api_request *request, const char *parameter,
                   const struct prompt *prompt, struct tokens *out) {
-    size_t n_max = MAX(engine_context_length(service->engine), COUNTED_TOKENS_MAX);
+    size_t limit = service_count_limit(service);
 
-    int r = encode_at_most(service, prompt, n_max, out);
-    return r == -EMSGSIZE ? refuse_length(service, request, parameter, "more than ", n_max) : r;
+    int r = encode_at_most(service, prompt, limit, out);
+    return r == -EMSGSIZE ? service_refuse_past(service, request, parameter, limit) : r;
 }
 
 struct token_reader {

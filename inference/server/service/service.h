@@ -23,13 +23,20 @@ cJSON *service_describe(const struct service *service);
 /* Tokenises into an empty list, with `bos` in front if the model wants it and it is not there. */
 int service_encode(const struct service *service, const struct prompt *prompt, struct tokens *out);
 
-/* The next four reply with an error that names `parameter` if they fail, unless with -ENOMEM. */
+/* A prompt of more tokens than this is refused without being counted. */
+size_t service_prompt_limit(const struct service *service);
+/* The same for a prompt that is only counted or shown, and so may be far past the context. */
+size_t service_count_limit(const struct service *service);
 
-/* Like service_encode(), but refuses a prompt that is far past the context without tokenising it.
- */
+/* The calls below reply with an error that names `parameter` if they fail, unless with -ENOMEM. */
+
+/* Refuses a prompt that is known to take more tokens than `limit`. */
+int service_refuse_past(const struct service *service, struct api_request *request,
+                        const char *parameter, size_t limit);
+/* Like service_encode(), within service_prompt_limit(). */
 int service_read_prompt(const struct service *service, struct api_request *request,
                         const char *parameter, const struct prompt *prompt, struct tokens *out);
-/* The same for a prompt that is only counted, and so may be far longer than the context. */
+/* The same within service_count_limit(). */
 int service_count(const struct service *service, struct api_request *request, const char *parameter,
                   const struct prompt *prompt, struct tokens *out);
 /* Appends a list of token ids from the request's body. */

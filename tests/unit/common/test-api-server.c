@@ -33,6 +33,7 @@ static int answer_count(struct api_request *request, const struct api_status *st
 
 static const struct api_route routes[] = {
     {"POST", "/queue", &api_dialect_openai, .action = API_ACTION_CHAT},
+    {"POST", "/stream", &api_dialect_anthropic, .action = API_ACTION_MESSAGE, .can_stream = true},
     {"GET", "/queue", &api_dialect_openai, .answer = answer_count},
     {"POST", "/lines", &lines, .action = API_ACTION_CHAT},
     {0},
@@ -182,10 +183,33 @@ TEST(requests_that_are_put_back_keep_their_order_and_leave_with_their_clients) {
     query_expect(rig, &queries[0], HTTP_UNAVAILABLE, NULL);
 }
 
+TEST(a_stream_that_has_waited_in_silence_gets_a_heartbeat) {
+    const struct rig *rig = *state;
+    struct query stream, whole;
+
+    struct api_pending *plain = submit(rig, &whole, "/stream");
+    query_start(rig, &stream, "/stream", KEY, "{\"stream\": true}");
+    while (!api_server_peek(rig->server))
+        turn(rig);
+
+    usec_t now = now_usec(CLOCK_MONOTONIC);
+    api_server_beat(rig->server, api_server_peek(rig->server)->arrived_usec + USEC_PER_SEC);
+    api_server_beat(rig->server, now + 15 * USEC_PER_SEC);
+    api_server_beat(rig->server, now + 15 * USEC_PER_SEC);
+    assert_false(api_pending_needs_beat(plain, now + 15 * USEC_PER_SEC));
+
+    api_pending_finish(api_server_take(rig->server), 0);
+    query_expect(rig, &stream, HTTP_OK, "event: ping\ndata: {\"type\":\"ping\"}\n\n");
+    api_pending_refuse_stopping(plain);
+    query_expect(rig, &whole, HTTP_UNAVAILABLE, NULL);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(several_requests_are_open_at_once, set_up, tear_down),
         cmocka_unit_test_setup_teardown(each_route_speaks_its_own_dialect, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_stream_that_has_waited_in_silence_gets_a_heartbeat,
+                                        set_up, tear_down),
         cmocka_unit_test_setup_teardown(
             requests_that_are_put_back_keep_their_order_and_leave_with_their_clients, set_up,
             tear_down),
