@@ -13,12 +13,12 @@ struct api_server {
     struct http_server *http;
     const char *key;
     const struct api_route *routes;
+    cJSON *model_list;
 
     pthread_mutex_t lock; /* guards the members below */
     pthread_cond_t request_queued;
     struct list queue; /* struct api_pending, oldest first */
     size_t n_pending;  /* queued or taken */
-    cJSON *model_list;
     bool stopping;
 };
 
@@ -62,23 +62,6 @@ void api_pending_refuse_stopping(struct api_pending *pending) {
     api_pending_finish(pending, reply_stopping(&pending->request));
 }
 
-void api_pending_put_back(struct api_pending *pending) {
-    struct api_server *server = pending->server;
-
-    LOCKED(&server->lock);
-    if (api_request_is_abandoned(&pending->request)) {
-        pending_free(pending, 0);
-        return;
-    }
-
-    struct list *position = server->queue.next;
-    while (position != &server->queue &&
-           CONTAINER_OF(position, struct api_pending, link)->arrived_usec < pending->arrived_usec)
-        position = position->next;
-    list_insert_before(position, &pending->link);
-    pthread_cond_signal(&server->request_queued);
-}
-
 /* With the lock held. */
 static struct api_pending *first_pending(const struct api_server *server) {
     return list_is_empty(&server->queue)
@@ -86,18 +69,11 @@ static struct api_pending *first_pending(const struct api_server *server) {
                : CONTAINER_OF(server->queue.next, struct api_pending, link);
 }
 
-const struct api_pending *api_server_peek(struct api_server *server) {
-    LOCKED(&server->lock);
-    return first_pending(server);
-}
-
 struct api_pending *api_server_take(struct api_server *server) {
     LOCKED(&server->lock);
     struct api_pending *pending = first_pending(server);
-    if (pending) {
+    if (pending)
         list_remove(&pending->link);
-        pending->n_tries++;
-    }
     return pending;
 }
 
@@ -266,10 +242,4 @@ void api_server_free(struct api_server *server) {
 
 struct http_server *api_server_http(const struct api_server *server) {
     return server->http;
-}
-
-void api_server_set_models(struct api_server *server, cJSON *model_list) {
-    LOCKED(&server->lock);
-    cJSON_Delete(server->model_list);
-    server->model_list = model_list;
 }

@@ -1,6 +1,6 @@
-/* The API on one port. The server checks each request's key, route and body, answers what needs no
- * model, and queues the rest. Its owner takes requests from the queue, as many at a time as it
- * likes, and finishes each one.
+/* The worker's API on one port. The server checks each request's key, route and body, answers what
+ * needs no model, and queues the rest. Its owner takes requests from the queue, as many at a time
+ * as it likes, and finishes each one.
  *
  * The owner also runs the HTTP server underneath, in its own loop or on a thread. The functions
  * here are safe either way. */
@@ -18,7 +18,6 @@ struct api_pending {
     struct api_request request;
     const struct api_route *route;
     usec_t arrived_usec;
-    unsigned n_tries; /* how often it has been taken */
 
     /* For server.c alone. */
     struct api_server *server;
@@ -36,20 +35,14 @@ struct api_server_options {
 /* Takes the listener's socket. */
 int api_server_new(struct http_listener *listener, struct api_server_options options,
                    struct api_server **ret, struct error *error);
-/* Refuses what is still queued. Finish or put back every request that was taken first. */
+/* Refuses what is still queued. Finish every request that was taken first. */
 void api_server_free(struct api_server *server);
 DEFINE_CLEANUP(struct api_server *, api_server_free);
 
 struct http_server *api_server_http(const struct api_server *server);
-/* Takes the list, and answers with it from now on. */
-void api_server_set_models(struct api_server *server, cJSON *model_list);
 
 /* Blocks until a request is queued. For an owner that runs the HTTP server on a thread. */
 void api_server_wait(struct api_server *server);
-/* The oldest queued request, or NULL. For an owner that runs the HTTP server in its own loop: a
- * request whose client hangs up leaves the queue, and is freed, in the next http_server_process().
- */
-const struct api_pending *api_server_peek(struct api_server *server);
 /* Removes the oldest request from the queue and returns it, or NULL. */
 struct api_pending *api_server_take(struct api_server *server);
 
@@ -59,8 +52,6 @@ void api_server_beat(struct api_server *server, usec_t now);
 /* For a request that has been taken: whether its stream is due a heartbeat. */
 bool api_pending_needs_beat(const struct api_pending *pending, usec_t now);
 
-/* Returns a request to its place in the queue. Nothing of its reply may have been sent. */
-void api_pending_put_back(struct api_pending *pending);
 /* Ends the reply as api_request_end() does, and frees the request. */
 void api_pending_finish(struct api_pending *pending, int result);
 /* Finishes the request with the error that says that the server is stopping. */

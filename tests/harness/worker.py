@@ -56,9 +56,20 @@ def events(response):
     assert response.status == 200, response.read()
     assert response.getheader("Content-Type") == "text/event-stream"
     while (line := response.readline()) != b"data: [DONE]\n":
-        assert line.startswith(b"data: ") and response.readline() == b"\n", line
-        yield json.loads(line[len("data: ") :].decode("utf-8"))
+        assert line.startswith((b"data: ", b": ")) and response.readline() == b"\n", line
+        if line.startswith(b"data: "):
+            yield json.loads(line[len("data: ") :].decode("utf-8"))
     assert response.read() == b"\n"
+
+
+def named_events(response):
+    """Yield the events of Anthropic's or the Responses API's stream, each named by its type."""
+    assert response.status == 200, response.read()
+    while line := response.readline():
+        event = json.loads(response.readline().removeprefix(b"data: "))
+        assert (line.decode(), response.readline()) == (f"event: {event['type']}\n", b"\n")
+        if event["type"] != "ping":
+            yield event
 
 
 def joined(chunks, key="content"):
@@ -113,6 +124,10 @@ class Api:
         self.send(path, {**body, "stream": True})
         return events(self.connection.getresponse())
 
+    def stream_named(self, path, body):
+        self.send(path, {**body, "stream": True})
+        return list(named_events(self.connection.getresponse()))
+
     def error(self, path, body=None, status=400):
         error = self.ask(path, body, status)["error"]
         assert set(error) == {"message", "type", "param", "code"}
@@ -162,6 +177,9 @@ class Worker:
     def api(self):
         assert self.outcome["op"] == "ready", self.outcome
         return Api(self.outcome["url"], KEY)
+
+    def is_sanitized(self):
+        return "libasan" in Path(f"/proc/{self.process.pid}/maps").read_text()
 
     def close_channel(self):
         self.lines.close()

@@ -1,6 +1,7 @@
 """The worker's HTTP API, on the tiny model."""
 
 import base64
+import gzip
 import json
 import math
 import struct
@@ -131,6 +132,7 @@ def test_a_bias_can_force_a_token(api):
         {"top_k": 0.5},
         {"max_tokens": -2},
         {"seed": 0.5},
+        {"thinking_budget_tokens": "many"},
         {"stop": [1]},
         {"stream": "yes"},
         {"logit_bias": {"99999": 1}},
@@ -147,6 +149,24 @@ def test_an_option_that_cannot_be_honoured_is_named(api, option):
     error = api.error(CHAT, asking("hello", stream=True) | option)
     assert (error["type"], error["param"]) == ("invalid_request_error", key)
     assert key in error["message"]
+
+
+def test_an_option_that_has_no_effect_is_listed(api):
+    idle = {"user": "u", "prediction": {}, "store": True, "some_future_key": 1, "unset": None}
+    nested = {"stream_options": {"include_obfuscation": True}, "reasoning": {"summary": "auto"}}
+    body = asking("hello", model="any", top_k=3, seed=1, tool_choice="auto", store=False)
+    expected = ["store", "user", "prediction", "some_future_key"]
+    assert "ignored_options" not in api.chat(body)
+    assert api.chat(body | idle)["ignored_options"] == expected
+    *_, last = api.stream(body | nested)
+    assert last["ignored_options"] == ["stream_options.include_obfuscation", "reasoning.summary"]
+    assert complete(api, think=True, max_tokens=1)["ignored_options"] == ["think"]
+
+
+def test_a_compressed_body_is_named(api):
+    headers = {"Authorization": f"Bearer {api.key}", "Content-Encoding": "gzip"}
+    api.connection.request("POST", CHAT, gzip.compress(b"{}"), headers)
+    assert "Content-Encoding" in api.receive(400)["error"]["message"]
 
 
 @pytest.mark.parametrize("form", [{"type": "text"}, {"type": "text", "json_schema": None}, {}])

@@ -4,7 +4,7 @@ import json
 import math
 
 import pytest
-from harness.models import EXCHANGES, TINY_MODEL
+from harness.models import EXCHANGES, FOLDER, TINY_MODEL
 from harness.worker import WEATHER_TOOL, Worker, asking, joined, tiny_model_with_template, user
 
 CHAT = "/v1/chat/completions"
@@ -76,6 +76,44 @@ def test_thinking_goes_to_reasoning_content(api):
 def test_thinking_can_be_switched_off(api, option):
     message = message_of(api.chat(asking("thinking", **option)))
     assert message == answering("thinking")
+
+
+@pytest.mark.parametrize(
+    "option", [{"reasoning_budget_tokens": 4}, {"reasoning": {"max_tokens": 4}}], ids=str
+)
+def test_thinking_can_be_cut_short(api, option):
+    message = message_of(api.chat(asking("thinking", max_tokens=40, **option)))
+    whole = EXCHANGES["thinking"]["reasoning"]
+    assert whole.startswith(message["reasoning_content"]) and message["reasoning_content"] != whole
+    assert message["content"]
+
+
+def test_earlier_thinking_and_a_refusal_may_come_back_as_parts(tmp_path):
+    source = "{% for m in messages %}[{{ m.reasoning_content }}|{{ m.content }}]{% endfor %}"
+    parts = [
+        {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]},
+        {"type": "refusal", "refusal": "No."},
+    ]
+    body = {"messages": [user("a"), {"role": "assistant", "content": parts}, user("b")]}
+    model = tiny_model_with_template(tmp_path / "m.gguf", source)
+    with Worker(model) as worker, worker.api() as api:
+        assert api.ask("/apply-template", body)["prompt"] == "[|a][Hm.|No.][|b]"
+
+
+def test_a_later_system_message_stays_in_place_and_keeps_the_cache(tmp_path):
+    """Like Qwen3.5's, this template refuses a system message that is not the first."""
+    source = (FOLDER / "template.jinja").read_text()
+    source += (
+        "{{ raise_exception('no') if messages[1:] | selectattr('role', 'eq', 'system') | list }}"
+    )
+    body = asking("berth", max_tokens=0)
+    model = tiny_model_with_template(tmp_path / "m.gguf", source)
+    with Worker(model) as worker, worker.api() as api:
+        for note in "First note.", "Second note.":
+            n_before = api.chat(body)["usage"]["prompt_tokens"]
+            body["messages"] += [answering("berth"), {"role": "system", "content": note}, user("b")]
+            assert api.chat(body)["timings"]["cache_n"] == n_before
+            assert f"user\n{note}" in api.ask("/apply-template", body)["prompt"]
 
 
 def test_a_tool_is_called_and_its_result_is_used(api):

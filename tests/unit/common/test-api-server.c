@@ -87,7 +87,8 @@ static void query_start(const struct rig *rig, struct query *query, const char *
     _cleanup_free_ char *url = text_format("http://%s%s", rig->listener.authority, path);
 
     *query = (struct query){0};
-    assert_int_equal(http_transfer_start(rig->client, &(struct http_request){url, body, key},
+    assert_int_equal(http_transfer_start(rig->client,
+                                         &(struct http_request){url, .body = body, .key = key},
                                          &query->reply, &query->transfer, NULL),
                      0);
 }
@@ -115,10 +116,24 @@ static void expect(const struct rig *rig, const char *path, const char *key, con
 }
 
 static struct api_pending *submit(const struct rig *rig, struct query *query, const char *path) {
+    struct api_pending *pending;
+
     query_start(rig, query, path, KEY, "{}");
-    while (!api_server_peek(rig->server))
+    while (!(pending = api_server_take(rig->server)))
         turn(rig);
-    return api_server_take(rig->server);
+    return pending;
+}
+
+static void wait_for_count(const struct rig *rig, const char *count) {
+    for (bool is_reached = false; !is_reached;) {
+        struct query query;
+
+        query_start(rig, &query, "/queue", KEY, NULL);
+        while (http_transfer_result(query.transfer, NULL) == -EINPROGRESS)
+            turn(rig);
+        is_reached = streq(buffer_string(&query.reply), count);
+        query_done(&query);
+    }
 }
 
 TEST(several_requests_are_open_at_once) {
@@ -158,29 +173,21 @@ TEST(each_route_speaks_its_own_dialect) {
     query_expect(rig, &query, HTTP_OK, "1\n{\"bare\":\"no\"}\n");
 }
 
-TEST(requests_that_are_put_back_keep_their_order_and_leave_with_their_clients) {
+TEST(a_queued_request_leaves_with_its_client_and_a_taken_one_does_not) {
     const struct rig *rig = *state;
-    struct query queries[3];
-    struct api_pending *pending[3];
+    struct query taken, queued;
 
-    for (size_t i = 0; i < ELEMENTSOF(pending); i++)
-        pending[i] = submit(rig, &queries[i], "/queue");
-    api_pending_put_back(pending[1]);
-    api_pending_put_back(pending[0]);
-    assert_ptr_equal(api_server_peek(rig->server), pending[0]);
+    struct api_pending *pending = submit(rig, &taken, "/queue");
+    query_start(rig, &queued, "/queue", KEY, "{}");
+    wait_for_count(rig, "2");
 
-    /* One that is queued leaves by itself. One that was taken stays its owner's to finish. */
-    query_done(&queries[1]);
-    query_done(&queries[2]);
-    while (!api_request_is_abandoned(&pending[2]->request))
+    query_done(&taken);
+    query_done(&queued);
+    while (!api_request_is_abandoned(&pending->request))
         turn(rig);
-    expect(rig, "/queue", KEY, NULL, HTTP_OK, "2");
-    api_pending_finish(pending[2], 0);
-
-    assert_ptr_equal(api_server_take(rig->server), pending[0]);
-    assert_null(api_server_peek(rig->server));
-    api_pending_refuse_stopping(pending[0]);
-    query_expect(rig, &queries[0], HTTP_UNAVAILABLE, NULL);
+    wait_for_count(rig, "1");
+    assert_null(api_server_take(rig->server));
+    api_pending_finish(pending, 0);
 }
 
 TEST(a_stream_that_has_waited_in_silence_gets_a_heartbeat) {
@@ -189,13 +196,12 @@ TEST(a_stream_that_has_waited_in_silence_gets_a_heartbeat) {
 
     struct api_pending *plain = submit(rig, &whole, "/stream");
     query_start(rig, &stream, "/stream", KEY, "{\"stream\": true}");
-    while (!api_server_peek(rig->server))
-        turn(rig);
+    wait_for_count(rig, "2");
 
     usec_t now = now_usec(CLOCK_MONOTONIC);
-    api_server_beat(rig->server, api_server_peek(rig->server)->arrived_usec + USEC_PER_SEC);
+    api_server_beat(rig->server, plain->arrived_usec + 14 * USEC_PER_SEC);
     api_server_beat(rig->server, now + 15 * USEC_PER_SEC);
-    api_server_beat(rig->server, now + 15 * USEC_PER_SEC);
+    api_server_beat(rig->server, now + 15 * USEC_PER_SEC - 1);
     assert_false(api_pending_needs_beat(plain, now + 15 * USEC_PER_SEC));
 
     api_pending_finish(api_server_take(rig->server), 0);
@@ -211,8 +217,7 @@ int main(void) {
         cmocka_unit_test_setup_teardown(a_stream_that_has_waited_in_silence_gets_a_heartbeat,
                                         set_up, tear_down),
         cmocka_unit_test_setup_teardown(
-            requests_that_are_put_back_keep_their_order_and_leave_with_their_clients, set_up,
-            tear_down),
+            a_queued_request_leaves_with_its_client_and_a_taken_one_does_not, set_up, tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
