@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "common/text.h"
 #include "common/version.h"
 
 /* The protocol's mark for a sensor that could not be read. */
@@ -184,4 +185,56 @@ cJSON *report_lease_environment(cJSON *message, const char *lease_id, const stru
     json_set_string(env, "BERTH_LEASE", lease_id);
     report_environment(env, card);
     return env;
+}
+
+static void append_item(struct buffer *list, const char *item) {
+    buffer_printf(list, "%s%s", list->size > 0 ? "," : "", item);
+}
+
+static void set_variable(cJSON *env, const char *name, const struct buffer *value) {
+    cJSON_DeleteItemFromObjectCaseSensitive(env, name);
+    json_set(env, name, value->size > 0 ? cJSON_CreateString(value->data) : cJSON_CreateNull());
+}
+
+/* Mesa can hide all cards but one, or none, so with several Vulkan sees them all. */
+static void widen_environment(cJSON *env, const struct card *const *cards, size_t n_cards) {
+    _cleanup_buffer_ struct buffer rocr = {0}, hip = {0}, cuda = {0};
+
+    for (size_t i = 0, n_hip = 0; i < n_cards; i++)
+        if (cards[i]->hip_ordinal >= 0) {
+            buffer_printf(&rocr, "%s%d", n_hip > 0 ? "," : "", cards[i]->hip_ordinal);
+            buffer_printf(&hip, "%s%zu", n_hip > 0 ? "," : "", n_hip);
+            n_hip++;
+        } else if (*cards[i]->uuid)
+            append_item(&cuda, cards[i]->uuid);
+
+    if (rocr.size > 0) {
+        set_variable(env, "ROCR_VISIBLE_DEVICES", &rocr);
+        set_variable(env, "HIP_VISIBLE_DEVICES", &hip);
+    }
+    set_variable(env, "CUDA_VISIBLE_DEVICES", &cuda);
+    set_variable(env, "MESA_VK_DEVICE_SELECT_FORCE_DEFAULT_DEVICE", &(struct buffer){0});
+}
+
+void report_granted_cards(cJSON *message, const char *lease_id, const struct card *const *cards,
+                          size_t n_cards) {
+    _cleanup_buffer_ struct buffer ids = {0}, addresses = {0}, uuids = {0};
+    bool all_have_uuids = true;
+
+    if (n_cards == 0)
+        return;
+
+    for (size_t i = 0; i < n_cards; i++) {
+        append_item(&ids, cards[i]->id);
+        append_item(&addresses, cards[i]->address);
+        append_item(&uuids, cards[i]->uuid);
+        all_have_uuids &= !isempty(cards[i]->uuid);
+    }
+    json_set_string(message, "card", ids.data);
+    json_set_string(message, "addr", addresses.data);
+    json_set_string(message, "card_uuid", all_have_uuids ? uuids.data : NULL);
+
+    cJSON *env = report_lease_environment(message, lease_id, cards[0]);
+    if (n_cards > 1)
+        widen_environment(env, cards, n_cards);
 }

@@ -23,3 +23,7 @@ cJSON *report_lease_environment(cJSON *message, const char *lease_id, const stru
 
 /* Marks a card's row as given to a virtual machine, or as "detaching" for one. */
 void report_passthrough(cJSON *row, const struct card *card, const char *state);
+
+/* Names a grant's card, or its cards with commas between them, and adds its environment. */
+void report_granted_cards(cJSON *message, const char *lease_id, const struct card *const *cards,
+                          size_t n_cards);

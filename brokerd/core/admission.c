@@ -281,9 +281,18 @@ static void set_obstacle(struct core *core, struct lease *waiter, struct obstacl
 static void serve(struct core *core, struct lease *waiter) {
     char why[REASON_SIZE];
 
+    lockstep_advance(core, waiter);
     ending_review_waiter(core, waiter);
     if (!lease_is_queued(waiter) || refuse_misfit(core, waiter))
         return;
+
+    struct lease *previous = companions_previous(core, waiter);
+    if (previous && !previous->card) {
+        set_obstacle(core, waiter,
+                     (struct obstacle){WAIT_QUEUED, core_find_card(core, waiter->request.address),
+                                       previous, previous->number});
+        return;
+    }
 
     struct obstacle obstacle = try_cards(core, waiter);
     if (obstacle.cause == WAIT_NONE)

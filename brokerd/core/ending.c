@@ -138,7 +138,7 @@ void ending_review_waiter(struct core *core, struct lease *lease) {
 
 /* Whether something other than its members keeps the lease from ending. */
 static bool is_kept(const struct lease *lease) {
-    if (lease_is_durable(lease))
+    if (lease_is_durable(lease) || lease->request.follows)
         return true;
     if (lease->client == CLIENT_PRESENT)
         return !lease->request.supervised && !(lease->peer_exited && lease->job.pid);

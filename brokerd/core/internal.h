@@ -2,6 +2,7 @@
 #pragma once
 
 #include "brokerd/core/budget.h"
+#include "brokerd/core/companions.h"
 #include "brokerd/core/core.h"
 #include "brokerd/core/fit.h"
 
@@ -149,6 +150,10 @@ void drain_advance(struct core *core, struct lease *lease);
 void stopping_advance(struct core *core, struct lease *lease);
 /* Sends SIGKILL to the known members at once, and then to those that a scan finds. */
 void stopping_kill_now(struct core *core, struct lease *lease);
+
+/* lockstep.c */
+
+void lockstep_advance(struct core *core, struct lease *lease);
 
 /* parking.c */
 

@@ -76,6 +76,8 @@ struct request {
     bool owner_is_interactive;
     bool from_wrapper; /* the client asks on behalf of a job or a worker */
     bool no_borrow;
+    bool follows, is_followed; /* it has companions, as in companions.h */
+    unsigned listed_at;        /* its card's place in the list, as the client wrote that */
 
     bool states_deadline; /* the client has said how long its drain takes, in the next two */
     usec_t grace_usec, drain_max_usec;
@@ -132,6 +134,7 @@ struct lease {
     struct core_card *card; /* set from the grant on */
     struct lease *parent;   /* the lease whose card it borrows */
     bool has_lent;
+    bool has_all_cards; /* the companions that follow it have theirs */
 
     /* Its processes. */
     struct process_id job;  /* the one that its client has named, or zero */

@@ -42,6 +42,11 @@ void core_asked_from_inside(struct core *core, struct lease *waiter,
         if (enclosures[i].same_holder)
             waiter->own_lease_number = enclosures[i].lease->number;
 
+    /* Whoever is inside one of several companions is inside them all. */
+    for (size_t i = 0; i < n_enclosures && lender && !can_lend(lender, waiter); i++)
+        if (lease_has_companions(lender) && lease_has_companions(enclosures[i].lease))
+            lender = enclosures[i].lease;
+
     if (!lender || waiter->request.no_borrow || lender == waiter->parent ||
         !can_lend(lender, waiter))
         return;

@@ -10,8 +10,8 @@
 /* A scan that takes this long may be stuck behind a process that hangs, so another is asked for. */
 #define SCAN_RETRY_USEC (2 * USEC_PER_SEC)
 
-struct member *core_add_member(struct core *core, struct lease *lease, struct process_id id,
-                               const char *name) {
+static struct member *add_member(struct core *core, struct lease *lease, struct process_id id,
+                                 const char *name) {
     struct member *member = lease_find_member(lease, id);
     if (member)
         return member;
@@ -22,6 +22,14 @@ struct member *core_add_member(struct core *core, struct lease *lease, struct pr
     TEXT_COPY(member->name, name);
     core_touch(core, lease);
     return member;
+}
+
+struct member *core_add_member(struct core *core, struct lease *lease, struct process_id id,
+                               const char *name) {
+    for (struct lease *next = lease; (next = companions_next(core, next));)
+        if (!add_member(core, next, id, name))
+            return NULL;
+    return add_member(core, lease, id, name);
 }
 
 /* The member stays on the list until a later reading. A reading that is already under way may still

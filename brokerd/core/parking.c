@@ -15,6 +15,9 @@ static int check_park(const struct core *core, const struct lease *lease, struct
     if (!card || lease->state != LEASE_DRAINING || lease->drain != DRAIN_YIELD)
         return error_set(error, EINVAL, "only a lease that is yielding to a waiter can park");
 
+    if (lease_has_companions(lease))
+        return error_set(error, EINVAL, "a lease that has several cards cannot park");
+
     bool nested = lease->parent;
     LIST_FOREACH(struct lease, other, &core->granted, granted_link)
         nested |= other->parent == lease;

@@ -144,7 +144,8 @@ static bool has_had_its_grace(const struct lease *lease) {
 }
 
 void stopping_advance(struct core *core, struct lease *lease) {
-    if (lease_is_running(lease) && lease->drain != DRAIN_NONE && !lease->stepped_in)
+    if (lease_is_running(lease) && lease->drain != DRAIN_NONE && !lease->stepped_in &&
+        !lease->request.follows)
         enforce_drain(core, lease);
 
     if (core_is_due(core, lease->kill_usec, 0)) {

@@ -11,6 +11,7 @@ usec_t core_advance(struct core *core, usec_t now_usec) {
 
         guard_advance(core);
         LIST_FOREACH(struct lease, lease, &core->granted, granted_link) {
+            lockstep_advance(core, lease);
             drain_advance(core, lease);
             parking_advance(core, lease);
             stopping_advance(core, lease);

@@ -1,6 +1,7 @@
 #include "brokerd/leases/messages.h"
 
 #include "brokerd/core/budget.h"
+#include "brokerd/core/companions.h"
 #include "brokerd/core/explain.h"
 #include "brokerd/core/forecast.h"
 #include "common/text.h"
@@ -69,16 +70,27 @@ static cJSON *message_waiting(const struct broker_lease *broker_lease) {
     return message;
 }
 
+/* The cards of a lease and its companions, in the order in which its client listed them. */
+static size_t list_cards(const struct broker_lease *broker_lease,
+                         const struct card *ret[static COMPANIONS_MAX]) {
+    size_t n_cards = 0;
+
+    for (unsigned place = 0; place < COMPANIONS_MAX; place++)
+        for (const struct lease *lease = &broker_lease->core; lease && n_cards < COMPANIONS_MAX;
+             lease = companions_next(broker_lease->leases->core, lease))
+            if (lease->card && lease->request.listed_at == place)
+                ret[n_cards++] = &lease->card->info;
+    return n_cards;
+}
+
 cJSON *message_granted(const struct broker_lease *broker_lease) {
     const struct lease *lease = &broker_lease->core;
-    const struct card *info = &lease->card->info;
+    const struct card *cards[COMPANIONS_MAX];
     cJSON *message = lease_message(MESSAGE_GRANTED, lease);
     char reason[REASON_SIZE];
 
-    json_set_string(message, "card", info->id);
-    json_set_string(message, "addr", info->address);
-    json_set_string(message, "card_uuid", isempty(info->uuid) ? NULL : info->uuid);
-    json_set_bool(message, "apu", info->apu);
+    report_granted_cards(message, lease->id, cards, list_cards(broker_lease, cards));
+    json_set_bool(message, "apu", lease->card->info.apu);
     if (lease->request.share)
         message_set_budget(message, &lease->request);
     json_set_int(message, "oom_score_adj", broker_lease->leases->config->oom_score_adj);
@@ -87,7 +99,6 @@ cJSON *message_granted(const struct broker_lease *broker_lease) {
     if (lease->n_grants > 1)
         json_set_bool(message, "resume", true);
 
-    (void)report_lease_environment(message, lease->id, info);
     if (broker_lease->worker)
         worker_describe(broker_lease->worker, json_set_object(message, "worker"));
     return message;
@@ -218,6 +229,8 @@ static cJSON *message_lingering(const struct lease *lease) {
 static bool is_ready(const struct broker_lease *broker_lease) {
     if (broker_lease->core.grant_sent)
         return true;
+    if (broker_lease->core.request.is_followed)
+        return broker_lease->core.has_all_cards;
     if (broker_lease->core.request.vfio)
         return cards_have_let_go(broker_lease->leases->cards, broker_lease->core.card);
     return !broker_lease->worker || broker_lease->worker->phase == WORKER_READY;

@@ -6,6 +6,7 @@
 #include "brokerd/leases/scans.h"
 #include "brokerd/requests/borrow.h"
 #include "brokerd/requests/handlers.h"
+#include "brokerd/requests/listed-cards.h"
 #include "brokerd/requests/terms.h"
 #include "brokerd/requests/worker-request.h"
 #include "common/text.h"
@@ -153,7 +154,10 @@ static int submit(const struct call *call, const struct processes *fields, struc
     if (!lease)
         return error_oom(error);
 
+    struct listed_cards cards;
     int r = terms_read(call, &lease->core.request, error);
+    if (r >= 0)
+        r = listed_cards_read(call, &lease->core.request, &cards, error);
     if (r >= 0 && lease->user->n_leases > LEASES_PER_USER_MAX)
         r = error_set(error, E2BIG,
                       "too many leases and queue places: the limit is %d for each user",
@@ -169,12 +173,17 @@ static int submit(const struct call *call, const struct processes *fields, struc
 
     lease->peer_facts = TAKE_VALUE(caller->facts, (struct process_facts){0});
     enclosures_report(lease);
+    r = listed_cards_check(&cards, lease, error);
+    if (r < 0)
+        return r;
+
     r = borrow_from_caller(call, lease, error);
     if (r < 0)
         return r;
 
     core_submit(leases->core, &lease->core);
     (void)broker_lease_index(lease);
+    listed_cards_submit(&cards, lease);
     clients_connect(TAKE_PTR(lease), call->connection);
     return 0;
 }

@@ -155,30 +155,6 @@ static int read_backend(const struct cards *cards, const char *name, struct requ
     return probe_check_backend(&cards->probe, backend, error) < 0 ? -EPROTONOSUPPORT : 0;
 }
 
-/* The address is what is kept: an index can come to mean another card while the request waits. */
-static int read_card(const struct cards *cards, const cJSON *selector, struct request *request,
-                     struct error *error) {
-    const char *text = cJSON_GetStringValue(selector);
-    const struct card *card;
-    char index[16];
-
-    if (cJSON_IsNumber(selector)) {
-        (void)snprintf(index, sizeof(index), "%d", selector->valueint);
-        text = index;
-    } else if (selector && !text)
-        return error_set(error, EINVAL, "\"card\" must be a string");
-    if (isempty(text))
-        return 0;
-
-    if (card_list_select(&cards->list, text, &card, error) < 0)
-        return -ENODEV;
-    if (request->vendor >= 0 && request->vendor != (int)card->vendor)
-        return error_set(error, ENODEV, "%s is not a card of the %s backend", card->id,
-                         vendor_to_string(request->vendor));
-    TEXT_COPY(request->address, card->address);
-    return 0;
-}
-
 int terms_read(const struct call *call, struct request *request, struct error *error) {
     const struct cards *cards = call->requests->cards;
     struct terms terms = {
@@ -193,7 +169,5 @@ int terms_read(const struct call *call, struct request *request, struct error *e
         r = fill_budget(call, &terms, request, error);
     if (r >= 0)
         r = read_estimates(json_get(call->message, "estimates"), request, error);
-    if (r >= 0)
-        r = read_backend(cards, terms.backend, request, error);
-    return r < 0 ? r : read_card(cards, json_get(call->message, "card"), request, error);
+    return r < 0 ? r : read_backend(cards, terms.backend, request, error);
 }

@@ -60,6 +60,9 @@ static const struct field lease_fields[] = {
     LEASE("has_work", BOOL, core.request.has_work),
     LEASE("patience", U64, core.request.patience_usec),
     LEASE("vfio", BOOL, core.request.vfio),
+    LEASE("follows", BOOL, core.request.follows),
+    LEASE("followed", BOOL, core.request.is_followed),
+    LEASE("listed_at", UNSIGNED, core.request.listed_at),
 
     LEASE("queued_at", U64, core.queued_usec),
     LEASE("granted_at", U64, core.granted_usec),

@@ -2,6 +2,16 @@
 #include "common/text.h"
 #include "tests/simulation/simulation.h"
 
+/* Its weights are GTT on an APU and VRAM elsewhere, and either may be too much for a card. */
+static void choose_model(struct sim *sim, struct request *request) {
+    uint64_t gtt_bytes = roll(sim, 60) * GIB, vram_bytes = roll(sim, 60) * GIB;
+
+    request->needs_bytes = 0;
+    request->host_needs_bytes = gtt_bytes + GIB;
+    request->estimates[CARD_KIND_APU] = (struct card_estimate){0, gtt_bytes + GIB, {0, gtt_bytes}};
+    request->estimates[CARD_KIND_AMD] = (struct card_estimate){0, GIB, {vram_bytes, 0}};
+}
+
 static void choose_terms(struct sim *sim, struct request *request) {
     request->priority = (enum priority)roll(sim, PRIORITY_HOLD + 1);
     request->pinned = one_in(sim, 2);
@@ -26,6 +36,8 @@ static void choose_terms(struct sim *sim, struct request *request) {
         request->park_ttl_usec = roll(sim, 2 * USEC_PER_SEC);
     if (one_in(sim, 2))
         TEXT_COPY(request->address, sim->cards[any_card(sim)].core_card.info.address);
+    if (one_in(sim, 10))
+        choose_model(sim, request);
 }
 
 /* The request comes from a process that is a member of the lender, or else only its owner. */

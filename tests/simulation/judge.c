@@ -152,6 +152,19 @@ static void check_company(struct sim *sim, const struct job *job) {
         judge_fail(sim, job, "was granted a share that does not fit");
 }
 
+static void check_model(struct sim *sim, const struct job *job) {
+    const struct sim_card *card = &sim->cards[job->card];
+    const struct card_estimate *model =
+        &job->lease.request.estimates[card->core_card.info.apu ? CARD_KIND_APU : CARD_KIND_AMD];
+
+    for (int pool = 0; pool < N_POOLS; pool++)
+        if (model->pool_bytes[pool] > card->total_bytes[pool])
+            judge_fail(sim, job, "was given a card that cannot hold its model");
+    if (model->host_needs_bytes > 0 && job->lease.n_grants == 1 &&
+        job->lease.request.host_needs_bytes != model->host_needs_bytes)
+        judge_fail(sim, job, "has the budget of another kind of card");
+}
+
 static void judge_grant(struct sim *sim, struct job *job) {
     job->card = job->lease.card->info.index;
     const struct sim_card *card = &sim->cards[job->card];
@@ -162,6 +175,7 @@ static void judge_grant(struct sim *sim, struct job *job) {
             process->card = job->card;
 
     check_company(sim, job);
+    check_model(sim, job);
     if (reading->failed || reading->begun_step < job->asked_step ||
         sim->now_usec - reading->begun_usec > STALE_USEC)
         judge_fail(sim, job, "was admitted by a failed or stale reading");

@@ -23,6 +23,8 @@ MUTANTS = [
         "card_has_reading_since(lease->card, lease->ended_stamp) && lease->card->reading.stable",
         "card_has_reading(lease->card) && lease->card->reading.stable",
     ),
+    ("a model gets a card that holds it", "fit.c", "if (bytes[pool] > limit_bytes)", "if (false)"),
+    ("a model has its card's budget", "fit.c", "if (lease->card ||", "if (true ||"),
     ("only a stable reading frees", "release.c", "&& lease->card->reading.stable", ""),
     ("no member holds memory", "usage.c", "member->holds |= member->bytes[pool] > 0;", ""),
     ("no member has a context open", "usage.c", "member->holds = process->has_context;", ""),
