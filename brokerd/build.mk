@@ -7,3 +7,6 @@ all: $(BUILD)/bin/berthd
 $(BUILD)/bin/berthd: $(call objects,brokerd/main.c) $(BROKERD_ARCHIVES)
 	$(link)
 $(BUILD)/bin/berthd: LIBS += $(BROKERD_LIBS)
+
+$(call unit_tests,brokerd): $(BROKERD_ARCHIVES)
+$(call unit_tests,brokerd): LIBS += $(BROKERD_LIBS)

@@ -33,6 +33,7 @@ static const struct field_metric host_metrics[] = {
     {"host_ttm_pool_bytes", "ram_ttm_pool", "Headroom that lies in TTM's page pool."},
     {"host_zfs_cache_bytes", "ram_zfs_cache", "Headroom that lies in ZFS's cache."},
     {"host_headroom_floor_bytes", "ram_floor", "Headroom under which APU leases wait."},
+    {"host_guard_floor_bytes", "ram_guard", "RAM under which the guard acts."},
     {"host_memory_pressure_percent", "pressure", "Memory PSI, some avg10."},
     {0},
 };
@@ -52,6 +53,8 @@ static const struct field_metric counter_metrics[] = {
     {"grants_total", "grants", "Leases granted."},
     {"contested_grants_total", "contested_grants", "Leases granted over a stowaway."},
     {"drains_total", "drains", "Holders asked to give up a card."},
+    {"over_budget_total", "over_budget", "Times that a lease passed its budget."},
+    {"guard_kills_total", "guard_kills", "Leases that the guard killed."},
     {"stuck_total", "stuck_caught", "Leases whose memory outstayed the grace."},
     {"stowaways_total", "squatters_caught", "GPU processes seen outside every lease."},
     {0},
@@ -218,6 +221,50 @@ static void write_leases(struct writer *writer, const cJSON *status) {
         sample(writer, cJSON_GetNumberValue(row), LABELS("cause", row->string));
 }
 
+/* Only for the leases that have such a budget. */
+static void write_budgets(struct writer *writer, const cJSON *leases, const char *suffix) {
+    static const char *const memories[] = {"vram", "host"};
+    const cJSON *row;
+
+    cJSON_ArrayForEach(row, leases)
+        for (size_t i = 0; i < ELEMENTSOF(memories); i++) {
+            char budget_key[32], key[32];
+
+            (void)snprintf(budget_key, sizeof(budget_key), "%s_needs", memories[i]);
+            (void)snprintf(key, sizeof(key), "%s_%s", memories[i], suffix);
+            if (json_get_u64(row, budget_key, 0) > 0)
+                sample(writer, json_get_double(row, key, NAN),
+                       LABELS("card", text(row, "card"), "lease", text(row, "id"), "memory",
+                              memories[i]));
+        }
+}
+
+static void write_models(struct writer *writer, const cJSON *gateways) {
+    static const struct {
+        const char *type;
+        struct field_metric metric;
+    } metrics[] = {
+        {"gauge", {"model_state", NULL, "1 for the state that a gateway's model is in."}},
+        {"gauge", {"model_bytes", "bytes", "A model's size."}},
+        {"counter", {"model_loads_total", "loads", "Times that a model was loaded."}},
+        {"counter", {"model_waits_total", "waits", "Requests that waited for a model."}},
+        {"gauge", {"model_tokens_per_second", "tokens_per_second", "A model's recent speed."}},
+    };
+    const cJSON *gateway, *model;
+
+    for (size_t i = 0; i < ELEMENTSOF(metrics); i++) {
+        const struct field_metric *metric = &metrics[i].metric;
+
+        begin(writer, metric->name, metrics[i].type, metric->help);
+        cJSON_ArrayForEach(gateway, gateways)
+            cJSON_ArrayForEach(model, json_get(gateway, "models"))
+                sample(writer, metric->key ? json_get_double(model, metric->key, NAN) : 1,
+                       LABELS("gateway", text(gateway, "name"), "url", text(gateway, "url"),
+                              "model", text(model, "name"), metric->key ? NULL : "state",
+                              text(model, "state")));
+    }
+}
+
 static void write_histogram(struct writer *writer, const char *name, const char *help,
                             const struct histogram *histogram) {
     struct buffer *out = writer->out;
@@ -242,6 +289,11 @@ void metrics_write(struct buffer *out, const cJSON *status, const struct lease_t
     write_outages(&writer, status);
     write_pools(&writer, status);
     write_leases(&writer, status);
+    begin(&writer, "lease_budget_bytes", "gauge", "What a lease has been promised.");
+    write_budgets(&writer, json_get(status, "leases"), "needs");
+    begin(&writer, "lease_charged_bytes", "gauge", "What counts against that budget.");
+    write_budgets(&writer, json_get(status, "leases"), "charged");
+    write_models(&writer, json_get(status, "engines"));
     write_fields(&writer, "counter", counter_metrics, json_get(status, "counters"));
     write_histogram(&writer, "lease_wait_seconds", "From request to grant.", &times->waited);
     write_histogram(&writer, "lease_held_seconds", "From grant to end.", &times->held);

@@ -104,10 +104,13 @@ static enum MHD_Result get_timeline(const struct request *request) {
     const char *since = lookup(request, MHD_GET_ARGUMENT_KIND, "since");
     struct buffer body = {0};
     double since_seconds = 0;
+    int span = timeline_span_from_string(lookup(request, MHD_GET_ARGUMENT_KIND, "span") ?: "hour");
 
     if (since && parse_double(since, &since_seconds) < 0)
         return send_line(request, MHD_HTTP_BAD_REQUEST, "since must be seconds since the epoch");
-    timeline_write(&body, &request->web->timeline, since_seconds,
+    if (span < 0)
+        return send_line(request, MHD_HTTP_BAD_REQUEST, "span must be hour, day or week");
+    timeline_write(&body, &request->web->timeline, span, since_seconds,
                    usec_to_seconds(now_usec(CLOCK_REALTIME)));
     return send_body(request, MHD_HTTP_OK, TYPE_JSON, buffer_take(&body));
 }

@@ -192,6 +192,8 @@ void client_lease_end(struct client_lease *lease) {
                !lease->lingering) {
         lease_state_set_ending(lease);
         lease_state_send_ending(lease);
+    } else if (lease->exit_status >= 0 && json_get_bool(lease->request, "supervised")) {
+        lease_state_send_ending(lease);
     }
 }
 

@@ -203,8 +203,15 @@ static void on_ended(struct client_lease *lease, const cJSON *message) {
         let_grant_lapse(lease);
         return;
     }
+    /* The broker can see a job exit before its wrapper does, and then waits for the exit status. */
+    bool owes_status = lease->exit_status < 0 && json_get_bool(lease->request, "supervised");
+    struct broker_connection kept = owes_status
+                                        ? TAKE_VALUE(lease->connection, BROKER_CONNECTION_INIT)
+                                        : BROKER_CONNECTION_INIT;
+
     lease_state_set_over(lease,
                          lease->grant ? CLIENT_LEASE_FAILURE_NONE : CLIENT_LEASE_FAILURE_NO_LEASE);
+    lease->connection = kept;
     lease_state_emit(lease, LEASE_EVENT_ENDED, message);
 }
 

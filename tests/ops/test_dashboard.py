@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -90,7 +91,7 @@ def test_it_shows_pools_bands_and_queue_and_names_stay_text(
     broker.request("second")
 
     browser.open(Web(broker).url, width, scheme)
-    for text in ("24 GiB of 110 GiB", "is held by", "lease.granted", HOSTILE.strip()):
+    for text in ("24 GiB of 110 GiB", "is held by", "lease.granted", HOSTILE.split("=")[0]):
         browser.wait_for_text(text)
     wait_until(lambda: browser.evaluate("document.querySelectorAll('.line').length") == 3)
     browser.keep_picture(f"{width}-{scheme}")
@@ -115,3 +116,21 @@ def test_it_asks_for_the_token_and_says_when_the_broker_is_gone(
     browser.wait_for_text("Strix Halo")
     broker.kill()
     browser.wait_for_text("offline")
+
+
+def test_it_shows_budgets_servers_and_a_week(host, start_broker, browser):
+    broker = start_broker(host, "--http", "0")
+    pid = host.start_outsider(gtt=3 * GIB).pid
+    broker.acquire("chat", share=True, host_needs=2 * GIB, pid=pid)
+    gateway = broker.connect().send("register", engine="serve", url="http://127.0.0.1:9/v1")
+    gateway.send("engines", models=[{"name": HOSTILE, "state": "loaded", "loads": 2}])
+
+    browser.open(Web(broker).url)
+    for text in ("over budget", "host 3 GiB of 2 GiB stated", "loaded · loads 2", HOSTILE.strip()):
+        browser.wait_for_text(text)
+    browser.evaluate("span.value = 604800; span.dispatchEvent(new Event('change'))")
+    labels = "[...document.querySelectorAll('svg text')].map((text) => text.textContent).join()"
+    wait_until(lambda: re.search(r"[A-Z]\w\w \d\d:\d\d", browser.evaluate(labels)))
+    wait_until(lambda: "chat-1" in browser.evaluate(labels))
+    browser.keep_picture("week")
+    assert browser.evaluate("[document.title, document.images.length]") == ["Berth", 0]

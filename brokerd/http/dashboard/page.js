@@ -3,7 +3,8 @@
 const REFRESH_MS = 2000;
 const KEPT_SECONDS = 3600;
 const SPAN_MIN_SECONDS = 60; // a young broker's few samples fill the chart, down to this
-const GAP_SECONDS = 10; // samples further apart than this are not joined
+const GAP_PERIODS = 5; // samples further apart than this are not joined
+const LONG_SPANS = { 86400: "day", 604800: "week" }; // the broker keeps fewer samples of these
 const EVENTS_KEPT = 1000;
 const EVENTS_SHOWN = 10;
 const QUEUE_SHOWN = 50;
@@ -12,7 +13,7 @@ const CHART_HEIGHT = 84;
 const LANE_HEIGHT = 20;
 const AXIS_HEIGHT = 16;
 
-const state = { status: null, samples: [], events: [], now: 0 };
+const state = { status: null, span: "hour", period: 0, samples: [], events: [], now: 0 };
 const byId = (id) => document.getElementById(id);
 
 function fill(node, attributes, children) {
@@ -45,6 +46,7 @@ function duration(seconds) {
 
 const clock = (at) => new Date(at * 1000).toLocaleTimeString([], { hour12: false });
 const eventTime = (event) => Date.parse(event.at) / 1000;
+const weekday = (at) => new Date(at * 1000).toLocaleDateString([], { weekday: "short" });
 
 // The time axis that every chart shares.
 function makeAxis() {
@@ -82,6 +84,18 @@ function bandsOf(card) {
   return bands;
 }
 
+// The events do not reach back a day, but each sample names a lease that held the card.
+function sampledBandsOf(card) {
+  const bands = [];
+  for (const { at, gpus } of state.samples) {
+    const lease = gpus[card]?.lease;
+    const start = Math.max(at - state.period, bands.at(-1)?.end ?? 0);
+    if (lease && bands.at(-1)?.lease === lease) bands.at(-1).end = at;
+    else if (lease) bands.push({ lease, phase: "held", start, end: at });
+  }
+  return bands;
+}
+
 function bandRect(axis, band, height) {
   const x = axis.x(band.start);
   const width = Math.max(1, axis.x(band.end) - x);
@@ -109,7 +123,7 @@ function runsOf(axis, pick) {
   for (const sample of state.samples) {
     const value = pick(sample);
     if (value == null || sample.at < axis.start) continue;
-    if (sample.at - last > GAP_SECONDS) runs.push([]);
+    if (sample.at - last > GAP_PERIODS * state.period) runs.push([]);
     runs.at(-1).push([sample.at, value]);
     last = sample.at;
   }
@@ -120,7 +134,8 @@ function timeLabels(axis) {
   const anchors = ["start", "middle", "end"];
   return svg("svg", { height: AXIS_HEIGHT }, anchors.map((anchor, i) => {
     const at = axis.start + (axis.span * i) / 2;
-    return svg("text", { x: axis.x(at), y: 12, "text-anchor": anchor }, clock(at));
+    const label = state.span === "hour" ? clock(at) : `${weekday(at)} ${clock(at).slice(0, 5)}`;
+    return svg("text", { x: axis.x(at), y: 12, "text-anchor": anchor }, label);
   }));
 }
 
@@ -164,9 +179,18 @@ const holding = (row) => joined(
   row.gtt_used > 0 && `GTT ${bytes(row.gtt_used)}`,
   row.host_used > 0 && `host ${bytes(row.host_used)}`);
 
+// A waiter has no use to show yet.
+const budgets = (row) => [["VRAM", "vram"], ["host", "host"]].map(([label, key]) => {
+  const [budget, used] = [row[`${key}_needs`], row[`${key}_charged`]];
+  return budget > 0 && html("div", { class: "muted" },
+    used != null && html("meter", { value: Math.min(used, budget), max: budget }),
+    `${label} ${used == null ? "" : `${bytes(used)} of `}${bytes(budget)} ${row.budget}`);
+});
+
 function cardSection(axis, gpu) {
   const here = (row) => row.card === gpu.card;
-  const bands = bandsOf(gpu.card).filter((band) => band.end > axis.start);
+  const bands = (state.span === "hour" ? bandsOf : sampledBandsOf)(gpu.card)
+    .filter((band) => band.end > axis.start);
   const idle = gpu.scheduled ? "No lease." : "Not scheduled.";
 
   return html("section", {},
@@ -175,7 +199,9 @@ function cardSection(axis, gpu) {
     html("ol", { "data-empty": gpu.passthrough ? "Passed through to a virtual machine." : idle },
       state.status.leases.filter(here).map((lease) =>
         html("li", {}, badge(lease.state), " ", html("b", {}, lease.id), " ",
-          muted(joined(lease.user, duration(lease.age_seconds), holding(lease), lease.command)))),
+          lease.over_budget && [html("span", { class: "badge stuck" }, "over budget"), " "],
+          muted(joined(lease.user, duration(lease.age_seconds), holding(lease), lease.command)),
+          budgets(lease))),
       state.status.squatters.filter(here).map((row) =>
         html("li", {}, badge("stowaway"), " ", html("b", {}, row.name), " ",
           muted(joined(`PID ${row.pid}`, holding(row)))))),
@@ -204,7 +230,7 @@ function hostCharts(axis, { ram_available, ram_total, ram_floor }) {
 const alertsOf = ({ host, gpus, leases, state_error }) => [
   state_error,
   gpus.length === 0 && "The broker has found no card.",
-  host.ram_available != null && host.ram_available < host.ram_floor &&
+  (host.ram_machine_available ?? host.ram_available ?? Infinity) < host.ram_floor &&
     "Host headroom is under its floor, so APU leases wait.",
   ...gpus.map((gpu) => gpu.probe_error && `${gpu.card} cannot be read: ${gpu.probe_error}`),
   ...leases.map((lease) => lease.state === "stuck" && `${lease.id} is stuck: ${lease.reason}`),
@@ -213,11 +239,24 @@ const alertsOf = ({ host, gpus, leases, state_error }) => [
 function queueRows(waiting) {
   const rows = waiting.slice(0, QUEUE_SHOWN).map((row) =>
     html("li", {}, `${row.position}. `, html("b", {}, row.id), " ",
-      muted(joined(row.user, row.priority, duration(row.age_seconds))),
-      html("div", {}, row.reason)));
+      muted(joined(row.user, row.priority, duration(row.age_seconds),
+        row.estimate_start_s >= 1 && `starts in about ${duration(row.estimate_start_s)}`)),
+      html("div", {}, row.reason), budgets(row)));
   const more = waiting.length - rows.length;
   return more > 0 ? [...rows, html("li", {}, muted(`and ${more} more`))] : rows;
 }
+
+const modelRow = (model) =>
+  html("li", {}, html("b", {}, model.name), " ",
+    muted(joined(model.state, model.bytes > 0 && bytes(model.bytes),
+      `loads ${model.loads ?? 0}`, `waits ${model.waits ?? 0}`,
+      model.tokens_per_second > 0 && `${model.tokens_per_second} tokens/s`)));
+
+const serverRows = (server) => [
+  html("h2", {}, `${server.name} `, muted(joined(server.url, server.user))),
+  html("ol", { "data-empty": "No model has been asked for yet." },
+    server.models.filter((model) => model.loads > 0 || model.state !== "unloaded").map(modelRow)),
+];
 
 const eventRow = (event) =>
   html("li", {}, muted(clock(eventTime(event))), " ", html("b", {}, event.kind), " ",
@@ -233,6 +272,7 @@ function render() {
   show("alerts", alertsOf(status).map((text) => html("div", { class: "alert" }, text)));
   show("cards", status.gpus.map((gpu) => cardSection(axis, gpu)));
   show("host", hostCharts(axis, status.host));
+  show("servers", status.engines.flatMap(serverRows));
   show("queue", queueRows(status.waiting));
   show("events", state.events.slice(-EVENTS_SHOWN).reverse().map(eventRow));
 }
@@ -251,12 +291,14 @@ async function get(path) {
 }
 
 async function refresh() {
-  const since = state.samples.at(-1)?.at ?? 0;
-  const timeline = await (await get(`v1/timeline?since=${since}`)).json();
+  // A long span's newest sample keeps changing, so it is fetched again.
+  const span = LONG_SPANS[byId("span").value] ?? "hour";
+  const kept = span !== state.span ? [] : state.samples.slice(0, span === "hour" ? undefined : -1);
+  const timeline = await (await get(`v1/timeline?span=${span}&since=${kept.at(-1)?.at ?? 0}`)).json();
   state.status = await (await get("v1/status")).json();
-  state.now = timeline.now;
-  state.samples = [...state.samples, ...timeline.samples]
-    .filter((sample) => sample.at > state.now - KEPT_SECONDS);
+  const oldest = timeline.now - Math.max(KEPT_SECONDS, Number(byId("span").value));
+  const samples = [...kept, ...timeline.samples].filter((sample) => sample.at > oldest);
+  Object.assign(state, { span, samples, period: timeline.period, now: timeline.now });
   // A broker that lost its state numbers its events from 1 again.
   if (state.status.last_event < state.events[0]?.seq) location.reload();
   showConnection("live");
@@ -289,7 +331,7 @@ byId("sign-in").addEventListener("submit", (event) => {
   sessionStorage.setItem("token", byId("token").value.trim());
   location.reload();
 });
-byId("span").addEventListener("change", render);
+byId("span").addEventListener("change", () => refresh().catch(() => showConnection("offline")));
 addEventListener("resize", render);
 repeat(refresh);
 repeat(followEvents);

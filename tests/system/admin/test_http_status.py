@@ -91,6 +91,22 @@ def test_the_timeline_follows_the_pools_and_keeps_the_baseline_to_return_to(host
     assert all(sample["at"] > at for sample in later)
 
 
+def test_the_metrics_show_budget_against_use_and_a_gateways_models(host, broker, web):
+    pid = host.start_outsider(gtt=3 * GIB).pid
+    broker.wait_for_lease(broker.acquire(host_needs=2 * GIB, pid=pid).lease, over_budget=True)
+    gateway = broker.connect().send("register", url="u")
+    gateway.send("engines", models=[{"name": 'a"', "state": "loaded", "loads": 2}])
+    broker.wait_for(lambda status: status["engines"] and status["engines"][0]["models"])
+
+    metrics = web.text("/metrics")
+    labels = '{card="gpu1",lease="job-1",memory="host"}'
+    assert f"berth_lease_budget_bytes{labels} {2 * GIB}\n" in metrics
+    assert f"berth_lease_charged_bytes{labels} 32" in metrics
+    assert 'berth_model_loads_total{gateway="serve",url="u",model="a\\""} 2\n' in metrics
+    assert "berth_over_budget_total 1\n" in metrics
+    assert web.code("/v1/timeline?span=month") == 400
+
+
 def test_it_is_read_only_and_answers_only_to_its_names(web):
     assert web.code("/v1/status", "POST") == 405
     assert web.code("/nothing") == 404

@@ -173,3 +173,16 @@ def test_history_says_how_each_request_ended(start_rig):
         "stopped": "stop",
     }
     assert [total["leases"] for total in rig.json("history", "--totals")] == [2]
+
+
+def test_history_has_the_exit_status_when_berthctl_learns_of_the_exit_last(start_rig):
+    rig = start_rig()
+    job = rig.start("lease", "--", "sh", "-c", "echo ready $$; read go; exit 3")
+    job.ready()
+    job.process.send_signal(signal.SIGSTOP)
+    job.send("go")
+    rig.wait_until_free()
+    job.process.send_signal(signal.SIGCONT)
+
+    assert job.wait() == 3
+    assert [row["exit_status"] for row in rig.json("history")] == [3]
