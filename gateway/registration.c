@@ -3,6 +3,7 @@
 #include "common/protocol.h"
 #include "common/text.h"
 
+#define ANSWER_PATIENCE_MSEC 3000
 #define REDIAL_USEC (250 * USEC_PER_MSEC)
 /* The broker takes lines of 64 KiB. A row is at most its names and this much. */
 #define REPORT_MAX_BYTES (56 * KIB)
@@ -32,7 +33,14 @@ int registration_open(struct registration *registration, const struct lease_opti
     registration->request = message_new(MESSAGE_REGISTER);
     json_set_string(registration->request, "engine", options->name);
     json_set_string(registration->request, "url", url);
-    return dial(registration, error);
+    int r = dial(registration, error);
+    if (r < 0)
+        return r;
+
+    /* Whoever is given the URL may run `berthctl stop` or `berthctl models` at once. */
+    (void)poll(&(struct pollfd){registration->connection.wire.fd, POLLIN, 0}, 1,
+               ANSWER_PATIENCE_MSEC);
+    return 0;
 }
 
 usec_t registration_deadline(const struct registration *registration) {

@@ -21,7 +21,8 @@ struct registration {
     ((struct registration){.connection = BROKER_CONNECTION_INIT, .redial_usec = USEC_INFINITY})
 void registration_done(struct registration *registration);
 
-/* Fails if the broker cannot be reached. Later it is dialled again for as long as it is away. */
+/* Waits a moment for the answer, and fails if the broker cannot be reached. Later it is dialled
+ * again for as long as it is away. */
 int registration_open(struct registration *registration, const struct lease_options *options,
                       const char *url, struct error *error);
 usec_t registration_deadline(const struct registration *registration);

@@ -91,6 +91,8 @@ void handle_register(const struct call *call) {
                 ?: add_gateway(call, &fields, &error);
     if (r < 0)
         call_fail(call, r, &error);
+    else
+        connection_send(call->connection, message_new(MESSAGE_REGISTER));
 }
 
 /* Only known fields of the right type are kept, so that no gateway can spoil the status. */

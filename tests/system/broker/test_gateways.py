@@ -92,6 +92,7 @@ def test_only_a_gateway_names_a_caller(rig):
 
 def test_a_gateway_is_in_the_status_and_stop_reaches_it(rig):
     gateway = rig.broker.connect().send("register", engine="serve", url="http://127.0.0.1:9/v1")
+    gateway.expect("register")
     gateway.send("engines", models=[{"name": "a", "state": "yielded", "loads": "x"}, 7])
     (row,) = rig.broker.wait_for(lambda status: [r for r in status["engines"] if r["models"]])
     assert (row["name"], row["url"]) == ("serve", "http://127.0.0.1:9/v1")
