@@ -48,6 +48,12 @@ const char *http_exchange_header(const struct http_exchange *exchange, const cha
     return http_headers_find(&exchange->headers, name);
 }
 
+uint64_t http_exchange_announced_bytes(const struct http_exchange *exchange) {
+    uint64_t size;
+
+    return parse_u64(http_exchange_header(exchange, "Content-Length") ?: "", &size) < 0 ? 0 : size;
+}
+
 void http_exchange_add_body(struct http_exchange *exchange, const char *data, size_t size) {
     exchange->body_too_large |= size > exchange->body_max_bytes - exchange->body.size;
     if (exchange->body_too_large)

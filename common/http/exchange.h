@@ -67,6 +67,8 @@ void http_exchange_unref(struct http_exchange *exchange);
 
 /* The value of a request header, whose name may be in any letter case, or NULL. */
 const char *http_exchange_header(const struct http_exchange *exchange, const char *name);
+/* The request's Content-Length, or 0 if it has none. */
+uint64_t http_exchange_announced_bytes(const struct http_exchange *exchange);
 /* Whether the client has hung up. */
 bool http_exchange_is_abandoned(const struct http_exchange *exchange);
 

@@ -35,7 +35,8 @@ struct http_server {
     struct list suspended;  /* struct http_connection */
     struct list discarding; /* struct http_connection, oldest first */
     size_t n_exchanges;
-    bool closed; /* no connection may be suspended any more */
+    uint64_t incoming_bytes; /* the sum of the connections' */
+    bool closed;             /* no connection may be suspended any more */
 
     pthread_t thread;
     atomic_bool has_thread;
@@ -48,6 +49,7 @@ struct http_connection {
     int fd;
     char *target;                   /* of a request whose headers have not all come */
     struct http_exchange *exchange; /* NULL between requests */
+    uint64_t incoming_bytes;        /* the announced size of a body that is being read and kept */
     bool answering;                 /* the exchange has been handed over */
     bool hung_up;
     bool refused_early;      /* its client may still be sending the body */
@@ -178,6 +180,11 @@ static enum MHD_Result on_header(void *headers, _unused_ enum MHD_ValueKind kind
     return MHD_YES;
 }
 
+static void set_incoming(struct http_connection *connection, uint64_t bytes) {
+    connection->server->incoming_bytes += bytes - connection->incoming_bytes;
+    connection->incoming_bytes = bytes;
+}
+
 static struct http_connection *begin_exchange(struct http_server *server,
                                               struct MHD_Connection *handle, const char *method,
                                               const char *path) {
@@ -192,6 +199,8 @@ static struct http_connection *begin_exchange(struct http_server *server,
     (void)server->httpd.MHD_get_connection_values(handle, MHD_HEADER_KIND, on_header,
                                                   &exchange->headers);
     exchange->body_max_bytes = server->hooks.on_headers(exchange, server->hooks.userdata);
+    if (http_exchange_announced_bytes(exchange) <= exchange->body_max_bytes)
+        set_incoming(connection, http_exchange_announced_bytes(exchange));
     connection->exchange = exchange;
     server->n_exchanges++;
     return connection;
@@ -233,10 +242,9 @@ static enum MHD_Result send_head(struct http_connection *connection) {
 }
 
 static bool should_refuse_early(const struct http_exchange *exchange) {
-    uint64_t size;
+    uint64_t size = http_exchange_announced_bytes(exchange);
 
-    return parse_u64(http_exchange_header(exchange, "Content-Length") ?: "", &size) >= 0 &&
-           size > exchange->body_max_bytes &&
+    return size > exchange->body_max_bytes &&
            (size > REFUSED_BODY_MAX_BYTES || http_exchange_header(exchange, "Expect"));
 }
 
@@ -261,6 +269,7 @@ static enum MHD_Result on_access(void *userdata, struct MHD_Connection *handle, 
 
     if (!connection->answering) {
         connection->answering = true;
+        set_incoming(connection, 0);
         server->hooks.on_request(connection->exchange, server->hooks.userdata);
     }
     if (http_exchange_has_output(connection->exchange))
@@ -278,6 +287,7 @@ static void on_completed(void *userdata, _unused_ struct MHD_Connection *handle,
     http_exchange_abandon(connection->exchange);
     http_exchange_unref(TAKE_PTR(connection->exchange));
     server->n_exchanges--;
+    set_incoming(connection, 0);
 
     if (connection->answering && why != MHD_REQUEST_TERMINATED_COMPLETED_OK)
         server->hooks.on_abandoned(server->hooks.userdata);
@@ -351,6 +361,10 @@ int http_server_start_thread(struct http_server *server) {
 }
 
 /* The server */
+
+uint64_t http_server_incoming_bytes(const struct http_server *server) {
+    return server->incoming_bytes;
+}
 
 unsigned http_server_connection_limit(void) {
     struct rlimit limit = {0};

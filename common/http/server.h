@@ -32,6 +32,8 @@ DEFINE_CLEANUP(struct http_server *, http_server_free);
 
 /* How many connections a server in this process can keep. */
 unsigned http_server_connection_limit(void);
+/* For the hooks: the announced sizes of the bodies that are still coming and will be kept. */
+uint64_t http_server_incoming_bytes(const struct http_server *server);
 
 int http_server_fd(const struct http_server *server);
 usec_t http_server_deadline(const struct http_server *server); /* CLOCK_MONOTONIC */

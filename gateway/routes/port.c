@@ -37,18 +37,20 @@ static bool has_json(const struct route *route, const struct http_exchange *exch
 static size_t on_headers(const struct http_exchange *exchange, void *userdata) {
     const struct gateway_port *port = userdata;
     const struct route *route = route_find(exchange->method, exchange->path);
-    uint64_t announced_bytes = 0;
+    uint64_t announced_bytes = http_exchange_announced_bytes(exchange);
 
     if (!route || route->body == ROUTE_BODY_NONE || !is_allowed(port, exchange))
         return 0;
 
     size_t max_bytes = has_json(route, exchange) ? JSON_MAX_BYTES : UPLOAD_MAX_BYTES;
-    (void)parse_u64(http_exchange_header(exchange, "Content-Length") ?: "", &announced_bytes);
-    if (announced_bytes > max_bytes)
+
+    /* In a crowd, a small request is still read because it may need no model, and one that is too
+     * large still gets its 413. */
+    if (announced_bytes < 64 * KIB || announced_bytes > max_bytes)
         return max_bytes;
-    /* A small request is read even in a crowd, because it may need no model. */
-    return announced_bytes < 64 * KIB || proxy_has_room(port->proxy, announced_bytes) ? max_bytes
-                                                                                      : 0;
+    return proxy_has_room(port->proxy, announced_bytes + http_server_incoming_bytes(port->server))
+               ? max_bytes
+               : 0;
 }
 
 /* The parser changes the text that it reads, and an engine must get the body as it was sent. */

@@ -5,7 +5,7 @@ import json
 import socket
 
 import pytest
-from harness.broker import PATIENCE
+from harness.broker import PATIENCE, wait_until
 from harness.gateway import CHAT, KEY, chat, memory_kib, section
 from harness.host import MIB
 
@@ -144,6 +144,19 @@ def test_a_body_past_the_limit_is_refused_before_it_is_sent(gateway, path, kind,
     with socket.create_connection(("127.0.0.1", gateway.port), PATIENCE) as peer:
         peer.sendall(f"{head}Content-Length: {limit * MIB + 1}\r\n\r\n".encode())
         assert peer.recv(12) == b"HTTP/1.1 413"
+
+
+def test_uploads_that_are_still_coming_count_toward_the_limit(gateway):
+    def announce():
+        head = f"POST /upstream/a/x HTTP/1.1\r\nHost: localhost\r\nx-api-key: {KEY}\r\n"
+        peer = peers.enter_context(socket.create_connection(("127.0.0.1", gateway.port), PATIENCE))
+        peer.sendall(f"{head}Expect: 100-continue\r\nContent-Length: {500 * MIB}\r\n\r\n".encode())
+        return int(peer.recv(12)[9:])
+
+    with contextlib.ExitStack() as peers:
+        assert [announce(), announce(), announce()] == [100, 100, 503]
+    with contextlib.ExitStack() as peers:
+        wait_until(lambda: announce() == 100)
 
 
 def test_a_body_of_33_mb_is_passed_on(serve):
