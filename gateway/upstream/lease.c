@@ -44,6 +44,11 @@ static bool note_drain(struct upstream *upstream, const cJSON *message) {
     bool yields = cause == DRAIN_MAX_TIME ? upstream->options.max_time_usec == 0
                                           : upstream->lease.drain < DRAIN_MAX_TIME;
 
+    /* The guard has killed one engine, which is no reason to end the server. */
+    if (cause == DRAIN_GUARD) {
+        upstream_leave(upstream, LEAVE_FAILED);
+        return false;
+    }
     upstream_leave(upstream, yields ? LEAVE_YIELD : LEAVE_STOP);
     upstream->stop_asked |= !yields;
     return yields;

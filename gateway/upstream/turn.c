@@ -87,8 +87,12 @@ static bool tries_again(struct upstream *upstream, bool was_killed, const char *
 static enum upstream_state fail_without_lease(struct upstream *upstream) {
     const struct client_lease *lease = &upstream->lease;
 
-    upstream_fail(upstream, "no_lease", client_lease_exit_status(lease) ?: EXIT_NO_LEASE,
-                  "no lease on the GPU: %s",
+    bool is_broken =
+        lease->failure == CLIENT_LEASE_FAILURE_INPUT || lease->refusal == REFUSAL_WORKER;
+
+    upstream_fail(upstream, is_broken ? "engine_failed" : "no_lease",
+                  client_lease_exit_status(lease) ?: EXIT_NO_LEASE, "%s: %s",
+                  is_broken ? "cannot load the model" : "no lease on the GPU",
                   *lease->reason.message ? lease->reason.message : "the broker cannot be reached");
     return end_turn(upstream);
 }

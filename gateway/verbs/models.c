@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "client/broker/exit-status.h"
+#include "client/lease/request.h"
 #include "common/http/client.h"
 #include "common/terminal.h"
 #include "common/text.h"
@@ -23,6 +24,19 @@ static bool is_listed(const cJSON *rows, const char *name) {
     return false;
 }
 
+/* The gateway learns a size only when the lease ends, and the broker has it sooner. */
+static void measure_model(cJSON *row, const cJSON *status) {
+    const cJSON *lease;
+
+    cJSON_ArrayForEach(lease, json_get(status, "leases")) {
+        uint64_t bytes = MAX(json_get_u64(lease, "peak", 0), json_get_u64(lease, "gtt_peak", 0));
+
+        bytes = MAX(bytes, json_get_u64(lease, "host_peak", 0));
+        if (bytes > 0 && streq(json_get_string(lease, "id", ""), json_get_string(row, "lease", "")))
+            request_replace(row, "bytes", cJSON_CreateNumber((double)bytes));
+    }
+}
+
 static void add_served_models(cJSON *rows, const cJSON *status) {
     const cJSON *gateway, *model;
 
@@ -31,6 +45,8 @@ static void add_served_models(cJSON *rows, const cJSON *status) {
             cJSON *row = cJSON_Duplicate(model, true);
 
             json_set_string(row, "url", json_get_string(gateway, "url", NULL));
+            if (!json_get(row, "bytes"))
+                measure_model(row, status);
             json_set(rows, NULL, row);
         }
 }

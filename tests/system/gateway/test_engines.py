@@ -119,4 +119,5 @@ def test_llama_server_gets_what_the_worker_cannot_run(rig, serve, tmp_path):
     assert "using llama-server" in gateway.log
     words = (tmp_path / "words").read_text()
     assert words.startswith("--host 127.0.0.1 ") and "--ctx-size 2048" in words
-    assert "GGUF" in gateway.ask(CHAT, chat("junk"), 503)["error"]["message"]
+    error = gateway.ask(CHAT, chat("junk"), 503)["error"]
+    assert error["code"] == "engine_failed" and "GGUF" in error["message"]

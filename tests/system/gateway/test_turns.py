@@ -36,9 +36,9 @@ def test_models_stay_while_they_fit_and_the_least_recently_used_leaves(serve):
 
 def test_a_size_is_learned_from_the_first_run(rig, serve):
     gateway = serve(section("a", size="20G", host_mib=None) + section("b", size="30G"))
-    for name in "ab":
-        gateway.answer(name)
-        rig.broker.wait_for_reading()
+    gateway.answer("a")
+    wait_until(lambda: "20 GiB" in rig.run("models", env=gateway.env).stdout)
+    gateway.answer("b")
     assert gateway.loaded() == {"b"}
     assert gateway.models()["a"]["bytes"] == 20 * GIB
     gateway.answer("a")
@@ -171,8 +171,6 @@ def test_stop_ends_it_whatever_it_holds(rig, serve, state):
     if state != "unloaded":
         request = gateway.send(CHAT, chat("a"))
     gateway.wait_for_state("a", state)
-    rig.broker.wait_for(lambda status: status["engines"])
-
     assert rig.run("stop", "serve").returncode == 0
     assert gateway.client.wait() == 0
     if state == "waiting":
