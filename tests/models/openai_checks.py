@@ -82,8 +82,8 @@ def test_errors(client):
     with pytest.raises(openai.NotFoundError):
         client.models.retrieve("other")
     with pytest.raises(openai.BadRequestError) as refusal:
-        client.chat.completions.create(model="tiny", **asking("hello"), n=2)
-    assert (refusal.value.param, refusal.value.code) == ("n", "unsupported_parameter")
+        client.chat.completions.create(model="tiny", **asking("hello"), modalities=["audio"])
+    assert (refusal.value.param, refusal.value.code) == ("modalities", "unsupported_parameter")
     with pytest.raises(openai.BadRequestError) as refusal:
         client.chat.completions.create(model="tiny", messages=[user("quay " * 5000)], stream=True)
     assert refusal.value.code == "context_length_exceeded"
