@@ -47,20 +47,41 @@ const struct api_dialect api_dialect_openai = {
     .heartbeat = COMMENT_EVENT,
 };
 
+cJSON *api_empty_response(const char *id, const char *status) {
+    cJSON *response = cJSON_Parse(
+        "{\"object\":\"response\",\"model\":\"\",\"output\":[],\"error\":null,\"metadata\":{},"
+        "\"incomplete_details\":null,\"instructions\":null,\"temperature\":null,\"top_p\":null,"
+        "\"tools\":[],\"tool_choice\":\"auto\",\"parallel_tool_calls\":true}");
+
+    json_set_string(response, "id", id);
+    json_set_string(response, "status", status);
+    json_set_int(response, "created_at", time(NULL));
+    return response;
+}
+
+/* Codex shortens its conversation for the first of these, and tries again only for the last. */
+static const char *response_error_code(const struct api_error *error) {
+    if (error->code && streq(error->code, "context_length_exceeded"))
+        return error->code;
+    return error->status < HTTP_INTERNAL_ERROR ? "invalid_prompt" : "server_error";
+}
+
 /* Codex reads an error only from a failed response. OpenAI's packages read it only from a member
  * named `error`. So the event has both. */
 static void write_responses_error(const struct api_error *error, cJSON *out) {
     write_openai_error(error, out);
-    if (!error->in_stream)
+    if (!error->stream)
         return;
 
-    json_set_string(out, "type", "response.failed");
-    cJSON *response = json_set_object(out, "response");
-    json_set_string(response, "object", "response");
-    json_set_string(response, "status", "failed");
+    cJSON *response = api_empty_response(error->stream->reply_id, "failed");
+    cJSON_DeleteItemFromObjectCaseSensitive(response, "error");
     cJSON *json = json_set_object(response, "error");
-    json_set_string(json, "code", error->code ?: openai_error_type(error->status));
+    json_set_string(json, "code", response_error_code(error));
     json_set_string(json, "message", error->message);
+
+    json_set_string(out, "type", "response.failed");
+    json_set_u64(out, "sequence_number", error->stream->n_events);
+    json_set(out, "response", response);
 }
 
 const struct api_dialect api_dialect_responses = {

@@ -5,12 +5,18 @@
 #include "common/http/exchange.h"
 #include "common/json.h"
 
+/* How far a stream has come, in a dialect that repeats a reply's id and numbers its events. */
+struct api_stream_position {
+    char reply_id[128];
+    uint64_t n_events;
+};
+
 struct api_error {
     unsigned status;
     const char *code;      /* for programs; may be NULL */
     const char *parameter; /* the member of the request that is wrong; may be NULL */
     const char *message;
-    bool in_stream; /* the error ends a stream that has begun */
+    const struct api_stream_position *stream; /* NULL unless the error ends a stream */
 };
 
 struct api_dialect {
@@ -30,3 +36,7 @@ struct api_dialect {
 extern const struct api_dialect api_dialect_openai;
 extern const struct api_dialect api_dialect_responses; /* OpenAI's too, but for its streams */
 extern const struct api_dialect api_dialect_anthropic;
+
+/* A response of the Responses API with no output, and with neutral values for all else that its
+ * clients require. */
+cJSON *api_empty_response(const char *id, const char *status);

@@ -57,7 +57,9 @@ int api_reply_error(struct api_request *request, unsigned status, const char *co
     (void)vsnprintf(message, sizeof(message), format, arguments);
     va_end(arguments);
     request->dialect->write_error(
-        &(struct api_error){status, code, parameter, message, request->streaming}, json);
+        &(struct api_error){status, code, parameter, message,
+                            request->streaming ? &request->position : NULL},
+        json);
 
     if (request->streaming) {
         (void)api_stream_json(request, request->dialect->error_event, json);

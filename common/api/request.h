@@ -8,10 +8,11 @@
 struct api_request {
     struct http_exchange *exchange;
     const struct api_dialect *dialect;
-    cJSON *json;          /* the body of a POST, which is an object */
-    bool streaming;       /* the client has been sent part of the reply */
-    bool failed;          /* the reply is an error, or ends with one */
-    usec_t streamed_usec; /* when the stream was last written to */
+    cJSON *json;                         /* the body of a POST, which is an object */
+    bool streaming;                      /* the client has been sent part of the reply */
+    bool failed;                         /* the reply is an error, or ends with one */
+    struct api_stream_position position; /* kept by whoever writes the stream, for an error */
+    usec_t streamed_usec;                /* when the stream was last written to */
 };
 
 /* Whether the client has hung up. */

@@ -10,21 +10,21 @@ static struct responses_relay *relay_of(struct relay *base) {
 }
 
 static cJSON *new_response(void) {
-    cJSON *response = cJSON_CreateObject();
     char id[sizeof("resp_") + KEY_SIZE] = "resp_";
 
     (void)key_generate(id + strlen(id));
-    json_set_string(response, "id", id);
-    json_set_string(response, "object", "response");
-    json_set_int(response, "created_at", time(NULL));
-    json_set_string(response, "status", "in_progress");
-    json_set_array(response, "output");
-    return response;
+    return api_empty_response(id, "in_progress");
 }
 
-static int send_event(struct responses_relay *relay, struct api_request *request, cJSON *event) {
+/* Takes the response, which may be NULL. */
+static void remember(struct responses_relay *relay, struct api_request *request, cJSON *response) {
+    relay->response = response;
+    TEXT_COPY(request->position.reply_id, json_get_string(response, "id", ""));
+}
+
+static int send_event(struct api_request *request, cJSON *event) {
     cJSON_DeleteItemFromObjectCaseSensitive(event, "sequence_number");
-    json_set_u64(event, "sequence_number", relay->n_events++);
+    json_set_u64(event, "sequence_number", request->position.n_events++);
     return api_stream_json(request, json_get_string(event, "type", NULL), event);
 }
 
@@ -33,10 +33,11 @@ static int beat(struct relay *base, struct api_request *request) {
     _cleanup_json_ cJSON *event = cJSON_CreateObject();
 
     json_set_string(event, "type", relay->response ? "response.in_progress" : CREATED);
-    relay->response = relay->response ?: new_response();
+    if (!relay->response)
+        remember(relay, request, new_response());
     relay->has_beaten = true;
     json_set(event, "response", cJSON_Duplicate(relay->response, true));
-    return send_event(relay, request, event);
+    return send_event(request, event);
 }
 
 static int take_event(struct relay *base, struct api_request *request, const char *text,
@@ -47,8 +48,9 @@ static int take_event(struct relay *base, struct api_request *request, const cha
     cJSON *response = json_get(event, "response");
 
     if (!relay->has_beaten || !event) {
-        relay->response = relay->response ?: cJSON_Duplicate(response, true);
-        relay->n_events += *text != ':';
+        if (!relay->response)
+            remember(relay, request, cJSON_Duplicate(response, true));
+        request->position.n_events += *text != ':';
         return api_stream_bytes(request, text, size);
     }
     if (streq(json_get_string(event, "type", ""), CREATED))
@@ -57,7 +59,7 @@ static int take_event(struct relay *base, struct api_request *request, const cha
         cJSON_DeleteItemFromObjectCaseSensitive(response, "id");
         json_set_string(response, "id", json_get_string(relay->response, "id", NULL));
     }
-    return send_event(relay, request, event);
+    return send_event(request, event);
 }
 
 static void done(struct relay *base) {

@@ -8,7 +8,6 @@
 struct responses_relay {
     struct relay base;
     cJSON *response; /* the one that the client was told of in response.created, or NULL */
-    uint64_t n_events;
     bool has_beaten;
 };
 

@@ -12,7 +12,7 @@ import jsonschema
 import pytest
 from harness.gateway import KEY
 from harness.models import EXCHANGES
-from harness.worker import WEATHER_TOOL, Api, asking
+from harness.worker import WEATHER_TOOL, Api, asking, named_events
 
 SPEC_URL = "https://github.com/openai/openai-openapi"
 CHAT, COMPLETIONS, RESPONSES = "/v1/chat/completions", "/v1/completions", "/v1/responses"
@@ -91,6 +91,18 @@ def test_a_response(api, errors, name):
         assert errors(event, "ResponseStreamEvent") == []
 
 
+def test_a_response_that_waits_for_the_card_and_then_fails(api, errors, gateway):
+    body = responding("hello", model="tiny", stream=True, truncation="auto")
+    with gateway.rig.broker.acquire("training", priority="foreground"):
+        api.send(RESPONSES, body)
+        events = named_events(api.connection.getresponse())
+        created = next(events)
+    *_, failed = events
+    assert (created["type"], failed["type"]) == ("response.created", "response.failed")
+    assert failed["response"]["id"] == created["response"]["id"] and failed["sequence_number"] > 0
+    assert errors(created, "ResponseStreamEvent") == errors(failed, "ResponseStreamEvent") == []
+
+
 def test_the_other_replies(api, errors):
     text = {"model": "tiny", "prompt": "The harbour", "max_tokens": 3}
     assert errors(api.ask(COMPLETIONS, text), "CreateCompletionResponse") == []
@@ -108,15 +120,15 @@ def options_of(schemas, schema):
 
 
 @pytest.mark.parametrize(
-    ("path", "name", "body", "unchecked"),
+    ("path", "name", "body"),
     [
-        (CHAT, "CreateChatCompletionRequest", asking("hello", max_tokens=1), set()),
-        (COMPLETIONS, "CreateCompletionRequest", {"prompt": "a", "max_tokens": 1}, set()),
-        (RESPONSES, "CreateResponse", responding("hello", max_output_tokens=1), {"metadata"}),
+        (CHAT, "CreateChatCompletionRequest", asking("hello", max_tokens=1)),
+        (COMPLETIONS, "CreateCompletionRequest", {"prompt": "a", "max_tokens": 1}),
+        (RESPONSES, "CreateResponse", responding("hello", max_output_tokens=1)),
     ],
     ids=["chat", "completions", "responses"],
 )
-def test_no_published_option_is_ignored_silently(api, schemas, path, name, body, unchecked):
+def test_no_published_option_is_ignored_silently(api, schemas, path, name, body):
     """An option that is read refuses this nonsense, and one that is not read is listed."""
     silent = set()
     for option in options_of(schemas, schemas[name]) - {"model"}:
@@ -125,4 +137,4 @@ def test_no_published_option_is_ignored_silently(api, schemas, path, name, body,
         reply = json.load(response)
         if response.status != 400 and option not in reply.get("ignored_options", []):
             silent.add(option)
-    assert silent == unchecked
+    assert silent == set()

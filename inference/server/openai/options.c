@@ -125,7 +125,7 @@ static int note_ignored(const cJSON *body, const char *route_keys, struct chat_r
     buffer_printf(&known,
                   CHAT_COMMON_KEYS "n ignore_eos n_predict max_tokens max_completion_tokens stop "
                                    "response_format logit_bias stream_options %s%s",
-                  json_get_bool(body, "store") ? "" : "store ", route_keys);
+                  cJSON_IsFalse(json_get(body, "store")) ? "store " : "", route_keys);
     for (size_t i = 0; i < ELEMENTSOF(unsupported); i++)
         buffer_printf(&known, " %s", unsupported[i].key);
     ignored_add_unknown(chat->ignored, "", body, buffer_string(&known));

@@ -6,6 +6,10 @@ int openai_reply_new(const struct service *service, struct api_request *request,
         {"stream", JSON_FIELD_BOOL, offsetof(struct openai_reply, stream), false},
         {0},
     };
+    const cJSON *options = json_get(request->json, "stream_options");
+
+    if (options && !cJSON_IsObject(options))
+        return api_reject(request, "stream_options", "stream_options must be an object");
 
     _cleanup_free_ struct openai_reply *reply = malloc(sizeof(*reply));
     if (!reply)
@@ -14,7 +18,7 @@ int openai_reply_new(const struct service *service, struct api_request *request,
         .request = request,
         .model_id = service->model_id,
         .created = time(NULL),
-        .include_usage = json_get_bool(json_get(request->json, "stream_options"), "include_usage"),
+        .include_usage = json_get_bool(options, "include_usage"),
     };
 
     int r = api_request_read_fields(request, fields, reply)

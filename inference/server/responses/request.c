@@ -9,9 +9,9 @@
     "\"required\":[\"" CUSTOM_INPUT "\"]}"
 
 struct response_options {
-    const char *instructions;
-    const cJSON *tools, *reasoning, *text, *include;
-    bool parallel_tool_calls;
+    const char *instructions, *truncation;
+    const cJSON *tools, *reasoning, *text, *include, *metadata;
+    bool parallel_tool_calls, store;
     int top_logprobs;
 };
 
@@ -24,11 +24,14 @@ static const struct json_field fields[] = {
     {"text", JSON_FIELD_OBJECT, OPTION(text), false},
     {"include", JSON_FIELD_ARRAY, OPTION(include), false},
     {"parallel_tool_calls", JSON_FIELD_BOOL, OPTION(parallel_tool_calls), false},
+    {"truncation", JSON_FIELD_STRING, OPTION(truncation), false},
+    {"metadata", JSON_FIELD_OBJECT, OPTION(metadata), false},
+    {"store", JSON_FIELD_BOOL, OPTION(store), false},
     {"top_logprobs", JSON_FIELD_INT, OPTION(top_logprobs), false},
     {0},
 };
 
-static int refuse_unsupported(struct api_request *request) {
+static int refuse_unsupported(struct api_request *request, const struct response_options *options) {
     static const char *const stateful[] = {"previous_response_id", "conversation", "prompt",
                                            "background"};
 
@@ -41,7 +44,7 @@ static int refuse_unsupported(struct api_request *request) {
                                           "the whole conversation in input",
                                           stateful[i]);
     }
-    if (streq(json_get_string(request->json, "truncation", ""), "auto"))
+    if (!streq(options->truncation, "disabled"))
         return api_reject_unsupported(request, "truncation",
                                       "truncation is not supported, other than \"disabled\"");
     return 0;
@@ -238,8 +241,10 @@ static int read_logprobs(struct api_request *request, const struct response_opti
     chat->n_top_logprobs = options->top_logprobs;
     chat->wants_logprobs = options->top_logprobs > 0;
     cJSON_ArrayForEach(item, options->include) {
-        const char *name = cJSON_GetStringValue(item) ?: "";
+        const char *name = cJSON_GetStringValue(item);
 
+        if (!name)
+            return api_reject(request, "include", "include must be an array of strings");
         if (streq(name, "message.output_text.logprobs"))
             chat->wants_logprobs = true;
         else
@@ -255,7 +260,7 @@ static void note_ignored(const cJSON *body, const struct response_options *optio
                         "input instructions tools tool_choice parallel_tool_calls reasoning text "
                         "include top_logprobs max_output_tokens metadata store truncation "
                         "previous_response_id conversation prompt background");
-    if (json_get_bool(body, "store"))
+    if (options->store)
         ignored_add(ignored, "", "store");
     ignored_add_unknown(ignored, "reasoning.", options->reasoning, "effort");
     ignored_add_unknown(ignored, "text.", options->text, "format");
@@ -263,10 +268,10 @@ static void note_ignored(const cJSON *body, const struct response_options *optio
 
 int responses_read_request(const struct service *service, struct api_request *request,
                            struct chat_request *chat, const cJSON **ret_calls) {
-    struct response_options options = {.parallel_tool_calls = true};
+    struct response_options options = {.truncation = "disabled", .parallel_tool_calls = true};
 
-    int r = chat_request_init(chat, service) ?: refuse_unsupported(request);
-    r = r ?: api_request_read_fields(request, fields, &options);
+    int r = chat_request_init(chat, service) ?: api_request_read_fields(request, fields, &options);
+    r = r ?: refuse_unsupported(request, &options);
     if (r < 0)
         return r;
 

@@ -31,9 +31,8 @@ struct responses_reply {
     const cJSON *calls; /* from responses_read_request() */
     struct sampling sampling;
     bool stream;
-    char id[KEY_SIZE];
     time_t created;
-    size_t n_events, n_items, n_reasoning_tokens;
+    size_t n_items, n_reasoning_tokens;
     cJSON *output;       /* the items that are done */
     cJSON *new_logprobs; /* for the next piece of a message; may be NULL */
 
@@ -74,7 +73,7 @@ static int send_event(struct responses_reply *reply, const char *stem, const cha
 
     (void)snprintf(type, sizeof(type), "response.%s%s%s", stem, step ? "." : "", step ?: "");
     json_set_string(owned, "type", type);
-    json_set_u64(owned, "sequence_number", reply->n_events++);
+    json_set_u64(owned, "sequence_number", reply->request->position.n_events++);
     json_set(owned, key, item);
     return reply->stream ? api_stream_json(reply->request, type, owned) : 0;
 }
@@ -231,13 +230,35 @@ static void add_usage(const struct responses_reply *reply, const struct completi
     json_set_u64(usage, "total_tokens", result->n_prompt_tokens + n_output);
 }
 
+/* In a response, a function always has these two members. */
+static void echo_tools(const cJSON *tools, cJSON *json) {
+    cJSON *echoes = json_set_array(json, "tools");
+    const cJSON *tool, *member;
+
+    cJSON_ArrayForEach(tool, tools) {
+        cJSON *echo = json_set_object(echoes, NULL);
+
+        cJSON_ArrayForEach(member, tool)
+            json_borrow(echo, member->string, member);
+        if (!streq(json_get_string(tool, "type", ""), "function"))
+            continue;
+        if (!cJSON_GetObjectItemCaseSensitive(tool, "strict"))
+            json_set_bool(echo, "strict", false);
+        if (!cJSON_GetObjectItemCaseSensitive(tool, "parameters"))
+            json_set(echo, "parameters", cJSON_CreateNull());
+    }
+}
+
 /* A response repeats these members of its request. */
 static void add_echoes(const cJSON *body, cJSON *json) {
     static const char *const echoes[][2] = {
-        {"instructions", "null"},    {"max_output_tokens", "null"},
-        {"metadata", "{}"},          {"tools", "[]"},
-        {"tool_choice", "\"auto\""}, {"parallel_tool_calls", "true"},
-        {"reasoning", "null"},       {"text", "{\"format\":{\"type\":\"text\"}}"},
+        {"instructions", "null"},
+        {"max_output_tokens", "null"},
+        {"metadata", "{}"},
+        {"tool_choice", "\"auto\""},
+        {"parallel_tool_calls", "true"},
+        {"reasoning", "null"},
+        {"text", "{\"format\":{\"type\":\"text\"}}"},
     };
 
     for (size_t i = 0; i < ELEMENTSOF(echoes); i++) {
@@ -260,7 +281,7 @@ static cJSON *make_response(const struct responses_reply *reply,
                             const struct completion_result *result) {
     cJSON *json = cJSON_CreateObject();
 
-    json_set_string(json, "id", reply->id);
+    json_set_string(json, "id", reply->request->position.reply_id);
     json_set_string(json, "object", "response");
     json_set_int(json, "created_at", reply->created);
     json_set_string(json, "model", reply->model_id);
@@ -275,6 +296,7 @@ static cJSON *make_response(const struct responses_reply *reply,
     json_set_double(json, "top_p", reply->sampling.top_p);
     json_set_bool(json, "store", false);
     add_echoes(reply->request->json, json);
+    echo_tools(json_get(reply->request->json, "tools"), json);
     ignored_report(result->ignored, json);
     if (result->is_last)
         add_usage(reply, result, json);
@@ -291,7 +313,7 @@ static int send_response(struct responses_reply *reply, const char *stem,
 static int announce(const struct completion_result *result, void *userdata) {
     struct responses_reply *reply = userdata;
 
-    int r = reply->n_events == 0 ? send_response(reply, "created", result) : 0;
+    int r = reply->request->position.n_events == 0 ? send_response(reply, "created", result) : 0;
     return r ?: send_response(reply, "in_progress", result);
 }
 
@@ -354,7 +376,7 @@ int responses_create(const struct service *service, struct api_request *request,
                                       .created = time(NULL)};
     int r = responses_read_request(service, request, &chat, &reply->calls);
     r = r ?: api_request_read_fields(request, fields, reply);
-    r = r ?: completion_make_id("resp_", reply->id);
+    r = r ?: completion_make_id("resp_", request->position.reply_id);
     if (r < 0)
         return r;
 
