@@ -23,6 +23,8 @@
 
 /* How long the first status may be held back for the first readings. */
 #define FIRST_READINGS_USEC (2 * USEC_PER_SEC)
+/* The log and the history wait this long after a grant, to leave the cores to the starting job. */
+#define JOB_START_USEC (3 * USEC_PER_MSEC)
 
 struct broker {
     struct config *config;
@@ -31,7 +33,8 @@ struct broker {
 
     sd_event *loop;
     sd_event_source *deadline, *housekeeping;
-    uint64_t housekept_seq; /* the last event that housekeeping has seen */
+    uint64_t housekept_seq;   /* the last event that housekeeping has seen */
+    usec_t housekeeping_usec; /* it is put off until then; 0 if it is not */
     bool stopping;
 
     struct core core;
@@ -64,11 +67,25 @@ static bool belongs_in_history(const struct lease *lease) {
            (lease->refusal == REFUSAL_TIMEOUT || lease->refusal == REFUSAL_CANCELLED);
 }
 
+/* A job is waiting for this message, so it does not wait for the rest of the turn. */
+static void send_grant(struct broker *broker) {
+    store_commit(&broker->store);
+    connections_flush(&broker->connections);
+    if (!broker->housekeeping_usec)
+        broker->housekeeping_usec = broker->core.now_usec + JOB_START_USEC;
+}
+
 static void sync_lease(struct broker *broker, struct broker_lease *lease) {
+    bool grant_was_sent = lease->core.grant_sent;
+
     if (!broker_lease_sync(lease))
         return;
 
     store_stage_lease(&broker->store, lease);
+    if (lease->core.grant_sent && !grant_was_sent) {
+        send_grant(broker);
+        return;
+    }
     if (lease->core.state != LEASE_CLOSED)
         return;
 
@@ -89,6 +106,7 @@ static int on_deadline(_unused_ sd_event_source *source, _unused_ uint64_t usec,
 
 /* The log and the dashboard wait for a quiet moment, unless a flood of events leaves none. */
 static void plan_housekeeping(struct broker *broker) {
+    broker->housekeeping_usec = 0;
     if (broker->events.last - broker->log.seq >= EVENTS_KEPT / 2)
         event_log_catch_up(&broker->log, &broker->events, false);
     if (broker->housekept_seq != broker->events.last ||
@@ -130,7 +148,10 @@ static int turn(struct broker *broker, usec_t latest_usec) {
     store_commit(&broker->store);
     requests_catch_up(&broker->requests);
     connections_flush(&broker->connections);
-    plan_housekeeping(broker);
+    if (core->now_usec < broker->housekeeping_usec)
+        deadline_usec = MIN(deadline_usec, broker->housekeeping_usec);
+    else
+        plan_housekeeping(broker);
     if (core->touched) /* a client turned out to be gone */
         deadline_usec = 0;
     return loop_set_timer(broker->loop, &broker->deadline, MIN(deadline_usec, latest_usec),

@@ -149,7 +149,7 @@ static int grant(struct core *core, struct lease *lease, struct core_card *card)
     core->counters.grants++;
     guard_begin(core, lease);
     core->counters.contested_grants += lease->contested;
-    core_touch(core, lease);
+    core_touch_first(core, lease);
     CORE_REPORT(core, lease->n_grants > 1 ? "lease.resumed" : "lease.granted", lease,
                 .bytes = lease->request.needs_bytes,
                 .detail = explain_contest(core, lease, detail));

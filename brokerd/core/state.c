@@ -37,6 +37,12 @@ void core_touch(struct core *core, struct lease *lease) {
         list_insert_before(&core->changed, &lease->changed_link);
 }
 
+void core_touch_first(struct core *core, struct lease *lease) {
+    core->touched = true;
+    list_remove(&lease->changed_link);
+    list_insert_before(core->changed.next, &lease->changed_link);
+}
+
 struct lease *core_next_changed(struct core *core) {
     if (list_is_empty(&core->changed))
         return NULL;

@@ -83,6 +83,8 @@ static inline uint64_t core_stamp(struct core *core) {
 
 /* Has the rules run again. A lease, if one is given, is also handed to the owner as changed. */
 void core_touch(struct core *core, struct lease *lease);
+/* The same, and core_next_changed() gives this lease before the others. */
+void core_touch_first(struct core *core, struct lease *lease);
 struct lease *core_next_changed(struct core *core);
 
 #define CORE_REPORT(core, ...) (core)->hooks->report((core)->userdata, &(struct event){__VA_ARGS__})

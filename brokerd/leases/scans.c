@@ -1,5 +1,7 @@
 #include "brokerd/leases/scans.h"
 
+#include <signal.h>
+
 #include "brokerd/procfs.h"
 #include "common/array.h"
 #include "common/text.h"
@@ -8,6 +10,8 @@
 #define SCAN_PATIENCE_USEC USEC_PER_SEC
 /* Routine scans rest this many times as long as the last one took, so a huge job costs little. */
 #define SCAN_REST_FACTOR 10
+/* Up to this many new PIDs are tried on the event loop, at a microsecond each. */
+#define QUICK_CHECK_PIDS_MAX 128
 
 struct scan_job {
     struct background_job job;
@@ -172,6 +176,8 @@ static void skip_new_waiters(struct member_scan *scan, const struct leases *leas
             continue;
 
         (void)ARRAY_APPEND(scan->skipped, scan->n_skipped, membership->supervisor.pid);
+        if (lease_find_live_member(&lease->core))
+            (void)ARRAY_APPEND(scan->skipped, scan->n_skipped, lease->core.job.pid);
         for (size_t i = 0; i < membership->n_prior_children; i++)
             (void)ARRAY_APPEND(scan->skipped, scan->n_skipped, membership->prior_children[i].pid);
     }
@@ -200,12 +206,36 @@ static void add_target(struct member_scan *scan, struct broker_lease *lease) {
     lease->scan_gpu_processes = false;
 }
 
-/* A job that has exited, on a host that has started no process since, needs no thread. That keeps
- * two wake-ups out of the handoff. */
+/* Whether each process started since `above` has exited again, or is one of the skipped. */
+static bool only_skipped_are_new(const struct member_scan *scan, pid_t above, pid_t last_pid) {
+    for (pid_t pid = above + 1; pid <= last_pid; pid++) {
+        bool skipped = false;
+
+        for (size_t i = 0; i < scan->n_skipped; i++)
+            skipped |= scan->skipped[i] == pid;
+        if (!skipped && (kill(pid, 0) == 0 || errno != ESRCH))
+            return false;
+    }
+    /* One that has exited meanwhile may have left a child. */
+    return last_pid == above || procfs_last_pid() == last_pid;
+}
+
+/* When a job has exited and no new process is left that could be its, the scan needs no thread and
+ * no walk of /proc. That keeps two wake-ups out of the handoff. */
 static bool has_nothing_to_find(const struct broker_lease *lease) {
-    return !lease_find_live_member(&lease->core) && !lease->scan_also_above_pid &&
-           !lease->scan_gpu_processes && lease->membership.n_containers == 0 &&
-           lease->cursor.settled_pid != 0 && lease->cursor.settled_pid == procfs_last_pid();
+    _cleanup_(member_scan_done) struct member_scan scan = {0};
+    pid_t above = lease->cursor.settled_pid;
+
+    if (lease_find_live_member(&lease->core) || lease->scan_also_above_pid ||
+        lease->scan_gpu_processes || lease->membership.n_containers > 0 || above == 0)
+        return false;
+
+    pid_t last_pid = procfs_last_pid();
+    if (last_pid < above || last_pid - above > QUICK_CHECK_PIDS_MAX)
+        return false;
+
+    skip_new_waiters(&scan, lease->leases, lease->core.granted_usec);
+    return only_skipped_are_new(&scan, above, last_pid);
 }
 
 void scans_sync(struct leases *leases) {

@@ -117,7 +117,7 @@ def measure_handoffs(rig, tools, rounds, memory=None):
         ratio = median(samples) / median(gaps["flock"])
         note = f"{ratio:.2f} x flock"
         if name.startswith("berthctl") and not memory:
-            note += "; " + verdict("1.5", ratio <= 1.5)
+            note += "; " + verdict("1.25", ratio <= 1.25)
         show(name, samples, note)
 
 
