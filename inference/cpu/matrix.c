@@ -6,6 +6,10 @@
 
 #include "inference/cpu/step.h"
 
+/* In a batch of up to so many, a token's results have the bits that they would have alone. So
+ * neither other sequences nor drafts change a reply. */
+#define FEW_TOKENS_MAX 32
+
 /* A slot is a token together with one of its experts, numbered token * n_used + j. cpu.slots holds
  * the slots sorted by expert, and a share is the part of that array for one expert. A plain matrix
  * counts as a single expert that every token uses. */
@@ -174,7 +178,10 @@ static void multiply_tile(const struct job *job, const struct tensor *matrix,
             inputs[term * share.count + i] =
                 quantized ? (const void *)rounded_input(job, index, term) : float_input(job, index);
     }
-    job->step.cpu->kernels->multiply(&tile, inputs, n_terms * share.count, results);
+    if (job->step.batch->n_tokens <= FEW_TOKENS_MAX)
+        job->step.cpu->kernels->multiply_few(&tile, inputs, n_terms * share.count, results);
+    else
+        job->step.cpu->kernels->multiply(&tile, inputs, n_terms * share.count, results);
 
     for (size_t i = 0; i < share.count; i++) {
         if (n_terms == 2)

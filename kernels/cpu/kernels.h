@@ -75,6 +75,10 @@ struct cpu_kernels {
      * and of float for any other. What `out` has beyond those results may be overwritten. */
     void (*multiply)(const struct tile *tile, const void *const *inputs, size_t n_inputs,
                      float out[TILE_INPUTS][TILE_ROWS]);
+    /* The same, but an input's results have the same bits whatever other inputs there are. It is
+     * slower for many inputs. */
+    void (*multiply_few)(const struct tile *tile, const void *const *inputs, size_t n_inputs,
+                         float out[TILE_INPUTS][TILE_ROWS]);
     /* Joins each value with its gate, in place. */
     void (*gate)(struct gate_curve curve, float values[TILE_ROWS], const float gates[TILE_ROWS]);
     /* Adds up to PAGE_TOKENS positions to the group's attention. */

@@ -127,6 +127,7 @@ static const struct cpu_kernels cpu_kernels_portable = {
     .delta = delta,
     .round = round_row,
     .multiply = multiply,
+    .multiply_few = multiply,
     .gate = gate,
     .attend = attend,
     .expand = expand,

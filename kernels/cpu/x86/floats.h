@@ -51,29 +51,30 @@ INLINE float dot_one_row(enum tensor_type type, const uint8_t *row, const float 
 }
 
 INLINE void multiply_floats_of(enum tensor_type type, const struct tile *tile,
-                               const void *const *inputs, size_t n_inputs, float out[][TILE_ROWS]) {
-    size_t i = 0;
-
-    for (; i + FLOAT_INPUTS <= n_inputs; i += FLOAT_INPUTS) {
+                               const void *const *inputs, size_t n_inputs, size_t n_blocked,
+                               float out[][TILE_ROWS]) {
+    for (size_t i = 0; i < n_blocked; i += FLOAT_INPUTS) {
         const float *some[FLOAT_INPUTS];
 
         UNROLL for (size_t j = 0; j < FLOAT_INPUTS; j++) some[j] = inputs[i + j];
         for (size_t row = 0; row < tile->n_rows; row += 4)
             dot_four_rows(type, tile, row, some, FLOAT_INPUTS, out[i], TILE_ROWS);
     }
-    for (; i < n_inputs; i++)
-        for (size_t row = 0; row < tile->n_rows; row++)
+    for (size_t row = 0; row < tile->n_rows; row++)
+        for (size_t i = n_blocked; i < n_inputs; i++)
             out[i][row] = dot_one_row(type, tile_row(tile, row), inputs[i], tile->n_columns);
 }
 
+/* The first n_blocked inputs go FLOAT_INPUTS at a time, which is faster but sums in another order.
+ */
 KERNEL void multiply_floats(const struct tile *tile, const void *const *inputs, size_t n_inputs,
-                            float out[][TILE_ROWS]) {
+                            size_t n_blocked, float out[][TILE_ROWS]) {
     if (tile->type == TENSOR_F32)
-        multiply_floats_of(TENSOR_F32, tile, inputs, n_inputs, out);
+        multiply_floats_of(TENSOR_F32, tile, inputs, n_inputs, n_blocked, out);
     else if (tile->type == TENSOR_F16)
-        multiply_floats_of(TENSOR_F16, tile, inputs, n_inputs, out);
+        multiply_floats_of(TENSOR_F16, tile, inputs, n_inputs, n_blocked, out);
     else
-        multiply_floats_of(TENSOR_BF16, tile, inputs, n_inputs, out);
+        multiply_floats_of(TENSOR_BF16, tile, inputs, n_inputs, n_blocked, out);
 
     for (size_t c = tile->n_columns / 8 * 8; c < tile->n_columns; c++)
         for (size_t row = 0; row < tile->n_rows; row++) {

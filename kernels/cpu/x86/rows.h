@@ -1,4 +1,5 @@
-/* Rounding activations, and quantised rows times one input: decoding, which waits on memory. */
+/* Rounding activations, and quantised rows times a few inputs: decoding, which waits on memory. An
+ * input's results are summed in the same order whatever other inputs there are. */
 #pragma once
 
 #include "kernels/cpu/x86/rows-q4-k.h"
@@ -49,59 +50,97 @@ INLINE __m256i dot_bytes(enum range range, __m256i q, __m256i input) {
 #endif
 }
 
-/* Adds a span's share of a row's product to four sums, which keep the additions from queueing. */
-INLINE void dot_span(enum tensor_type type, const void *span, const struct rounded *input,
-                     __m256 sums[4]) {
+/* Adds a span's share of a row's products to two sums each, which keep additions from queueing. */
+INLINE void dot_span(enum tensor_type type, const void *span, size_t index,
+                     const struct rounded *const *inputs, size_t n_inputs, __m256 sums[][2]) {
     struct factors factors = unpack_factors(type, span);
-    __m256 input_scales = _mm256_loadu_ps(input->scales);
-    __m256 first = factors.scales[0] * input_scales, last = factors.scales[1] * input_scales;
+    __m256 scales[ROW_INPUTS][2];
 
-    if (parts_of(type) == 2) {
-        sums[0] -= factors.offsets[0] * _mm256_loadu_ps(input->half_sums[0]);
-        sums[1] -= factors.offsets[1] * _mm256_loadu_ps(input->half_sums[1]);
-    } else
-        sums[0] -= factors.offsets[0] * _mm256_loadu_ps(input->sums);
+    UNROLL for (size_t i = 0; i < n_inputs; i++) {
+        const struct rounded *input = &inputs[i][index];
+        __m256 first = factors.scales[0] * _mm256_loadu_ps(input->scales), last = first;
 
-    /* The scales of groups 0 to 3, then of 4 to 7, beside the lanes that they multiply. */
-    if (parts_of(type) == 1)
-        last = first;
-    __m256 scales[2] = {_mm256_permute2f128_ps(first, last, 0x20),
-                        _mm256_permute2f128_ps(first, last, 0x31)};
+        if (parts_of(type) == 2) {
+            last = factors.scales[1] * _mm256_loadu_ps(input->scales);
+            sums[i][0] -= factors.offsets[0] * _mm256_loadu_ps(input->half_sums[0]);
+            sums[i][1] -= factors.offsets[1] * _mm256_loadu_ps(input->half_sums[1]);
+        } else
+            sums[i][0] -= factors.offsets[0] * _mm256_loadu_ps(input->sums);
 
+        /* The scales of groups 0 to 3, then of 4 to 7, beside the lanes that they multiply. */
+        scales[i][0] = _mm256_permute2f128_ps(first, last, 0x20);
+        scales[i][1] = _mm256_permute2f128_ps(first, last, 0x31);
+    }
     UNROLL for (size_t g = 0; g < SUPERBLOCK_GROUPS; g++) {
-        __m256i products = dot_bytes(range_of(type), unpack_group(type, span, g),
-                                     load_32(input->values + g * BLOCK_VALUES));
-        __m256 scale = _mm256_permutevar_ps(scales[g / 4], _mm256_set1_epi32((int)g % 4));
+        __m256i q = unpack_group(type, span, g);
 
-        sums[g % 4] += _mm256_cvtepi32_ps(products) * scale;
+        UNROLL for (size_t i = 0; i < n_inputs; i++) {
+            __m256i products =
+                dot_bytes(range_of(type), q, load_32(inputs[i][index].values + g * BLOCK_VALUES));
+            __m256 scale = _mm256_permutevar_ps(scales[i][g / 4], _mm256_set1_epi32((int)g % 4));
+
+            sums[i][g % 2] += _mm256_cvtepi32_ps(products) * scale;
+        }
     }
 }
 
-INLINE float dot_row(enum tensor_type type, const uint8_t *row, size_t n_columns,
-                     const struct rounded *input) {
+/* Input i's result goes to out[i * TILE_ROWS]. */
+INLINE void dot_row(enum tensor_type type, const uint8_t *row, size_t n_columns,
+                    const struct rounded *const *inputs, size_t n_inputs, float *out) {
     size_t span_bytes = tensor_row_bytes(type, SUPERBLOCK_VALUES);
     struct span_copy copy;
-    __m256 sums[4] = {0};
+    __m256 sums[ROW_INPUTS][2] = {0};
 
-    if (type == TENSOR_Q4_K)
-        return dot_row_q4_k((const void *)row, input, n_columns / SUPERBLOCK_VALUES);
+    if (type == TENSOR_Q4_K) {
+        dot_row_q4_k((const void *)row, n_columns / SUPERBLOCK_VALUES, inputs, n_inputs, out);
+        return;
+    }
     for (size_t s = 0; s * SUPERBLOCK_VALUES < n_columns; s++) {
         prefetch_passing(row + s * span_bytes, span_bytes);
-        dot_span(type, span_at(type, row, s, n_columns, &copy), &input[s], sums);
+        dot_span(type, span_at(type, row, s, n_columns, &copy), s, inputs, n_inputs, sums);
     }
-    return sum_of((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    UNROLL for (size_t i = 0; i < n_inputs; i++) out[i * TILE_ROWS] =
+        sum_of(sums[i][0] + sums[i][1]);
 }
 
-INLINE void dot_rows_of(enum tensor_type type, const struct tile *tile, const struct rounded *input,
-                        float *out) {
+INLINE void dot_rows_of(enum tensor_type type, const struct tile *tile, const void *const *inputs,
+                        size_t n_inputs, float *out) {
+    const struct rounded *rounded[ROW_INPUTS];
+
+    UNROLL for (size_t i = 0; i < n_inputs; i++) rounded[i] = inputs[i];
     for (size_t r = 0; r < tile->n_rows; r++)
-        out[r] = dot_row(type, tile->data + r * tile->row_bytes, tile->n_columns, input);
+        dot_row(type, tile->data + r * tile->row_bytes, tile->n_columns, rounded, n_inputs,
+                out + r);
 }
 
-KERNEL void dot_rows(const struct tile *tile, const struct rounded *input, float *out) {
-    switch (tile->type) {
-        QUANTIZED_CASES(dot_rows_of, tile, input, out)
-    default:
-        break;
+#define DEFINE_DOT_ROWS(N)                                                                     \
+    KERNEL void dot_rows_##N(const struct tile *tile, const void *const *inputs, float *out) { \
+        switch (tile->type) {                                                                  \
+            QUANTIZED_CASES(dot_rows_of, tile, inputs, N, out)                                 \
+        default:                                                                               \
+            break;                                                                             \
+        }                                                                                      \
+    }
+DEFINE_DOT_ROWS(1)
+DEFINE_DOT_ROWS(2)
+DEFINE_DOT_ROWS(4)
+
+/* A few rows at a time serve all the inputs, so that they are still in the first cache. */
+static void dot_rows(const struct tile *tile, const void *const *inputs, size_t n_inputs,
+                     float out[][TILE_ROWS]) {
+    size_t step = n_inputs == 1 ? TILE_ROWS : 4;
+
+    for (size_t row = 0; row < tile->n_rows; row += step) {
+        struct tile rows = *tile;
+        size_t i = 0;
+
+        rows.data += row * tile->row_bytes;
+        rows.n_rows = at_most(tile->n_rows - row, step);
+        for (; i + 4 <= n_inputs; i += 4)
+            dot_rows_4(&rows, inputs + i, &out[i][row]);
+        if (n_inputs & 2)
+            dot_rows_2(&rows, inputs + i, &out[i][row]);
+        if (n_inputs & 1)
+            dot_rows_1(&rows, inputs + n_inputs - 1, &out[n_inputs - 1][row]);
     }
 }

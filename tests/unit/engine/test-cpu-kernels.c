@@ -51,7 +51,7 @@ static void check_product(const struct cpu_kernels *kernels, enum tensor_type ty
     _cleanup_free_ struct rounded *rounded = malloc(n_inputs * n_spans * sizeof(*rounded));
     const struct tile tile = {type, blocks, tensor_row_bytes(type, n_columns), n_rows, n_columns};
     const void *inputs[TILE_INPUTS];
-    float out[TILE_INPUTS][TILE_ROWS];
+    float out[TILE_INPUTS][TILE_ROWS], few[TILE_INPUTS][TILE_ROWS];
 
     memset(rounded, 0xff, n_inputs * n_spans * sizeof(*rounded));
     memset(out, 0xff, sizeof(out));
@@ -64,6 +64,7 @@ static void check_product(const struct cpu_kernels *kernels, enum tensor_type ty
         }
     }
     kernels->multiply(&tile, inputs, n_inputs, out);
+    kernels->multiply_few(&tile, inputs, n_inputs, few);
 
     for (size_t r = 0; r < n_rows; r++) {
         dequantize(type, blocks + r * tile.row_bytes, n_columns, weights);
@@ -73,7 +74,12 @@ static void check_product(const struct cpu_kernels *kernels, enum tensor_type ty
             for (size_t c = 0; c < n_columns; c++)
                 sum += (double)weights[c] * values[i * n_columns + c];
             assert_near(out[i][r], sum, 1e-3);
+            assert_near(few[i][r], sum, 1e-3);
         }
+    }
+    for (size_t i = 0; i < n_inputs; i++) {
+        kernels->multiply_few(&tile, inputs + i, 1, out);
+        assert_memory_equal(out[0], few[i], n_rows * sizeof(float));
     }
 }
 
@@ -102,7 +108,8 @@ static void check_extremes(const struct cpu_kernels *kernels) {
     const struct tile tile = {TENSOR_Q8_0, (const uint8_t *)&block, sizeof(block), 1, BLOCK_VALUES};
     float values[BLOCK_VALUES], out[TILE_INPUTS][TILE_ROWS];
     struct rounded rounded;
-    const void *inputs[] = {&rounded, &rounded, &rounded, &rounded, &rounded};
+    const void *inputs[] = {&rounded, &rounded, &rounded, &rounded, &rounded,
+                            &rounded, &rounded, &rounded, &rounded, &rounded};
 
     for (size_t i = 0; i < BLOCK_VALUES; i++)
         values[i] = -127;
