@@ -6,8 +6,8 @@
 #include "inference/gpu/repack.h"
 #include "kernels/gpu/arguments.h"
 
-static_assert(EXPERTS_MAX <= ROUTE_THREADS && EXPERTS_USED_MAX <= WAVE_SIZE,
-              "routing takes a thread for each expert");
+static_assert(EXPERTS_MAX <= ROUTE_EXPERTS_MAX && EXPERTS_USED_MAX <= WAVE_SIZE,
+              "one wave routes a token");
 static_assert(EXPERTS_USED_MAX <= MATVEC_THREADS / WAVE_SIZE,
               "mixing takes a wave for each expert");
 static_assert(OP_MATRICES_MAX <= PRODUCTS_MAX, "one launch must take all of a projection");

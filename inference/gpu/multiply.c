@@ -4,18 +4,24 @@
 #define VECTOR_EXPERT_TOKENS_MAX 2
 /* With more slots for each matrix than this, matmul is faster than matmul_few. */
 #define FEW_SLOTS_MAX 96
+/* matmul_few_16 takes experts that have up to so many slots on average, since some have more. */
+#define FEW_16_EXPERT_SLOTS_MAX 10
+/* Up to so many tokens, matmul_floats would leave most processors idle. */
+#define VECTOR_FLOATS_TOKENS_MAX 32
 /* With fewer pairs of rows than this, a block would spend most of its time preparing the input. */
 #define BLOCK_PAIRS_MIN 4
-/* matmul_few divides the columns among waves until each processor has this many. */
-#define FEW_WAVES_WANTED 12
+/* matmul_few divides the columns among waves while each processor has at most so many. */
+#define FEW_WAVES_MAX 16
 
 static enum kernel kernel_for_batch(const struct op_product *product, uint32_t n_tokens) {
     uint32_t n_slots = n_tokens * product_slots_per_token(product);
+    uint32_t n_experts = product->matrices[0]->depth;
 
     if (n_tokens <= (product->experts ? VECTOR_EXPERT_TOKENS_MAX : 1) && !product->precise)
         return KERNEL_MATVEC;
-    return n_slots <= FEW_SLOTS_MAX * product->matrices[0]->depth ? KERNEL_MATMUL_FEW
-                                                                  : KERNEL_MATMUL;
+    if (n_tokens <= FEW_SLOTS / 2 || n_slots <= FEW_16_EXPERT_SLOTS_MAX * n_experts)
+        return KERNEL_MATMUL_FEW_16;
+    return n_slots <= FEW_SLOTS_MAX * n_experts ? KERNEL_MATMUL_FEW_32 : KERNEL_MATMUL;
 }
 
 struct multiplication multiplication_start(struct launcher *launcher,
@@ -87,10 +93,11 @@ static uint32_t assign_blocks(struct products *products, size_t n, uint32_t bloc
 }
 
 static void multiply_floats(const struct multiplication *m, struct products products, size_t n) {
-    uint32_t n_blocks = assign_blocks(&products, n, FLOATS_ROWS);
+    bool vectors = m->n_tokens <= VECTOR_FLOATS_TOKENS_MAX;
+    uint32_t n_blocks = assign_blocks(&products, n, vectors ? 1 : FLOATS_WAVES * FLOATS_WAVE_ROWS);
 
-    launch_kernel(m->launcher, KERNEL_MATMUL_FLOATS, n_blocks,
-                  DIV_ROUND_UP(m->n_tokens, FLOATS_TOKENS), 1,
+    launch_kernel(m->launcher, vectors ? KERNEL_MATVEC_FLOATS : KERNEL_MATMUL_FLOATS, n_blocks,
+                  DIV_ROUND_UP(m->n_tokens, vectors ? 1 : FLOATS_TOKENS), 1,
                   &(struct floats_arguments){m->input, products, m->n_tokens});
 }
 
@@ -99,14 +106,16 @@ static uint32_t count_runs(uint32_t n_slots, uint32_t n_experts, uint32_t run_sl
 }
 
 static void prepare_halves(struct multiplication *m) {
-    uint32_t run_slots = m->kernel == KERNEL_MATMUL_FEW ? FEW_SLOTS : MATMUL_TILE;
+    uint32_t run_slots = m->kernel == KERNEL_MATMUL          ? MATMUL_TILE
+                         : m->kernel == KERNEL_MATMUL_FEW_32 ? FEW_SLOTS
+                                                             : FEW_SLOTS / 2;
     uint32_t n_list_blocks = 0;
 
     m->halves = (struct half_rows){
         .values = scratch_of(m->launcher, SCRATCH_HALVES),
         .scales = scratch_of(m->launcher, SCRATCH_HALF_SCALES),
         .stride = ROUND_UP(m->input.columns, FEW_STEP),
-        .interleaved = m->kernel == KERNEL_MATMUL_FEW,
+        .interleaved = m->kernel != KERNEL_MATMUL,
     };
     m->n_runs = DIV_ROUND_UP(m->n_tokens, run_slots);
     if (m->experts) {
@@ -123,11 +132,11 @@ static void prepare_halves(struct multiplication *m) {
 }
 
 static uint32_t choose_column_waves(const struct multiplication *m, uint32_t n_row_waves) {
+    uint64_t room = (uint64_t)m->launcher->n_processors * FEW_WAVES_MAX;
     uint32_t n = 1;
 
     while (n < FEW_WAVES && 2 * n * FEW_STEP <= m->halves.stride &&
-           (uint64_t)n * n_row_waves * m->n_runs <
-               (uint64_t)FEW_WAVES_WANTED * m->launcher->n_processors)
+           (uint64_t)n_row_waves * m->n_runs * 2 * n <= room)
         n *= 2;
     return n;
 }
@@ -138,7 +147,7 @@ static void multiply_halves(struct multiplication *m, struct products products, 
 
     if (!m->halves.values)
         prepare_halves(m);
-    if (m->kernel == KERNEL_MATMUL_FEW) {
+    if (m->kernel != KERNEL_MATMUL) {
         column_waves = choose_column_waves(m, assign_blocks(&products, n, FEW_WAVE_ROWS(paired)));
         block_rows = FEW_WAVES / column_waves * FEW_WAVE_ROWS(paired);
     }
@@ -150,8 +159,8 @@ static void multiply_halves(struct multiplication *m, struct products products, 
 }
 
 void multiply(struct multiplication *m, const struct product *each, size_t n, enum finish finish) {
-    static const enum kernel kernels[] = {KERNEL_MATVEC, KERNEL_MATMUL_FLOATS, KERNEL_MATMUL_FEW,
-                                          KERNEL_MATMUL};
+    static const enum kernel kernels[] = {KERNEL_MATVEC, KERNEL_MATMUL_FLOATS, KERNEL_MATMUL_FEW_16,
+                                          KERNEL_MATMUL_FEW_32, KERNEL_MATMUL};
 
     for (size_t k = 0; k < ELEMENTSOF(kernels); k++) {
         struct products products = {
@@ -181,11 +190,11 @@ void multiply_plan(const struct op_product *product, uint32_t n_tokens, uint64_t
     uint32_t n_slots = n_tokens * product_slots_per_token(product);
 
     scratch_need(sizes, SCRATCH_HALVES,
-                 n_inputs * ROUND_UP((uint64_t)matrix->columns, FEW_STEP) * sizeof(uint16_t));
+                 ROUND_UP(n_inputs, FEW_BUNDLE) * ROUND_UP((uint64_t)matrix->columns, FEW_STEP) * sizeof(uint16_t));
     scratch_need(sizes, SCRATCH_HALF_SCALES, n_inputs * sizeof(float));
     if (!product->experts)
         return;
     scratch_need(sizes, SCRATCH_LIST_RUNS,
-                 count_runs(n_slots, matrix->depth, FEW_SLOTS) * sizeof(struct slot_run));
+                 count_runs(n_slots, matrix->depth, FEW_SLOTS / 2) * sizeof(struct slot_run));
     scratch_need(sizes, SCRATCH_LIST_SLOTS, (uint64_t)matrix->depth * n_tokens * sizeof(uint32_t));
 }

@@ -37,10 +37,13 @@ const struct kernel_case kernel_cases[] = {
     {"vector/gated, two types", OP_GATED, .n_tokens = 1, .columns = 256, .types = {Q4_K, Q6_K},
      .rows = {21, 21}, .norm = true, .bias = true, .activation = ACTIVATION_GELU},
 
-    {"floats", OP_PROJECT, .n_tokens = 11, .columns = 2092, .rows = {7, 1}, .norm = true,
+    {"floats/vectors", OP_PROJECT, .n_tokens = 2, .columns = 2092, .rows = {3, 1}, .norm = true,
+     .bias = true, .accumulate = true},
+    {"floats/batch", OP_PROJECT, .n_tokens = 35, .columns = 172, .rows = {7, 1}, .norm = true,
      .bias = true, .accumulate = true},
 
     {"few", OP_PROJECT, .each_type = true, .n_tokens = 5, .columns = 512, .rows = {36}},
+    {"few/two tiles", OP_PROJECT, .each_type = true, .n_tokens = 17, .columns = 256, .rows = {20}},
     {"few/four matrices", OP_PROJECT, .quick = true, .n_tokens = 19, .columns = 256,
      .types = {Q4_K, TENSOR_F32, Q6_K, Q8_0}, .rows = {132, 8, 12, 5}, .norm = true, .bias = true},
     {"few/long rows", OP_PROJECT, .n_tokens = 35, .columns = 8352, .types = {Q8_0}, .rows = {8},
@@ -65,6 +68,8 @@ const struct kernel_case kernel_cases[] = {
 
     {"experts/route", OP_ROUTE, .n_tokens = 3, .columns = 64, .rows = {130}, .n_used = 8,
      .norm = true, .bias = true},
+    {"experts/route, most", OP_ROUTE, .n_tokens = 2, .columns = 32, .rows = {512}, .n_used = 10},
+    {"experts/route, all", OP_ROUTE, .n_tokens = 2, .columns = 32, .rows = {5}, .n_used = 5},
     {"experts/gated vector", OP_GATED, .n_tokens = 2, .columns = 256, .types = {Q4_K, Q4_K},
      .rows = {12, 12}, .n_experts = 7, .n_used = 3, .bias = true, .activation = ACTIVATION_CLAMPED},
     {"experts/down vector", OP_PROJECT, .n_tokens = 2, .columns = 256, .types = {Q6_K},

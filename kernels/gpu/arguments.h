@@ -174,10 +174,11 @@ struct matvec_arguments {
     uint32_t mixed_waves;     /* how many waves take each of those experts */
 };
 
-/* matmul_floats: x runs over the rows of F32 matrices, y over tokens. It has no experts or pairs.
- */
-#define FLOATS_THREADS 256
-#define FLOATS_ROWS 4 /* in a block */
+/* For F32 matrices without experts or pairs. x runs over their rows, and y over tokens. A block of
+ * matvec_floats makes one result, and a wave of matmul_floats makes these rows by these tokens. */
+#define FLOATS_WAVES 8
+#define FLOATS_THREADS (FLOATS_WAVES * WAVE_SIZE)
+#define FLOATS_WAVE_ROWS 4
 #define FLOATS_TOKENS 8
 
 struct floats_arguments {
@@ -196,13 +197,14 @@ struct floats_arguments {
 
 #define FEW_WAVES 8
 #define FEW_THREADS (FEW_WAVES * WAVE_SIZE)
-#define FEW_SLOTS 32
+#define FEW_SLOTS 32 /* in matmul_few_32, and half as many in matmul_few_16 */
 #define FEW_WAVE_ROWS(paired) ((paired) ? 16U : 32U)
-#define FEW_STEP 128
+#define FEW_STEP 256
+#define FEW_BUNDLE 8
 
 /* Each row is scaled to suit the range of a half, and padded with zeros to a whole FEW_STEP. Within
- * each piece of eight, the order is that of halves.h. If `interleaved`, each FEW_STEP has the first
- * pieces of its four groups, then their second ones, and so on. */
+ * each piece of eight, the order is that of halves.h. If `interleaved`, the pieces of FEW_BUNDLE
+ * rows are mixed, so that those which a wave of matmul_few loads together are neighbours. */
 struct half_rows {
     uint16_t *values;
     float *scales;
@@ -246,8 +248,8 @@ struct halves_arguments {
     uint32_t n_list_blocks;
 };
 
-/* route: a block a token, with a thread for each expert. */
-#define ROUTE_THREADS 512
+/* route: a block of one wave for each token. */
+#define ROUTE_EXPERTS_MAX 512
 
 struct route_arguments {
     const float *scores;

@@ -11,6 +11,16 @@ DEVICE f16x8 swap_middles(f16x8 piece) {
     return __builtin_shufflevector(piece, piece, 0, 2, 1, 3, 4, 6, 5, 7);
 }
 
+/* Where interleaved half_rows have a row's first piece, and from there piece i of a group. Both are
+ * counted in pieces. */
+DEVICE uint32_t interleaved_row(const half_rows &rows, uint32_t row) {
+    return row / FEW_BUNDLE * FEW_BUNDLE * (rows.stride / 8) + row % FEW_BUNDLE * 4;
+}
+
+DEVICE uint32_t interleaved_piece(uint32_t group, uint32_t i) {
+    return (group / 8 * 8 + group % 2 * 4 + i) * 4 * FEW_BUNDLE + group % 8 / 2;
+}
+
 template <tensor_type TYPE, bool FLOATS = IS_FLOAT_TYPE(TYPE)> struct stored_weights {
     stored_group stored;
 };
@@ -19,26 +29,13 @@ template <tensor_type TYPE> struct stored_weights<TYPE, true> {
     u32x4 pieces[4];
 };
 
-template <tensor_type TYPE, auto LOAD = load_at<u32x4>>
-DEVICE stored_weights<TYPE> fetch_weights(const uint8_t *row, uint32_t n_groups, uint32_t index) {
+template <tensor_type TYPE, auto LOAD = load_at<u32x4>, typename Row>
+DEVICE stored_weights<TYPE> fetch_weights(Row row, uint32_t n_groups, uint32_t index) {
     if constexpr (IS_FLOAT_TYPE(TYPE)) /* a lane's loads share lines, which must stay cached */
-        return {{load_at<u32x4>(row, 4 * index), load_at<u32x4>(row, 4 * index + 1),
-                 load_at<u32x4>(row, 4 * index + 2), load_at<u32x4>(row, 4 * index + 3)}};
+        return {{load<u32x4>(row + index * 64), load<u32x4>(row + (index * 64 + 16)),
+                 load<u32x4>(row + (index * 64 + 32)), load<u32x4>(row + (index * 64 + 48))}};
     else
         return {fetch_group<TYPE, LOAD>(row, n_groups, index)};
-}
-
-/* Asks for what fetch_weights() will need, where the GPU can. */
-template <tensor_type TYPE>
-DEVICE void prefetch_weights(const uint8_t *row, uint32_t n_groups, uint32_t index) {
-    if constexpr (IS_FLOAT_TYPE(TYPE)) {
-        prefetch(row + index * static_cast<uint32_t>(sizeof(stored_weights<TYPE>)));
-    } else {
-        prefetch_entry<TYPE, PLANE_VALUES>(row, n_groups, index);
-        prefetch_entry<TYPE, PLANE_EXTRA>(row, n_groups, index);
-        prefetch_entry<TYPE, PLANE_FACTORS>(row, n_groups, index);
-        prefetch_entry<TYPE, PLANE_SHARED>(row, n_groups, index);
-    }
 }
 
 /* A group of a four-bit type, whose nibbles can become halves without first becoming bytes. */
@@ -80,8 +77,8 @@ DEVICE f16x8 piece_halves(const nibble_group &weights, uint32_t i) {
 
     UNROLL for (uint32_t k = 0; k < 4; k++) {
         uint32_t word = weights.nibbles[i % 2 * 2 + k / 2] >> 8 * (k % 2);
-        f16x2 pair = i < 2 ? bit_cast<f16x2>((word & 0x00f000f0) ^ 0x54805480) - 72
-                           : bit_cast<f16x2>((word & 0x000f000f) ^ 0x64086408) - 1032;
+        f16x2 pair = i < 2 ? bit_cast<f16x2>(mask_and_flip(word, 0x00f000f0, 0x54805480)) - 72
+                           : bit_cast<f16x2>(mask_and_flip(word, 0x000f000f, 0x64086408)) - 1032;
 
         halves[k] = bit_cast<uint32_t>(pair * weights.scale + weights.offset);
     }

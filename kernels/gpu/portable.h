@@ -256,6 +256,16 @@ DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t indices) {
 #endif
 }
 
+/* (word & mask) ^ flips. NVIDIA's compiler would spend two instructions on two constants. */
+DEVICE uint32_t mask_and_flip(uint32_t word, uint32_t mask, uint32_t flips) {
+#ifdef __NVPTX__
+    asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(word) : "r"(mask), "r"(flips));
+    return word;
+#else
+    return (word & mask) ^ flips;
+#endif
+}
+
 /* Looks each nibble up in a table of 16 bytes. The first word of the result is for the bytes' high
  * nibbles, and the second for their low ones. */
 DEVICE u32x2 look_up_nibbles(u32x4 table, uint32_t nibbles) {

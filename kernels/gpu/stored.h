@@ -49,8 +49,19 @@ DEVICE uint32_t entry_offset(uint32_t n_groups, uint32_t index) {
            (PLANE >= PLANE_SHARED ? index / SUPERBLOCK_GROUPS : index) * BYTES;
 }
 
-template <tensor_type TYPE, plane PLANE, auto LOAD = load_at<u32x4>>
-DEVICE u32x4 fetch_entry(const uint8_t *row, uint32_t n_groups, uint32_t index) {
+/* A row is a pointer, or else this. Where a wave's lanes have different rows, it takes them half
+ * the registers, because they all have the same base. */
+struct near_row {
+    const uint8_t *base;
+    uint32_t offset;
+
+    DEVICE const uint8_t *operator+(uint32_t bytes) const {
+        return base + (offset + bytes);
+    }
+};
+
+template <tensor_type TYPE, plane PLANE, auto LOAD = load_at<u32x4>, typename Row>
+DEVICE u32x4 fetch_entry(Row row, uint32_t n_groups, uint32_t index) {
     constexpr uint32_t BYTES = PLANE_BYTES<TYPE>[PLANE];
     const uint8_t *address = row + entry_offset<TYPE, PLANE>(n_groups, index);
     u32x4 entry = {};
@@ -68,14 +79,8 @@ DEVICE u32x4 fetch_entry(const uint8_t *row, uint32_t n_groups, uint32_t index) 
     return entry;
 }
 
-template <tensor_type TYPE, plane PLANE>
-DEVICE void prefetch_entry(const uint8_t *row, uint32_t n_groups, uint32_t index) {
-    if constexpr (PLANE_BYTES<TYPE>[PLANE] > 0)
-        prefetch(row + entry_offset<TYPE, PLANE>(n_groups, index));
-}
-
-template <tensor_type TYPE, auto LOAD = load_at<u32x4>>
-DEVICE stored_group fetch_group(const uint8_t *row, uint32_t n_groups, uint32_t index) {
+template <tensor_type TYPE, auto LOAD = load_at<u32x4>, typename Row>
+DEVICE stored_group fetch_group(Row row, uint32_t n_groups, uint32_t index) {
     return {
         fetch_entry<TYPE, PLANE_VALUES, LOAD>(row, n_groups, index),
         fetch_entry<TYPE, PLANE_EXTRA, LOAD>(row, n_groups, index),

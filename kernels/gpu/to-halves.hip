@@ -46,14 +46,18 @@ DEVICE void list_slots(const list_arguments &a, uint32_t expert) {
 }
 
 struct input_round {
-    input_piece pieces[AT_ONCE];
+    f32x8 pieces[AT_ONCE]; /* times the norm's weights */
+    float squares;         /* without them */
 };
 
 DEVICE input_round load_round(const product_input &input, uint32_t row, uint32_t column) {
-    input_round round;
+    input_round round = {};
 
     UNROLL for (uint32_t i = 0; i < AT_ONCE; i++) {
-        round.pieces[i] = load_input(input, row, column + i * PASS_COLUMNS);
+        input_piece piece = load_input(input, row, column + i * PASS_COLUMNS);
+
+        round.pieces[i] = piece.values * piece.norm;
+        round.squares += dot(piece.values, piece.values);
     }
     return round;
 }
@@ -63,15 +67,18 @@ DEVICE void convert_row(const product_input &input, const half_rows &out, uint32
     constexpr float PEAK = 1024;
     constexpr uint32_t ROUND_COLUMNS = AT_ONCE * PASS_COLUMNS;
     __shared__ f32x2 of_waves[WAVES];
-    uint32_t t = thread_index();
+    /* Neighbouring threads take the pieces that will be neighbours. */
+    uint32_t t = thread_index(), own = out.interleaved ? t / 32 * 32 + t % 4 * 8 + t % 32 / 4 : t;
 
+    /* Most rows are one round long, and are then loaded only once. */
+    input_round round = {};
     float squares = 0, largest = 0x1p-100F;
-    NO_UNROLL for (uint32_t c = t * 8; c < input.columns; c += ROUND_COLUMNS) {
-        input_round round = load_round(input, row, c);
-
-        UNROLL for (const input_piece &piece : round.pieces) {
-            squares += dot(piece.values, piece.values);
-            largest = max(largest, largest_magnitude(piece.values * piece.norm));
+    uint32_t n_rounds = divide_up(out.stride, ROUND_COLUMNS);
+    NO_UNROLL for (uint32_t i = n_rounds; i-- > 0;) {
+        round = load_round(input, row, i * ROUND_COLUMNS + own * 8);
+        squares += round.squares;
+        UNROLL for (f32x8 piece : round.pieces) {
+            largest = max(largest, largest_magnitude(piece));
         }
     }
     f32x2 of_wave = {lanes_sum(squares), lanes_max(largest)};
@@ -85,23 +92,23 @@ DEVICE void convert_row(const product_input &input, const half_rows &out, uint32
     if (t == 0)
         out.scales[row] = largest / PEAK * norm_factor(input, squares);
 
-    uint32_t place = out.interleaved ? t / 16 * 16 + t % 4 * 4 + t / 4 % 4 : t;
-    uint16_t *halves = out.values + static_cast<uint64_t>(row) * out.stride + place * 8;
+    uint32_t first_piece = out.interleaved ? interleaved_row(out, row) : row * (out.stride / 8);
     float scale = PEAK * fast_reciprocal(largest);
-    NO_UNROLL for (uint32_t first = 0; first + t * 8 < out.stride; first += ROUND_COLUMNS) {
-        input_round round = load_round(input, row, first + t * 8);
-
+    NO_UNROLL for (uint32_t first = 0; first < out.stride; first += ROUND_COLUMNS) {
+        if (first > 0)
+            round = load_round(input, row, first + own * 8);
         UNROLL for (uint32_t i = 0; i < AT_ONCE; i++) {
-            f32x8 values = round.pieces[i].values * round.pieces[i].norm * scale;
-            uint32_t pass = first + i * PASS_COLUMNS;
+            f32x8 values = round.pieces[i] * scale;
+            uint32_t piece = (first + i * PASS_COLUMNS) / 8 + own;
+            uint32_t place = out.interleaved ? interleaved_piece(piece / 4, piece % 4) : piece;
 
-            if (pass + t * 8 < out.stride)
-                store(halves + pass, swap_middles(convert<f16x8>(values)));
+            if (piece * 8 < out.stride)
+                store_at(out.values, first_piece + place, swap_middles(convert<f16x8>(values)));
         }
     }
 }
 
-KERNEL(HALVES_THREADS, 2) to_halves(const halves_arguments a) {
+KERNEL(HALVES_THREADS, 3) to_halves(const halves_arguments a) {
     uint32_t expert = block_x() * WAVES + uniform(wave_index());
 
     if (block_x() >= a.n_list_blocks)
