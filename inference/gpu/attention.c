@@ -64,7 +64,8 @@ static uint32_t count_splits(uint32_t n_wanted, uint32_t n_blocks, uint32_t n_ro
 
 static void merge(struct launcher *launcher, const struct attention_arguments *a, uint32_t n_rows) {
     if (a->n_splits > 1)
-        launch_kernel(launcher, KERNEL_MERGE_SPLITS, a->n_heads, n_rows, 1, a);
+        launch_kernel(launcher, KERNEL_MERGE_SPLITS, a->n_heads, n_rows,
+                      DIV_ROUND_UP(a->head_size, ATTENTION_THREADS), a);
 }
 
 static void attend_rows(struct launcher *launcher, struct attention_arguments a, uint32_t n_rows,

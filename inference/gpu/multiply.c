@@ -190,7 +190,8 @@ void multiply_plan(const struct op_product *product, uint32_t n_tokens, uint64_t
     uint32_t n_slots = n_tokens * product_slots_per_token(product);
 
     scratch_need(sizes, SCRATCH_HALVES,
-                 ROUND_UP(n_inputs, FEW_BUNDLE) * ROUND_UP((uint64_t)matrix->columns, FEW_STEP) * sizeof(uint16_t));
+                 ROUND_UP(n_inputs, FEW_BUNDLE) * ROUND_UP((uint64_t)matrix->columns, FEW_STEP) *
+                     sizeof(uint16_t));
     scratch_need(sizes, SCRATCH_HALF_SCALES, n_inputs * sizeof(float));
     if (!product->experts)
         return;

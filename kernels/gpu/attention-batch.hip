@@ -320,7 +320,9 @@ template <uint32_t SIZE, bool BYTES> struct span_attention {
             block_barrier(); /* the keys are staged, and the last values are used up */
             fetch<true>(page, first);
             page = pages[next / PAGE_TOKENS];
+            keep_order();
             multiply_keys(scores);
+            keep_order();
             if constexpr (PARTS > 1) {
                 block_barrier(); /* the keys are used up */
                 offer_scores(scores);
@@ -329,12 +331,14 @@ template <uint32_t SIZE, bool BYTES> struct span_attention {
 
             block_barrier(); /* the values are staged, and the keys are used up */
             fetch<false>(page, next);
+            keep_order();
             if constexpr (PARTS > 1)
                 gather_scores(scores);
             if (first < visible_to_all.x || first + KEYS - 1 > visible_to_all.y)
                 mask(scores, first);
             soften(scores);
             multiply_values(scores);
+            keep_order();
             if constexpr (PARTS > 1)
                 block_barrier(); /* the scores are used up */
             stage_keys();

@@ -18,23 +18,18 @@ struct merged {
     float value;
 };
 
-/* One value of a head, from up to N parts that lie `stride` apart. */
-template <uint32_t N>
-DEVICE merged merge_parts(const softmax_state *states, const float *values, uint32_t stride,
-                          uint32_t n_parts) {
-    merged parts[N], all = {{NO_SCORE, 0}, 0};
+/* One value of a head, from each wave's part. The parts lie `stride` apart. */
+DEVICE merged merge_parts(const softmax_state *states, const float *values, uint32_t stride) {
+    merged all = {{NO_SCORE, 0}, 0};
 
-    UNROLL for (uint32_t i = 0; i < N; i++) {
-        uint32_t part = min(i, n_parts - 1), offset = part * stride;
-
-        parts[i] = {states[part], values[offset]};
-        all.state.highest = max(all.state.highest, parts[i].state.highest);
+    UNROLL for (uint32_t i = 0; i < WAVES; i++) {
+        all.state.highest = max(all.state.highest, states[i].highest);
     }
-    UNROLL for (uint32_t i = 0; i < N; i++) {
-        float weight = i < n_parts ? fast_exp2(parts[i].state.highest - all.state.highest) : 0;
+    UNROLL for (uint32_t i = 0; i < WAVES; i++) {
+        float weight = fast_exp2(states[i].highest - all.state.highest);
 
-        all.state.total += weight * parts[i].state.total;
-        all.value += weight * parts[i].value;
+        all.state.total += weight * states[i].total;
+        all.value += weight * values[static_cast<uint64_t>(i) * stride];
     }
     return all;
 }
@@ -203,8 +198,7 @@ template <uint32_t HEADS, uint32_t SIZE, uint32_t STEPS, bool BYTES> struct toke
                        i += ATTENTION_THREADS) {
             uint32_t h = HEADS == 1 ? 0 : i / a.head_size, at = i - h * a.head_size;
             uint32_t part = split_index(a, row, first_head + h, split);
-            merged all = merge_parts<WAVES>(shared.wave_states[h], &shared.wave_values[h][0][at],
-                                            SIZE, WAVES);
+            merged all = merge_parts(shared.wave_states[h], &shared.wave_values[h][0][at], SIZE);
 
             if (HEADS == 1 || a.n_splits == 1) {
                 write_output(a, row, first_head + h, at, all);
@@ -292,15 +286,29 @@ KERNEL(ATTENTION_THREADS, 1) attend_split_512(const attention_arguments a) {
     attend<ATTENTION_SHARED_HEADS(512), 512, 2>(a);
 }
 
-/* x runs over heads, y over rows. */
+/* x runs over heads, y over rows, and z over a head's columns. A lane weighs each split. */
 KERNEL(ATTENTION_THREADS, 1) merge_splits(const attention_arguments a) {
-    uint32_t row = a.first_row + block_y(), part = split_index(a, row, block_x(), 0);
+    static_assert(ATTENTION_SPLITS_MAX == WAVE_SIZE);
+    __shared__ float weights[WAVE_SIZE];
+    uint32_t row = a.first_row + block_y(), first = split_index(a, row, block_x(), 0);
+    uint32_t column = block_z() * ATTENTION_THREADS + thread_index(), last = a.n_splits - 1;
+    uint32_t offset = first * a.head_size + min(column, a.head_size - 1);
+    softmax_state own = a.split_states[first + min(lane_index(), last)];
+    float values[WAVE_SIZE];
 
-    NO_UNROLL for (uint32_t at = thread_index(); at < a.head_size; at += ATTENTION_THREADS) {
-        uint32_t offset = part * a.head_size + at;
-
-        write_output(a, row, block_x(), at,
-                     merge_parts<ATTENTION_SPLITS_MAX>(
-                         a.split_states + part, a.split_values + offset, a.head_size, a.n_splits));
+    UNROLL for (uint32_t i = 0; i < WAVE_SIZE; i++) {
+        values[i] = a.split_values[offset + min(i, last) * a.head_size];
     }
+    merged all = {{lanes_max(own.highest), 0}, 0};
+    float weight = lane_index() <= last ? fast_exp2(own.highest - all.state.highest) : 0;
+
+    all.state.total = lanes_sum(weight * own.total);
+    if (wave_index() == 0)
+        weights[lane_index()] = weight;
+    block_barrier();
+    UNROLL for (uint32_t i = 0; i < WAVE_SIZE; i++) {
+        all.value += weights[i] * values[i];
+    }
+    if (column < a.head_size)
+        write_output(a, row, block_x(), column, all);
 }

@@ -54,9 +54,8 @@ DEVICE stored_rows<TYPE> fetch_rows(const sources &from, uint32_t index) {
     stored_rows<TYPE> rows;
 
     UNROLL for (uint32_t i = 0; i < ROW_TILES * TILE_LANE_ROWS; i++) {
-        rows.groups[i % ROW_TILES][i / ROW_TILES] =
-            fetch_weights<TYPE>(from.rows[i % ROW_TILES][i / ROW_TILES], from.n_groups,
-                                min(index, from.n_groups - 1));
+        rows.groups[i % ROW_TILES][i / ROW_TILES] = fetch_weights<TYPE>(
+            from.rows[i % ROW_TILES][i / ROW_TILES], from.n_groups, min(index, from.n_groups - 1));
     }
     return rows;
 }
@@ -166,7 +165,8 @@ DEVICE void multiply_run(const matmul_arguments &a, few_shared<SLOT_TILES> &shar
         UNROLL for (uint32_t s = 0; s < SLOT_TILES; s++) {
             uint32_t slot = slot_of_run(a, run, s * TILE + tile_row(r));
 
-            from.input_offsets[s][r] = 16 * interleaved_row(a.input, slot / a.products.slots_per_input);
+            from.input_offsets[s][r] =
+                16 * interleaved_row(a.input, slot / a.products.slots_per_input);
         }
     }
     from.inputs = reinterpret_cast<const uint8_t *>(a.input.values);

@@ -190,6 +190,14 @@ DEVICE void block_barrier() {
 #endif
 }
 
+/* No instruction is moved across this. To save registers, AMD's compiler would put a fetch after
+ * the arithmetic that it is meant to overlap. */
+DEVICE void keep_order() {
+#ifndef __NVPTX__
+    __builtin_amdgcn_sched_barrier(0);
+#endif
+}
+
 #ifndef __NVPTX__
 template <int MASK> DEVICE int shuffle_in_row(int word) {
     constexpr int ROW_XMASK = 0x160;

@@ -22,6 +22,24 @@ extern "C" __attribute__((global)) void greedy_one(int *p) {
 }
 """
 
+SLOW_KERNEL = """
+#include "kernels/gpu/tile.h"
+KERNEL(64, 1) slow_one(half *p) {
+    __shared__ half staged[64 * 16];
+    tile_sum sum = {};
+    f16x8 next = load_at<f16x8>(p, thread_index());
+    NO_UNROLL for (uint32_t i = 0; i < bit_cast<uint16_t>(p[0]); i++) {
+        store_at(staged, thread_index(), next);
+        BEFORE
+        block_barrier();
+        AFTER
+        sum = tile_multiply(sum, tile_load_left(staged, 16), tile_load_right(staged, 16));
+        block_barrier();
+    }
+    store_at(p, thread_index(), sum + LAST);
+}
+"""
+
 
 def plan(tmp_path, **variables):
     """What make would run to embed the kernels."""
@@ -85,3 +103,32 @@ def test_the_check_names_scratch_a_missing_instruction_and_what_was_left_out(tmp
     assert "stray.hip is not built for gfx1100" in said
     assert "matvec.hip is not built for gfx1201" in said
     assert "no HIP compiler" in complaints("")
+
+
+@pytest.mark.parametrize("target", ["gfx1100", "gfx1201"])
+def test_the_check_holds_hot_loops_to_their_rules(tmp_path, target):
+    source, image = tmp_path / "kernels/gpu/matmul.hip", tmp_path / f"out/{target}/matmul.co"
+    for path in [source, image]:
+        path.parent.mkdir(parents=True)
+    (tmp_path / "out/images").write_text(f"out/{target}/matmul.co")
+    flags = ["-O2", "-nogpulib", "-nogpuinc", "--cuda-device-only", "--no-gpu-bundle-output"]
+    flags += ["-std=c++17", "-ffreestanding", f"-I{ROOT}", f"--offload-arch={target}"]
+    fetch = "next = load_at<f16x8>(p, i * 64 + thread_index());"
+
+    def check(before, after, last):
+        source.write_text(
+            SLOW_KERNEL.replace("BEFORE", before).replace("AFTER", after).replace("LAST", last)
+        )
+        subprocess.run([CLANG, *flags, source, "-o", image], check=True)
+        command = [ROOT / "scripts/check-kernels", CLANG, "out", target]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    good = check("", fetch, "shuffle_xor<float>(sum[0], 1)")
+    assert "slow_one" not in good.stderr
+    assert re.search(r"slow_one +\d+ registers +2048 bytes of LDS +16 waves", good.stdout)
+
+    fence = '__builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");'
+    said = check(fetch, fence, "shuffle_xor<float>(sum[0], block_x())").stderr
+    assert "slow_one has a loop whose loads overlap no arithmetic" in said
+    assert "slow_one invalidates the cache" in said
+    assert "slow_one shuffles through the LDS" in said
