@@ -53,6 +53,7 @@ void check_release_rule(const struct doctor_target *target, const cJSON *status)
 /* worker.c */
 void check_runtime(struct doctor_target *target);
 void check_kernels(const struct doctor_target *target);
+void check_speed(const struct doctor_target *target);
 
 /* counters.c */
 enum counter {

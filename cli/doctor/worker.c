@@ -184,3 +184,15 @@ void check_kernels(const struct doctor_target *target) {
         findings_add(target->findings, VERDICT_FAILED, "self-test", NULL, "%s%s%s", error.message,
                      *last ? "; the last check to end was " : "", last);
 }
+
+void check_speed(const struct doctor_target *target) {
+    const char *argv[] = {target->doctor->worker, "selftest", "--speed", "--json", "--device",
+                          target->device,         NULL};
+    _cleanup_buffer_ struct buffer output = {0};
+    struct error error;
+
+    int status = run_worker(argv, &output, &error);
+    _cleanup_json_ cJSON *speed = next_object(&(char *){output.data});
+    findings_add(target->findings, status == 0 && speed ? VERDICT_OK : VERDICT_WARNING, "speed",
+                 NULL, "%s", json_get_string(speed, "summary", error.message));
+}

@@ -27,7 +27,8 @@ static const struct option_spec specs[] = {
     {"model", "FILE", option_string, MEMBER(model), "also compare this model's logits", NULL},
     {"hip-library", "FILE", option_string, MEMBER(hip_library),
      "the HIP runtime, if it is in no usual place", NULL},
-    {"quick", NULL, option_bool, MEMBER(quick), "try only a few of the kernels", NULL},
+    {"quick", NULL, option_bool, MEMBER(quick), "try only a few of the kernels, and time none",
+     NULL},
     {"wait", "T", option_duration, MEMBER(wait_usec), "how long to wait for a busy card (1m)",
      NULL},
     {"sysroot", "DIR", option_string, MEMBER(sysroot), "read DIR/sys and DIR/proc instead", NULL},
@@ -112,6 +113,8 @@ static void examine_under_lease(struct doctor_target *target,
     if (held && target->info) {
         check_kernels(target);
         check_allocations(target, idle);
+        if (!options->quick)
+            check_speed(target);
     } else if (held) {
         findings_add(target->findings, VERDICT_SKIPPED, "kernels", NULL,
                      "the worker cannot use the card");

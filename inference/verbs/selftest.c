@@ -1,8 +1,12 @@
 /* berth-worker selftest: checks the GPU's results against the CPU's. */
 #include "inference/selftest/selftest.h"
+
+#include <math.h>
+
 #include "common/text.h"
 #include "inference/device/describe.h"
 #include "inference/gguf/gguf.h"
+#include "inference/selftest/speed.h"
 #include "inference/verbs/verbs.h"
 
 static const char *const verdict_names[] = {
@@ -14,7 +18,7 @@ static const char *const verdict_names[] = {
 struct arguments {
     struct verb_options shared;
     struct selftest_options selftest;
-    bool json_lines;
+    bool json_lines, speed;
 };
 
 #define MEMBER(name) offsetof(struct arguments, name)
@@ -27,6 +31,7 @@ static const struct option_spec selftest_specs[] = {
      "run the checks with this in their names", NULL},
     {"json-lines", NULL, option_bool, MEMBER(json_lines), "print each check as JSON when it ends",
      NULL},
+    {"speed", NULL, option_bool, MEMBER(speed), "time the matrix kernels instead", NULL},
     {0},
 };
 
@@ -116,6 +121,36 @@ static int run_as_json_lines(struct device *device, struct selftest_options opti
     return r;
 }
 
+static int print_speed(struct device *device, bool as_json) {
+    _cleanup_buffer_ struct buffer line = {0};
+    struct speed speed;
+    struct error error;
+
+    int r = speed_measure(device, &speed, &error);
+    if (r < 0)
+        return log_error_errno(r, "%s", error.message);
+
+    buffer_printf(&line, "%s of Q4_K: plain read %.4g GB/s, 1 token %.4g GB/s",
+                  FORMAT_BYTES(speed.weight_bytes), speed.read_bytes_per_second / 1e9,
+                  speed.one_bytes_per_second / 1e9);
+    if (isnan(speed.many_flops))
+        buffer_puts(&line, "; too slow to try the full size");
+    else
+        buffer_printf(&line, ", %d tokens %.4g GB/s, %d tokens %.3g TFLOPS", SPEED_FEW_TOKENS,
+                      speed.few_bytes_per_second / 1e9, SPEED_MANY_TOKENS, speed.many_flops / 1e12);
+    if (!as_json)
+        return puts(buffer_string(&line)) < 0 ? negative_errno() : 0;
+
+    _cleanup_json_ cJSON *json = cJSON_CreateObject();
+    json_set_string(json, "summary", buffer_string(&line));
+    json_set_u64(json, "weight_bytes", speed.weight_bytes);
+    json_set_double(json, "read_bytes_per_second", speed.read_bytes_per_second);
+    json_set_double(json, "one_token_bytes_per_second", speed.one_bytes_per_second);
+    json_set_double(json, "few_tokens_bytes_per_second", speed.few_bytes_per_second);
+    json_set_double(json, "many_tokens_flops", speed.many_flops);
+    return json_print(stdout, json);
+}
+
 int verb_selftest(int argc, char **argv) {
     struct arguments arguments = {0};
     const struct command_line command = {
@@ -152,7 +187,11 @@ int verb_selftest(int argc, char **argv) {
     }
 
     arguments.selftest.model = model;
-    r = arguments.json_lines ? run_as_json_lines(device, arguments.selftest)
-                             : run(device, arguments.selftest, arguments.shared.json);
+    if (arguments.speed)
+        r = print_speed(device, arguments.shared.json || arguments.json_lines);
+    else if (arguments.json_lines)
+        r = run_as_json_lines(device, arguments.selftest);
+    else
+        r = run(device, arguments.selftest, arguments.shared.json);
     return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -58,11 +58,13 @@ def test_a_sound_apu_passes_and_each_call_moves_its_own_counter(host):
         "kernels",
         "no-copy gate",
         "greedy parity",
+        "speed",
         "handoff",
         "RAM floor",
     ]:
         assert found[check]["verdict"] == "ok"
     assert found["sysroot"]["verdict"] == "warning"
+    assert "of Q4_K: plain read " in found["speed"]["detail"]
     assert "hipMalloc of 128 MiB moved GTT by 128 MiB;" in found["device memory"]["detail"]
     assert "hipHostMalloc of 128 MiB moved preemptible" in found["pinned memory"]["detail"]
     assert "hipMallocManaged of 128 MiB moved process RAM" in found["managed memory"]["detail"]
