@@ -3,99 +3,137 @@
 import argparse
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
-PREFILL_TOKENS = 512
 DECODE_TOKENS = 128
 STARTUP_TOKENS = 16
+ROWS_HELP = """what to time, between commas: decode, decode=N for N sequences, prefill=N for N
+tokens, any of those with @DEPTH, and start (%(default)s)"""
 
 
-def run_json(*command):
+class Row(NamedTuple):
+    work: str
+    count: int
+    depth: int
+
+    def __str__(self):
+        label = {
+            "decode": "decode" + f" of {self.count} sequences" * (self.count > 1),
+            "prefill": f"prefill of {self.count}",
+            "start": f"load, {STARTUP_TOKENS} tokens and exit, ms",
+        }[self.work]
+        return label + f" at depth {self.depth}" * (self.depth > 0)
+
+
+def parse_rows(text):
+    rows = []
+    for word in text.split(","):
+        match = re.fullmatch(r"(decode|prefill|start)(?:=([1-9]\d*))?(?:@(\d+))?", word)
+        if not match:
+            raise argparse.ArgumentTypeError(f"{word!r} is no row")
+        rows.append(Row(match[1], int(match[2] or 1), int(match[3] or 0)))
+    return rows
+
+
+def run(*command):
     result = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
     if result.returncode != 0:
         sys.exit(f"{command[0]} failed: {result.stderr.strip()}")
-    return json.loads(result.stdout)
+    return result.stdout
+
+
+def run_json(*command):
+    return json.loads(run(*command))
 
 
 class Berth:
-    def __init__(self, options):
-        self.command = [options.build / "bin/berth-worker", "bench", "--json"]
+    def __init__(self, options, model):
+        self.command = [options.build / "bin/berth-worker", "bench", "--json", "--model", model]
         self.command += ["--device", options.device, "--threads", options.threads]
+        self.reports = {}
 
-    def run(self, model, prefill, decode, depth, repeats):
-        sizes = ["--prefill", prefill, "--decode", decode, "--depth", depth, "--repeats", repeats]
-        return run_json(*self.command, "--model", model, *sizes)
+    def rate(self, row, repeats):
+        sizes = ["--prefill", row.count, "--decode", 0]
+        if row.work == "decode":
+            sizes = ["--prefill", 0, "--decode", DECODE_TOKENS, "--sequences", row.count]
+        self.reports[row] = run_json(
+            *self.command, *sizes, "--depth", row.depth, "--repeats", repeats
+        )
+        return self.reports[row][f"{row.work}_tps"]
+
+    def start(self):
+        self.rate(Row("prefill", STARTUP_TOKENS, 0), 1)
 
 
 class LlamaCpp:
-    def __init__(self, options):
-        self.command = [options.llama_bench, "-o", "json", "-t", options.threads]
-        self.command += ["-ngl", 0] if options.device == "cpu" else ["-ngl", 999, "-fa", 1]
+    """llama-batched-bench must lie beside llama-bench."""
 
-    def run(self, model, prefill, decode, depth, repeats):
-        sizes = ["-p", prefill, "-n", decode, "-d", depth, "-r", repeats]
-        if prefill == STARTUP_TOKENS:
-            sizes.append("--no-warmup")
-        return {
-            "prefill_tps" if row["n_prompt"] else "decode_tps": statistics.median(row["samples_ts"])
-            for row in run_json(*self.command, "-m", model, *sizes)
-        }
+    def __init__(self, options, model):
+        self.program = Path(options.llama_bench)
+        self.flags = ["-m", model, "-t", options.threads]
+        self.flags += ["-ngl", 0] if options.device == "cpu" else ["-ngl", 999, "-fa", 1]
+
+    def rate(self, row, repeats, *flags):
+        if row.work == "decode" and row.count > 1:
+            return self.batch_rate(row, repeats)
+        sizes = ["-p", row.count, "-n", 0]
+        if row.work == "decode":
+            sizes = ["-p", 0, "-n", DECODE_TOKENS]
+        sizes += ["-d", row.depth, "-r", repeats]
+        (report,) = run_json(self.program, *self.flags, "-o", "json", *sizes, *flags)
+        return statistics.median(report["samples_ts"])
+
+    def batch_rate(self, row, repeats):
+        sizes = ["-npp", row.depth + 1, "-ntg", DECODE_TOKENS]
+        sizes += ["-npl", ",".join([str(row.count)] * repeats)]
+        sizes += ["-c", row.count * (row.depth + 2 * DECODE_TOKENS), "--output-format", "jsonl"]
+        output = run(self.program.with_name("llama-batched-bench"), *self.flags, *sizes)
+        return statistics.median(map(float, re.findall(r'"speed_tg": ([\d.]+)', output)))
+
+    def start(self):
+        self.rate(Row("prefill", STARTUP_TOKENS, 0), 1, "--no-warmup")
 
 
-def whole_process_ms(engine, model):
+def whole_process_ms(engine):
     """llama-bench does not time its start-up, so both are timed from outside, exit included."""
     start = time.monotonic()
-    engine.run(model, STARTUP_TOKENS, 0, 0, 1)
+    engine.start()
     return (time.monotonic() - start) * 1000
 
 
-def measure(engine, model, options):
-    figures = engine.run(model, PREFILL_TOKENS, DECODE_TOKENS, 0, options.repeats)
-    if options.depth:
-        deep = engine.run(model, 0, DECODE_TOKENS, options.depth, options.repeats)
-        figures["deep_decode_tps"] = deep["decode_tps"]
-    figures["process_ms"] = statistics.median(whole_process_ms(engine, model) for _ in range(3))
-    return figures
-
-
-def medians(rounds):
-    return {
-        key: statistics.median(r[key] for r in rounds) if isinstance(value, float) else value
-        for key, value in rounds[0].items()
-    }
+def measure(engine, row, options):
+    if row.work == "start":
+        return statistics.median(whole_process_ms(engine) for _ in range(3))
+    return engine.rate(row, options.repeats)
 
 
 def compare(model, options):
-    our_rounds, their_rounds = [], []
-    for _ in range(options.rounds):
-        our_rounds.append(measure(Berth(options), model, options))
-        their_rounds.append(
-            measure(LlamaCpp(options), model, options) if options.llama_bench else {}
-        )
-    ours, theirs = medians(our_rounds), medians(their_rounds)
+    berth = Berth(options, model)
+    engines = [berth] + ([LlamaCpp(options, model)] if options.llama_bench else [])
 
-    print(f"\n{model.name} on {ours['device_name']}, {options.threads} threads")
+    print(f"\n{model.name}, {options.threads} threads; rates are tokens a second")
     print(f"{'':36}{'berth':>10}{'llama.cpp':>11}{'ratio':>8}")
-    for key, label in {
-        "prefill_tps": f"prefill of {PREFILL_TOKENS}, tokens/s",
-        "decode_tps": "decode, tokens/s",
-        "deep_decode_tps": f"decode at depth {options.depth}, tokens/s",
-        "process_ms": f"load, {STARTUP_TOKENS} tokens and exit, ms",
-        "startup_ms": "start to first token, ms",
-    }.items():
-        if key in ours:
-            peer = f"{theirs[key]:11.1f}{ours[key] / theirs[key]:7.2f}x" if key in theirs else ""
-            print(f"{label:36}{ours[key]:10.1f}{peer}")
-    print(
-        f"decode reads {ours['decode_bytes_per_second'] / 1e9:.1f} GB/s, "
-        f"{ours['bandwidth_share']:.0%} of a plain read",
-        flush=True,
-    )
+    for row in options.rows:
+        rounds = [[measure(e, row, options) for e in engines] for _ in range(options.rounds)]
+        ours, *theirs = map(statistics.median, zip(*rounds, strict=True))
+        peer = f"{theirs[0]:11.1f}{ours / theirs[0]:7.2f}x" if theirs else ""
+        print(f"{row!s:36}{ours:10.1f}{peer}", flush=True)
+
+    if report := berth.reports.get(Row("decode", 1, 0)):
+        print(
+            f"on {report['device_name']}, decode reads "
+            f"{report['decode_bytes_per_second'] / 1e9:.1f} GB/s, "
+            f"{report['bandwidth_share']:.0%} of a plain read; "
+            f"start to first token takes {report['startup_ms']:.0f} ms",
+            flush=True,
+        )
 
 
 def parse_arguments():
@@ -104,7 +142,9 @@ def parse_arguments():
     parser.add_argument("--llama-bench", help="the peer, built for the same device")
     parser.add_argument("--device", choices=["auto", "hip", "cuda", "cpu"], default="auto")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--depth", type=int, default=0, help="also decode this deep in the context")
+    parser.add_argument(
+        "--rows", type=parse_rows, default="decode,decode=8,prefill=512,start", help=ROWS_HELP
+    )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument(
         "--rounds", type=int, default=1, help="take turns this often, where the host's speed drifts"
@@ -113,7 +153,8 @@ def parse_arguments():
         "models",
         nargs="*",
         default=["1b:Q4_K_M"],
-        help="GGUF files, or SHAPE:WEIGHTS for random ones: 1b:Q4_K_M (the default), 8b:Q8_0",
+        help="GGUF files, or SHAPE:WEIGHTS for random ones, with any options of random-model: "
+        "1b:Q4_K_M (the default), 8b:Q8_0:heads=16",
     )
     return parser.parse_args()
 
@@ -129,13 +170,11 @@ def main():
         if Path(name).exists() or ":" not in name:
             compare(Path(name), options)
             continue
-        shape, weights = name.split(":", 1)
+        shape, weights, *changes = name.split(":")
         with tempfile.TemporaryDirectory(dir=options.build) as folder:
-            model = Path(folder, f"random-{shape}-{weights}.gguf")
+            model = Path(folder, f"random-{name.replace(':', '-')}.gguf")
             generate = [options.build / "fixtures/random-model", "--shape", shape]
-            subprocess.run(
-                [*generate, "--weights", weights, model], check=True, stdout=subprocess.DEVNULL
-            )
+            run(*generate, "--weights", weights, *(f"--{c}" for c in changes), model)
             compare(model, options)
 
 
