@@ -5,8 +5,8 @@
 #include "common/text.h"
 
 struct worker_request {
-    const char *model, *alloc, *device;
-    uint64_t context;
+    const char *model, *alloc, *device, *speculate, *kv_cache;
+    uint64_t context, parallel, cache_file;
 };
 
 static const struct json_field worker_fields[] = {
@@ -14,6 +14,10 @@ static const struct json_field worker_fields[] = {
     {"alloc", JSON_FIELD_STRING, offsetof(struct worker_request, alloc)},
     {"device", JSON_FIELD_STRING, offsetof(struct worker_request, device)},
     {"context", JSON_FIELD_U64, offsetof(struct worker_request, context)},
+    {"parallel", JSON_FIELD_U64, offsetof(struct worker_request, parallel)},
+    {"speculate", JSON_FIELD_STRING, offsetof(struct worker_request, speculate)},
+    {"kv_cache", JSON_FIELD_STRING, offsetof(struct worker_request, kv_cache)},
+    {"cache_file", JSON_FIELD_U64, offsetof(struct worker_request, cache_file)},
     {0},
 };
 
@@ -93,6 +97,8 @@ static int check_keyword(const char *key, const char *value, const char *const *
 int worker_request_read(const struct call *call, struct broker_lease *lease, struct error *error) {
     static const char *const allocs[] = {"auto", "managed", "device"};
     static const char *const devices[] = {"auto", "hip", "cuda", "cpu"};
+    static const char *const speculations[] = {"auto", "off", "lookup", "mtp"};
+    static const char *const kv_caches[] = {"f16", "q8"};
     const cJSON *object = json_get(call->message, "worker");
     struct worker_request request = {0};
 
@@ -108,6 +114,11 @@ int worker_request_read(const struct call *call, struct broker_lease *lease, str
         r = check_keyword("alloc", request.alloc, allocs, ELEMENTSOF(allocs), error);
     if (r >= 0)
         r = check_keyword("device", request.device, devices, ELEMENTSOF(devices), error);
+    if (r >= 0)
+        r = check_keyword("speculate", request.speculate, speculations, ELEMENTSOF(speculations),
+                          error);
+    if (r >= 0)
+        r = check_keyword("kv_cache", request.kv_cache, kv_caches, ELEMENTSOF(kv_caches), error);
     if (r < 0)
         return r;
 
@@ -117,6 +128,10 @@ int worker_request_read(const struct call *call, struct broker_lease *lease, str
         return error_oom(error);
 
     worker->context = request.context;
+    worker->parallel = request.parallel;
+    worker->cache_file_bytes = request.cache_file;
+    TEXT_COPY(worker->speculate, request.speculate ?: "");
+    TEXT_COPY(worker->kv_cache, request.kv_cache ?: "");
     TEXT_COPY(worker->alloc, request.alloc ?: "");
     TEXT_COPY(worker->device, request.device ?: "");
     return worker_request_take_files(call, worker, error);

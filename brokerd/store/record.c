@@ -121,6 +121,10 @@ static const struct field lease_fields[] = {
 static const struct field worker_fields[] = {
     WORKER("model", STRING, model),
     WORKER("context", U64, context),
+    WORKER("parallel", U64, parallel),
+    WORKER("cache_file", U64, cache_file_bytes),
+    WORKER("speculate", CHARS, speculate),
+    WORKER("kv_cache", CHARS, kv_cache),
     WORKER("alloc", CHARS, alloc),
     WORKER("device", CHARS, device),
     WORKER("key", CHARS, key),

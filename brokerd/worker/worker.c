@@ -336,6 +336,14 @@ static cJSON *start_message(const struct worker *worker) {
     json_set_string(message, "model", worker->model);
     if (worker->context > 0)
         json_set_u64(message, "context", worker->context);
+    if (worker->parallel > 0)
+        json_set_u64(message, "parallel", worker->parallel);
+    if (worker->cache_file_bytes > 0)
+        json_set_u64(message, "cache_file", worker->cache_file_bytes);
+    if (*worker->speculate)
+        json_set_string(message, "speculate", worker->speculate);
+    if (*worker->kv_cache)
+        json_set_string(message, "kv_cache", worker->kv_cache);
     json_set_string(message, "alloc", choose_alloc(worker));
     json_set_string(message, "device", isempty(worker->device) ? config->device : worker->device);
     json_set_string(message, "hip_library", config->hip_library);

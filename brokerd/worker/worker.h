@@ -40,7 +40,9 @@ struct worker {
     struct model_files files;
     bool has_files;
     char *model;
-    uint64_t context;
+    uint64_t context, parallel;
+    uint64_t cache_file_bytes; /* if it is not 0, the last of `files` is for the KV cache */
+    char speculate[8], kv_cache[8];
     char alloc[16], device[16]; /* empty for the broker's default */
 
     char key[KEY_SIZE];

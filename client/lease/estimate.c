@@ -83,6 +83,7 @@ static int start_worker(struct host_estimate *estimate) {
     const char *const flags[][2] = {
         {"--model", options->model},
         {"--context", options->context > 0 ? context : NULL},
+        {"--kv-cache", options->kv_cache},
         {"--parallel", options->parallel > 0 ? parallel : NULL},
         {"--alloc", options->alloc ?: json_get_string(defaults, "alloc", NULL)},
         {"--device", device_of(estimate)},

@@ -77,8 +77,12 @@ static int send_request(struct client_lease *lease, bool reattach, usec_t now,
     request_replace(request, "lease",
                     reattach && *lease->id ? cJSON_CreateString(lease->id) : NULL);
 
+    struct model_files files = lease->model;
+    if (lease->options->cache_file_bytes > 0 && files.n_fds < WIRE_FDS_MAX)
+        files.fds[files.n_fds++] = lease->options->cache_fd;
+
     int r = broker_connection_open(&lease->connection, lease->socket_path, lease->epoll_fd, request,
-                                   lease->model.fds, lease->model.n_fds, error);
+                                   files.fds, files.n_fds, error);
     if (r < 0)
         return r;
     lease->attempt.reattaching = reattach;

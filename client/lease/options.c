@@ -6,6 +6,7 @@ static const char *const backends[] = {"auto", "amd", "nvidia", "all", NULL};
 static const char *const priorities[] = {"hold", "foreground", "interactive", "batch", NULL};
 static const char *const allocations[] = {"auto", "managed", "device", NULL};
 static const char *const speculations[] = {"auto", "off", "lookup", "mtp", NULL};
+static const char *const kv_caches[] = {"f16", "q8", NULL};
 static const char *const devices[] = {"auto", "hip", "cuda", "cpu", NULL};
 
 const struct option_spec lease_option_specs[] = {
@@ -46,6 +47,8 @@ const struct option_spec model_option_specs[] = {
      NULL},
     {"speculate", "HOW", option_keyword, MEMBER(speculate),
      "how it drafts tokens: auto, off, lookup or mtp", speculations},
+    {"kv-cache", "TYPE", option_keyword, MEMBER(kv_cache), "f16, or q8 for about half the memory",
+     kv_caches},
     {0},
 };
 

@@ -15,11 +15,13 @@ struct lease_options {
     bool share, no_borrow, quiet;
 
     /* model_option_specs */
-    const char *model, *alloc, *device, *speculate;
+    const char *model, *alloc, *device, *speculate, *kv_cache;
     unsigned context, parallel;
 
     /* Set by the verb, or by options of its own. */
-    bool worker; /* even with no model */
+    bool worker;  /* even with no model */
+    int cache_fd; /* a file in which the worker may save up to cache_file_bytes of its KV cache */
+    uint64_t cache_file_bytes;
     bool pinned;
     usec_t min_turn_usec;
 };

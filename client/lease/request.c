@@ -87,6 +87,9 @@ static void set_worker(cJSON *request, const struct lease_options *options) {
     if (options->parallel > 0)
         json_set_int(worker, "parallel", options->parallel);
     json_set_string(worker, "speculate", options->speculate);
+    json_set_string(worker, "kv_cache", options->kv_cache);
+    if (options->cache_file_bytes > 0)
+        json_set_u64(worker, "cache_file", options->cache_file_bytes);
 }
 
 cJSON *request_new(const struct lease_options *options, char *const *job) {

@@ -47,6 +47,7 @@ const struct api_route api_routes[] = {
     {"POST", "/v1/messages/count_tokens", &api_dialect_anthropic,
      .action = API_ACTION_COUNT_TOKENS},
     {"POST", "/apply-template", &api_dialect_openai, .action = API_ACTION_SHOW_PROMPT},
+    {"POST", "/cache/save", &api_dialect_openai, .action = API_ACTION_SAVE_CACHE},
     {0},
 };
 

@@ -13,6 +13,7 @@ enum api_action {
     API_ACTION_MESSAGE,
     API_ACTION_COUNT_TOKENS,
     API_ACTION_RESPOND,
+    API_ACTION_SAVE_CACHE,
 };
 
 /* What a server can say about itself without the model. */

@@ -4,6 +4,7 @@
 #include "client/lease/request.h"
 #include "common/progress.h"
 #include "common/text.h"
+#include "gateway/upstream/saved-cache.h"
 
 /* The answers */
 
@@ -185,6 +186,7 @@ int upstream_prepare_lease(struct upstream *upstream, struct error *error) {
         return error_set(error, r, "cannot prepare the lease: %m");
 
     choose_options(upstream);
+    saved_cache_offer(upstream);
     client_lease_prepare(&upstream->lease, &upstream->options,
                          turn->fallback_command.items ?: turn->entry->command.items);
     if (upstream->lease.state == CLIENT_LEASE_OVER)

@@ -18,7 +18,7 @@ enum upstream_state {
     UPSTREAM_QUEUED,    /* at the broker, which also loads a worker in this state */
     UPSTREAM_STARTING,  /* it has its lease, and the engine has not answered yet */
     UPSTREAM_READY,
-    UPSTREAM_STOPPING,  /* an outside engine has been told to exit */
+    UPSTREAM_STOPPING,  /* an outside engine has been told to exit, or the worker to save */
     UPSTREAM_RELEASING, /* the broker is confirming that the memory is back */
 };
 
@@ -39,6 +39,7 @@ enum leave_cause {
 struct upstream_settings {
     struct lease_options lease;
     usec_t idle_usec;
+    uint64_t saved_cache_bytes; /* for each model */
     bool is_only_model;
     struct http_client *http;
 };
@@ -67,9 +68,10 @@ struct upstream_turn {
     bool passive;      /* nobody waits for it, so it drains nobody */
     bool has_obstacle; /* the broker has said what it waits for, or is away */
     bool lacks_memory;
+    bool has_served;
     char behind[320]; /* the lease that it cannot run beside */
 
-    struct http_transfer *check; /* asks the engine whether it is ready */
+    struct http_transfer *check; /* asks the engine whether it is ready, or to save its cache */
     struct buffer check_reply;
     usec_t check_usec;
 
@@ -94,6 +96,7 @@ struct upstream {
     struct containers containers;
     struct engine_process process;
     struct subprocess download;
+    int cache_fd; /* see saved-cache.h; negative until it is made */
 
     struct list waiters; /* struct upstream_waiter */
     size_t n_running;

@@ -12,6 +12,7 @@
 #include "gateway/engine/fallback.h"
 #include "gateway/upstream/check.h"
 #include "gateway/upstream/lease.h"
+#include "gateway/upstream/saved-cache.h"
 
 #define COMMAND_REQUESTS_DEFAULT 64
 #define WORKER_REQUESTS_DEFAULT                                       \
@@ -212,6 +213,7 @@ static enum upstream_state begin_leaving(struct upstream *upstream) {
     upstream_cancel_check(upstream);
     upstream->last_used_usec = now_usec(CLOCK_MONOTONIC);
     engine_process_stop(&upstream->process);
+    saved_cache_begin(upstream);
     return UPSTREAM_STOPPING;
 }
 
@@ -361,7 +363,7 @@ static enum upstream_state step_ready(struct upstream *upstream) {
 }
 
 static enum upstream_state step_stopping(struct upstream *upstream) {
-    if (engine_process_is_alive(&upstream->process))
+    if (engine_process_is_alive(&upstream->process) || saved_cache_is_busy(upstream))
         return UPSTREAM_STOPPING;
 
     /* If it was the keeper that was killed, it has left its descendants behind. */

@@ -19,6 +19,7 @@ struct upstream *upstream_new(const struct upstream_settings *settings, struct m
         .containers = CONTAINERS_INIT,
         .process = ENGINE_PROCESS_INIT,
         .download = SUBPROCESS_INIT,
+        .cache_fd = -EBADF,
         .bytes = MAX(entry->host_bytes, entry->vram_bytes) ?: model_file_facts(entry->model).bytes,
         .tokens_per_second = NAN,
         .changed = true,
@@ -35,6 +36,7 @@ void upstream_free(struct upstream *upstream) {
     engine_process_done(&upstream->process);
     model_entry_unref(upstream->entry);
     cJSON_Delete(upstream->description);
+    safe_close(upstream->cache_fd);
     free(upstream);
 }
 
@@ -144,6 +146,7 @@ bool upstream_takes_request(const struct upstream *upstream) {
 void upstream_begin_request(struct upstream *upstream, struct upstream_waiter *waiter) {
     list_remove(&waiter->link);
     upstream->turn.n_owed = saturating_sub(upstream->turn.n_owed, 1);
+    upstream->turn.has_served = true;
     upstream->n_running++;
     client_lease_set_idle(&upstream->lease, false);
 }

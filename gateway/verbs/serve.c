@@ -8,6 +8,7 @@
 #include "gateway/catalog/watch.h"
 #include "gateway/loop.h"
 #include "gateway/routes/key.h"
+#include "gateway/upstream/saved-cache.h"
 #include "gateway/verbs/verbs.h"
 
 #define LISTEN_DEFAULT "127.0.0.1:8000"
@@ -32,6 +33,8 @@ static const struct option_spec serve_specs[] = {
 static const struct option_spec idle_specs[] = {
     {"idle", "T", option_duration, offsetof(struct upstream_settings, idle_usec),
      "unload a model after this long without a request", NULL},
+    {"saved-cache", "SIZE", option_mib, offsetof(struct upstream_settings, saved_cache_bytes),
+     "disk for each model's KV cache while it is unloaded (8G)", NULL},
     {0},
 };
 
@@ -178,7 +181,8 @@ int gateway_verb_serve(int argc, char **argv) {
     };
     struct error error;
 
-    *settings = (struct upstream_settings){LEASE_OPTIONS_INIT, USEC_INFINITY};
+    *settings =
+        (struct upstream_settings){LEASE_OPTIONS_INIT, USEC_INFINITY, SAVED_CACHE_DEFAULT_BYTES};
     int r = options_parse(&command, argc, argv);
     if (r < 0)
         return options_exit_status(r);

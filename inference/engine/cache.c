@@ -315,6 +315,74 @@ int cache_append(struct cache *cache, const struct span *spans, size_t n_spans,
     return r;
 }
 
+uint64_t cache_part_bytes(const struct cache *cache, enum store store) {
+    uint64_t bytes = 0;
+
+    for (size_t i = 0; i < cache->program->n_tensors; i++)
+        if (tensor_is_in(cache->program->tensors[i], store))
+            bytes += tensor_layer_bytes(cache->program->tensors[i]);
+    return bytes;
+}
+
+size_t cache_first_page(const struct cache *cache, enum store store, size_t n_tokens) {
+    if (store >= cache->n_stores)
+        return pages_for(n_tokens);
+    return store == STORE_WINDOW_PAGES ? first_window_page(cache, n_tokens) : 0;
+}
+
+/* Copies a part to `out` if that is set, and else from `contents`. */
+static int transfer_part(const struct sequence *sequence, enum store store, size_t index, char *out,
+                         const char *contents, struct error *error) {
+    const struct program *program = sequence->cache->program;
+    struct backend *backend = sequence->cache->backend;
+    uint32_t layer = store == STORE_SLOTS ? sequence->slot : sequence->held[store].pages[index];
+    int r = 0;
+
+    for (size_t i = 0, offset = 0; r >= 0 && i < program->n_tensors; i++) {
+        const struct tensor *tensor = program->tensors[i];
+
+        if (!tensor_is_in(tensor, store))
+            continue;
+        r = out ? backend->ops->read_state(backend, tensor, layer, out + offset, error)
+                : backend->ops->write_state(backend, tensor, layer, contents + offset, error);
+        offset += tensor_layer_bytes(tensor);
+    }
+    return r;
+}
+
+int sequence_read_part(const struct sequence *sequence, enum store store, size_t index, void *out,
+                       struct error *error) {
+    return transfer_part(sequence, store, index, out, NULL, error);
+}
+
+int sequence_write_part(struct sequence *sequence, enum store store, size_t index,
+                        const void *contents, struct error *error) {
+    return transfer_part(sequence, store, index, NULL, contents, error);
+}
+
+int sequence_extend(struct sequence *sequence, const int32_t *tokens, size_t n_tokens) {
+    struct cache *cache = sequence->cache;
+    size_t n_kept = cache_rewinds_freely(cache) ? sequence->n_tokens / PAGE_TOKENS : 0;
+
+    if (cache->n_stores > STORE_WINDOW_PAGES)
+        slide_windows(cache);
+    for (size_t store = 0; store < cache->n_stores; store++)
+        if (pages_for(n_tokens) - MAX(cache_first_page(cache, store, n_tokens), n_kept) >
+            cache->pools[store].n_free)
+            return -ENOSPC;
+
+    (void)sequence_rewind(sequence, n_kept * PAGE_TOKENS);
+    for (size_t store = 0; store < cache->n_stores; store++) {
+        sequence->held[store].first = cache_first_page(cache, store, n_tokens);
+        for (size_t i = MAX(sequence->held[store].first, n_kept); i < pages_for(n_tokens); i++)
+            sequence->held[store].pages[i] = take_page(&cache->pools[store]);
+    }
+    memcpy(sequence->tokens, tokens, n_tokens * sizeof(*tokens));
+    sequence->n_tokens = n_tokens;
+    sequence->n_revocable = 0;
+    return (int)n_kept;
+}
+
 bool cache_has_room(struct cache *cache, const struct claim *claims, size_t n_claims) {
     size_t n_pages = 0, n_all = cache->program->n_pages[STORE_PAGES];
 

@@ -42,6 +42,20 @@ void sequence_drop_drafted(struct sequence *sequence, size_t n_tokens);
 /* Makes `to` the same as `from`. They share their pages, so only a slot is copied. */
 int sequence_copy(struct sequence *to, const struct sequence *from, struct error *error);
 
+/* For keeping a sequence's state somewhere else. A *part* of it is one page, or the slot, in every
+ * tensor of a store. Pages are counted from the sequence's start. */
+uint64_t cache_part_bytes(const struct cache *cache, enum store store);
+/* The index of the store's first page that a sequence of this length needs. */
+size_t cache_first_page(const struct cache *cache, enum store store, size_t n_tokens);
+int sequence_read_part(const struct sequence *sequence, enum store store, size_t index, void *out,
+                       struct error *error);
+int sequence_write_part(struct sequence *sequence, enum store store, size_t index,
+                        const void *contents, struct error *error);
+/* Lengthens the sequence to these tokens without evaluating them. Returns the index of the first
+ * page whose contents the caller must write, with the slot. Returns -ENOSPC, and changes nothing,
+ * if there are too few free pages. */
+int sequence_extend(struct sequence *sequence, const int32_t *tokens, size_t n_tokens);
+
 /* Tokens to append to a sequence in one step. A slice of a prompt is a long span, and decoding is
  * a span of one token. The last n_outputs tokens each give an output, to be read after the step. */
 struct span {

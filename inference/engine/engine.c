@@ -14,7 +14,9 @@ struct engine {
     struct backend *backend;
     struct cache *cache;
     enum speculation speculation;
+    bool on_gpu;
     struct cost_model costs;
+    struct timed_step timed; /* the last step, until its first output is read */
 
     int32_t *tokens;       /* of the last step */
     uint32_t *output_rows; /* the row of its batch that gives each output */
@@ -103,7 +105,8 @@ int engine_new(const struct model *model, const struct engine_options *options, 
     if (allocate_buffers(engine) < 0)
         return error_oom(error);
     engine->speculation = options->speculation;
-    engine->costs = cost_model_of(&engine->program, options->device != NULL);
+    engine->on_gpu = options->device != NULL;
+    engine->costs = cost_model_of(&engine->program, engine->on_gpu);
     *ret = TAKE_PTR(engine);
     return 0;
 }
@@ -124,6 +127,14 @@ void engine_free(struct engine *engine) {
 
 const struct model *engine_model(const struct engine *engine) {
     return engine->model;
+}
+
+bool engine_is_on_gpu(const struct engine *engine) {
+    return engine->on_gpu;
+}
+
+enum kv_cache engine_kv_cache(const struct engine *engine) {
+    return engine->program.cache_type == TENSOR_F16 ? KV_CACHE_F16 : KV_CACHE_Q8;
 }
 
 uint32_t engine_context_length(const struct engine *engine) {
@@ -197,6 +208,10 @@ int engine_step(struct engine *engine, const struct span *spans, size_t n_spans,
     if (r < 0)
         return r == -ENOSPC ? r : after_backend_call(engine, r);
 
+    engine->timed = (struct timed_step){0};
+    if (engine->on_gpu && n_spans == 1 && spans->n_outputs == spans->n_tokens)
+        engine->timed =
+            (struct timed_step){spans->n_tokens, places->position, now_usec(CLOCK_MONOTONIC)};
     engine->n_outputs = engine->n_projected = 0;
     for (const struct span *span = spans; span < spans + n_spans; span++) {
         assert(batch.n_tokens + span->n_tokens <= engine->program.batch_size &&
@@ -280,6 +295,8 @@ int engine_top(struct engine *engine, size_t output, struct scored_token *best, 
         if (r < 0)
             return r;
         engine->n_best = n;
+        cost_model_learn(&engine->costs, engine->timed, now_usec(CLOCK_MONOTONIC));
+        engine->timed = (struct timed_step){0};
     }
     for (size_t i = 0; i < n; i++) {
         best[i] = engine->best[place * engine->n_best + i];

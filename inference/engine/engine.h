@@ -27,6 +27,8 @@ void engine_free(struct engine *engine);
 DEFINE_CLEANUP(struct engine *, engine_free);
 
 const struct model *engine_model(const struct engine *engine);
+bool engine_is_on_gpu(const struct engine *engine);
+enum kv_cache engine_kv_cache(const struct engine *engine);
 struct cache *engine_cache(const struct engine *engine);
 /* The most tokens in one sequence, and about the most in all of them together. */
 uint32_t engine_context_length(const struct engine *engine);

@@ -112,3 +112,38 @@ bool prefixes_evict(struct prefixes *prefixes) {
     (void)sequence_rewind(oldest->sequence, n_kept);
     return true;
 }
+
+int prefixes_save(const struct prefixes *prefixes, struct cache_file *file, usec_t deadline_usec,
+                  struct error *error) {
+    _cleanup_free_ const struct sequence **ordered =
+        (const struct sequence **)calloc(prefixes->count, sizeof(*ordered));
+    const struct prefix *items = prefixes->items;
+
+    if (!ordered)
+        return error_oom(error);
+    for (size_t i = 0; i < prefixes->count; i++) {
+        size_t rank = 0;
+
+        for (size_t j = 0; j < prefixes->count; j++)
+            rank += items[j].used_at > items[i].used_at ||
+                    (items[j].used_at == items[i].used_at && j < i);
+        ordered[rank] = items[i].sequence;
+    }
+    return cache_file_save(file, ordered, prefixes->count, deadline_usec, error);
+}
+
+int prefixes_restore(struct prefixes *prefixes, struct cache_file *file, struct sequence *sequence,
+                     const int32_t *tokens, size_t n_tokens, struct error *error) {
+    size_t n_saved = cache_file_find(file, tokens, n_tokens);
+    int r;
+
+    if (n_saved <= sequence_length(sequence))
+        return 0;
+    do
+        r = cache_file_restore(file, sequence, tokens, n_saved, error);
+    while (r == -ENOSPC && prefixes_evict(prefixes));
+    if (r < 0 || sequence_length(sequence) == 0 || cache_rewinds_freely(prefixes->cache))
+        return r == -ENOSPC ? 0 : r;
+    /* The user may ask for this turn again. */
+    return prefixes_checkpoint(prefixes, sequence, error);
+}

@@ -2,7 +2,7 @@
  * in them for as long as there is room, so that a later prompt need not start from nothing. */
 #pragma once
 
-#include "inference/engine/engine.h"
+#include "inference/engine/cache-file.h"
 
 struct prefix {
     struct sequence *sequence;
@@ -40,3 +40,11 @@ int prefixes_checkpoint(struct prefixes *prefixes, const struct sequence *sequen
 /* Shortens the sequence that has been unused for longest. Returns false if all are lent or empty.
  */
 bool prefixes_evict(struct prefixes *prefixes);
+
+/* Adds the sequences to the file, the last used first. */
+int prefixes_save(const struct prefixes *prefixes, struct cache_file *file, usec_t deadline_usec,
+                  struct error *error);
+/* Lengthens a lent sequence, which holds the first of these tokens, by what the file has of them.
+ * Fails only if the device does. */
+int prefixes_restore(struct prefixes *prefixes, struct cache_file *file, struct sequence *sequence,
+                     const int32_t *tokens, size_t n_tokens, struct error *error);

@@ -11,6 +11,7 @@
 struct scheduler {
     struct engine *engine;
     struct prefixes prefixes;
+    struct cache_file *file; /* or NULL */
     /* Every task that has not ended, oldest first. Those that have a sequence are running, and they
      * all come before those that wait. */
     struct task *queue;
@@ -42,6 +43,16 @@ void scheduler_free(struct scheduler *scheduler) {
         scheduler_cancel(scheduler, scheduler->queue);
     prefixes_done(&scheduler->prefixes);
     free(scheduler);
+}
+
+void scheduler_use_file(struct scheduler *scheduler, struct cache_file *file) {
+    scheduler->file = file;
+}
+
+int scheduler_save(struct scheduler *scheduler, usec_t deadline_usec, struct error *error) {
+    return scheduler->file
+               ? prefixes_save(&scheduler->prefixes, scheduler->file, deadline_usec, error)
+               : 0;
 }
 
 /* Returns the pointer in the queue that points to `task`. For NULL, that is the queue's end. */
@@ -122,11 +133,14 @@ static int admit(struct scheduler *scheduler, struct task *task) {
         return 0;
 
     r = prefixes_lend(&scheduler->prefixes, match, &task->sequence, &task->error);
+    if (r >= 0 && scheduler->file && task->reuses_cache)
+        r = prefixes_restore(&scheduler->prefixes, scheduler->file, task->sequence, task->text->ids,
+                             task->text->count - 1, &task->error);
     if (r < 0)
         return r;
-    task->n_cached = MIN(task->n_cached, match.n_reusable);
+    task->last_checkpoint = sequence_length(task->sequence);
+    task->n_cached = MIN(task->n_cached, task->last_checkpoint);
     task->branch_point = match.n_shared;
-    task->last_checkpoint = match.n_reusable;
     return 1;
 }
 

@@ -4,6 +4,7 @@
  * No call runs more than one step, so the caller can serve its clients in between. */
 #pragma once
 
+#include "inference/engine/cache-file.h"
 #include "inference/scheduler/task.h"
 
 struct scheduler;
@@ -13,6 +14,13 @@ int scheduler_new(struct engine *engine, struct scheduler **ret, struct error *e
 /* Cancels the tasks that have not ended. */
 void scheduler_free(struct scheduler *scheduler);
 DEFINE_CLEANUP(struct scheduler *, scheduler_free);
+
+/* From now on a task starts from what the file has of its text, if that is more than the cache has.
+ * The file must outlive the scheduler. */
+void scheduler_use_file(struct scheduler *scheduler, struct cache_file *file);
+/* Adds the sequences to that file, the last used first, until it is full or the deadline on
+ * CLOCK_MONOTONIC has passed. Does nothing if there is no file. */
+int scheduler_save(struct scheduler *scheduler, usec_t deadline_usec, struct error *error);
 
 /* Queues a task, such as &generation.task. */
 void scheduler_submit(struct scheduler *scheduler, struct task *task);

@@ -1,5 +1,6 @@
 #include "inference/server/channel.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/socket.h>
 
@@ -26,6 +27,17 @@ static cJSON *message_with_pid(enum message_op op) {
 
 #define MEMBER(name) offsetof(struct assignment, name)
 
+/* The cache's file comes after the model's, and must be open for reading and writing. */
+static void take_cache_file(struct assignment *assignment) {
+    struct model_files *files = &assignment->files;
+
+    if (assignment->cache_file_bytes > 0 && files->n_fds >= 2 &&
+        (fcntl(files->fds[files->n_fds - 1], F_GETFL) & O_ACCMODE) == O_RDWR)
+        assignment->cache_fd = files->fds[--files->n_fds];
+    else
+        assignment->cache_file_bytes = 0;
+}
+
 static int read_assignment(const cJSON *start, struct assignment *assignment, struct error *error) {
     static const struct json_field fields[] = {
         {"lease", JSON_FIELD_STRING, MEMBER(lease), true},
@@ -35,6 +47,7 @@ static int read_assignment(const cJSON *start, struct assignment *assignment, st
         {"model", JSON_FIELD_STRING, MEMBER(model), false},
         {"context", JSON_FIELD_INT, MEMBER(context_length), false},
         {"parallel", JSON_FIELD_INT, MEMBER(n_parallel), false},
+        {"cache_file", JSON_FIELD_U64, MEMBER(cache_file_bytes), false},
         {"addr", JSON_FIELD_STRING, MEMBER(device.address), false},
         {"vendor", JSON_FIELD_STRING, MEMBER(device.vendor), false},
         {"hip_library", JSON_FIELD_STRING, MEMBER(device.hip_library), false},
@@ -44,6 +57,8 @@ static int read_assignment(const cJSON *start, struct assignment *assignment, st
     int r = json_read_fields(start, fields, assignment, error);
     if (r < 0)
         return r;
+
+    take_cache_file(assignment);
 
     int kind = device_kind_from_string(json_get_string(start, "device", "auto"));
     int alloc = alloc_mode_from_string(json_get_string(start, "alloc", "auto"));

@@ -26,6 +26,8 @@ struct assignment {
     int port;                 /* 0 for any */
     const char *model;        /* a name to show; NULL if there are no files */
     struct model_files files;
+    int cache_fd; /* if cache_file_bytes is not 0, a file to save that much of the KV cache in */
+    uint64_t cache_file_bytes;
     int context_length, n_parallel;
     enum kv_cache kv_cache;
     struct device_options device;

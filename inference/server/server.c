@@ -6,6 +6,19 @@
 #include "inference/server/openai/openai.h"
 #include "inference/server/responses/responses.h"
 
+/* A job may be waiting for the card, so saving stops after this long. */
+#define SAVE_TIME_MAX_USEC (4 * USEC_PER_SEC)
+
+static int save_cache(const struct service *service, struct api_request *request,
+                      _unused_ struct answer **ret) {
+    usec_t deadline_usec = now_usec(CLOCK_MONOTONIC) + SAVE_TIME_MAX_USEC;
+    struct error error;
+
+    if (scheduler_save(service->scheduler, deadline_usec, &error) < 0)
+        return api_reply_error(request, HTTP_INTERNAL_ERROR, NULL, NULL, "%s", error.message);
+    return api_reply(request, HTTP_OK, "{\"status\":\"ok\"}");
+}
+
 static route_handler *const handlers[] = {
     [API_ACTION_CHAT] = openai_chat,
     [API_ACTION_SHOW_PROMPT] = openai_show_prompt,
@@ -14,6 +27,7 @@ static route_handler *const handlers[] = {
     [API_ACTION_MESSAGE] = anthropic_message,
     [API_ACTION_COUNT_TOKENS] = anthropic_count_tokens,
     [API_ACTION_RESPOND] = responses_create,
+    [API_ACTION_SAVE_CACHE] = save_cache,
 };
 
 struct open_request {
@@ -46,7 +60,8 @@ static int call_handler(const struct service *service, struct api_pending *pendi
     if (!service->engine)
         return api_reply_error(&pending->request, HTTP_NOT_FOUND, "model_not_found", "model",
                                "this lease has no model; ask for one with --model");
-    if (model_info(service->model)->is_encoder && pending->route->action != API_ACTION_EMBED)
+    if (model_info(service->model)->is_encoder && pending->route->action != API_ACTION_EMBED &&
+        pending->route->action != API_ACTION_SAVE_CACHE)
         return api_reply_error(
             &pending->request, HTTP_BAD_REQUEST, "model_not_supported", "model",
             "this is an embedding model, which cannot write text; use /v1/embeddings");

@@ -20,6 +20,7 @@ struct worker {
     struct assignment assignment;
     struct device *device;
     struct service service;
+    struct cache_file *cache_file;
     struct api_server *server;
     bool model_is_bad;
 };
@@ -28,6 +29,7 @@ static void worker_done(struct worker *worker) {
     struct service *service = &worker->service;
 
     scheduler_free(service->scheduler);
+    cache_file_free(worker->cache_file);
     engine_free(service->engine);
     device_free(worker->device);
     chat_free(service->chat);
@@ -151,6 +153,18 @@ static int try_one_token(const struct service *service, struct error *error) {
     return r < 0 ? r : engine_top(service->engine, 0, &(struct scored_token){0}, 1, error);
 }
 
+/* The worker can do without the file, so a failure is only a notice. */
+static void open_cache_file(struct worker *worker) {
+    const struct assignment *assignment = &worker->assignment;
+    struct error error;
+
+    if (cache_file_open(assignment->cache_fd, assignment->cache_file_bytes, worker->service.engine,
+                        &assignment->files, &worker->cache_file, &error) < 0)
+        (void)channel_send_notice(&worker->channel, error.message);
+    else
+        scheduler_use_file(worker->service.scheduler, worker->cache_file);
+}
+
 static int load_model(struct worker *worker, struct error *error) {
     struct service *service = &worker->service;
 
@@ -173,6 +187,9 @@ static int load_model(struct worker *worker, struct error *error) {
         r = scheduler_new(service->engine, &service->scheduler, error);
     if (r < 0)
         return r;
+
+    if (worker->assignment.cache_file_bytes > 0)
+        open_cache_file(worker);
 
     const struct model_info *info = model_info(service->model);
     if (info->caveat)

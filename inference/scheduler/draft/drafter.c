@@ -72,8 +72,9 @@ void drafter_append(struct drafter *drafter, int32_t token) {
     }
 }
 
-/* `cost` is what each guess adds to the time of the sequence's step, as a share of it. */
-static struct plan best_plan(const float *chances, size_t n_max, float cost) {
+/* `cost` is what each guess adds to the time of the sequence's step, as a share of it, and
+ * `batch_cost` what having any adds besides. */
+static struct plan best_plan(const float *chances, size_t n_max, float batch_cost, float cost) {
     struct plan best = {0, SPEEDUP_MIN};
     float all_right = 1, n_tokens = 1;
 
@@ -81,7 +82,7 @@ static struct plan best_plan(const float *chances, size_t n_max, float cost) {
         all_right *= chances[n - 1];
         n_tokens += all_right;
 
-        float speedup = n_tokens / (1 + (float)n * cost);
+        float speedup = n_tokens / (1 + batch_cost + (float)n * cost);
         if (speedup > best.speedup)
             best = (struct plan){n, speedup};
     }
@@ -130,11 +131,13 @@ int drafter_guess(struct drafter *drafter, struct sequence *sequence, size_t n_s
     /* Sequences that share a step pay less for it each, so a guess weighs more. */
     struct step_costs costs = engine_step_costs(drafter->engine, sequence_length(sequence));
     float own_share = (1 + (float)(n_sequences - 1) * costs.row) / (float)n_sequences;
-    struct plan by_lookup = best_plan(chances, n_max, costs.row / own_share);
+    float batch_cost = n_sequences == 1 ? costs.batch : 0;
+    struct plan by_lookup = best_plan(chances, n_max, batch_cost, costs.row / own_share);
 
     for (size_t i = 0; i < mtp_depth; i++)
         chances[i] = hit_rate_share(drafter->mtp_rate);
-    struct plan by_mtp = best_plan(chances, mtp_depth, (costs.row + costs.draft) / own_share);
+    struct plan by_mtp =
+        best_plan(chances, mtp_depth, batch_cost, (costs.row + costs.draft) / own_share);
 
     if (by_mtp.speedup > by_lookup.speedup)
         return guess_with_mtp(drafter, sequence, guesses, by_mtp.n_guesses, error);

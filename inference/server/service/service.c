@@ -15,6 +15,8 @@ static void describe_model(const struct service *service, cJSON *meta) {
     json_set_string(meta, "architecture", info->architecture);
     json_set_u64(meta, "n_ctx", engine_context_length(service->engine));
     json_set_u64(meta, "n_ctx_train", info->trained_context_length);
+    json_set_u64(meta, "n_parallel", engine_n_parallel(service->engine));
+    json_set_string(meta, "kv_cache", kv_cache_names[engine_kv_cache(service->engine)]);
     json_set_u64(meta, "n_vocab", info->n_vocabulary);
     json_set_u64(meta, "n_embd", info->width);
     json_set_u64(meta, "n_params", info->n_parameters);
