@@ -123,7 +123,9 @@ function runsOf(axis, pick) {
   for (const sample of state.samples) {
     const value = pick(sample);
     if (value == null || sample.at < axis.start) continue;
-    if (sample.at - last > GAP_PERIODS * state.period) runs.push([]);
+    // A long span's sample stands for its whole period, so even one makes a line.
+    if (sample.at - last > GAP_PERIODS * state.period)
+      runs.push(state.span === "hour" ? [] : [[sample.at - state.period, value]]);
     runs.at(-1).push([sample.at, value]);
     last = sample.at;
   }

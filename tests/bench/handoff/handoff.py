@@ -55,6 +55,8 @@ class Chain:
         self.pid = int(self.holder.stdout.readline().split()[0])
 
     def queue(self):
+        if "submit" in self.command:
+            return SubmittedJob(self.rig, self.command)
         # The jobs write to a pipe that nobody is waiting on, so no reader takes a core from them.
         return subprocess.Popen(
             self.command, env=self.rig.env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
@@ -78,6 +80,22 @@ class Chain:
         self.holder.communicate()
 
 
+class SubmittedJob:
+    """Stands in for the Popen of a wrapper, for a job that berthctl runs on its own."""
+
+    def __init__(self, rig, command):
+        reader, self.writer = os.pipe()
+        self.rig, self.stdout = rig, os.fdopen(reader, "rb")
+        output = {"STAMP_OUTPUT": f"/proc/{os.getpid()}/fd/{self.writer}"}
+        self.id = rig.execute(*command, env=output).stdout.strip()
+
+    def communicate(self):
+        self.rig.run("wait", self.id)
+        os.close(self.writer)
+        with self.stdout:
+            return self.stdout.read(), None
+
+
 def add_bystanders(rig, count):
     """Processes that never touch the GPU, but that a search of /proc has to look at."""
     for _ in range(count):
@@ -93,6 +111,7 @@ def add_bystanders(rig, count):
 @contextlib.contextmanager
 def wrappers(rig, folder):
     tools = {"flock": ["flock", folder / "lock"], "berthctl lease": [BERTHCTL, "lease", "--"]}
+    tools["berthctl submit"] = [BERTHCTL, "submit", "--"]
     rig.env |= {"TS_SOCKET": str(folder / "tsp"), "TMPDIR": str(folder)}
     if shutil.which("tsp"):
         tools["task-spooler"] = ["tsp", "-n", "-f"]

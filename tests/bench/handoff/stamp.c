@@ -45,6 +45,10 @@ int main(int argc, char **argv) {
     usec_t start_usec = now_usec(CLOCK_MONOTONIC);
     sigset_t end;
 
+    /* A submitted job's standard output is its log. */
+    if (getenv("STAMP_OUTPUT") && !freopen(getenv("STAMP_OUTPUT"), "w", stdout))
+        return EXIT_FAILURE;
+
     (void)sigemptyset(&end);
     (void)sigaddset(&end, SIGUSR1);
     (void)sigprocmask(SIG_BLOCK, &end, NULL);

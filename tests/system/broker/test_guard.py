@@ -3,9 +3,9 @@
 import signal
 
 import pytest
-from harness.broker import wait_until
-from harness.clients import Rig, python
-from harness.host import GIB, MIB
+from harness.broker import BERTHCTL, wait_until
+from harness.clients import Client, Rig, python
+from harness.host import GIB, MIB, Sysroot
 
 # Takes as many bytes of GTT as each line of its input says.
 GROWER = """
@@ -127,3 +127,23 @@ def test_under_the_floor_only_idle_leases_that_queue_again_are_drained(start_rig
     rig.host.set_ram_available(GIB)
     assert "under the floor" in server.expect("drain", code="evict")["reason"]
     assert [row["state"] for row in rig.leases()] == ["active", "active", "draining"]
+
+
+@pytest.mark.parametrize(("swap_mib", "status"), [(0, 128 + signal.SIGKILL), (4096, 0)])
+def test_ordinary_memory_is_left_to_free_swap(stack, start_broker, swap_mib, status):
+    def set_available(mib):
+        lines = {"MemTotal": 8192, "MemAvailable": mib, "SwapFree": swap_mib}
+        host.write("proc/meminfo", "".join(f"{k}: {v * 1024} kB\n" for k, v in lines.items()))
+
+    host = stack.enter_context(Sysroot())
+    set_available(150)
+    broker = start_broker(host, "--headroom-mib", "100", "--guard-mib", "100")
+    source = "taken = bytes(range(256)) * (256 << 10); print('ready 0'); open(0).read()"
+    job = Client([BERTHCTL, "lease", "--", *python(source)], broker.environment)
+    stack.enter_context(job.process)
+    job.ready()
+    broker.wait_for(lambda status: status["leases"][0]["host_used"] > 64 * MIB)
+
+    set_available(86)
+    broker.wait_for_event("alert.raised")
+    assert (job.finish() if swap_mib else job.wait()) == status
