@@ -5,6 +5,8 @@
 #include "common/array.h"
 #include "common/text.h"
 
+#define MEMBERS_ALWAYS_SAVED 256
+
 /* One table serves both directions. A member that has its initial value is left out. */
 enum kind {
     KIND_BOOL,
@@ -277,13 +279,26 @@ static int read_fields(const cJSON *object, const struct field *fields, void *ta
     return 0;
 }
 
+/* The scan after a restart finds a process again through its parent. So a huge job's record, which
+ * would take long to write, leaves out those that have not used the GPU. */
+static bool is_worth_saving(const struct broker_lease *broker_lease, const struct member *member) {
+    const struct lease *lease = &broker_lease->core;
+
+    if (member->exited_stamp || member->worker)
+        return false;
+    return member - lease->members < MEMBERS_ALWAYS_SAVED || member->has_held ||
+           process_id_equal(member->id, lease->job) ||
+           (member->parent_pid != broker_lease->membership.supervisor.pid &&
+            !lease_find_member_by_pid(lease, member->parent_pid));
+}
+
 static void write_processes(cJSON *record, const struct broker_lease *broker_lease) {
     const struct lease *lease = &broker_lease->core;
     const struct membership *membership = &broker_lease->membership;
 
     cJSON *members = json_set_array(record, "members");
     for (const struct member *m = lease->members; m < lease->members + lease->n_members; m++)
-        if (!m->exited_stamp && !m->worker)
+        if (is_worth_saving(broker_lease, m))
             write_fields(json_set_object(members, NULL), member_fields, m, &(struct member){0});
 
     cJSON *scores = json_set_array(record, "oom_scores");

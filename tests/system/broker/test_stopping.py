@@ -183,3 +183,17 @@ def test_an_engine_that_the_broker_drained_is_restarted(rig):
     assert rig.run("lease", "--", "true").returncode == 0
     os.killpg(engine.pid, signal.SIGCONT)
     assert engine.ready() != engine.job_pid
+
+
+def test_a_restarted_broker_finds_every_process_of_a_big_job(rig):
+    script = "exec 3<&0; for _ in $(seq 300); do read -r _ <&3 & done; echo ready $!; wait"
+    job = rig.spawn("sh", "-c", script)
+    last = job.ready()
+    holder = rig.broker.acquire(pid=job.pid)
+    rig.broker.wait_for_reading()
+    holder.close()
+    rig.broker.restart()
+
+    rig.broker.ask("stop", engine=holder.lease)
+    rig.wait_until_free()
+    assert process_state(last) is None
