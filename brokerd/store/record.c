@@ -6,6 +6,7 @@
 #include "common/text.h"
 
 #define MEMBERS_ALWAYS_SAVED 256
+#define PRIOR_CHILDREN_KEY "strangers" /* as format 1 spells it */
 
 /* One table serves both directions. A member that has its initial value is left out. */
 enum kind {
@@ -314,7 +315,7 @@ static void write_processes(cJSON *record, const struct broker_lease *broker_lea
         write_fields(json_set_object(bystanders, NULL), bystander_fields, &lease->bystanders[i],
                      &(struct client_figures){0});
 
-    cJSON *prior_children = json_set_array(record, "strangers");
+    cJSON *prior_children = json_set_array(record, PRIOR_CHILDREN_KEY);
     for (size_t i = 0; i < membership->n_prior_children; i++)
         write_process(prior_children, NULL, membership->prior_children[i]);
 
@@ -356,7 +357,7 @@ static int read_processes(const cJSON *record, struct broker_lease *broker_lease
             ARRAY_APPEND(lease->bystanders, lease->n_bystanders, figures) < 0)
             return -ENOMEM;
     }
-    cJSON_ArrayForEach(item, json_get(record, "strangers"))
+    cJSON_ArrayForEach(item, json_get(record, PRIOR_CHILDREN_KEY))
         if (ARRAY_APPEND(membership->prior_children, membership->n_prior_children,
                          read_process(item)) < 0)
             return -ENOMEM;

@@ -92,7 +92,7 @@ def _say(text: str) -> None:
 
 
 def _is_trusted(uid: int, path: str) -> bool:
-    """berthctl's rule. The broker sets this process's environment, so it must be no stranger."""
+    """berthctl's rule. The broker sets this process's environment, so it has to be trusted."""
     named = os.environ.get("BERTH_BROKER_USER", "")
     with contextlib.suppress(KeyError):
         named = str(pwd.getpwnam(named).pw_uid)

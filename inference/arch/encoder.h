@@ -14,7 +14,7 @@ struct encoder_style {
 const struct tensor *encoder_attention(struct builder *builder, struct op_input input,
                                        struct encoder_style style);
 
-/* The rest is for BERT and its kin, which normalise the residual after each part has added to it.
+/* The rest is for models like BERT, which normalise the residual after each part has added to it.
  */
 
 #define BERT_EPSILON_KEY "attention.layer_norm_epsilon"

@@ -1,4 +1,4 @@
-/* The operations that only BERT and its kin have. */
+/* The operations that only encoders such as BERT have. */
 #include <math.h>
 
 #include "inference/cpu/step.h"

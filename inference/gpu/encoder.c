@@ -1,4 +1,4 @@
-/* Launches the operations that only BERT and its kin have. */
+/* Launches the operations that only encoders such as BERT have. */
 #include "inference/gpu/ops.h"
 #include "kernels/gpu/arguments.h"
 

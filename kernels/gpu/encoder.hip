@@ -1,4 +1,4 @@
-/* The operations that only BERT and its kin have. */
+/* The operations that only encoders such as BERT have. */
 #include "kernels/gpu/portable.h"
 
 KERNEL(WAVE_SIZE, 1) layer_norm(const layer_norm_arguments a) {

@@ -13,7 +13,7 @@ from harness.clients import Rig, process_state, python
 from harness.models import TINY_MODEL
 
 MODEL = ["--model", TINY_MODEL, "--device", "cpu"]
-STRANGER = 60001
+OTHER_USER = 60001
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def impostor():
         pytest.skip("needs root")
     with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
         Path(folder).chmod(0o1777)
-        os.seteuid(STRANGER)
+        os.seteuid(OTHER_USER)
         try:
             listener.bind(f"{folder}/berth.sock")
             listener.listen()
@@ -61,15 +61,15 @@ def impostor():
 
 
 @pytest.mark.parametrize("flags", [[], ["--join", "a-1"]])
-def test_nothing_is_asked_of_a_strangers_socket(rig, impostor, flags):
+def test_nothing_is_asked_of_another_users_socket(rig, impostor, flags):
     words = ["lease", "--socket", impostor.getsockname(), *flags, "--", "echo", "ran"]
     result = rig.run(*words)
     assert (result.returncode, result.stdout) == (2, "")
-    assert f"BERTH_BROKER_USER={STRANGER}" in result.stderr
+    assert f"BERTH_BROKER_USER={OTHER_USER}" in result.stderr
     with impostor.accept()[0] as connection:
         assert connection.recv(100) == b""
 
-    rig.start(*words, env={"BERTH_BROKER_USER": str(STRANGER)})
+    rig.start(*words, env={"BERTH_BROKER_USER": str(OTHER_USER)})
     with impostor.accept()[0] as connection:
         assert b'"op"' in connection.recv(4096)
 

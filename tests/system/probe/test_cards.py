@@ -195,12 +195,12 @@ def test_nvidia_without_its_driver_says_why_and_leaves_amd_alone():
 
 def test_nvidia_memory_sensors_and_processes():
     with Sysroot("780m-nvidia") as host:
-        user, stranger = host.process("python"), host.process()
+        user, outsider = host.process("python"), host.process()
         host.set_descriptor(user.pid, 5, "/dev/nvidiactl", "")
-        host.set_descriptor(stranger.pid, 0, "/dev/null", "")
+        host.set_descriptor(outsider.pid, 0, "/dev/null", "")
         # More than the first buffer holds, with PIDs that are nobody's, as in a container.
         foreign = " ".join(f"c{5_000_000 + n}=1" for n in range(40))
-        listed = f"{foreign} c{user.pid}={GIB} g{user.pid}={GIB} c{stranger.pid}={GIB}"
+        listed = f"{foreign} c{user.pid}={GIB} g{user.pid}={GIB} c{outsider.pid}={GIB}"
         status = host.probe("nvidia", MockNvml(host, f"{NVIDIA} {3 * GIB} {listed}").env)
     (gpu,) = status["gpus"]
     assert pick(gpu, "addr", "arch", "apu") == ("0000:01:00.0", "sm_89", False)

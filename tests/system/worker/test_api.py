@@ -205,10 +205,10 @@ def test_bad_requests_get_openais_errors_and_keep_the_connection(api):
 @pytest.mark.parametrize("key", [None, "wrong"])
 def test_only_health_needs_no_key(api, key):
     assert api.url.startswith("http://127.0.0.1:")
-    with api.another(key=key) as stranger:
-        assert stranger.ask("/health") == {"status": "ok"}
+    with api.another(key=key) as outsider:
+        assert outsider.ask("/health") == {"status": "ok"}
         for path, body in (CHAT, asking("hello")), ("/v1/models", None), ("/slots", None):
-            assert stranger.error(path, body, 401)["code"] == "invalid_api_key"
+            assert outsider.error(path, body, 401)["code"] == "invalid_api_key"
 
 
 def test_a_browser_may_ask_before_it_sends_the_key(api):

@@ -168,8 +168,8 @@ def test_the_key_comes_from_the_environment_and_is_not_shown(broker, serve):
     server, api = serve(env={"BERTH_API_KEY": "my-secret"})
     assert "key" not in server.announced
     assert api.error(CHAT, asking("hello", n=0))["param"] == "n"
-    with api.another(key="other") as stranger:
-        assert stranger.error(CHAT, asking("hello"), 401)["code"] == "invalid_api_key"
+    with api.another(key="other") as outsider:
+        assert outsider.error(CHAT, asking("hello"), 401)["code"] == "invalid_api_key"
     assert "my-secret" not in str([broker.status(), broker.events(), broker.log])
 
 

@@ -223,13 +223,13 @@ static int part_of_two(uint32_t number, const char *tensor, uint32_t n_tensors) 
 
 TEST(parts_must_be_complete_and_in_order) {
     _cleanup_close_ int first = part_of_two(0, "a", 2), second = part_of_two(1, "b", 2),
-                        stranger = part_of_two(0, "a", 3);
+                        foreign = part_of_two(0, "a", 3);
     _cleanup_gguf_ struct gguf *gguf = open_or_fail((int[]){first, second}, 2);
 
     assert_int_not_equal(gguf_find_tensor(gguf, "a")->fd, gguf_find_tensor(gguf, "b")->fd);
     assert_refused(&first, 1, EBADMSG, "it is part 1 of 2");
     assert_refused((int[]){second, first}, 2, EBADMSG, "it is part 2 of 2");
-    assert_refused((int[]){stranger, second}, 2, EBADMSG, "do not belong together");
+    assert_refused((int[]){foreign, second}, 2, EBADMSG, "do not belong together");
 
     assert_int_equal(ftruncate(second, 10), 0);
     assert_refused((int[]){first, second}, 2, EBADMSG, "part 2 of 2: truncated");
