@@ -361,7 +361,7 @@ static void serve_queue(struct core *core) {
         whole |= position == QUEUE_FRONT;
         waiter->position = position + 1;
         serve(core, waiter);
-        if (core->order_outdated) /* a leader has left, which has the rules run again */
+        if (core->order_outdated) /* a leader's successor has moved up; the rules run again */
             return;
         if (lease_is_queued(waiter) && ++position > QUEUE_FRONT &&
             waiter->obstacle.cause != WAIT_QUEUED)

@@ -62,9 +62,9 @@ static size_t find_line(const struct core *core, struct forecast *forecast,
 /* With a fair queue, the order behind the leaders depends on how long their jobs take. */
 static bool order_is_open(const struct core *core, const struct forecast *forecast,
                           const struct lease *waiter) {
-    return core->order_is_fair && !waiter->leads && forecast->last &&
+    return core->order_is_fair && !lease_leads(waiter) && forecast->last &&
            forecast->last != CONTAINER_OF(core->queue.next, struct lease, queue_link) &&
-           forecast->last->leads;
+           lease_leads(forecast->last);
 }
 
 usec_t forecast_next(const struct core *core, struct forecast *forecast,

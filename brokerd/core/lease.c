@@ -28,12 +28,16 @@ void lease_init(struct lease *lease) {
         .saved_baseline = {BASELINE_UNKNOWN, BASELINE_UNKNOWN},
     };
     list_init(&lease->queue_link);
+    list_init(&lease->leader_link);
+    list_init(&lease->user_link);
     list_init(&lease->granted_link);
     list_init(&lease->changed_link);
 }
 
 void lease_done(struct lease *lease) {
     list_remove(&lease->queue_link);
+    list_remove(&lease->leader_link);
+    list_remove(&lease->user_link);
     list_remove(&lease->granted_link);
     list_remove(&lease->changed_link);
     free(lease->request.name);

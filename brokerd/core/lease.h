@@ -178,8 +178,7 @@ struct lease {
     struct recount recount;
     size_t position;           /* in the queue, from 1; in a long queue it can be a moment old */
     uint64_t own_lease_number; /* a lease that the same process or shell holds already, or 0 */
-    bool leads;                /* it is its user's first waiter in a fair queue */
-    double use_seconds;        /* that user's recent use */
+    double use_seconds; /* its user's recent use, if it leads in a fair queue */
     unsigned n_obstacles;      /* counts the changes that are worth telling */
 
     /* Running. */
@@ -236,6 +235,8 @@ struct lease {
     char *last_wait_reason;   /* owned: why it was still waiting when it timed out, or NULL */
 
     struct list queue_link;     /* core.queue */
+    struct list leader_link; /* core.leaders */
+    struct list user_link; /* a ring of its user's waiters in its class, from their leader on */
     struct list granted_link;   /* core.granted */
     struct list changed_link;   /* core.changed */
     struct list *last_borrower; /* scratch: the queue link of the latest waiter for its card */
@@ -251,6 +252,10 @@ void lease_identify(struct lease *lease, uint64_t number);
 
 static inline bool lease_is_queued(const struct lease *lease) {
     return !list_is_empty(&lease->queue_link);
+}
+
+static inline bool lease_leads(const struct lease *lease) {
+    return !list_is_empty(&lease->leader_link);
 }
 
 static inline bool lease_is_running(const struct lease *lease) {

@@ -14,6 +14,7 @@ void core_init(struct core *core, const struct policy *policy, const struct core
     };
     list_init(&core->cards);
     list_init(&core->queue);
+    list_init(&core->leaders);
     list_init(&core->granted);
     list_init(&core->changed);
 }

@@ -45,6 +45,7 @@ struct core {
 
     struct list cards;   /* in the order in which they are offered */
     struct list queue;   /* in the order in which they are served */
+    struct list leaders; /* in a fair queue, each user's first waiter of each priority */
     struct list granted; /* running leases in order of grant, ending ones in order of their end */
     struct list changed; /* leases that the owner has yet to act on */
 

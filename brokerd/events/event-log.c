@@ -14,8 +14,9 @@ struct log_job {
 
 static int event_priority(const char *kind) {
     static const char *const routine[] = {"lease.requested", "lease.waiting", "lease.released"};
-    static const char *const troubling[] = {"lease.stuck",  "lease.written_off", "lease.overdue",
-                                            "probe.failed", "worker.failed",     "alert.raised"};
+    static const char *const troubling[] = {
+        "lease.stuck",  "lease.written_off", "lease.overdue", "probe.failed",     "worker.failed",
+        "alert.raised", "guard.killed",      "guard.warned",  "lease.over_budget"};
 
     if (TEXT_LOOKUP(routine, kind) >= 0)
         return LOG_DEBUG;

@@ -120,13 +120,16 @@ static void set_summary(cJSON *object, const struct broker_lease *broker_lease) 
     json_set_seconds(object, "release_seconds", saturating_sub(now, lease->ended_usec));
 }
 
-static cJSON *message_ending(const struct broker_lease *broker_lease) {
+/* `told` is whether the reader has had the lease's drain, with its reason. */
+static cJSON *message_ending(const struct broker_lease *broker_lease, bool told) {
     const struct lease *lease = &broker_lease->core;
     cJSON *message =
         lease_message(lease->state == LEASE_STUCK ? MESSAGE_STUCK : MESSAGE_FREED, lease);
     char reason[REASON_SIZE];
 
     set_summary(message, broker_lease);
+    if (lease->drain == DRAIN_GUARD && !told)
+        json_set_string(message, "killed", lease->reason);
     if (lease->state == LEASE_STUCK)
         json_set_string(message, "reason",
                         explain_release(broker_lease->leases->core, lease, reason));
@@ -311,7 +314,8 @@ static void tell_ended(struct broker_lease *broker_lease) {
     }
 
     if (broker_lease->core.grant_sent || broker_lease->client_awaits_end)
-        connection_send(broker_lease->connection, message_ending(broker_lease));
+        connection_send(broker_lease->connection,
+                        message_ending(broker_lease, sent->drain == lease->drain));
     else if (lease->outcome == OUTCOME_REFUSED)
         connection_send(broker_lease->connection, message_refused(broker_lease));
     else if (worker && worker->failed)
@@ -327,7 +331,7 @@ static void tell_observer(const struct broker_lease *broker_lease,
 
     if (observer->awaits_end) {
         if (lease->state == LEASE_STUCK || lease->state == LEASE_CLOSED)
-            connection_answer(observer->connection, message_ending(broker_lease));
+            connection_answer(observer->connection, message_ending(broker_lease, false));
     } else if (lease->state == LEASE_ACTIVE)
         connection_answer(observer->connection, message_granted(broker_lease));
     else if (!lease_is_queued(lease))

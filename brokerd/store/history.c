@@ -47,6 +47,7 @@ static struct history_entry *add_entry(struct history *history, cJSON *record) {
     }
 
     entry->record = record;
+    history->has_unsaved = history->has_unsubmitted = true;
     list_insert_before(&history->entries, &entry->link);
     return entry;
 }
@@ -91,6 +92,7 @@ static void finish_job(struct background_job *base) {
                           job->state_dir);
     history->failed_usec = now_usec(CLOCK_MONOTONIC);
     job->entry->submitted = false;
+    history->has_unsubmitted = true;
 }
 
 static void free_job(struct background_job *job) {
@@ -119,13 +121,25 @@ static void submit(struct history *history, struct history_entry *entry) {
     background_submit(history->thread, &job->job, &type);
 }
 
+void history_mark_saved(struct history *history) {
+    if (history->has_unsaved)
+        LIST_FOREACH(struct history_entry, entry, &history->entries, link)
+            entry->saved = true;
+    history->has_unsaved = false;
+}
+
 void history_flush(struct history *history, bool urgent) {
+    if (!history->has_unsubmitted)
+        return;
     if (!urgent && history->failed_usec &&
         now_usec(CLOCK_MONOTONIC) < history->failed_usec + RETRY_USEC)
         return;
 
     /* An entry that is not saved belongs to a lease that a restart would close a second time. */
-    LIST_FOREACH(struct history_entry, entry, &history->entries, link)
+    history->has_unsubmitted = false;
+    LIST_FOREACH(struct history_entry, entry, &history->entries, link) {
         if (entry->saved && !entry->submitted && (urgent || !entry->holder))
             submit(history, entry);
+        history->has_unsubmitted |= !entry->submitted;
+    }
 }

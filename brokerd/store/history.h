@@ -19,10 +19,11 @@ struct history_entry {
 
 struct history {
     const struct config *config;
-    struct background *thread; /* a job submitted to it runs after every earlier flush */
-    struct list entries;       /* oldest first */
-    usec_t failed_usec;        /* when a write last failed, or 0 after a success */
-    bool emptied;              /* the last entry has been written; the store clears this */
+    struct background *thread;         /* a job submitted to it runs after every earlier flush */
+    struct list entries;               /* oldest first */
+    usec_t failed_usec;                /* when a write last failed, or 0 after a success */
+    bool has_unsaved, has_unsubmitted; /* these spare each turn a walk over thousands of entries */
+    bool emptied;                      /* the last entry has been written; the store clears this */
 };
 
 void history_done(struct history *history);
@@ -32,6 +33,8 @@ struct history_entry *history_add(struct history *history, cJSON *record);
 /* Puts back a record from the saved state, and takes it over. */
 void history_recover(struct history *history, cJSON *record);
 void history_clear(struct history *history);
+/* Call once every entry is in the state file. */
+void history_mark_saved(struct history *history);
 
 /* Hands the saved entries to the thread. `urgent` also sends those that wait or have just failed.
  */

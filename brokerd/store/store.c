@@ -76,7 +76,7 @@ static void stage_the_rest(struct store *store) {
     if (store->history->emptied)
         append_line(&store->staged, "history_written", "true");
     store->history->emptied = false;
-    if (!store_error(store))
+    if (!store_error(store) && store->history->has_unsaved)
         append_history(&store->staged, store->history, false);
 
     LIST_FOREACH(struct core_card, card, &store->leases->core->cards, link)
@@ -127,8 +127,8 @@ static int note_result(struct store *store, int r) {
     bool was_failing = store_error(store);
 
     buffer_done(&store->staged);
-    LIST_FOREACH(struct history_entry, entry, &store->history->entries, link)
-        entry->saved |= r >= 0;
+    if (r >= 0)
+        history_mark_saved(store->history);
     mark_closed_leases(store, r < 0);
     store->error.message[0] = '\0';
     if (r < 0) {

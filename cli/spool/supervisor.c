@@ -142,6 +142,8 @@ static void record_result(struct supervisor *supervisor, const struct client_lea
         finish(supervisor, status == 0 ? ENTRY_SUCCEEDED : ENTRY_FAILED, NULL);
     else if (lease->refusal == REFUSAL_CANCELLED)
         finish(supervisor, ENTRY_CANCELLED, NULL);
+    else if (lease->refusal == REFUSAL_TIMEOUT)
+        finish(supervisor, ENTRY_FAILED, "it got no lease within --wait");
     else if (lease->failure == CLIENT_LEASE_FAILURE_NONE)
         finish(supervisor, ENTRY_FAILED, "it could not be started; see its log");
     else if (lease->failure != CLIENT_LEASE_FAILURE_NO_BROKER)

@@ -59,7 +59,9 @@ int lease_event_describe(const struct client_lease *lease, const struct lease_ev
         return SAY(LOG_INFO, "waiting for %s's memory to come back", id);
     case LEASE_EVENT_ENDED:
         report_ending(out, event->message);
-        return message_op(event->message) == MESSAGE_STUCK ? LOG_WARNING : LOG_INFO;
+        return message_op(event->message) == MESSAGE_STUCK || json_get(event->message, "killed")
+                   ? LOG_WARNING
+                   : LOG_INFO;
     case LEASE_EVENT_BROKER_AWAY:
         return SAY(LOG_INFO, "the broker is away; %s",
                    lease->state == CLIENT_LEASE_WAITING ? "still waiting"

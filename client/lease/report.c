@@ -56,4 +56,6 @@ void report_ending(struct buffer *out, const cJSON *ending) {
     append_peaks(out, ending);
     buffer_puts(out, "; ");
     append_outcome(out, ending);
+    if (json_get(ending, "killed"))
+        buffer_printf(out, "; %s", json_get_string(ending, "killed", ""));
 }

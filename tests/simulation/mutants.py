@@ -129,7 +129,7 @@ MUTANTS = [
         "holder->state != LEASE_PARKED && holder->state != LEASE_STUCK",
     ),
     ("the host has the RAM", "gate.c", "if (!is_gated_on_host(waiter, card))", "if (true)"),
-    ("nobody passes a waiter", "admission.c", "if (*line_end(waiter, card)) {", "if (false) {"),
+    ("nobody passes a waiter", "admission.c", "if (!*line_end(waiter, card))", "if (true)"),
     (
         "a waiter's client must be there",
         "admission.c",
@@ -176,8 +176,8 @@ MUTANTS = [
     (
         "an owner or a ttl keeps a lease",
         "ending.c",
-        "if (lease_is_durable(lease)) return true;",
-        "",
+        "if (lease_is_durable(lease) || lease->request.follows)",
+        "if (lease->request.follows)",
     ),
     ("a ttl ends a lease", "ending.c", "if (timed_out) ending_expire(core, lease);", ""),
     (
@@ -297,7 +297,7 @@ MUTANTS = [
     ),
     (
         "an interactive shell's editor is spared",
-        "stopping.c",
+        "members.c",
         "lease->request.owner_is_interactive &&",
         "false &&",
     ),
@@ -322,11 +322,11 @@ MUTANTS = [
     (
         "a lease yields to no lower priority",
         "drain.c",
-        "waiter->request.priority >= holder->request.priority &&",
-        "",
+        "wanted->priority < held->priority",
+        "false",
     ),
-    ("a lease keeps its minimum turn", "drain.c", "holder->request.min_turn_usec", "0"),
-    ("a passive request drains nobody", "drain.c", "!waiter->request.passive &&", ""),
+    ("a lease keeps its minimum turn", "drain.c", "held->min_turn_usec", "0"),
+    ("a passive request drains no busy lease", "drain.c", "if (wanted->passive)", "if (false)"),
     (
         "max-time drains a lease",
         "drain.c",
@@ -556,8 +556,8 @@ SHARING_MUTANTS = [
     (
         "a fair queue is put in order again",
         "order.c",
-        "if (!core->order_outdated && fair == core->order_is_fair) return;",
-        "if (fair == core->order_is_fair) { core->order_outdated = false; return; }",
+        "n_moves += move_up(core, leader);",
+        ";",
     ),
     (
         "a new priority moves a waiter",

@@ -96,7 +96,7 @@ static size_t count_runaways(const struct world *world) {
     size_t count = 0;
 
     FOREACH_JOB(job, world)
-        count += job->pid && job->appetite != APPETITE_BOUNDED;
+        count += job->pid && job->appetite != APPETITE_BOUNDED && job->appetite != APPETITE_SATED;
     return count;
 }
 
@@ -122,6 +122,7 @@ static void jobs_run_away(struct world *world) {
             return;
 
         job->appetite = appetite;
+        job->spared_bytes = count == 1 && one_in(world, 2) ? GIB : 0;
         job->bytes_per_tick = (count == 1 ? 41 : 20) * MIB;
         job->exit_usec = world->now_usec + 30 * USEC_PER_SEC;
     }

@@ -247,7 +247,7 @@ static bool could_start(const struct world *world, const struct job *waiter) {
 }
 
 /* The first waiter is owed the card once only leases that must yield are in its way. While it lacks
- * memory that no drain would free, the first that yields is owed an empty card. */
+ * memory that no drain would free, so is the next one that yields. */
 static bool is_owed_card(const struct world *world, const struct job *job) {
     const struct job *first = first_waiter(world);
 
@@ -257,12 +257,12 @@ static bool is_owed_card(const struct world *world, const struct job *job) {
         spare_bytes(world, first, ABSENT_UNPINNED) > -(int64_t)MARGIN_BYTES)
         return false;
 
-    FOREACH_JOB(other, world)
-        if (other != job && other != first &&
-            (other->phase > JOB_WAITING ||
-             (other->phase == JOB_WAITING && !other->lease.request.pinned)))
-            return false;
-    return could_start(world, job);
+    LIST_FOREACH(struct lease, lease, &world->core.queue, queue_link)
+    if (lease != &first->lease && !lease->request.pinned)
+        return lease == &job->lease && could_start(world, job) &&
+               (first->lease.request.pinned ||
+                first->lease.request.host_needs_bytes != lease->request.host_needs_bytes);
+    return false;
 }
 
 void judge_turn(struct world *world) {

@@ -49,12 +49,14 @@ static bool grow(struct world *world, struct job *job) {
     const struct holding before = job->held;
     uint64_t bytes = MIN(job->bytes_per_tick, machine_headroom(world));
 
+    if (job->appetite != APPETITE_BOUNDED && machine_headroom(world) < job->spared_bytes)
+        job->appetite = APPETITE_SATED;
     if (job->appetite == APPETITE_GTT)
         job->held.gtt_bytes += bytes;
     else if (job->appetite == APPETITE_ORDINARY)
         job->held.ordinary_bytes += bytes;
     else
-        bytes = take_planned(world, job);
+        bytes = job->appetite == APPETITE_BOUNDED ? take_planned(world, job) : 0;
 
     if (job->held.gtt_bytes > before.gtt_bytes)
         job->gtt_grew_usec = job->grew_usec = world->now_usec;

@@ -26,6 +26,7 @@ enum appetite {
     APPETITE_BOUNDED, /* it takes what it has planned, and then holds still */
     APPETITE_GTT,     /* these two have no end */
     APPETITE_ORDINARY,
+    APPETITE_SATED, /* it had no end in view, but has stopped just short of the guard's floor */
 };
 
 struct job {
@@ -38,6 +39,7 @@ struct job {
     struct holding held, planned; /* `planned` is what it has yet to take */
     enum appetite appetite;
     uint64_t bytes_per_tick;
+    uint64_t spared_bytes; /* the headroom at which it is sated */
     usec_t exit_usec;
 
     /* The judge's notes. */

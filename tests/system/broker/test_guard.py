@@ -147,3 +147,17 @@ def test_ordinary_memory_is_left_to_free_swap(stack, start_broker, swap_mib, sta
     set_available(86)
     broker.wait_for_event("alert.raised")
     assert (job.finish() if swap_mib else job.wait()) == status
+
+
+def test_whoever_releases_a_killed_lease_is_told_why(start_rig):
+    rig = start_rig()
+    rig.host.hold("gtt")
+    job = rig.spawn(*python(GROWER))
+    with rig.broker.acquire(pid=job.ready(), ttl=3600) as holder:
+        take_all_but(rig, job, 100 * MIB)
+    assert job.wait() == -signal.SIGKILL
+
+    release = rig.broker.connect().send("release", lease=holder.lease)
+    rig.broker.wait_for_lease(holder.lease, state="releasing")
+    rig.host.release("gtt")
+    assert "killed by the guard: the host had" in release.expect("freed")["killed"]

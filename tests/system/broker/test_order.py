@@ -114,6 +114,19 @@ def test_a_fair_queue_serves_the_lighter_user_first(start_rig, queue, place):
 
 
 @as_root
+def test_a_reload_changes_the_order_of_those_who_wait(start_rig):
+    rig = start_rig()
+    request_as(rig, 1001, "first").expect("granted")
+    for uid, name in (1001, "a"), (1001, "b"), (1002, "c"), (1002, "d"):
+        request_as(rig, uid, name).expect("waiting")
+
+    for queue, order in ("fair", "cabd"), ("fifo", "abcd"):
+        rig.broker.config.write_text(f"[berthd]\nqueue = {queue}\n")
+        rig.broker.process.send_signal(signal.SIGHUP)
+        assert wait_until(lambda order=order: rig.queue() == list(order))
+
+
+@as_root
 @pytest.mark.parametrize(("users", "answer"), [("", "refused"), ("1002,1001", "granted")])
 def test_foreground_is_for_the_users_in_the_setting(start_rig, users, answer):
     rig = start_rig("--foreground-users", users)
