@@ -10,8 +10,10 @@
 /* A figure for ordinary memory that is older than this does not go into a sample. */
 #define MEASUREMENT_AGE_MAX_USEC (250 * USEC_PER_MSEC)
 
+/* A job on several cards is watched through its first lease, which has its budget. */
 bool guard_watches(const struct core *core, const struct lease *lease) {
-    return core->policy->guard != GUARD_OFF && lease_is_running(lease) && !lease->request.vfio;
+    return core->policy->guard != GUARD_OFF && lease_is_running(lease) && !lease->request.vfio &&
+           !lease->request.follows;
 }
 
 /* Only what a kill would free: a shell's lease spares the processes that never used the GPU. */
@@ -67,7 +69,8 @@ static int64_t change(uint64_t before_bytes, uint64_t now_bytes) {
  * comes from the machine's RAM, which may be ample while the container's is not. */
 static uint64_t total_growth(const struct core *core, const struct lease *lease,
                              usec_t since_usec) {
-    const struct growth_sample *sample = growth_first_since(&lease->growth, since_usec);
+    const struct growth_sample *sample =
+        lease->request.follows ? NULL : growth_first_since(&lease->growth, since_usec);
     int64_t bytes = 0;
 
     if (sample && core->host.gtt_immediate_bytes < core->policy->guard_bytes)

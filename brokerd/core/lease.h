@@ -178,7 +178,7 @@ struct lease {
     struct recount recount;
     size_t position;           /* in the queue, from 1; in a long queue it can be a moment old */
     uint64_t own_lease_number; /* a lease that the same process or shell holds already, or 0 */
-    double use_seconds; /* its user's recent use, if it leads in a fair queue */
+    double use_seconds;        /* its user's recent use, if it leads in a fair queue */
     unsigned n_obstacles;      /* counts the changes that are worth telling */
 
     /* Running. */
@@ -234,11 +234,11 @@ struct lease {
     char reason[REASON_SIZE]; /* for the drain or the refusal */
     char *last_wait_reason;   /* owned: why it was still waiting when it timed out, or NULL */
 
-    struct list queue_link;     /* core.queue */
-    struct list leader_link; /* core.leaders */
-    struct list user_link; /* a ring of its user's waiters in its class, from their leader on */
-    struct list granted_link;   /* core.granted */
-    struct list changed_link;   /* core.changed */
+    struct list queue_link;   /* core.queue */
+    struct list leader_link;  /* core.leaders */
+    struct list user_link;    /* a ring of its user's waiters in its class, from their leader on */
+    struct list granted_link; /* core.granted */
+    struct list changed_link; /* core.changed */
     struct list *last_borrower; /* scratch: the queue link of the latest waiter for its card */
 };
 

@@ -1,4 +1,5 @@
 /* change: gives a lease or a request another priority, or a new ttl. */
+#include "brokerd/core/companions.h"
 #include "brokerd/requests/handlers.h"
 #include "brokerd/requests/terms.h"
 #include "common/text.h"
@@ -45,8 +46,8 @@ static int apply(const struct call *call, const struct change *change, struct le
     if (r < 0)
         return r;
 
-    if (change->priority)
-        core_change_priority(core, lease, priority);
+    for (struct lease *each = lease; each && change->priority; each = companions_next(core, each))
+        core_change_priority(core, each, priority);
     if (change->ttl != 0)
         core_change_ttl(core, lease, change->ttl);
     return 0;

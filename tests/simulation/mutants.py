@@ -519,6 +519,12 @@ SHARING_MUTANTS = [
         "(lease_is_sized(holder) && lease_is_sized(waiter))) continue;",
         "lease_is_sized(waiter)) continue;",
     ),
+    (
+        "a sharer's memory must be back, beside neighbours too",
+        "release.c",
+        "if (!is_vacated(lease)) return false;",
+        "if (!is_vacated(lease)) return false; if (core_has_sharer(core, lease->card)) return true;",
+    ),
     ("only a lease that yields goes ahead", "admission.c", "&& !waiter->request.pinned;", ";"),
     (
         "nobody goes ahead of a waiter that drains would let in",

@@ -92,6 +92,22 @@ static void server_rests_or_works(struct world *world) {
     core_client_said(&world->core, &job->lease, job->idle ? SAID_IDLE : SAID_BUSY);
 }
 
+/* It takes what it has let go of again. */
+static void job_shrinks(struct world *world) {
+    struct job *job = any_job(world, JOB_RUNNING);
+
+    if (!job || job->appetite != APPETITE_BOUNDED || job->lease.request.host_needs_bytes == 0)
+        return;
+    uint64_t bytes = roll(world, job->held.vram_bytes + 1);
+    job->held.vram_bytes -= bytes;
+    job->planned.vram_bytes += bytes;
+    if (job->lease.request.needs_bytes == 0) {
+        bytes = roll(world, job->held.gtt_bytes + 1);
+        job->held.gtt_bytes -= bytes;
+        job->planned.gtt_bytes += bytes;
+    }
+}
+
 static size_t count_runaways(const struct world *world) {
     size_t count = 0;
 
@@ -143,7 +159,7 @@ void actors_act(struct world *world) {
     static void (*const actions[])(struct world *world) = {
         user_submits,          user_submits,     user_submits,          user_submits,
         job_submits,           job_submits,      server_rests_or_works, server_rests_or_works,
-        user_changes_priority, outsider_changes, jobs_run_away,
+        user_changes_priority, outsider_changes, jobs_run_away,         job_shrinks,
     };
 
     actions[roll(world, ELEMENTSOF(actions))](world);

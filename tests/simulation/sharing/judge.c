@@ -207,7 +207,27 @@ static void judge_kill(struct world *world, struct job *job) {
     world->tally->kills++;
 }
 
+/* What is charged to another ended lease still blocks the card, whoever left it. */
+static void judge_free(struct world *world, const struct job *job) {
+    const uint64_t held[N_POOLS] = {job->held.vram_bytes, job->held.gtt_bytes};
+
+    for (int pool = 0; pool < N_POOLS; pool++) {
+        uint64_t excused_bytes = world->policy.tolerance_bytes + job->accepted_bytes[pool];
+
+        FOREACH_JOB(other, world) {
+            if (other != job && other->phase == JOB_ENDED)
+                excused_bytes += lease_residual(&other->lease, pool);
+            if (other != job && other->phase >= JOB_RUNNING)
+                other->accepted_bytes[pool] += held[pool];
+        }
+        if (held[pool] > excused_bytes)
+            fail(world, job, "was freed before its memory was back");
+    }
+}
+
 static void note_close(struct world *world, struct job *job) {
+    if (job->phase == JOB_ENDED)
+        judge_free(world, job);
     job->phase = JOB_NONE;
     FOREACH_JOB(other, world)
         if (other->lender == job)

@@ -44,7 +44,8 @@ struct job {
 
     /* The judge's notes. */
     usec_t granted_usec, idle_usec, grew_usec, gtt_grew_usec, startable_usec;
-    uint64_t outsider_took_bytes; /* in its present spurt, while this job ran */
+    uint64_t outsider_took_bytes;     /* in its present spurt, while this job ran */
+    uint64_t accepted_bytes[N_POOLS]; /* left on the record by neighbours, and back since */
     bool idle, went_ahead, killed;
 };
 
