@@ -11,7 +11,7 @@ static int run(int argc, char **argv) {
     const char *verb = argc > 1 ? argv[1] : "";
 
     if (streq(verb, KEEPER_VERB))
-        return keeper_main();
+        _exit(keeper_main()); /* a swap waits for this, and there is nothing to flush */
     if (streq(verb, "models"))
         return gateway_verb_models(argc - 1, argv + 1);
     if (streq(verb, "pull"))

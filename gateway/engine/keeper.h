@@ -7,7 +7,11 @@
  * or the end of that socket, stops the engine. */
 #pragma once
 
+#include "common/units.h"
+
 #define KEEPER_VERB "keep-engine"
+/* After SIGTERM. It is time enough for the grace, and for killing a container. */
+#define KEEPER_EXIT_MAX_USEC (40 * USEC_PER_SEC)
 
 /* Returns the engine's exit status, once no descendant is left. */
 int keeper_main(void);

@@ -87,9 +87,10 @@ int engine_process_start(struct engine_process *process, const struct words *com
     return r < 0 ? error_set(error, r, "cannot start the engine: %m") : 0;
 }
 
-void engine_process_stop(const struct engine_process *process) {
+void engine_process_stop(struct engine_process *process) {
     if (!engine_process_is_alive(process))
         return;
+    process->keeper.deadline_usec = now_usec(CLOCK_MONOTONIC) + KEEPER_EXIT_MAX_USEC;
     (void)kill(process->keeper.pid, SIGTERM);
     (void)kill(process->keeper.pid, SIGCONT);
 }

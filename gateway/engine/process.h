@@ -25,7 +25,8 @@ int engine_process_hold(struct engine_process *process, struct error *error);
 int engine_process_start(struct engine_process *process, const struct words *command,
                          const struct words *environment, const char *folder, const cJSON *grant,
                          struct error *error);
-void engine_process_stop(const struct engine_process *process);
+/* If the keeper hangs, engine_process_update() kills it at `keeper.deadline_usec`. */
+void engine_process_stop(struct engine_process *process);
 
 static inline bool engine_process_is_alive(const struct engine_process *process) {
     return process->keeper.pid > 0;

@@ -367,7 +367,8 @@ static enum upstream_state step_stopping(struct upstream *upstream) {
         return UPSTREAM_STOPPING;
 
     /* If it was the keeper that was killed, it has left its descendants behind. */
-    if (upstream->process.keeper.status == EXIT_SIGNAL_BASE + SIGKILL)
+    if (upstream->process.keeper.timed_out ||
+        upstream->process.keeper.status == EXIT_SIGNAL_BASE + SIGKILL)
         client_lease_signal_members(&upstream->lease, SIGKILL);
     client_lease_end(&upstream->lease);
     return UPSTREAM_RELEASING;

@@ -88,6 +88,7 @@ usec_t upstream_deadline(const struct upstream *upstream) {
                                          : USEC_INFINITY,
         upstream_idle_deadline(upstream),
         upstream->turn.check_usec,
+        upstream->process.keeper.deadline_usec,
     };
     return earliest_usec(deadlines_usec, ELEMENTSOF(deadlines_usec));
 }

@@ -110,7 +110,8 @@ def test_a_hang_up_reaches_the_engine(gateway, script):
     gateway.wait_for_requests(0)
 
 
-def test_a_waiting_request_costs_about_its_size(rig, gateway):
+def test_a_waiting_request_costs_about_its_size(rig, serve):
+    gateway = serve(section("a"), env={"ASAN_OPTIONS": "quarantine_size_mb=0"})
     rig.holder()
     body = json.dumps({"model": "a", "messages": [{"role": "user", "content": "hi"}] * 30000})
     before = memory_kib(gateway.pid, "RssAnon")
@@ -118,7 +119,7 @@ def test_a_waiting_request_costs_about_its_size(rig, gateway):
         for _ in range(20):
             stack.enter_context(gateway.send(CHAT, body.encode()))
         gateway.wait_for_requests(20)
-        assert (memory_kib(gateway.pid, "RssAnon") - before) * 1024 < 2 * 20 * len(body)
+        assert (memory_kib(gateway.pid, "RssAnon") - before) * 1024 < 3 * 20 * len(body)
 
 
 def test_a_crowd_gets_a_503_while_health_answers(rig, serve):

@@ -28,7 +28,6 @@ def test_models_stay_while_they_fit_and_the_least_recently_used_leaves(serve):
     gateway = serve("".join(section(name, size="45G") for name in "abc"))
     for name in "aba":
         gateway.answer(name)
-        gateway.rig.broker.wait_for(lambda status: all(row["gtt_peak"] for row in status["leases"]))
     assert gateway.loaded() == {"a", "b"}
     assert gateway.answer("c") == "c:;"
     assert gateway.loaded() == {"a", "c"}
