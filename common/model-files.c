@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "common/hub/cache.h"
+#include "common/hub-cache.h"
 #include "common/model-name.h"
 #include "common/text.h"
 

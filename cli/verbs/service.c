@@ -6,7 +6,7 @@
 #include "cli/verbs/verbs.h"
 #include "common/array.h"
 #include "common/fileio.h"
-#include "common/hub/name.h"
+#include "common/hub-name.h"
 #include "common/path.h"
 #include "common/process.h"
 #include "common/subprocess.h"

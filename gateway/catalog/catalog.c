@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 
 #include "common/api/models.h"
-#include "common/hub/cache.h"
+#include "common/hub-cache.h"
 #include "common/model-files.h"
 #include "common/model-name.h"
 #include "common/text.h"

@@ -4,7 +4,7 @@
 #include <strings.h>
 
 #include "client/lease/options.h"
-#include "common/hub/name.h"
+#include "common/hub-name.h"
 #include "common/ini.h"
 #include "common/path.h"
 #include "common/text.h"

@@ -1,7 +1,7 @@
 #include "gateway/engine/fallback.h"
 
 #include "client/launch/command.h"
-#include "common/hub/cache.h"
+#include "common/hub-cache.h"
 #include "common/model-files.h"
 #include "common/text.h"
 

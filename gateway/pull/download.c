@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 
 #include "common/fileio.h"
-#include "common/hub/cache.h"
+#include "common/hub-cache.h"
 #include "common/text.h"
 #include "gateway/pull/digest.h"
 

@@ -5,7 +5,7 @@
 #include "common/array.h"
 #include "common/fileio.h"
 #include "common/http/url.h"
-#include "common/hub/cache.h"
+#include "common/hub-cache.h"
 #include "common/json.h"
 #include "common/model-name.h"
 #include "common/secret.h"

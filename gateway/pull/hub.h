@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/http/client.h"
-#include "common/hub/name.h"
+#include "common/hub-name.h"
 
 struct hub {
     struct http_client *http;

@@ -7,7 +7,7 @@
 #include "client/broker/exit-status.h"
 
 #include "common/http/peer.h"
-#include "common/hub/cache.h"
+#include "common/hub-cache.h"
 #include "common/text.h"
 #include "gateway/engine/fallback.h"
 #include "gateway/upstream/check.h"

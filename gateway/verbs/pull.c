@@ -5,7 +5,7 @@
 #include <sys/statvfs.h>
 #include <sys/sysinfo.h>
 
-#include "common/hub/cache.h"
+#include "common/hub-cache.h"
 #include "common/progress.h"
 #include "common/terminal.h"
 #include "common/text.h"

@@ -1,7 +1,7 @@
 /* Seeded properties of what the gateway parses: commands, forms, events and names on the hub. */
 #include "client/lease/request.h"
 #include "common/http/multipart.h"
-#include "common/hub/name.h"
+#include "common/hub-name.h"
 #include "common/random.h"
 #include "common/text.h"
 #include "gateway/catalog/words.h"

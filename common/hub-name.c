@@ -1,4 +1,4 @@
-#include "common/hub/name.h"
+#include "common/hub-name.h"
 
 #include <ctype.h>
 #include <fnmatch.h>

@@ -1,4 +1,4 @@
-#include "common/hub/cache.h"
+#include "common/hub-cache.h"
 
 #include <glob.h>
 #include <limits.h>

@@ -4,7 +4,7 @@
  * snapshots/COMMIT/PATH links to that, and refs/main names the newest commit. */
 #pragma once
 
-#include "common/hub/name.h"
+#include "common/hub-name.h"
 
 /* These are for the caller to free, and NULL if memory ran out. */
 char *hub_home(void);
