@@ -134,8 +134,27 @@ static void wait_for_work(struct gateway_loop *gateway, usec_t deadline_usec) {
     (void)poll(gateway->fds, n_fds, poll_timeout_msec(deadline_usec));
 }
 
+/* Only those that have news are looked at, so a chunk costs no more when many models are loaded. */
+static void process_upstreams(struct gateway_loop *gateway) {
+    const struct pollfd *fds = gateway->fds + N_WATCHES;
+    usec_t now = now_usec(CLOCK_MONOTONIC);
+
+    LIST_FOREACH(struct upstream, upstream, &gateway->upstreams.all, link) {
+        struct pollfd own[UPSTREAM_FDS_MAX];
+        bool is_due = now >= upstream_deadline(upstream);
+
+        for (size_t n_fds = upstream_watch(upstream, own); n_fds > 0; n_fds--)
+            is_due |= (fds++)->revents != 0;
+        if (is_due)
+            upstream_process(upstream);
+    }
+}
+
 static void process(struct gateway_loop *gateway) {
     const struct pollfd *fds = gateway->fds;
+
+    /* First, while the upstreams are still those whose descriptors were polled. */
+    process_upstreams(gateway);
 
     /* A request that comes just after the file was saved gets the new settings. */
     if (fds[WATCH_CONFIG].revents &&
@@ -148,9 +167,9 @@ static void process(struct gateway_loop *gateway) {
     http_client_process(gateway->upstreams.settings.http);
     http_server_process(gateway->port.server);
 
-    registration_process(&gateway->registration);
-    LIST_FOREACH(struct upstream, upstream, &gateway->upstreams.all, link)
-        upstream_process(upstream);
+    if (fds[WATCH_BROKER].revents ||
+        now_usec(CLOCK_MONOTONIC) >= registration_deadline(&gateway->registration))
+        registration_process(&gateway->registration);
     if (fds[WATCH_KEY].revents)
         gateway_key_answer(gateway->key_fd, gateway->port.key);
 }

@@ -126,10 +126,12 @@ void http_client_process(struct http_client *client) {
     struct epoll_event events[64];
     int count;
 
-    /* With no flags, libcurl looks for itself at what a socket is ready for. */
     int n_events = epoll_wait(client->epoll_fd, events, ELEMENTSOF(events), 0);
     for (int i = 0; i < n_events; i++)
-        (void)client->curl_multi_socket_action(client->multi, events[i].data.fd, 0, &count);
+        /* With no flags, libcurl spends a system call to see what the socket is ready for. */
+        (void)client->curl_multi_socket_action(client->multi, events[i].data.fd,
+                                               events[i].events == EPOLLIN ? CURL_CSELECT_IN : 0,
+                                               &count);
 
     if (now_usec(CLOCK_MONOTONIC) >= client->deadline_usec) {
         client->deadline_usec = USEC_INFINITY;
