@@ -32,7 +32,7 @@ REST_SECONDS = 3
 
 
 def command(name):
-    return engine_command(name, "--gtt", "70G", *FLAGS)
+    return engine_command(name, "--gtt", "1G", *FLAGS)
 
 
 class Bare:
@@ -62,7 +62,7 @@ class Berth:
     name = "berth-gateway"
 
     def __init__(self, rig, folder):
-        config = "".join(section(name, *FLAGS, size="70G", min_turn="0") for name in "ab")
+        config = "".join(section(name, *FLAGS, host_mib="70G", min_turn="0") for name in "ab")
         self.gateway = Gateway(rig, folder, config)
         self.pid = self.gateway.pid
 
