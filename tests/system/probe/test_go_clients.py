@@ -27,6 +27,8 @@ GPU |= dict.fromkeys(["age_seconds", "util_pct", "temp_c", "power_w", "clock_sm_
 GPU |= {"index": int, "scheduled": bool, "apu": bool, "passthrough": PASSTHROUGH}
 ENGINE = dict.fromkeys(["name", "type", "url", "state"], str)
 ENGINE |= {"up": bool, "at": TIME, "age_seconds": NUMBER, "models": [{"name": str, "state": str}]}
+EVENT = dict.fromkeys(["card", "kind", "lease", "engine", "detail"], str)
+EVENT |= {"seq": SIZE, "at": TIME, "pid": int, "bytes": SIZE}
 STATUS = {
     "api": int,
     "version": str,
@@ -104,6 +106,10 @@ def test_stop_reaches_a_groups_engines_and_a_waiter(broker):
     waiter.expect("refused")
     for engine in engines:
         assert engine.expect("drain")["reason"]
+
+    events = broker.events()
+    assert decodes(events, [EVENT])
+    assert [event["seq"] for event in events] == list(range(1, len(events) + 1))
 
 
 def test_the_status_decodes_and_has_what_dashboards_read(host, broker):
