@@ -25,6 +25,8 @@ GUEST_PACKAGES = (
 UNIT = """
 [Unit]
 After=multi-user.target
+# It runs needrestart, which would otherwise restart it.
+RefuseManualStop=yes
 SuccessAction=poweroff-immediate
 FailureAction=poweroff-immediate
 [Service]
@@ -86,7 +88,9 @@ def console(package, tmp_path_factory):
         "-device",
         "nvme,serial=0,drive=d",
     ]
-    printed = subprocess.check_output(command, stdin=subprocess.DEVNULL).decode(errors="replace")
+    with open(BUILD / "guest.log", "wb") as log:  # to follow while it runs
+        subprocess.run(command, stdin=subprocess.DEVNULL, stdout=log, check=True)
+    printed = (BUILD / "guest.log").read_text(errors="replace")
     shutil.rmtree(root)
     disk.unlink()
     print(printed)
