@@ -522,8 +522,8 @@ SHARING_MUTANTS = [
     (
         "a sharer's memory must be back, beside neighbours too",
         "release.c",
-        "if (!is_vacated(lease)) return false;",
-        "if (!is_vacated(lease)) return false; if (core_has_sharer(core, lease->card)) return true;",
+        "note_least_excess(core, lease);",
+        "if (core_has_sharer(core, lease->card)) return true;",
     ),
     ("only a lease that yields goes ahead", "admission.c", "&& !waiter->request.pinned;", ";"),
     (

@@ -64,9 +64,10 @@ static bool is_absent(const struct world *world, const struct job *holder, const
 }
 
 /* The host RAM that would be left over the floor if the waiter and its neighbours took all that
- * they have been promised. GTT counts as spilled VRAM only as far as it passes the host budget. */
-static int64_t spare_bytes(const struct world *world, const struct job *waiter,
-                           enum absent absent) {
+ * they have been promised. GTT beyond a host budget may or may not be spilled VRAM, so there is a
+ * figure `at_most`, and one at least. */
+static int64_t spare_bytes(const struct world *world, const struct job *waiter, enum absent absent,
+                           bool at_most) {
     uint64_t ram = machine_headroom(world), vram = machine_free_vram(world);
     uint64_t host_promised = waiter->lease.request.host_needs_bytes,
              vram_promised = waiter->lease.request.needs_bytes;
@@ -83,7 +84,8 @@ static int64_t spare_bytes(const struct world *world, const struct job *waiter,
             vram += job->held.vram_bytes;
         } else if (job->phase == JOB_RUNNING && job->pid && run_together(job, waiter)) {
             host_promised += saturating_sub(request->host_needs_bytes, job_host_bytes(job));
-            vram_promised += saturating_sub(request->needs_bytes, job->held.vram_bytes + spilled);
+            vram_promised += saturating_sub(request->needs_bytes,
+                                            job->held.vram_bytes + (at_most ? spilled : 0));
         }
     }
     return (int64_t)ram - (int64_t)(world->policy.headroom_bytes + host_promised +
@@ -132,7 +134,8 @@ static void check_order(struct world *world, struct job *job) {
     job->went_ahead = world->policy.queue == QUEUE_FIFO ? overtook : job->lease.went_ahead;
     if (overtook && (job->lease.request.pinned || !job->lease.went_ahead))
         fail(world, job, "overtook a waiter, and need not yield to it");
-    if (job->went_ahead && spare_bytes(world, first, ABSENT_UNPINNED) > (int64_t)MARGIN_BYTES)
+    if (job->went_ahead &&
+        spare_bytes(world, first, ABSENT_UNPINNED, false) > (int64_t)MARGIN_BYTES)
         fail(world, job, "overtook a waiter that drains could have let in");
     world->tally->went_ahead += job->went_ahead;
 }
@@ -147,7 +150,7 @@ static void judge_grant(struct world *world, struct job *job) {
                 fail(world, job, "overlaps an exclusive lease");
         }
     if (!job->lender) {
-        if (spare_bytes(world, job, ABSENT_NONE) < 0)
+        if (spare_bytes(world, job, ABSENT_NONE, true) < 0)
             fail(world, job, "was promised memory that is not there");
         check_order(world, job);
     }
@@ -263,7 +266,7 @@ static bool could_start(const struct world *world, const struct job *waiter) {
         if (is_holder(job) && !run_together(job, waiter) &&
             !is_absent(world, job, waiter, ABSENT_YIELDING))
             return false;
-    return spare_bytes(world, waiter, ABSENT_YIELDING) > (int64_t)MARGIN_BYTES;
+    return spare_bytes(world, waiter, ABSENT_YIELDING, false) > (int64_t)MARGIN_BYTES;
 }
 
 /* The first waiter is owed the card once only leases that must yield are in its way. While it lacks
@@ -274,7 +277,7 @@ static bool is_owed_card(const struct world *world, const struct job *job) {
     if (job == first)
         return could_start(world, job);
     if (job->lease.request.pinned || first->lease.request.passive ||
-        spare_bytes(world, first, ABSENT_UNPINNED) > -(int64_t)MARGIN_BYTES)
+        spare_bytes(world, first, ABSENT_UNPINNED, true) > -(int64_t)MARGIN_BYTES)
         return false;
 
     LIST_FOREACH(struct lease, lease, &world->core.queue, queue_link)
