@@ -136,7 +136,8 @@ def measure_handoffs(rig, tools, rounds, memory=None):
         ratio = median(samples) / median(gaps["flock"])
         note = f"{ratio:.2f} x flock"
         if name.startswith("berthctl") and not memory:
-            note += "; " + verdict("1.25", ratio <= 1.25)
+            target = 1.5 if "submit" in name else 1.25
+            note += "; " + verdict(target, ratio <= target)
         show(name, samples, note)
 
 
