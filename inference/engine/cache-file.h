@@ -1,4 +1,4 @@
-/* A file that keeps sequences' state from one worker to the next. docs/engine.md has its format.
+/* A file that keeps sequences' state from one worker to the next. docs/batching.md has its format.
  *
  * It holds no tokens. Each page is filed under a hash of the tokens up to its end, so a prefix that
  * several sequences share is stored once, and saving a conversation again adds only its new pages.
