@@ -113,11 +113,16 @@ def test_random_weights_match_transformers(tmp_path, name, options):
     assert_logits_match(tmp_path / "random.gguf", reference, draw_tokens(reference), options)
 
 
-def perplexity(model, tokens, chunk_size):
+def some_prose():
+    licence = Path("/usr/share/common-licenses/GPL-3").read_text()
+    return "\n\n".join([*STORIES, EXCHANGES["long"]["answer"], licence[:16000]]).strip()
+
+
+def perplexity(model, tokens, chunk_size, *options):
     """As llama-perplexity has it: over the second half of each whole chunk."""
     losses = []
     for chunk in torch.tensor(tokens).unfold(0, chunk_size, chunk_size):
-        scores = torch.tensor(logits(model, chunk.tolist()))
+        scores = torch.tensor(logits(model, chunk.tolist(), *options))
         half = chunk_size // 2
         losses.append(torch.nn.functional.cross_entropy(scores[half:-1], chunk[half + 1 :]).item())
     return numpy.exp(numpy.mean(losses))
@@ -125,8 +130,7 @@ def perplexity(model, tokens, chunk_size):
 
 @pytest.mark.parametrize("mix", ["Q8_0", "Q4_K_M"])
 def test_perplexity_is_within_a_percent_of_llama_cpp(smollm, tmp_path, mix):
-    licence = Path("/usr/share/common-licenses/GPL-3").read_text()
-    text = "\n\n".join([*STORIES, EXCHANGES["long"]["answer"], licence[:16000]]).strip()
+    text = some_prose()
     (tmp_path / "text").write_text(text)
 
     result = llama_cpp("llama-perplexity", "-m", smollm(mix), "-f", tmp_path / "text", "-c", 512)
@@ -135,3 +139,11 @@ def test_perplexity_is_within_a_percent_of_llama_cpp(smollm, tmp_path, mix):
 
     print(f"perplexity: {measured:.4f}, llama.cpp {expected:.4f}")
     assert measured == pytest.approx(expected, rel=0.01)
+
+
+def test_an_8_bit_cache_moves_perplexity_by_less_than_a_percent(smollm):
+    tokens = tokenize(smollm("F16"), some_prose())
+    plain, small = (perplexity(smollm("F16"), tokens, 1024, "--kv-cache", t) for t in ("f16", "q8"))
+
+    print(f"perplexity: {small:.4f} with an 8-bit cache, {plain:.4f} without")
+    assert small != plain and small == pytest.approx(plain, rel=0.01)
