@@ -68,8 +68,7 @@ INLINE void unpack_rows_of(enum tensor_type type, const struct tile *tile, size_
 
     for (size_t r = 0; r < 8; r++) {
         struct span_copy copy;
-        const void *span =
-            span_at(type, tile_row(tile, first_row + r), index, tile->n_columns, &copy);
+        const void *span = span_at(type, tile, tile_row(tile, first_row + r), index, &copy);
         struct factors factors = unpack_factors(type, span);
 
         prefetch(ahead + r * span_bytes, span_bytes);

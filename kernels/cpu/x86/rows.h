@@ -50,6 +50,38 @@ INLINE __m256i dot_bytes(enum range range, __m256i q, __m256i input) {
 #endif
 }
 
+/* With AVX2, MXFP4 is multiplied as Q4_K is: groups g and g + 4 share two vectors, of their first
+ * halves and of their last. That halves the conversions. */
+INLINE void dot_span_mxfp4(const struct block_mxfp4 *blocks, size_t index,
+                           const struct rounded *const *inputs, size_t n_inputs, __m256 sums[][2]) {
+    const __m256i mask = _mm256_set1_epi8(15),
+                  table = level_table(_mm_setr_epi8(MXFP4_LEVELS), MXFP4_BIAS);
+    struct factors factors = factors_mxfp4(blocks);
+    __m256 scales[ROW_INPUTS];
+
+    UNROLL for (size_t i = 0; i < n_inputs; i++) {
+        scales[i] = factors.scales[0] * _mm256_loadu_ps(inputs[i][index].scales);
+        sums[i][0] -= factors.offsets[0] * _mm256_loadu_ps(inputs[i][index].sums);
+    }
+    UNROLL for (size_t g = 0; g < SUPERBLOCK_GROUPS / 2; g++) {
+        __m256i nibbles =
+            _mm256_setr_m128i(load_16(blocks[g].nibbles), load_16(blocks[g + 4].nibbles));
+        __m256i first = _mm256_shuffle_epi8(table, nibbles & mask);
+        __m256i last = _mm256_shuffle_epi8(table, _mm256_srli_epi16(nibbles, 4) & mask);
+
+        UNROLL for (size_t i = 0; i < n_inputs; i++) {
+            const struct rounded *input = &inputs[i][index];
+            __m256i products = _mm256_add_epi16(
+                _mm256_maddubs_epi16(first, load_32(input->arranged[g % 2][0][g & 2])),
+                _mm256_maddubs_epi16(last, load_32(input->arranged[g % 2][1][g & 2])));
+
+            sums[i][g % 2] +=
+                _mm256_cvtepi32_ps(_mm256_madd_epi16(products, _mm256_set1_epi16(1))) *
+                _mm256_permutevar_ps(scales[i], _mm256_set1_epi32((int)g));
+        }
+    }
+}
+
 /* Adds a span's share of a row's products to two sums each, which keep additions from queueing. */
 INLINE void dot_span(enum tensor_type type, const void *span, size_t index,
                      const struct rounded *const *inputs, size_t n_inputs, __m256 sums[][2]) {
@@ -85,19 +117,24 @@ INLINE void dot_span(enum tensor_type type, const void *span, size_t index,
 }
 
 /* Input i's result goes to out[i * TILE_ROWS]. */
-INLINE void dot_row(enum tensor_type type, const uint8_t *row, size_t n_columns,
+INLINE void dot_row(enum tensor_type type, const struct tile *tile, const uint8_t *row,
                     const struct rounded *const *inputs, size_t n_inputs, float *out) {
     size_t span_bytes = tensor_row_bytes(type, SUPERBLOCK_VALUES);
     struct span_copy copy;
     __m256 sums[ROW_INPUTS][2] = {0};
 
     if (type == TENSOR_Q4_K) {
-        dot_row_q4_k((const void *)row, n_columns / SUPERBLOCK_VALUES, inputs, n_inputs, out);
+        dot_row_q4_k((const void *)row, tile->n_columns / SUPERBLOCK_VALUES, inputs, n_inputs, out);
         return;
     }
-    for (size_t s = 0; s * SUPERBLOCK_VALUES < n_columns; s++) {
+    for (size_t s = 0; s * SUPERBLOCK_VALUES < tile->n_columns; s++) {
+        const void *span = span_at(type, tile, row, s, &copy);
+
         prefetch_passing(row + s * span_bytes, span_bytes);
-        dot_span(type, span_at(type, row, s, n_columns, &copy), s, inputs, n_inputs, sums);
+        if (type == TENSOR_MXFP4 && !HAVE_AVX512)
+            dot_span_mxfp4(span, s, inputs, n_inputs, sums);
+        else
+            dot_span(type, span, s, inputs, n_inputs, sums);
     }
     UNROLL for (size_t i = 0; i < n_inputs; i++) out[i * TILE_ROWS] =
         sum_of(sums[i][0] + sums[i][1]);
@@ -109,8 +146,7 @@ INLINE void dot_rows_of(enum tensor_type type, const struct tile *tile, const vo
 
     UNROLL for (size_t i = 0; i < n_inputs; i++) rounded[i] = inputs[i];
     for (size_t r = 0; r < tile->n_rows; r++)
-        dot_row(type, tile->data + r * tile->row_bytes, tile->n_columns, rounded, n_inputs,
-                out + r);
+        dot_row(type, tile, tile->data + r * tile->row_bytes, rounded, n_inputs, out + r);
 }
 
 #define DEFINE_DOT_ROWS(N)                                                                     \

@@ -49,17 +49,18 @@ struct span_copy {
     struct block_q8_0 blocks[SUPERBLOCK_GROUPS];
 };
 
-/* A row of small blocks may end within a span, which is then read from a padded copy. */
-INLINE const void *span_at(enum tensor_type type, const uint8_t *row, size_t index,
-                           size_t n_columns, struct span_copy *copy) {
-    const uint8_t *span = row + index * tensor_row_bytes(type, SUPERBLOCK_VALUES);
-    size_t column = index * SUPERBLOCK_VALUES;
+/* A row of small blocks may end within a span. What follows it then pads the span, and meets only
+ * the zeros that pad an input. Near the tile's end, the span is read from a padded copy. */
+INLINE const void *span_at(enum tensor_type type, const struct tile *tile, const uint8_t *row,
+                           size_t index, struct span_copy *copy) {
+    size_t span_bytes = tensor_row_bytes(type, SUPERBLOCK_VALUES);
+    const uint8_t *span = row + index * span_bytes;
+    size_t left_bytes = (size_t)(tile->data + tile->n_rows * tile->row_bytes - span);
 
-    if (block_format_of(type).values == SUPERBLOCK_VALUES ||
-        column + SUPERBLOCK_VALUES <= n_columns)
+    if (block_format_of(type).values == SUPERBLOCK_VALUES || span_bytes <= left_bytes)
         return span;
     *copy = (struct span_copy){0};
-    return memcpy(copy, span, tensor_row_bytes(type, n_columns - column));
+    return memcpy(copy, span, left_bytes);
 }
 
 INLINE __m256 bytes_to_floats(__m128i bytes) {
@@ -70,13 +71,20 @@ INLINE __m256 broadcast_half(uint16_t half) {
     return _mm256_cvtph_ps(_mm_set1_epi16((short)half));
 }
 
-/* The same member of eight small blocks. */
+/* The same member of eight small blocks. The integer units join them, because those are idle. */
 INLINE __m256 gather_halves(enum tensor_type type, const void *first) {
-    const short *h = first;
-    size_t n = block_format_of(type).bytes / sizeof(*h);
+    const uint16_t *halves = first;
+    size_t stride = block_format_of(type).bytes / sizeof(*halves);
+    __v2du words = {0};
 
-    return _mm256_cvtph_ps(
-        _mm_setr_epi16(h[0], h[n], h[2 * n], h[3 * n], h[4 * n], h[5 * n], h[6 * n], h[7 * n]));
+    UNROLL for (size_t i = 0; i < 2; i++) {
+        uint64_t word = 0;
+
+        UNROLL for (size_t j = 0; j < 4; j++) word |= (uint64_t)halves[(4 * i + j) * stride]
+                                                      << 16 * j;
+        words[i] = word;
+    }
+    return _mm256_cvtph_ps((__m128i)words);
 }
 
 INLINE struct factors biased(__m256 scales, float bias) {
@@ -170,12 +178,14 @@ INLINE struct factors factors_iq4_xs(const struct block_iq4_xs *block) {
 }
 
 INLINE struct factors factors_mxfp4(const struct block_mxfp4 *blocks) {
-    __v8su exponents = {blocks[0].exponent, blocks[1].exponent, blocks[2].exponent,
-                        blocks[3].exponent, blocks[4].exponent, blocks[5].exponent,
-                        blocks[6].exponent, blocks[7].exponent};
+    uint64_t bytes = 0;
+
+    UNROLL for (size_t g = 0; g < SUPERBLOCK_GROUPS; g++) bytes |= (uint64_t)blocks[g].exponent
+                                                                   << 8 * g;
+    __m256i exponents = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128((long long)bytes));
     /* The two subnormal scales, which are slow and as good as 0, become 0. */
     __m256 scales =
-        (__m256)_mm256_slli_epi32(_mm256_subs_epu16((__m256i)exponents, _mm256_set1_epi32(1)), 23);
+        (__m256)_mm256_slli_epi32(_mm256_subs_epu16(exponents, _mm256_set1_epi32(1)), 23);
 
     return biased(scales, MXFP4_BIAS);
 }
@@ -252,10 +262,12 @@ INLINE __m256i points_of(enum tensor_type type, const void *block, size_t g) {
                            _mm256_set1_epi8(POINT_BIAS));
 }
 
-INLINE __m256i levels_of(const uint8_t *nibbles, __m128i levels, int bias) {
-    __m128i table = _mm_add_epi8(levels, _mm_set1_epi8((char)bias));
+INLINE __m256i level_table(__m128i levels, int bias) {
+    return _mm256_broadcastsi128_si256(_mm_add_epi8(levels, _mm_set1_epi8((char)bias)));
+}
 
-    return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(table), nibbles_of(nibbles));
+INLINE __m256i levels_of(const uint8_t *nibbles, __m128i levels, int bias) {
+    return _mm256_shuffle_epi8(level_table(levels, bias), nibbles_of(nibbles));
 }
 
 INLINE __m256i unpack_group(enum tensor_type type, const void *span, size_t g) {
