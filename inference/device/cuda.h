@@ -6,6 +6,10 @@
 
 extern const struct runtime runtime_cuda;
 
+/* What the runtime takes for itself on an H100 or H200, rounded up. */
+#define CUDA_OWN_DEVICE_BYTES (532 * MIB)
+#define CUDA_OWN_HOST_BYTES (32 * MIB)
+
 enum {
     CUDA_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
     CUDA_ATTRIBUTE_CAPABILITY_MAJOR = 75,

@@ -3,6 +3,7 @@
 #include "inference/engine/estimate.h"
 #include "common/json.h"
 #include "common/text.h"
+#include "inference/device/cuda.h"
 #include "inference/device/hip.h"
 #include "inference/gguf/gguf.h"
 #include "inference/tokenizer/tokenizer.h"
@@ -75,6 +76,9 @@ static int report_for_mode(const struct model *model, const struct verb_options 
     if (kind == DEVICE_HIP) {
         estimate.device_bytes += HIP_OWN_POOL_BYTES;
         estimate.process_bytes += HIP_OWN_HOST_BYTES;
+    } else if (kind == DEVICE_CUDA) {
+        estimate.device_bytes += CUDA_OWN_DEVICE_BYTES;
+        estimate.process_bytes += CUDA_OWN_HOST_BYTES;
     }
     estimate.process_bytes += WORKER_OWN_BYTES + gguf_memory_bytes(model_file(model)) +
                               tokenizer_memory_bytes(model_file(model));

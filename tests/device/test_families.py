@@ -8,13 +8,13 @@ from card import WORKER, logits_deviation, on_the_card
 from harness.broker import BERTHCTL
 from harness.host import MIB
 from harness.models import CUT_SHAPES, ENCODERS, cut_model, random_model
-from harness.references import ALL_CASES, assert_continues, each_reference
+from harness.references import assert_continues, each_reference
 
 
 @each_reference
 def test_greedy_tokens_and_top_logits_match_transformers(card, name):
     lease = [BERTHCTL, "lease", "--gpu", card.gpu["card"], "--"]
-    assert_continues(name, ALL_CASES, card.device[1], card.environment, lease)
+    assert_continues(name, card.device[1], card.environment, lease)
 
 
 @pytest.mark.parametrize("architecture", ["qwen35moe", "gemma4", "gpt-oss"])
@@ -30,13 +30,7 @@ def model(request, tmp_path_factory):
     path.unlink()
 
 
-@pytest.fixture(scope="module")
-def runtime_bytes(card):
-    with card.held("--worker") as row:
-        return on_the_card(row)
-
-
-def test_real_layers_give_the_cpus_logits_and_take_what_was_estimated(card, model, runtime_bytes):
+def test_real_layers_give_the_cpus_logits_and_take_what_was_estimated(card, model):
     if model.stem not in ENCODERS:
         assert logits_deviation(card, model) < 0.06
 
@@ -45,8 +39,7 @@ def test_real_layers_give_the_cpus_logits_and_take_what_was_estimated(card, mode
     command = [WORKER, "estimate", "--json", "--model", model, "--alloc", "device", *flags]
     needs = json.loads(subprocess.check_output(command))
     with card.held("--model", model, "--alloc", "device") as row:
-        taken, needed = on_the_card(row) - runtime_bytes, needs["vram_bytes"] + needs["gtt_bytes"]
+        taken, needed = on_the_card(row), needs["vram_bytes"] + needs["gtt_bytes"]
 
-    print(f"{taken // MIB} MiB and the runtime's {runtime_bytes // MIB}", end=" ")
-    print(f"against an estimate of {needed // MIB}", end=" ")
+    print(f"{taken // MIB} MiB against an estimate of {needed // MIB}", end=" ")
     assert needed == pytest.approx(taken, rel=0.05, abs=16 * MIB)

@@ -94,10 +94,12 @@ def test_the_cpu_takes_what_was_estimated_and_no_second_copy(tmp_path):
 
 def test_a_discrete_card_needs_host_ram_only_for_the_runtime(tmp_path):
     model = random_model(tmp_path / "8b.gguf", "--shape", "8b", "--sparse")
-    for card, host_mib in (["--vendor", "nvidia"], 16), (["--discrete", "--alloc", "managed"], 152):
+    cards = (["--vendor", "nvidia"], 522, 48), (["--discrete", "--alloc", "managed"], 0, 152)
+    for card, runtime_mib, host_mib in cards:
         needs = estimate(model, *card)
         assert needs["cache_bytes"] == GIB and needs["context"] == 8192
-        assert 0 < needs["vram_bytes"] - needs["weight_bytes"] - GIB < needs["weight_bytes"] / 10
+        rest = needs["vram_bytes"] - needs["weight_bytes"] - GIB - runtime_mib * MIB
+        assert 0 < rest < needs["weight_bytes"] / 10
         assert needs["host_bytes"] < host_mib * MIB
 
 
