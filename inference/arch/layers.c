@@ -134,6 +134,9 @@ struct expert_ops layer_expert_ops(struct builder *builder, struct op_input inpu
 
     route.product.matrices[0] =
         builder_matrix(builder, "ffn_gate_inp.weight", (struct shape){up.columns, p->n_experts, 1});
+    /* Most files keep the router in floats, because a small error can choose another expert. */
+    route.product.precise =
+        route.product.matrices[0] && block_format_of(route.product.matrices[0]->type).values > 1;
     route.experts = builder_activation(builder, "experts", TENSOR_I32, p->n_experts_used);
     route.weights = piece_activation(builder, "expert_weights", p->n_experts_used);
 

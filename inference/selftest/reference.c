@@ -65,7 +65,7 @@ static const float *score_experts(struct reference *self, const struct route_op 
         .type = TENSOR_F32,
         .columns = route->product.matrices[0]->rows,
     };
-    const struct op project = {OP_PROJECT, .project = {route->product, .outputs = {&scores}}};
+    const struct op project = {OP_PROJECT, .project = {route->product, {route->bias}, {&scores}}};
 
     cpu_run(self->cpu, &project, batch, self->addresses);
     return self->addresses[scores.index];
@@ -89,6 +89,7 @@ static int follow_token(struct reference *self, const struct route_op *route, si
     size_t n_experts = route->product.matrices[0]->rows, n_used = route->experts->columns;
     int32_t *experts = (int32_t *)self->addresses[route->experts->index] + token * n_used;
     float *weights = (float *)self->addresses[route->weights->index] + token * n_used;
+    const float *scales = route->scales ? route->scales->data : NULL;
     struct scored_token best[EXPERTS_USED_MAX];
     bool taken[EXPERTS_MAX] = {0};
     float total = 0;
@@ -108,7 +109,7 @@ static int follow_token(struct reference *self, const struct route_op *route, si
         total += weights[j];
     }
     for (size_t j = 0; j < n_used; j++)
-        weights[j] /= total;
+        weights[j] *= (scales ? scales[experts[j]] : 1) / total;
     return 0;
 }
 

@@ -67,6 +67,25 @@ TEST(layers_that_share_a_cache_keep_nothing) {
     assert_true(program.n_keeping_ops < program.n_ops / 2);
 }
 
+static void quantize_routers(struct planned_tensor *tensor) {
+    if (strstr(tensor->name, "ffn_gate_inp.weight")) {
+        tensor->type = TENSOR_Q8_0;
+        tensor->size_bytes = tensor_row_bytes(TENSOR_Q8_0, tensor->shape[0]) * tensor->shape[1];
+    }
+}
+
+TEST(no_router_gets_its_input_in_8_bits) {
+    _cleanup_sample_ struct sample sample = sample_make(
+        recipe_of(ARCHITECTURE_GEMMA4), (struct sample_edits){.edit_tensor = quantize_routers});
+    _cleanup_(program_done) struct program program = {0};
+
+    assert_int_equal(model_build_program(sample.model, (struct program_options){0}, &program, NULL),
+                     0);
+    for (const struct op *op = program.ops; op < program.ops + program.n_ops; op++)
+        if (op_product(op))
+            assert_int_equal(op_product(op)->precise, op->kind == OP_ROUTE);
+}
+
 TEST(suppressed_tokens_get_the_lowest_logits) {
     const struct key_edit key = {"tokenizer.ggml.suppress_tokens", VALUE_ARRAY,
                                  .items = {3, N_VOCABULARY, 98}};
@@ -94,6 +113,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(skipping_the_rows_that_nobody_reads_changes_no_output),
         cmocka_unit_test(layers_that_share_a_cache_keep_nothing),
+        cmocka_unit_test(no_router_gets_its_input_in_8_bits),
         cmocka_unit_test(suppressed_tokens_get_the_lowest_logits),
         cmocka_unit_test(an_mmproj_file_is_named_as_one),
     };

@@ -9,20 +9,22 @@
 #define N_LAYERS 8
 
 static struct op *last_route(struct program *program) {
+    assert_int_equal(program->ops[program->n_ops - 3].kind, OP_ROUTE);
     return &program->ops[program->n_ops - 3];
 }
 
-static int check_with(void (*plant)(struct program *program), struct check *check) {
+static int check_with(enum architecture architecture, void (*plant)(struct program *program),
+                      struct check *check) {
     _cleanup_(program_done) struct program right = {0}, wrong = {0};
     struct recipe recipe = sample_recipe("F32");
     struct backend *backend;
 
-    recipe.architecture = ARCHITECTURE_QWEN3MOE;
+    recipe.architecture = architecture;
+    recipe.expert_width = architecture == ARCHITECTURE_GEMMA4 ? 32 : 0;
     recipe.n_layers = N_LAYERS;
     _cleanup_sample_ struct sample sample = sample_make(recipe, (struct sample_edits){0});
     assert_int_equal(check_build_program(sample.model, &right, NULL), 0);
     assert_int_equal(check_build_program(sample.model, &wrong, NULL), 0);
-    assert_int_equal(last_route(&wrong)->kind, OP_ROUTE);
     if (plant)
         plant(&wrong);
 
@@ -34,10 +36,12 @@ static int check_with(void (*plant)(struct program *program), struct check *chec
 }
 
 TEST(a_sound_back_end_does_not_deviate) {
-    struct check check = {0};
+    for (enum architecture a = ARCHITECTURE_QWEN3MOE; a <= ARCHITECTURE_GPT_OSS; a++) {
+        struct check check = {0};
 
-    assert_true(check_with(NULL, &check) >= 0);
-    assert_true(check.deviation < 5e-3); /* a last bit can round a cached half the other way */
+        assert_true(check_with(a, NULL, &check) >= 0);
+        assert_true(check.deviation < 5e-3); /* a last bit can round a cached half the other way */
+    }
 }
 
 static void use_the_first_router_last(struct program *program) {
@@ -51,7 +55,7 @@ static void use_the_first_router_last(struct program *program) {
 TEST(a_wrong_route_is_not_followed) {
     struct check check = {0};
 
-    assert_int_equal(check_with(use_the_first_router_last, &check), -EIO);
+    assert_int_equal(check_with(ARCHITECTURE_QWEN3MOE, use_the_first_router_last, &check), -EIO);
     assert_non_null(strstr(check.detail.message, "blk.7.ffn_gate_inp.weight clearly chooses"));
 }
 
@@ -66,7 +70,8 @@ static void swap_gate_and_up_in_the_last_experts(struct program *program) {
 TEST(wrong_experts_in_one_layer_are_past_the_tolerance) {
     struct check check = {0};
 
-    assert_true(check_with(swap_gate_and_up_in_the_last_experts, &check) >= 0);
+    assert_true(check_with(ARCHITECTURE_QWEN3MOE, swap_gate_and_up_in_the_last_experts, &check) >=
+                0);
     assert_true(check.deviation > check.tolerance);
 }
 
