@@ -18,7 +18,6 @@ each_reference = pytest.mark.parametrize(
     "name",
     list(REFERENCES) or [pytest.param(None, marks=pytest.mark.skip(reason="no reference models"))],
 )
-ALL_CASES, SHORTEST_CASE = slice(None), slice(1)
 
 # transformers computes in F32, while the KV cache and a GPU's tiles are F16. This limit is a share
 # of the standard deviation of the logits.
@@ -32,7 +31,7 @@ def continuation(name, case, device, env=None, wrapper=()):
     program = Path(os.environ["BERTH_BUILD"], "tests/model-dump")
     options = ["--model", FOLDER / name, "--device", device, "--decode-from", str(n_prompt)]
     result = subprocess.run(
-        [*wrapper, program, *options],
+        [*wrapper, program, *options, "--reply-only"],
         input=array("i", tokens).tobytes(),
         env=os.environ | (env or {}),
         capture_output=True,
@@ -40,15 +39,14 @@ def continuation(name, case, device, env=None, wrapper=()):
     assert result.returncode == 0 and b"on the CPU" not in result.stderr, result.stderr
 
     logits = array("f", result.stdout)
-    size = len(logits) // len(tokens)
-    rows = [logits[i * size : (i + 1) * size] for i in range(len(tokens) - n_reply, len(tokens))]
+    size = len(logits) // n_reply
+    rows = [logits[i * size : (i + 1) * size] for i in range(n_reply)]
     error = max(abs(max(row) - top) for row, top in zip(rows, case["top_logits"], strict=True))
     return [row.index(max(row)) for row in rows], error / case["logit_std"]
 
 
-def assert_continues(name, cases, device, env=None, wrapper=()):
-    """`cases` is a slice of the model's three."""
-    for case in REFERENCES[name]["cases"][cases]:
+def assert_continues(name, device, env=None, wrapper=()):
+    for case in REFERENCES[name]["cases"]:
         tokens, error = continuation(name, case, device, env, wrapper)
         print(f"{error:.2%} ", end="")
         assert tokens == case["ids"]

@@ -7,7 +7,7 @@
 
 struct dump_options {
     const char *tensor;
-    bool stepwise;
+    bool stepwise, reply_only;
     unsigned decode_from;
 };
 
@@ -18,6 +18,8 @@ static const struct option_spec dump_options[] = {
      "evaluate a token at a time, as decoding does", NULL},
     {"decode-from", "N", option_unsigned, offsetof(struct dump_options, decode_from),
      "do that only after the first N tokens", NULL},
+    {"reply-only", NULL, option_bool, offsetof(struct dump_options, reply_only),
+     "of those N, write only the last one's logits", NULL},
     {0},
 };
 
@@ -46,7 +48,7 @@ static int dump_tensor(const struct gguf *gguf, const char *name, struct error *
 /* Evaluates the tokens in batches, or singly after `n_prefilled`, and writes the logits after each.
  */
 static int write_logits(struct engine *engine, const int32_t *tokens, size_t n_tokens,
-                        size_t n_prefilled, struct error *error) {
+                        size_t n_prefilled, bool reply_only, struct error *error) {
     _cleanup_(sequence_freep) struct sequence *sequence = NULL;
 
     int r = engine_check_tokens(engine, 0, tokens, n_tokens, error)
@@ -56,9 +58,10 @@ static int write_logits(struct engine *engine, const int32_t *tokens, size_t n_t
         uint32_t n = n_done < n_prefilled
                          ? (uint32_t)MIN(n_prefilled - n_done, engine_batch_size(engine))
                          : 1;
+        uint32_t n_outputs = reply_only ? n_done + n >= n_prefilled : n;
 
-        r = engine_step(engine, &(struct span){sequence, tokens + n_done, n, n}, 1, error);
-        for (size_t i = 0; r >= 0 && i < n; i++) {
+        r = engine_step(engine, &(struct span){sequence, tokens + n_done, n, n_outputs}, 1, error);
+        for (size_t i = 0; r >= 0 && i < n_outputs; i++) {
             const float *logits;
 
             r = engine_logits(engine, i, &logits, error);
@@ -98,7 +101,7 @@ static int dump_logits(const struct gguf *gguf, const struct verb_options *optio
         return r;
 
     size_t n_prefilled = dump->stepwise ? 0 : MIN(dump->decode_from ?: n_tokens, n_tokens);
-    return write_logits(engine, tokens, n_tokens, n_prefilled, error);
+    return write_logits(engine, tokens, n_tokens, n_prefilled, dump->reply_only, error);
 }
 
 int main(int argc, char **argv) {

@@ -1,14 +1,15 @@
 """The newer families on the real runtime, against transformers' continuations."""
 
-from harness.references import ALL_CASES, SHORTEST_CASE, assert_continues, each_reference
+import os
+
+from harness.references import assert_continues, each_reference
 from real_rocm import rocm_env
+
+# `waves` takes about as long again as the machine code, so it is run only by hand.
+RUN = os.environ.get("BERTH_FAMILIES_RUN", "code")
 
 
 @each_reference
 def test_greedy_tokens_and_top_logits_match_transformers(host, name):
-    assert_continues(name, ALL_CASES, "hip", host.env | rocm_env(run="waves"))
-
-
-@each_reference
-def test_code(host, name):
-    assert_continues(name, SHORTEST_CASE, "hip", host.env | rocm_env(run="code"))
+    env = host.env | rocm_env(run=RUN, units=2, wait="sleep")
+    assert_continues(name, "hip", env)

@@ -3,9 +3,9 @@
 As waves they take too long for this suite, and are left to `make test-rocm`.
 """
 
-from harness.references import ALL_CASES, assert_continues, each_reference
+from harness.references import assert_continues, each_reference
 
 
 @each_reference
 def test_greedy_tokens_and_top_logits_match_transformers(name):
-    assert_continues(name, ALL_CASES, "cpu")
+    assert_continues(name, "cpu")
