@@ -152,7 +152,7 @@ static int render(const struct chat *chat, const struct conversation *conversati
     bool continues = conversation->end == END_IN_LAST_MESSAGE;
 
     chat_turn_done(turn);
-    int r = messages_normalize(conversation->messages, conversation->max_tokens, &messages, error);
+    int r = messages_normalize(conversation->messages, &messages, error);
     if (r == 0 && continues)
         r = mark_open_end(messages, &turn->opening, error);
     if (r < 0)
@@ -247,6 +247,8 @@ int chat_render(const struct chat *chat, const struct conversation *conversation
     struct rendering rendering = {&chat->templates[use], chat->traits[use]};
     if (!rendering.template->jinja)
         return error_set(error, EOPNOTSUPP, "%s", rendering.template->problem.message);
+    if (!messages_may_fit(conversation->messages, chat->tokenizer, conversation->max_tokens))
+        return error_set(error, EMSGSIZE, "the conversation is too long");
 
     int r = render_somehow(chat, conversation, &rendering, turn, error);
     if (r < 0)

@@ -3,6 +3,11 @@
 #include "common/text.h"
 #include "inference/chat/jinja/jinja.h"
 
+/* A body's limit on values does not see those in a call's arguments, which are a string. */
+#define ARGUMENT_VALUES_MAX 500000
+/* Every chat format opens a message, names its role and closes it. */
+#define MESSAGE_TOKENS_MIN 3
+
 static int copy_role(const cJSON *message, cJSON *out, struct error *error) {
     static const char *const roles[] = {"system", "user", "assistant", "tool"};
     const char *role = json_get_string(message, "role", "");
@@ -192,27 +197,38 @@ static size_t count_values(const char *json) {
     return n;
 }
 
-static bool can_fit(const cJSON *messages, size_t max_tokens) {
+static size_t fewest_tokens(const struct tokenizer *tokenizer, const cJSON *content) {
+    const char *text = cJSON_GetStringValue(content) ?: json_get_string(content, "text", "");
+    size_t n = tokenizer_fewest_tokens(tokenizer, text, strlen(text));
+    const cJSON *part;
+
+    cJSON_ArrayForEach(part, (cJSON_IsArray(content) ? content : NULL))
+        n += fewest_tokens(tokenizer, part);
+    return n;
+}
+
+/* Templates drop parts of the assistant's earlier text, so that is not counted. */
+bool messages_may_fit(const cJSON *messages, const struct tokenizer *tokenizer, size_t max_tokens) {
     const cJSON *message, *call;
-    size_t n_messages = 0, n_values = 0;
+    size_t n_tokens = 0, n_values = 0;
 
     cJSON_ArrayForEach(message, messages) {
-        n_messages++;
+        n_tokens += MESSAGE_TOKENS_MIN;
+        if (!streq(json_get_string(message, "role", ""), "assistant"))
+            n_tokens += fewest_tokens(tokenizer, json_get(message, "content"));
         cJSON_ArrayForEach(call, json_get(message, "tool_calls"))
             n_values += count_values(json_get_string(json_get(call, "function"), "arguments", ""));
     }
-    return n_values <= ARGUMENT_VALUES_MAX && n_messages + n_values <= max_tokens;
+    return n_values <= ARGUMENT_VALUES_MAX && n_tokens + n_values <= max_tokens;
 }
 
-int messages_normalize(const cJSON *messages, size_t max_tokens, cJSON **ret, struct error *error) {
+int messages_normalize(const cJSON *messages, cJSON **ret, struct error *error) {
     _cleanup_json_ cJSON *copies = cJSON_CreateArray();
     const cJSON *message;
     size_t index = 0;
 
     if (!cJSON_IsArray(messages) || !messages->child)
         return error_set(error, EINVAL, "messages must be an array of at least one message");
-    if (!can_fit(messages, max_tokens))
-        return error_set(error, EMSGSIZE, "the conversation is too long");
 
     cJSON_ArrayForEach(message, messages) {
         cJSON *copy = json_set_object(copies, NULL);

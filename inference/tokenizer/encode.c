@@ -195,33 +195,27 @@ int tokenizer_encode(const struct tokenizer *tokenizer, const char *text, size_t
     return encode(tokenizer, text, NULL, NULL, size, SIZE_MAX, out);
 }
 
-/* Tells from a lower bound, without tokenising, that the text takes more than n_max tokens. A byte
- * is at least one nth of a token, where n is the size of the longest piece that can hold it beside
- * one of its neighbours. WordPiece drops characters, so it has no such bound. */
-static bool surely_exceeds(const struct tokenizer *tokenizer, const struct buffer *text,
-                           size_t n_max) {
-    const uint8_t *bytes = (const uint8_t *)text->data;
-    unsigned with_previous = 0;
+/* A byte is at least one nth of a token, where n is the size of the longest piece that can hold it
+ * beside one of its neighbours. WordPiece drops characters, so it has no such bound. */
+size_t tokenizer_fewest_tokens(const struct tokenizer *tokenizer, const char *text, size_t size) {
+    const uint8_t *bytes = (const uint8_t *)text;
     double n_tokens = 0;
 
-    if (text->size <= n_max || tokenizer->kind == TOKENIZER_WORDPIECE)
-        return false;
-
-    for (size_t i = 0; i + 1 < text->size && n_tokens <= (double)n_max + 1; i++) {
-        unsigned with_next = tokenizer->longest_piece_with[bytes[i]][bytes[i + 1]];
-        unsigned longest = MAX(with_previous, with_next);
+    for (size_t i = 1; i + 1 < size && tokenizer->kind != TOKENIZER_WORDPIECE; i++) {
+        unsigned longest = MAX(tokenizer->longest_piece_with[bytes[i - 1]][bytes[i]],
+                               tokenizer->longest_piece_with[bytes[i]][bytes[i + 1]]);
 
         n_tokens += 1.0 / MAX(longest, 1U);
-        with_previous = with_next;
     }
-    return n_tokens > (double)n_max + 1;
+    return (size_t)n_tokens;
 }
 
 int tokenizer_encode_at_most(const struct tokenizer *tokenizer, const struct prompt *prompt,
                              size_t n_max, struct tokens *out) {
     if (prompt->text.failed || prompt->is_markup.failed)
         return -ENOMEM;
-    if (surely_exceeds(tokenizer, &prompt->text, n_max))
+    if (prompt->text.size > n_max &&
+        tokenizer_fewest_tokens(tokenizer, prompt->text.data, prompt->text.size) > n_max)
         return -EMSGSIZE;
 
     int r = encode(tokenizer, buffer_string(&prompt->text), buffer_string(&prompt->is_markup),

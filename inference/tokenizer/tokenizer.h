@@ -59,8 +59,10 @@ int tokenizer_encode(const struct tokenizer *tokenizer, const char *text, size_t
 int tokenizer_encode_prompt(const struct tokenizer *tokenizer, const struct prompt *prompt,
                             struct tokens *out);
 
+/* A quick lower bound on the tokens that a text takes, whatever stands around it. */
+size_t tokenizer_fewest_tokens(const struct tokenizer *tokenizer, const char *text, size_t size);
 /* Like tokenizer_encode_prompt(), but returns -EMSGSIZE if `out` would hold more than n_max tokens.
- * The work is bounded by n_max, however long the prompt is. */
+ * It tokenises no more than that, however long the prompt is. */
 int tokenizer_encode_at_most(const struct tokenizer *tokenizer, const struct prompt *prompt,
                              size_t n_max, struct tokens *out);
 
