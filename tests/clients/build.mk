@@ -15,4 +15,4 @@ $(BUILD)/tests/schema-tool: LIBS += $(INFERENCE_LIBS)
 .PHONY: test-clients
 test-clients: ## check the API against real clients and a JSON Schema validator (downloads)
 test-clients: all fixtures $(BUILD)/tests/schema-tool $(filter $(CLIENTS_VENV)/%,$(CLIENTS_PYTHON))
-	$(Q)$(TEST_ENV) $(CLIENTS_PYTHON) -m pytest --timeout 600 $(PYTEST_FLAGS) tests/clients
+	$(Q)$(TEST_ENV) $(CLIENTS_PYTHON) -m pytest --timeout 900 $(PYTEST_FLAGS) tests/clients
