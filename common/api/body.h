@@ -2,7 +2,7 @@
  *
  * cJSON takes 80 to 150 bytes for each value, which is too much for a list of token ids that take
  * two bytes each in the body. So those lists stay text, and the number of other values is limited.
- * docs/worker.md has the measurements. */
+ * docs/api.md has the measurements. */
 #pragma once
 
 #include "common/buffer.h"
