@@ -32,7 +32,7 @@ KERNEL void round_row(const float *values, size_t n_values, struct rounded *out)
         out[n_values / SUPERBLOCK_VALUES] = (struct rounded){0};
     for (size_t g = 0; g < n_values / BLOCK_VALUES; g++)
         round_group(values + g * BLOCK_VALUES, &out[g / SUPERBLOCK_GROUPS], g % SUPERBLOCK_GROUPS);
-    for (size_t s = 0; s < n_values / SUPERBLOCK_VALUES; s++)
+    for (size_t s = 0; s * SUPERBLOCK_VALUES < n_values; s++)
         arrange(&out[s]);
 }
 
