@@ -63,11 +63,18 @@ def check_table(includes: Graph) -> Iterator[str]:
                 yield f"{path} includes {header}, which the row of {row} does not allow"
 
 
-def find_circle(graph: Graph, what: str) -> Iterator[str]:
-    try:
-        TopologicalSorter({node: edges - {node} for node, edges in graph.items()}).prepare()
-    except CycleError as error:
-        yield f"a circle of {what}: {' <- '.join(error.args[1])}"
+def find_circles(graph: Graph, what: str) -> Iterator[str]:
+    """Cuts each circle once it is reported, so that the next one shows."""
+    left = {node: edges - {node} for node, edges in graph.items()}
+
+    while True:
+        try:
+            TopologicalSorter(left).prepare()
+            return
+        except CycleError as error:
+            circle = error.args[1]
+            left[circle[1]].remove(circle[0])
+            yield f"a circle of {what}: {' <- '.join(circle)}"
 
 
 def read_calls(sources: list[str], objects: Path) -> Graph:
@@ -114,8 +121,8 @@ def main(objects: Path) -> int:
         named = set(STRUCT_MENTION.findall(text)) if path.endswith(".h") else set()
         headers = includes[path].union(*(homes.get(name, set()) for name in named))
         graph[module_of(path)] |= set(map(module_of, headers))
-    problems += find_circle(graph, "includes")
-    problems += find_circle(read_calls(sources, objects), "calls")
+    problems += find_circles(graph, "includes")
+    problems += find_circles(read_calls(sources, objects), "calls")
 
     for problem in problems:
         print(problem, file=sys.stderr)

@@ -1,10 +1,11 @@
 /* What the files of the HTTP side share. */
 #pragma once
 
+#include "brokerd/config/config.h"
 #include "brokerd/http/binder.h"
 #include "brokerd/http/metrics.h"
+#include "brokerd/http/source.h"
 #include "brokerd/http/timeline.h"
-#include "brokerd/http/web.h"
 #include "common/http/httpd.h"
 #include "common/http/listener.h"
 #include "common/list.h"

@@ -1,4 +1,6 @@
 /* Runs libmicrohttpd from the broker's event loop, without blocking and after all else. */
+#include "brokerd/http/web.h"
+
 #include "brokerd/config/check.h"
 #include "brokerd/http/server.h"
 #include "brokerd/loop.h"

@@ -5,15 +5,7 @@
 #include <systemd/sd-event.h>
 
 #include "brokerd/config/config.h"
-#include "common/json.h"
-
-/* Both return a new object. */
-struct web_source {
-    cJSON *(*status)(void *userdata);
-    /* The oldest event still kept whose number is above `seq`, or NULL. */
-    cJSON *(*event_after)(void *userdata, uint64_t seq);
-    void *userdata;
-};
+#include "brokerd/http/source.h"
 
 struct web;
 

@@ -42,11 +42,3 @@ int device_check(struct device *device, int result, const char *action, struct e
     device->faulted = true;
     return error_set(error, EIO, "the GPU faulted: %s (%d)", result_name(device, result), result);
 }
-
-const struct device_info *device_info(const struct device *device) {
-    return &device->info;
-}
-
-bool device_has_faulted(const struct device *device) {
-    return device->faulted;
-}

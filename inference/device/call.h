@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "inference/device/handle.h"
+#include "inference/device/info.h"
 #include "inference/device/limit.h"
 #include "inference/device/runtime.h"
 #include "inference/device/watchdog.h"

@@ -1,4 +1,4 @@
-/* An open device, as its users see it. device.h opens and frees one, and call.c implements this. */
+/* An open device, as its users see it. device.h opens and frees one. */
 #pragma once
 
 #include "common/error.h"

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "common/error.h"
-#include "kernels/blocks.h"
+#include "inference/gguf/types.h"
 
 struct gguf;
 
@@ -38,24 +38,6 @@ enum gguf_need {
     GGUF_REQUIRED,
 };
 
-/* The types of metadata values, numbered as in the file. */
-enum gguf_type {
-    GGUF_U8,
-    GGUF_I8,
-    GGUF_U16,
-    GGUF_I16,
-    GGUF_U32,
-    GGUF_I32,
-    GGUF_F32,
-    GGUF_BOOL,
-    GGUF_STRING,
-    GGUF_ARRAY,
-    GGUF_U64,
-    GGUF_I64,
-    GGUF_F64,
-    GGUF_TYPE_COUNT,
-};
-
 /* Takes an integer of any width. */
 int gguf_get_u32(const struct gguf *gguf, const char *key, enum gguf_need need, uint32_t *ret,
                  struct error *error);
@@ -71,18 +53,6 @@ int gguf_get_bool(const struct gguf *gguf, const char *key, enum gguf_need need,
 int gguf_get_string(const struct gguf *gguf, const char *key, enum gguf_need need, const char **ret,
                     struct error *error);
 
-/* The items of an array that have not been taken yet. */
-struct gguf_array {
-    const char *next;
-    size_t count;
-};
-
-/* A string that need not have a NUL at its end. */
-struct gguf_string {
-    const char *data;
-    size_t size;
-};
-
 /* Like gguf_get_string(), for a string that may hold a NUL. It is terminated as well. */
 int gguf_get_text(const struct gguf *gguf, const char *key, enum gguf_need need,
                   struct gguf_string *ret, struct error *error);
@@ -97,25 +67,6 @@ float gguf_array_take_float(struct gguf_array *array);
 /* Tensors. Each lies whole inside its file, overlaps no other, has a name of its own, and has
  * rows that are whole blocks. Its type may be one that block_format_of() does not know: its size
  * is then 0, and whoever needs it refuses it. */
-
-#define GGUF_DIMENSIONS_MAX 4
-#define GGUF_TENSOR_NAME_MAX 64
-
-struct gguf_tensor {
-    char name[GGUF_TENSOR_NAME_MAX + 1];
-    enum tensor_type type;
-    uint32_t shape[GGUF_DIMENSIONS_MAX]; /* row length first; 1 to INT32_MAX; unused ones are 1 */
-    uint64_t size_bytes;
-    /* In a read-only mapping, aligned to 8 bytes at least. A page costs nothing until it is
-     * touched; touching it raises SIGBUS if somebody has cut the file short meanwhile. */
-    const void *data;
-    int fd;
-    uint64_t offset_bytes; /* from the start of that file */
-};
-
-/* Returns a name such as "Q4_K", or NULL for a number that ggml never used. No tensor of an open
- * model has such a number. */
-const char *tensor_type_name(uint32_t type);
 
 /* Returns NULL if there is no such tensor. */
 const struct gguf_tensor *gguf_find_tensor(const struct gguf *gguf, const char *name);

@@ -1,7 +1,8 @@
 /* Parsing the header of one GGUF file. Errors here give the cause and leave out the file's name. */
 #pragma once
 
-#include "inference/gguf/gguf.h"
+#include "common/error.h"
+#include "inference/gguf/types.h"
 
 struct gguf_entry {
     struct gguf_string key;

@@ -1,9 +1,9 @@
-#include "inference/tokenizer/vocabulary.h"
-
+/* Loads a tokenizer from a file's keys, and answers questions about single tokens. */
 #include <ctype.h>
 
 #include "common/text.h"
 #include "inference/tokenizer/special.h"
+#include "inference/tokenizer/vocabulary.h"
 
 /* What a bad file may cost: about four times the largest published vocabulary. */
 #define TOKENS_MAX (1 << 20)

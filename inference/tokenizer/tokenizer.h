@@ -4,9 +4,8 @@
 
 #include "common/buffer.h"
 #include "inference/gguf/gguf.h"
+#include "inference/tokenizer/info.h"
 #include "inference/tokenizer/tokens.h"
-
-#define TOKEN_NONE (-1)
 
 struct tokenizer;
 
@@ -23,13 +22,6 @@ int tokenizer_check(const struct gguf *gguf, uint32_t n_model_tokens, struct err
 
 /* About the memory that tokenizer_new() would take; 0 for a file with no vocabulary. */
 uint64_t tokenizer_memory_bytes(const struct gguf *gguf);
-
-struct tokenizer_info {
-    int32_t n_tokens;
-    int32_t bos, eos; /* or TOKEN_NONE */
-    bool add_bos;     /* the model expects `bos`, which then exists, before a prompt */
-    bool add_eos;     /* likewise `eos` after one, as some embedding models do */
-};
 
 const struct tokenizer_info *tokenizer_info(const struct tokenizer *tokenizer);
 

@@ -1,12 +1,12 @@
-/* What a tokenizer holds: vocabulary.c and special.c load it, and the encoders work from it.
+/* What a tokenizer holds: load.c and special.c load it, and the encoders work from it.
  *
  * A token's spelling is the string in the file. Byte-level BPE spells every byte as a printable
  * character, and the other kinds spell a space as U+2581. A token's piece is the plain bytes. */
 #pragma once
 
+#include "inference/tokenizer/info.h"
 #include "inference/tokenizer/split.h"
 #include "inference/tokenizer/table.h"
-#include "inference/tokenizer/tokenizer.h"
 
 #define SPELLING_BYTES_MAX 1024 /* four times the longest in a published vocabulary */
 #define SENTENCEPIECE_SPACE "\xe2\x96\x81"

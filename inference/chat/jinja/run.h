@@ -7,6 +7,7 @@
 #include <stdalign.h>
 
 #include "common/error.h"
+#include "inference/chat/jinja/types.h"
 
 struct chunk {
     struct chunk *next; /* the one that was allocated before */

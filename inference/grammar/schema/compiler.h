@@ -5,7 +5,9 @@
  * distinct list becomes one rule, which is what lets a schema refer to itself. */
 #pragma once
 
-#include "inference/grammar/schema/schema.h"
+#include "common/json.h"
+#include "inference/grammar/grammar.h"
+#include "inference/grammar/schema/value.h"
 
 #define TERMS_MAX 64
 

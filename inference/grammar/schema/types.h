@@ -1,7 +1,9 @@
 /* Follows a schema's references, and tells which types it allows. */
 #pragma once
 
-#include "inference/grammar/schema/schema.h"
+#include "common/json.h"
+#include "inference/grammar/automaton.h"
+#include "inference/grammar/schema/value.h"
 
 unsigned type_of_value(const cJSON *value);
 /* The types that the value of a `type` keyword names. Returns 0 if it has an unknown name. */
