@@ -26,11 +26,11 @@ HIP_CLANG := $(firstword $(HIP_FOUND))
 AMDGPU_TARGETS_UNKNOWN := $(if $(HIP_CLANG),$(if $(filter undefined,$(origin AMDGPU_TARGETS)), \
 	$(filter-out $(HIP_FOUND),$(AMDGPU_TARGETS_SUPPORTED))))
 endif
-# A target takes half a minute to build. So `make test` alone builds three, and keeps any others
+# A target takes half a minute to build. So `make test` alone builds two, and keeps any others
 # that are there already. Any other goal builds them all.
 ifeq ($(MAKECMDGOALS),test)
 AMDGPU_TARGETS ?= $(filter-out $(AMDGPU_TARGETS_UNKNOWN), \
-	gfx1103 gfx1151 gfx1201 $(notdir $(wildcard $(GPU_BUILD)/kernels/gfx*)))
+	gfx1151 gfx1201 $(notdir $(wildcard $(GPU_BUILD)/kernels/gfx*)))
 export AMDGPU_TARGETS
 endif
 AMDGPU_TARGETS ?= $(filter-out $(AMDGPU_TARGETS_UNKNOWN),$(AMDGPU_TARGETS_SUPPORTED))
