@@ -26,7 +26,7 @@ test-models: all fixtures $(BUILD)/tests/render-template $(MODELS_VENV_IF_USED)
 	$(Q)$(TEST_ENV) $(MODELS_PYTHON) -m pytest --timeout 1800 $(PYTEST_FLAGS) tests/models
 
 tiny-model: $(MODELS_VENV_IF_USED) ## train the committed tiny model again
-	$(MODELS_PYTHON) fixtures/models/train_tiny.py
+	$(MODELS_PYTHON) -m fixtures.models.train_tiny
 
 record-logits: ## record transformers' logits again, for the offline tests
 record-logits: $(BUILD)/fixtures/random-model $(MODELS_VENV_IF_USED)

@@ -182,7 +182,9 @@ def test_a_minimum_turn_protects_until_it_is_over(broker):
 
 
 def test_an_idle_engine_yields_to_any_priority_even_in_its_turn(broker):
-    holder = broker.acquire("engine", pinned=False, priority="foreground", min_turn=3600)
+    holder = broker.acquire(
+        "engine", pinned=False, priority="foreground", min_turn=3600, patience=0
+    )
     holder.send("idle").send("busy").send("status").expect("status")
     queue(broker, priority="batch")
     assert states(broker) == {"engine": "active"}
@@ -191,7 +193,7 @@ def test_an_idle_engine_yields_to_any_priority_even_in_its_turn(broker):
 
 
 def test_an_engine_that_queues_again_neither_overtakes_nor_drains_a_busy_lease(broker):
-    engine = broker.acquire("engine", pinned=False, priority="foreground").send("idle")
+    engine = broker.acquire("engine", pinned=False, priority="foreground", patience=0).send("idle")
     rival = broker.request("rival", pinned=False, priority="batch")
     engine.expect("drain")
     again = queue(broker, "engine", pinned=False, priority="foreground", passive=True)

@@ -96,9 +96,9 @@ def test_an_override_that_breaks_the_start_is_named(name, value):
 
 
 def test_an_override_for_one_node_is_shown():
-    env = hip_env() | {"HSA_OVERRIDE_GFX_VERSION_1": "11.0.0"}
-    assert info(env)["arch"] == "gfx1100"
-    assert "by HSA_OVERRIDE_GFX_VERSION_1=11.0.0" in run_info(env).stdout
+    env = hip_env(arch="gfx1150", devices=1) | {"HSA_OVERRIDE_GFX_VERSION_1": "11.5.1"}
+    assert info(env)["arch"] == "gfx1151"
+    assert "by HSA_OVERRIDE_GFX_VERSION_1=11.5.1" in run_info(env).stdout
 
 
 FILTERS = ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"]

@@ -24,16 +24,18 @@ extern "C" __attribute__((global)) void greedy_one(int *p) {
 
 SLOW_KERNEL = """
 #include "kernels/gpu/tile.h"
-KERNEL(64, 1) slow_one(half *p) {
+KERNEL(64, 1) slow_one(half *p, uint32_t n) {
     __shared__ half staged[64 * 16];
     tile_sum sum = {};
     f16x8 next = load_at<f16x8>(p, thread_index());
-    NO_UNROLL for (uint32_t i = 0; i < bit_cast<uint16_t>(p[0]); i++) {
+    NO_UNROLL for (uint32_t i = 0; i < n; i++) {
         store_at(staged, thread_index(), next);
         BEFORE
         block_barrier();
         AFTER
+        keep_order();
         sum = tile_multiply(sum, tile_load_left(staged, 16), tile_load_right(staged, 16));
+        keep_order();
         block_barrier();
     }
     store_at(p, thread_index(), sum + LAST);

@@ -89,8 +89,10 @@ def test_the_whole_story(host, start_broker, stack):
     assert (ledger["starts"], ledger["overlaps"], ledger["early_grants"]) == (3, 0, 0)
 
 
-def test_an_idle_server_yields_to_any_priority_and_a_busy_one_does_not(broker, serve):
-    server, api = serve("--context", HUGE_CONTEXT)
+def test_an_idle_server_yields_to_any_priority_and_a_busy_one_does_not(host, start_broker, stack):
+    broker = start_broker(host, "--patience", "0")
+    server = stack.enter_context(Server(broker, "--device", "cpu", "--context", HUGE_CONTEXT))
+    api = stack.enter_context(server.api())
     with server.api() as talker:
         chunks = talker.stream(ENDLESS)
         next(chunks)

@@ -184,7 +184,7 @@ TEST(a_grant_from_a_broker_that_has_gone_waits_for_the_next_to_repeat_it) {
     stand_in_start(&broker, 1);
     submit(&broker, &lease);
     _cleanup_(wire_done) struct wire wire = accept_with(&broker, MESSAGE_ACQUIRE);
-    send_line(&wire, "{\"op\":\"granted\",\"lease\":\"a-1\",\"token\":\"t\"}");
+    send_line(&wire, "{\"op\":\"granted\",\"lease\":\"a-1\"}");
     wire_done(&wire);
     turn(&lease);
     assert_int_equal(lease.state, CLIENT_LEASE_WAITING);
@@ -192,7 +192,8 @@ TEST(a_grant_from_a_broker_that_has_gone_waits_for_the_next_to_repeat_it) {
     turn(&lease);
     wire = WIRE_INIT(accept4(broker.listen_fd, NULL, NULL, SOCK_CLOEXEC));
     assert_int_equal(wire_read(&wire, &again), 1);
-    assert_string_equal(json_get_string(again, "token", ""), "t");
+    assert_int_equal(message_op(again), MESSAGE_REATTACH);
+    assert_string_equal(json_get_string(again, "lease", ""), "a-1");
     answer(&wire, &lease, "{\"op\":\"granted\",\"lease\":\"a-1\"}");
     assert_int_equal(lease.state, CLIENT_LEASE_HELD);
 }

@@ -52,8 +52,8 @@ TEST(random_blocks_mean_what_the_gguf_package_says) {
         double found = digest(recorded[i].type);
 
         if (!(fabs(found - recorded[i].digest) < 1e-3))
-            fail_msg("%s gives %.4f, not %.4f", tensor_type_name(recorded[i].type), found,
-                     recorded[i].digest);
+            print_error("%s gives %.4f\n", tensor_type_name(recorded[i].type), found);
+        assert_true(fabs(found - recorded[i].digest) < 1e-3);
     }
 }
 
