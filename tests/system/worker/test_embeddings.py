@@ -74,9 +74,9 @@ def test_a_qwen3_embedding_file_that_does_not_give_its_pooling_is_known_by_its_n
 
 
 def test_the_cpu_takes_what_was_estimated(tmp_path):
-    """all-MiniLM's shape less a toy, which takes the program itself out of the figures."""
+    """Half of BERT-base less a toy, which takes the program itself out of the figures."""
     peaks, needs = [], []
-    for width in (32, 384):
+    for width in (32, 768):
         shape = ["--width", width, "--ffn", 4 * width, "--kv-heads", 4, "--context", 512]
         shape += ["--layers", 6, "--weights", "F16", "--vocabulary", 30522]
         model = random_model(tmp_path / f"{width}.gguf", "--arch", "bert", *shape, "--tokenizer")
