@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -68,6 +69,9 @@ class Berth:
         )
         return self.reports[row][f"{row.work}_tps"]
 
+    def rates(self, rows, repeats):
+        return {row: self.rate(row, repeats) for row in rows}
+
     def start(self):
         self.rate(Row("prefill", STARTUP_TOKENS, 0), 1)
 
@@ -80,25 +84,40 @@ class LlamaCpp:
         self.flags = ["-m", model, "-t", options.threads]
         self.flags += ["-ngl", 0] if options.device == "cpu" else ["-ngl", 999, "-fa", 1]
 
-    def rate(self, row, repeats, *flags):
-        if row.work == "decode" and row.count > 1:
-            return self.batch_rate(row, repeats)
-        sizes = ["-p", row.count, "-n", 0]
-        if row.work == "decode":
-            sizes = ["-p", 0, "-n", DECODE_TOKENS]
-        sizes += ["-d", row.depth, "-r", repeats]
-        (report,) = run_json(self.program, *self.flags, "-o", "json", *sizes, *flags)
-        return statistics.median(report["samples_ts"])
+    def rates(self, rows, repeats):
+        """Loading a large model takes longer than timing it, so rows that are alike share a run."""
+        groups = defaultdict(list)
+        for row in rows:
+            together = row.work == "decode" and row.count > 1
+            groups[self.batch_rates if together else self.single_rates, row.depth].append(row)
+        return {
+            row: rate
+            for (measure, depth), group in groups.items()
+            for row, rate in measure(group, depth, repeats).items()
+        }
 
-    def batch_rate(self, row, repeats):
-        sizes = ["-npp", row.depth + 1, "-ntg", DECODE_TOKENS]
-        sizes += ["-npl", ",".join([str(row.count)] * repeats)]
-        sizes += ["-c", row.count * (row.depth + 2 * DECODE_TOKENS), "--output-format", "jsonl"]
+    def single_rates(self, rows, depth, repeats, *flags):
+        prompts = ",".join(str(row.count) for row in rows if row.work == "prefill") or 0
+        n_decoded = DECODE_TOKENS * (Row("decode", 1, depth) in rows)
+        sizes = ["-p", prompts, "-n", n_decoded, "-d", depth, "-r", repeats]
+        return {
+            Row("prefill" if r["n_prompt"] else "decode", r["n_prompt"] or 1, depth): (
+                statistics.median(r["samples_ts"])
+            )
+            for r in run_json(self.program, *self.flags, "-o", "json", *sizes, *flags)
+        }
+
+    def batch_rates(self, rows, depth, repeats):
+        counts = [row.count for row in rows]
+        sizes = ["-npp", depth + 1, "-ntg", DECODE_TOKENS]
+        sizes += ["-npl", ",".join(map(str, counts * repeats))]
+        sizes += ["-c", max(counts) * (depth + 2 * DECODE_TOKENS), "--output-format", "jsonl"]
         output = run(self.program.with_name("llama-batched-bench"), *self.flags, *sizes)
-        return statistics.median(map(float, re.findall(r'"speed_tg": ([\d.]+)', output)))
+        speeds = list(map(float, re.findall(r'"speed_tg": ([\d.]+)', output)))
+        return {row: statistics.median(speeds[i :: len(rows)]) for i, row in enumerate(rows)}
 
     def start(self):
-        self.rate(Row("prefill", STARTUP_TOKENS, 0), 1, "--no-warmup")
+        self.single_rates([Row("prefill", STARTUP_TOKENS, 0)], 0, 1, "--no-warmup")
 
 
 def whole_process_ms(engine):
@@ -108,10 +127,12 @@ def whole_process_ms(engine):
     return (time.monotonic() - start) * 1000
 
 
-def measure(engine, row, options):
-    if row.work == "start":
-        return statistics.median(whole_process_ms(engine) for _ in range(3))
-    return engine.rate(row, options.repeats)
+def measure(engine, options):
+    figures = engine.rates([row for row in options.rows if row.work != "start"], options.repeats)
+    for row in options.rows:
+        if row.work == "start":
+            figures[row] = statistics.median(whole_process_ms(engine) for _ in range(3))
+    return figures
 
 
 def compare(model, options):
@@ -120,9 +141,9 @@ def compare(model, options):
 
     print(f"\n{model.name}, {options.threads} threads; rates are tokens a second")
     print(f"{'':36}{'berth':>10}{'llama.cpp':>11}{'ratio':>8}")
+    rounds = [[measure(engine, options) for engine in engines] for _ in range(options.rounds)]
     for row in options.rows:
-        rounds = [[measure(e, row, options) for e in engines] for _ in range(options.rounds)]
-        ours, *theirs = map(statistics.median, zip(*rounds, strict=True))
+        ours, *theirs = (statistics.median(r[i][row] for r in rounds) for i in range(len(engines)))
         peer = f"{theirs[0]:11.1f}{ours / theirs[0]:7.2f}x" if theirs else ""
         print(f"{row!s:36}{ours:10.1f}{peer}", flush=True)
 
