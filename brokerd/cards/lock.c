@@ -25,7 +25,7 @@ static bool holder_is_a_broker(const struct sockaddr_un *address, socklen_t addr
     struct process_stat stat;
 
     _cleanup_close_ int fd = new_socket();
-    if (connect(fd, (const struct sockaddr *)address, address_size) < 0 ||
+    if (fd < 0 || connect(fd, (const struct sockaddr *)address, address_size) < 0 ||
         getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &holder, &size) < 0)
         return false;
     if (holder.uid < FIRST_ORDINARY_UID || holder.uid == geteuid())

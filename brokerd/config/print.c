@@ -100,7 +100,7 @@ int config_print(struct config *config, FILE *file) {
     }
     if (out.failed)
         return log_oom();
-    return fputs(out.data, file) < 0 || fflush(file) != 0
+    return fputs(buffer_string(&out), file) < 0 || fflush(file) != 0
                ? log_error_errno(errno, "cannot print the settings: %m")
                : 0;
 }

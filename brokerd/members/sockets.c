@@ -13,11 +13,11 @@ static bool holds(pid_t pid, const char *wanted) {
 
     (void)snprintf(path, sizeof(path), "/proc/%d/fd", pid);
     _cleanup_closedir_ DIR *descriptors = opendir(path);
-    for (const struct dirent *entry; descriptors && (entry = readdir(descriptors));) {
+    int fd = descriptors ? dirfd(descriptors) : -EBADF;
+    for (const struct dirent *entry; fd >= 0 && (entry = readdir(descriptors));) {
         char target[NAME_SIZE] = "";
 
-        if (readlinkat(dirfd(descriptors), entry->d_name, target, sizeof(target) - 1) > 0 &&
-            streq(target, wanted))
+        if (readlinkat(fd, entry->d_name, target, sizeof(target) - 1) > 0 && streq(target, wanted))
             return true;
     }
     return false;

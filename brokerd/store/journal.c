@@ -91,8 +91,8 @@ void journal_mark_closed(const struct journal *journal, uint64_t number) {
 
 /* Lists the marks in `contents`, or with NULL removes them. */
 static void visit_marks(const struct journal *journal, struct journal_contents *contents) {
-    _cleanup_closedir_ DIR *directory =
-        fdopendir(openat(journal->dir_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    int fd = openat(journal->dir_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    _cleanup_closedir_ DIR *directory = fd < 0 ? NULL : fdopendir(fd);
     uint64_t number;
 
     for (const struct dirent *entry; directory && (entry = readdir(directory));) {

@@ -102,7 +102,7 @@ cJSON *request_new(const struct lease_options *options, char *const *job) {
         set_command(request, job);
     if (job && !options->name) {
         /* The broker remembers a job that has no name by its command and its folder. */
-        _cleanup_free_ char *folder = getcwd(NULL, 0);
+        _cleanup_free_ char *folder = get_current_dir_name();
         json_set_string(request, "folder", folder ?: "");
     }
     json_set_string(request, "card", options->gpu);

@@ -47,10 +47,12 @@ static int resolve(const char *address, struct addrinfo **ret, struct error *err
 }
 
 static bool is_loopback(const struct sockaddr *address) {
+    struct sockaddr_in ipv4;
+
     if (address->sa_family == AF_INET6)
         return IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)address)->sin6_addr);
-    return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> IN_CLASSA_NSHIFT ==
-           IN_LOOPBACKNET;
+    memcpy(&ipv4, address, sizeof(ipv4));
+    return ntohl(ipv4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
 }
 
 int http_address_check(const char *address, struct error *error) {

@@ -41,7 +41,7 @@ bool proxy_has_room(const struct proxy *proxy, uint64_t body_bytes);
 /* Replies that there is no room. */
 int proxy_refuse_crowd(const struct proxy *proxy, struct api_request *request);
 /* Takes the order's relay and body. If it succeeds it takes the request's exchange too. */
-int proxy_accept(struct proxy *proxy, struct api_request *request, struct proxy_order order);
+int proxy_accept(struct proxy *proxy, struct api_request *api, struct proxy_order order);
 
 /* Acts on whatever has changed. Returns the time by which to call it again. */
 usec_t proxy_step(struct proxy *proxy);

@@ -33,9 +33,10 @@ static int read_token(struct hub *hub, struct error *error) {
 }
 
 int hub_open(struct hub *hub, const char *name, struct error *error) {
-    const char *endpoint =
-        isempty(getenv("HF_ENDPOINT")) ? ENDPOINT_DEFAULT : getenv("HF_ENDPOINT");
+    const char *endpoint = getenv("HF_ENDPOINT");
 
+    if (isempty(endpoint))
+        endpoint = ENDPOINT_DEFAULT;
     hub->endpoint = strndup(endpoint, strlen(endpoint) - (endpoint[strlen(endpoint) - 1] == '/'));
     if (!hub->endpoint)
         return error_oom(error);

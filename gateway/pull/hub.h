@@ -37,4 +37,4 @@ typedef int hub_data_handler(uint64_t offset, const char *data, size_t size, voi
 
 /* Fetches a file from `offset` on. -EAGAIN means that trying again may help. */
 int hub_fetch(const struct hub *hub, const char *commit, const char *path, uint64_t offset,
-              hub_data_handler *on_data, void *userdata, struct error *error);
+              hub_data_handler *handler, void *userdata, struct error *error);

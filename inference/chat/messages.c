@@ -200,9 +200,9 @@ static size_t count_values(const char *json) {
 static size_t fewest_tokens(const struct tokenizer *tokenizer, const cJSON *content) {
     const char *text = cJSON_GetStringValue(content) ?: json_get_string(content, "text", "");
     size_t n = tokenizer_fewest_tokens(tokenizer, text, strlen(text));
-    const cJSON *part;
+    const cJSON *parts = cJSON_IsArray(content) ? content : NULL, *part;
 
-    cJSON_ArrayForEach(part, (cJSON_IsArray(content) ? content : NULL))
+    cJSON_ArrayForEach(part, parts)
         n += fewest_tokens(tokenizer, part);
     return n;
 }

@@ -205,7 +205,7 @@ static void attend_runs(const void *job, size_t begin, size_t end) {
         struct run run = {.step = step, .span = step->batch->spans};
 
         for (; token >= run.span->n_tokens; run.span++)
-            token -= ROUND_UP(run.span->n_tokens, RUN_TOKENS);
+            token -= ROUND_UP((size_t)run.span->n_tokens, RUN_TOKENS);
         run.first_row = run.span->first_row + token;
         run.n_rows = MIN(run.span->n_tokens - token, RUN_TOKENS);
         run.kv_head = group / groups_per_kv_head(attention);

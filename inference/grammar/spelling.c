@@ -91,6 +91,6 @@ struct partial_character spelling_read(const uint8_t *bytes, size_t size, bool i
     if (size == 1)
         return any;
 
-    const char *letter = memchr(letters, bytes[1], strlen(letters));
+    const char *letter = bytes[1] ? strchr(letters, bytes[1]) : NULL;
     return letter ? whole((uint8_t)meanings[letter - letters]) : read_unicode_escape(bytes, size);
 }

@@ -16,6 +16,7 @@ DEVICE delta_head find_head(const delta_arguments &a, uint32_t index, uint32_t s
     uint32_t divisor = a.interleaved ? a.n_key_heads : a.n_sharers;
     uint32_t quotient = index / divisor, remainder = index - quotient * divisor;
     uint64_t state_row = span.slot * a.n_value_heads + index;
+    uint32_t matrix_values = DELTA_MATRIX_VALUES(a.head_size);
 
     return {
         .index = index,
@@ -24,7 +25,7 @@ DEVICE delta_head find_head(const delta_arguments &a, uint32_t index, uint32_t s
         .first_row = span.first_row,
         .n_tokens = span.n_tokens,
         .position = span.position,
-        .matrix = a.matrices + state_row * (DELTA_MATRIX_VALUES(a.head_size)),
+        .matrix = a.matrices + state_row * matrix_values,
         .ring = a.rings + state_row * DELTA_RING_VALUES(a.head_size),
     };
 }

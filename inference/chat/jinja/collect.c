@@ -69,7 +69,9 @@ static struct value_list *move_list(struct collection *collection, struct value_
 }
 
 static void move_items(struct collection *collection, struct value_list *list) {
-    if (list->items && is_the_loops(collection, list->items)) {
+    if (!list->items)
+        return;
+    if (is_the_loops(collection, list->items)) {
         list->items =
             copy(collection, list->items, list->count * sizeof(*list->items)) ?: list->items;
         list->capacity = list->count;

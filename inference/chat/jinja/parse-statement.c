@@ -272,5 +272,5 @@ struct node *parse_template(struct jinja_run *run, const char *source) {
     parser.cursor = parser.source;
     if (parser.source && parse_until_ender(&parser, &first))
         run_fail(run, "the tag \"%s\" is not understood here", parse_name(&parser));
-    return run->status == 0 ? first : NULL;
+    return run->status < 0 || first == &parser.spare ? NULL : first;
 }

@@ -76,7 +76,7 @@ static int apply_bound(struct automaton *automaton, const cJSON *bound, int dire
                        bool is_exclusive, struct work_allowance *allowance) {
     _cleanup_buffer_ struct buffer pattern = {0};
     double value = bound->valuedouble;
-    struct decimal digits;
+    struct decimal digits = {0};
 
     /* If the bound is on this side of zero, it keeps the magnitudes past it. Otherwise it removes
      * those past it on the other side. */

@@ -51,7 +51,7 @@ static void add_result(cJSON *messages, const cJSON *result, cJSON *ignored) {
     if (json_get_bool(result, "is_error"))
         message_add_part(message, "text", "The tool failed:");
     if (cJSON_IsString(content))
-        message_add_part(message, "text", content->valuestring);
+        message_add_part(message, "text", cJSON_GetStringValue(content));
     cJSON_ArrayForEach(block, content)
         if (streq(type_of(block), "image"))
             message_add_unseen_image(message, ignored);
@@ -88,7 +88,7 @@ static int read_messages(struct api_request *request, const cJSON *given,
 
     if (system && !cJSON_IsString(system) && !cJSON_IsArray(system))
         return api_reject(request, "system", "system must be a string or an array of text blocks");
-    if (!cJSON_IsString(system) || !isempty(system->valuestring))
+    if (!cJSON_IsString(system) || !isempty(cJSON_GetStringValue(system)))
         add_message(messages, "system", system, chat->ignored);
 
     cJSON_ArrayForEach(message, given) {

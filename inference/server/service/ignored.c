@@ -29,7 +29,9 @@ void ignored_add_unknown(cJSON *ignored, const char *prefix, const cJSON *object
                          const char *known) {
     const cJSON *member;
 
-    cJSON_ArrayForEach(member, (cJSON_IsObject(object) ? object : NULL))
+    if (!cJSON_IsObject(object))
+        return;
+    cJSON_ArrayForEach(member, object)
         if (!cJSON_IsNull(member) && !is_listed(known, member->string))
             ignored_add(ignored, prefix, member->string);
 }

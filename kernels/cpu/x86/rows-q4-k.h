@@ -92,7 +92,7 @@ INLINE void dot_row_q4_k(const struct block_q4_k *blocks, size_t n,
         }
         UNROLL for (size_t part = 0; part < 4; part++) {
             size_t run = part / 2;
-            int odd = part % 2;
+            int odd = (int)(part % 2);
             const uint8_t *nibbles = blocks[s].nibbles + 32 * run;
             __m256i first = _mm256_setr_m128i(load_16(nibbles), load_16(nibbles + 64));
             __m256i last = _mm256_setr_m128i(load_16(nibbles + 16), load_16(nibbles + 80));

@@ -74,7 +74,7 @@ TEST(an_event_is_whole_only_with_its_blank_line) {
 TEST(a_name_on_the_hub_stays_inside_the_cache) {
     unsigned n_names = 0;
 
-    for (uint64_t round = 0, seed = 4; round < 10 * N_ROUNDS; round++) {
+    for (uint64_t round = 0, seed = 4; round < UINT64_C(10) * N_ROUNDS; round++) {
         _cleanup_buffer_ struct buffer text = {0};
         struct hub_name name;
 

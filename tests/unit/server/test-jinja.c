@@ -47,8 +47,8 @@ TEST(markup_survives_string_operations_and_text_never_becomes_it) {
         "{{ (' A' + text + ' ') | trim }}{{ text.replace('y', 'Y') }}",
         "{{ ('A,' + text).split(',') | join('B') }}",
         "{% macro f(x) %}A{{ x }}{% endmacro %}{% set y %}{{ f(text) }}B{% endset %}{{ y * 2 }}",
-        "{{ 'A{}B'.format(text) }}{{ 'A%sB' % text }}{{ ['A', text] | sort | join }}{{ 'B' | title "
-        "}}",
+        "{{ 'A{}B'.format(text) }}{{ 'A%sB' % text }}",
+        "{{ ['A', text] | sort | join }}{{ 'B' | title }}",
         "{{ [text] | tojson }}{{ {text: 1} }}A",
     };
     _cleanup_json_ cJSON *variables = cJSON_CreateObject();
