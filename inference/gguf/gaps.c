@@ -44,7 +44,7 @@ static int is_gap(const struct gguf_tensor *tensor, uint64_t offset, uint64_t *r
     if (n < 0)
         return (int)n;
 
-    uint64_t row_bytes = MAX(tensor_row_bytes(tensor->type, tensor->shape[0]), 1);
+    uint64_t row_bytes = tensor_row_bytes(tensor->type, tensor->shape[0]) ?: 1;
     return end - start > size_max || (start + STRAY_ZEROS_MAX) % row_bytes > STRAY_ZEROS_MAX ||
            end % row_bytes > STRAY_ZEROS_MAX;
 }

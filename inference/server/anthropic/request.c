@@ -63,10 +63,11 @@ static void add_result(cJSON *messages, const cJSON *result, cJSON *ignored) {
 static void add_message(cJSON *messages, const char *role, const cJSON *content, cJSON *ignored) {
     bool is_system = streq(role, "system");
     cJSON *message = streq(role, "assistant") ? message_list_assistant(messages) : NULL;
+    const char *text = cJSON_GetStringValue(content);
     const cJSON *block;
 
-    if (cJSON_IsString(content))
-        message_add_part(message ?: message_list_add(messages, role), "text", content->valuestring);
+    if (text)
+        message_add_part(message ?: message_list_add(messages, role), "text", text);
     cJSON_ArrayForEach(block, content) {
         if (is_system && startswith(json_get_string(block, "text", ""), BILLING_HEADER))
             continue;

@@ -211,12 +211,14 @@ TEST(seeded_mixtures_of_markers_and_text_are_read_alike_in_any_pieces) {
         reply_judge_init(&forced, family, true);
         for (reply_format_markers(&judge.format, markers); markers[n_markers];)
             n_markers++;
+        if (n_markers == 0)
+            abort();
         for (int i = 0; i < 60; i++) {
             _cleanup_buffer_ struct buffer text = {0}, call = {0};
 
             (void)grammar_walk(forced.replies, &seed, &call);
             for (uint64_t n = random_below(&seed, 4); n > 0; n--)
-                buffer_puts(&text, n_markers > 0 && random_below(&seed, 2)
+                buffer_puts(&text, random_below(&seed, 2)
                                        ? markers[random_below(&seed, n_markers)]
                                        : plain[random_below(&seed, ELEMENTSOF(plain))]);
             buffer_append(&text, call.data, i % 2 ? call.size : random_below(&seed, call.size));
