@@ -5,4 +5,4 @@ ROCM_PREFIX ?=
 .PHONY: test-rocm
 test-rocm: all fixtures $(BUILD)/fixtures/kfd/libsimkfd.so ## run the worker on the real ROCm runtime; needs no GPU (downloads)
 	$(Q)tests/rocm/with-runtime '$(ROCM_PREFIX)' $(abspath $(BUILD))/rocm \
-		env BERTH_HIP_CLANG='$(HIP_CLANG)' $(PYTEST) --numprocesses 2 tests/rocm
+		env BERTH_HIP_CLANG='$(HIP_CLANG)' $(PYTEST) --numprocesses 2 --timeout 600 tests/rocm
