@@ -75,9 +75,8 @@ DEVICE strip fetch_inputs(const sources &from, uint32_t slot_tile, uint32_t inde
 }
 
 template <tensor_type TYPE, uint32_t SLOT_TILES>
-DEVICE void multiply_group(const sources &from, uint32_t index, wave_sums<SLOT_TILES> &sums) {
-    auto rows = fetch_rows<TYPE>(from, index);
-
+DEVICE void multiply_group(const sources &from, const stored_rows<TYPE> &rows, uint32_t index,
+                           wave_sums<SLOT_TILES> &sums) {
     UNROLL for (uint32_t h = 0; h < 2; h++) {
         strip inputs[SLOT_TILES];
 
@@ -100,18 +99,43 @@ DEVICE void multiply_group(const sources &from, uint32_t index, wave_sums<SLOT_T
     }
 }
 
-/* Other waves cover the wait for memory. Fetching ahead would take the registers of half of them,
- * and was measured to be slower. */
+/* Other waves cover the wait for memory. */
+template <tensor_type TYPE, uint32_t SLOT_TILES>
+DEVICE void multiply_in_turn(const sources &from, uint32_t n_rounds, wave_sums<SLOT_TILES> &sums) {
+    NO_UNROLL for (uint32_t round = from.column_wave, second = 0; round < n_rounds; second ^= 1) {
+        uint32_t index = group_of(round, second);
+
+        multiply_group<TYPE>(from, fetch_rows<TYPE>(from, index), index, sums);
+        round += second * from.column_waves;
+    }
+}
+
+/* While a wave multiplies one group, the loads of the next are in flight. */
+template <tensor_type TYPE>
+DEVICE void multiply_overlapped(const sources &from, uint32_t n_rounds, wave_sums<1> &sums) {
+    auto first = fetch_rows<TYPE>(from, group_of(from.column_wave, 0));
+
+    NO_UNROLL for (uint32_t round = from.column_wave; round < n_rounds;
+                   round += from.column_waves) {
+        auto second = fetch_rows<TYPE>(from, group_of(round, 1));
+        uint32_t next = round + from.column_waves;
+
+        multiply_group<TYPE>(from, first, group_of(round, 0), sums);
+        first = fetch_rows<TYPE>(from, group_of(next < n_rounds ? next : round, 0));
+        multiply_group<TYPE>(from, second, group_of(round, 1), sums);
+    }
+}
+
+/* With 32 slots there are no registers to spare for a second group. It also doubles a type's code,
+ * so only the two commonest types have it. */
 template <tensor_type TYPE, uint32_t SLOT_TILES>
 DEVICE void multiply_rows(const sources &from, wave_sums<SLOT_TILES> &sums) {
-    if constexpr (TYPE != TENSOR_F32) {
-        uint32_t n_rounds = divide_up(from.n_groups, 2 * TILE_ROW_LANES), second = 0;
+    uint32_t n_rounds = divide_up(from.n_groups, 2 * TILE_ROW_LANES);
 
-        NO_UNROLL for (uint32_t round = from.column_wave; round < n_rounds; second ^= 1) {
-            multiply_group<TYPE>(from, group_of(round, second), sums);
-            round += second * from.column_waves;
-        }
-    }
+    if constexpr (SLOT_TILES == 1 && (TYPE == TENSOR_Q4_K || TYPE == TENSOR_Q6_K))
+        multiply_overlapped<TYPE>(from, n_rounds, sums);
+    else if constexpr (TYPE != TENSOR_F32)
+        multiply_in_turn<TYPE>(from, n_rounds, sums);
 }
 
 template <uint32_t SLOT_TILES>
