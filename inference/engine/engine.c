@@ -145,6 +145,10 @@ uint32_t engine_batch_size(const struct engine *engine) {
     return engine->program.batch_size;
 }
 
+uint32_t engine_slice_size(const struct engine *engine) {
+    return engine->program.slice_size;
+}
+
 uint32_t engine_n_parallel(const struct engine *engine) {
     return engine->program.n_parallel;
 }

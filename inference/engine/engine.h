@@ -34,6 +34,8 @@ struct cache *engine_cache(const struct engine *engine);
 uint32_t engine_context_length(const struct engine *engine);
 /* The most tokens in one step. */
 uint32_t engine_batch_size(const struct engine *engine);
+/* The most that a step should have while several sequences run, so that none waits long. */
+uint32_t engine_slice_size(const struct engine *engine);
 /* The most spans in one step. */
 uint32_t engine_n_parallel(const struct engine *engine);
 /* The most sequences that can exist, which is more than that. */

@@ -7,8 +7,10 @@
 
 /* A GPU needs large batches to fill its units. The CPU gains nothing past 256, and can be
  * interrupted only between batches. */
-#define GPU_BATCH_SIZE 512
-#define CPU_BATCH_SIZE 256
+#define GPU_SLICE_SIZE 512
+#define CPU_SLICE_SIZE 256
+/* An expert gets only a few of a slice's tokens, which do not repay reading its weights. */
+#define EXPERT_BATCH_SLICES 4
 
 /* The logits of this many rows are computed in one pass, even for a single sequence. */
 #define LOGIT_ROWS_MIN 8
@@ -36,6 +38,14 @@ static uint32_t count_slots(uint32_t n_parallel) {
     return 2 * n_parallel + 4;
 }
 
+static void size_batches(const struct parameters *p, uint32_t slice_size, struct program *program) {
+    uint32_t n_slices = p->layers[p->n_layers - 1].n_experts > 0 ? EXPERT_BATCH_SLICES : 1;
+
+    program->slice_size = MIN(slice_size, program->context_length);
+    program->batch_size = MIN(n_slices * slice_size, program->context_length);
+    program->n_logit_rows = MIN(MAX(program->n_parallel, LOGIT_ROWS_MIN), program->batch_size);
+}
+
 /* The sequences share one context's worth of pages.
  * Sliding layers get a store of their own if that takes fewer pages. It holds a window for each
  * running sequence and for two others, and one batch. */
@@ -59,7 +69,7 @@ static void size_stores(const struct parameters *p, struct program *program) {
 static void size_for_encoder(const struct parameters *p, struct program *program) {
     program->context_length =
         MIN(MIN(program->context_length, p->context_length), ENCODER_CONTEXT_MAX);
-    program->batch_size = MAX(program->context_length, GPU_BATCH_SIZE);
+    program->batch_size = program->slice_size = MAX(program->context_length, GPU_SLICE_SIZE);
     program->n_logit_rows = 1;
     program->cache_type = TENSOR_F16;
     program->n_pages[STORE_PAGES] =
@@ -89,7 +99,6 @@ int model_build_program(const struct model *model, struct program_options option
     const struct parameters *p = &model->parameters;
     struct builder builder = {
         .gguf = model->gguf, .parameters = p, .program = program, .error = error};
-    uint32_t batch_size = options.for_gpu ? GPU_BATCH_SIZE : CPU_BATCH_SIZE;
 
     *program = (struct program){
         .context_length = options.context_length ?: MIN(p->context_length, CONTEXT_LENGTH_DEFAULT),
@@ -105,8 +114,7 @@ int model_build_program(const struct model *model, struct program_options option
     if (options.n_parallel > BATCH_SPANS_MAX)
         return error_set(error, EINVAL, "%u requests cannot run at once: the most is %d",
                          options.n_parallel, BATCH_SPANS_MAX);
-    program->batch_size = MIN(batch_size, program->context_length);
-    program->n_logit_rows = MIN(MAX(program->n_parallel, LOGIT_ROWS_MIN), program->batch_size);
+    size_batches(p, options.for_gpu ? GPU_SLICE_SIZE : CPU_SLICE_SIZE, program);
     size_stores(p, program);
     if (p->is_encoder)
         size_for_encoder(p, program);

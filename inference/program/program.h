@@ -30,6 +30,7 @@ struct program {
 
     uint32_t context_length;
     uint32_t batch_size; /* the most tokens in one batch */
+    uint32_t slice_size; /* the most that one sequence should keep another waiting for */
     uint32_t n_parallel; /* the most sequences in one batch */
     uint32_t n_logit_rows;
 

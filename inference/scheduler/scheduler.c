@@ -200,7 +200,7 @@ static size_t tokens_left(const struct task *task) {
  * engine computes the logits of neighbouring rows in one pass. */
 static void choose_spans(struct scheduler *scheduler) {
     struct task *running[BATCH_SPANS_MAX];
-    size_t n_running = 0, room = engine_batch_size(scheduler->engine), first = BATCH_SPANS_MAX;
+    size_t n_running = 0, first = BATCH_SPANS_MAX;
 
     for (struct task *task = scheduler->queue; task && task->sequence; task = task->next) {
         size_t i = n_running++;
@@ -210,6 +210,8 @@ static void choose_spans(struct scheduler *scheduler) {
         running[i] = task;
     }
 
+    size_t room =
+        n_running > 1 ? engine_slice_size(scheduler->engine) : engine_batch_size(scheduler->engine);
     for (size_t i = 0; i < n_running && room > 0; i++) {
         struct task *task = running[i];
 

@@ -81,7 +81,7 @@ def test_the_estimate_counts_the_state_and_windows_on_a_gpu(stack, tmp_path, opt
     with Worker(model, host.env | hip_env(), device="hip", alloc="device", context=32768) as worker:
         assert worker.outcome["op"] == "ready", worker.outcome
         (books,) = host.ledger()["processes"]
-    assert needs["cache_bytes"] > books["gtt"] / 2
+    assert needs["cache_bytes"] > books["gtt"] / 3
     assert books["gtt"] <= needs["gtt_bytes"] <= 1.05 * books["gtt"]
 
 

@@ -26,9 +26,8 @@ struct request {
     unsigned n_ends;
 };
 
-static struct rig start_with(uint32_t n_parallel, uint32_t context_length, uint32_t window) {
-    const struct key_edit key = {"llama.attention.sliding_window", VALUE_U32, window, NULL};
-    struct recipe recipe = sample_recipe("F32");
+static struct rig start_from(struct recipe recipe, struct key_edit key, uint32_t n_parallel,
+                             uint32_t context_length) {
     const struct engine_options options = {
         .context_length = context_length, .n_parallel = n_parallel, .backend.n_threads = 1};
 
@@ -39,6 +38,12 @@ static struct rig start_with(uint32_t n_parallel, uint32_t context_length, uint3
     assert_int_equal(engine_new(rig.sample.model, &options, &rig.engine, NULL), 0);
     assert_int_equal(scheduler_new(rig.engine, &rig.scheduler, NULL), 0);
     return rig;
+}
+
+static struct rig start_with(uint32_t n_parallel, uint32_t context_length, uint32_t window) {
+    const struct key_edit key = {"llama.attention.sliding_window", VALUE_U32, window, NULL};
+
+    return start_from(sample_recipe("F32"), key, n_parallel, context_length);
 }
 
 static struct rig start(void) {
@@ -116,6 +121,24 @@ TEST(a_step_is_one_slice_of_a_prompt_or_one_token) {
     assert_ended(&request, 0);
     assert_true(request.generation.result.cut_short);
     assert_true(scheduler_is_idle(rig.scheduler));
+}
+
+TEST(a_prompt_for_experts_takes_several_slices_at_once_only_while_it_runs_alone) {
+    struct recipe recipe = sample_recipe("F32");
+
+    recipe.architecture = ARCHITECTURE_QWEN3MOE;
+    _cleanup_(rig_done) struct rig rig = start_from(recipe, (struct key_edit){0}, 2, 8 * BATCH);
+    _cleanup_(request_done) struct request request = {0}, other = {0};
+
+    submit(&rig, &request, 1, (size_t)6 * BATCH, 1);
+    scheduler_step(rig.scheduler);
+    assert_int_equal(sequence_length(request.generation.task.sequence), 4 * BATCH);
+
+    submit(&rig, &other, 2, 10, 5);
+    scheduler_step(rig.scheduler);
+    assert_int_equal(sequence_length(request.generation.task.sequence), 5 * BATCH - 10);
+    (void)run_until_idle(&rig);
+    assert_ended(&request, 0);
 }
 
 TEST(queued_generations_run_in_order_and_keep_their_own_samplers) {
@@ -271,6 +294,8 @@ TEST(checkpoints_serve_the_next_turn_and_an_edited_last_message) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_step_is_one_slice_of_a_prompt_or_one_token),
+        cmocka_unit_test(
+            a_prompt_for_experts_takes_several_slices_at_once_only_while_it_runs_alone),
         cmocka_unit_test(queued_generations_run_in_order_and_keep_their_own_samplers),
         cmocka_unit_test(a_cancelled_prompt_leaves_its_finished_slices_for_the_next),
         cmocka_unit_test(a_task_that_fails_or_is_cancelled_in_the_queue_stops_no_other),
