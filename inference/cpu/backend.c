@@ -242,12 +242,13 @@ static int page_in(const struct program *program, const struct backend_options *
     return 0;
 }
 
-/* The KV cache takes memory as it fills. Every slot is in use after a few requests, so those are
- * taken now, as on a GPU: a lease's peak then does not depend on how many it has served. */
-static void *allocate_tensor(const struct tensor *tensor) {
+/* The KV cache takes memory as it fills. Every slot and every row of logits is in use after a few
+ * requests, so those are taken now, as on a GPU: a lease's peak then does not depend on how many it
+ * has served. */
+static void *allocate_tensor(const struct program *program, const struct tensor *tensor) {
     void *address = cpu_allocate(tensor->bytes);
 
-    if (address && tensor_is_in(tensor, STORE_SLOTS))
+    if (address && (tensor_is_in(tensor, STORE_SLOTS) || tensor == program_logits(program)))
         memset(address, 0, tensor->bytes);
     return address;
 }
@@ -269,7 +270,7 @@ int cpu_backend_new(const struct program *program, const struct backend_options 
     for (size_t i = 0; i < program->n_tensors; i++) {
         if (program->tensors[i]->role == ROLE_WEIGHT)
             continue;
-        self->addresses[i] = allocate_tensor(program->tensors[i]);
+        self->addresses[i] = allocate_tensor(program, program->tensors[i]);
         if (!self->addresses[i])
             return error_oom(error);
     }
