@@ -24,12 +24,11 @@ each_reference = pytest.mark.parametrize(
 TOP_LOGIT_ERROR_MAX = 0.03
 
 
-def continuation(name, case, device, env=None, wrapper=()):
-    """Prefill the prompt and decode the reply. Return the best tokens and the worst error."""
-    n_prompt, n_reply = len(case["prompt_ids"]), len(case["ids"])
-    tokens = case["prompt_ids"] + case["ids"][:-1]
+def reply_logits(model, tokens, n_prompt, device, env=None, wrapper=()):
+    """Prefill the prompt and decode the rest. Return the logits from the prompt's last token on."""
+    n_reply = len(tokens) - n_prompt + 1
     program = Path(os.environ["BERTH_BUILD"], "tests/model-dump")
-    options = ["--model", FOLDER / name, "--device", device, "--decode-from", str(n_prompt)]
+    options = ["--model", model, "--device", device, "--decode-from", str(n_prompt)]
     result = subprocess.run(
         [*wrapper, program, *options, "--reply-only"],
         input=array("i", tokens).tobytes(),
@@ -40,7 +39,13 @@ def continuation(name, case, device, env=None, wrapper=()):
 
     logits = array("f", result.stdout)
     size = len(logits) // n_reply
-    rows = [logits[i * size : (i + 1) * size] for i in range(n_reply)]
+    return [logits[i * size : (i + 1) * size] for i in range(n_reply)]
+
+
+def continuation(name, case, device, env=None, wrapper=()):
+    """Return the best tokens and the worst error."""
+    tokens = case["prompt_ids"] + case["ids"][:-1]
+    rows = reply_logits(FOLDER / name, tokens, len(case["prompt_ids"]), device, env, wrapper)
     error = max(abs(max(row) - top) for row, top in zip(rows, case["top_logits"], strict=True))
     return [row.index(max(row)) for row in rows], error / case["logit_std"]
 
