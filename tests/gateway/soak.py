@@ -136,6 +136,9 @@ def main():
         gateway = Gateway(rig, Path(folder), CONFIG)
         soak = Soak(rig, gateway, options.seed)
         rig.broker.wait_for(lambda status: status["engines"])
+        # From its first load on, the worker's model keeps a file open for its saved cache.
+        gateway.ask("/models/load", {"model": "tiny"})
+        soak.unload_all()
         n_descriptors, gtt_bytes = descriptor_count(gateway.pid), rig.host.used("gtt")
 
         with ThreadPoolExecutor(options.clients + 1) as pool:

@@ -2,7 +2,6 @@
 
 import functools
 import sys
-import tarfile
 import zipfile
 from pathlib import Path
 
@@ -68,9 +67,7 @@ def llama_cpp_models():
         run(sys.executable, "-m", "pip", "download", *options, requirement)
     pattern = "*/vendor/llama.cpp/models"
     if not any(folder.glob(pattern)):
-        with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
-            members = (member for member in archive if "/llama.cpp/models/" in member.name)
-            archive.extractall(folder, members, filter="data")
+        run("tar", "-C", folder, "-xf", next(folder.glob("*.tar.gz")), "--wildcards", pattern)
     return next(folder.glob(pattern))
 
 

@@ -114,7 +114,8 @@ def rebuilt(published_file, tmp_path_factory):
 )
 def test_llama_cpp_vectors_match(llama_cpp_models, name):
     model = llama_cpp_models / f"ggml-vocab-{name}.gguf"
-    inputs = Path(f"{model}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    separator = "\n__ggml_vocab_test__\n"
+    inputs = Path(f"{model}.inp").read_bytes().decode().removesuffix(separator).split(separator)
     outputs = Path(f"{model}.out").read_text().splitlines()
     assert [tokenize(model, text) for text in inputs] == [
         list(map(int, line.split())) for line in outputs
