@@ -65,6 +65,7 @@ static void note_holders(struct sim *sim, const struct reading *reading) {
         }
 }
 
+/* Two readings show that noise has gone, except for as much of it as the job has leaked by then. */
 static void note_noise(struct sim *sim, const struct sample *before, const struct sample *sample) {
     if (before->failed || before->remembers || sample->remembers)
         return;
@@ -74,7 +75,8 @@ static void note_noise(struct sim *sim, const struct sample *before, const struc
             job->granted_step < before->delivered_step)
             for (int pool = 0; pool < N_POOLS; pool++) {
                 uint64_t noise = MAX(before->noise_bytes[pool], sample->noise_bytes[pool]);
-                job->blind_bytes[pool] = MIN(job->blind_bytes[pool], noise);
+                job->blind_bytes[pool] =
+                    MIN(job->blind_bytes[pool], noise + job->leaked_bytes[pool]);
             }
 }
 
