@@ -182,3 +182,9 @@ usec_t lease_held_usec(const struct lease *lease, usec_t now) {
         return 0;
     return saturating_sub(lease_is_running(lease) ? now : lease->ended_usec, lease->granted_usec);
 }
+
+void lease_set_parent(struct lease *borrower, struct lease *lender) {
+    borrower->parent = lender;
+    if (lender)
+        lender->has_lent = true;
+}

@@ -318,6 +318,8 @@ uint64_t lease_held_bytes(const struct lease *lease, enum pool pool);
 /* Its members' host memory: without its borrowers', and theirs alone. */
 uint64_t lease_host_bytes(const struct lease *lease);
 uint64_t lease_lent_bytes(const struct lease *lease);
+/* Makes it a borrower of `lender`, or with NULL of nobody. */
+void lease_set_parent(struct lease *borrower, struct lease *lender);
 /* What has not come back: 0 until it has ended. */
 uint64_t lease_residual(const struct lease *lease, enum pool pool);
 usec_t lease_held_usec(const struct lease *lease, usec_t now);

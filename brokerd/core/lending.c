@@ -25,8 +25,7 @@ static bool can_lend(const struct lease *lender, const struct lease *waiter) {
 }
 
 static void lend(struct core *core, struct lease *lender, struct lease *waiter) {
-    waiter->parent = lender;
-    lender->has_lent = true;
+    lease_set_parent(waiter, lender);
     if (lease_is_queued(waiter))
         core_touch(core, waiter);
 }

@@ -56,9 +56,7 @@ void queue_pass_on_waiters(struct core *core, const struct lease *lease) {
         heir = heir->parent;
     LIST_FOREACH(struct lease, waiter, &core->queue, queue_link)
         if (waiter->parent == lease) {
-            waiter->parent = heir;
-            if (heir)
-                heir->has_lent = true;
+            lease_set_parent(waiter, heir);
             core_touch(core, waiter);
         }
 }

@@ -144,10 +144,8 @@ static void link_parent(const struct restore *restore, const cJSON *record) {
     /* A damaged record must not make a circle. */
     while (child && above && above != &child->core)
         above = above->parent;
-    if (child && parent && parent->core.card && !above) {
-        child->core.parent = &parent->core;
-        parent->core.has_lent = true;
-    }
+    if (child && parent && parent->core.card && !above)
+        lease_set_parent(&child->core, &parent->core);
 }
 
 /* Its times are on a clock that has since started again, and its PIDs are other processes'. */

@@ -108,6 +108,9 @@ void daemon_start(struct sim *sim) {
         restored[job - sim->jobs] = true;
         core_restore(&sim->core, &job->lease, job->saved_resuming);
     }
+    FOREACH(job, sim->jobs)
+        if (restored[job - sim->jobs])
+            lease_set_parent(&job->lease, job->lease.parent);
 
     FOREACH(job, sim->jobs) {
         if (job->phase == JOB_NONE)

@@ -303,7 +303,7 @@ MUTANTS = [
     ),
     # Borrowing.
     ("a holder's second request queues", "lending.c", "!enclosures[i].same_holder &&", ""),
-    ("a member's request borrows", "lending.c", "waiter->parent = lender;", ""),
+    ("a member's request borrows", "lending.c", "lease_set_parent(waiter, lender);", ""),
     (
         "it borrows from the innermost lease",
         "lending.c",
