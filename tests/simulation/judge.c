@@ -256,8 +256,10 @@ static void note_close(struct sim *sim, struct job *job) {
     job->phase = JOB_NONE;
     pass_on(sim, job, false);
     FOREACH(process, sim->processes)
-        if (process->job == job)
+        if (process->job == job) {
+            machine_forget(sim, process);
             *process = (struct process){0};
+        }
 
     for (int pool = 0; pool < N_POOLS && held; pool++) {
         uint64_t left = lease_residual(&job->lease, pool);

@@ -110,10 +110,7 @@ void machine_free(struct sim *sim, struct process *process, enum pool pool, uint
     machine_leave(sim, leftover);
 }
 
-void machine_kill(struct sim *sim, struct process *process) {
-    for (int pool = 0; pool < N_POOLS && process->card >= 0; pool++)
-        machine_free(sim, process, pool, process->bytes[pool]);
-
+void machine_forget(struct sim *sim, struct process *process) {
     FOREACH(job, sim->jobs) {
         struct member *member =
             job->phase != JOB_NONE
@@ -123,6 +120,12 @@ void machine_kill(struct sim *sim, struct process *process) {
             core_member_exited(&sim->core, &job->lease, member);
     }
     process->pid = 0;
+}
+
+void machine_kill(struct sim *sim, struct process *process) {
+    for (int pool = 0; pool < N_POOLS && process->card >= 0; pool++)
+        machine_free(sim, process, pool, process->bytes[pool]);
+    machine_forget(sim, process);
 }
 
 void machine_kill_all(struct sim *sim, const struct job *job) {

@@ -173,6 +173,8 @@ void machine_init(struct sim *sim);
 struct process *machine_spawn(struct sim *sim, int card, struct job *job);
 void machine_allocate(struct sim *sim, struct process *process, enum pool pool, uint64_t bytes);
 void machine_free(struct sim *sim, struct process *process, enum pool pool, uint64_t bytes);
+/* Ends a process, and its memory with it at once. */
+void machine_forget(struct sim *sim, struct process *process);
 void machine_kill(struct sim *sim, struct process *process);
 void machine_kill_all(struct sim *sim, const struct job *job);
 /* Makes the process a member of its lease, and of those that the lease borrows from. */
