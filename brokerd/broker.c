@@ -81,11 +81,13 @@ static void sync_lease(struct broker *broker, struct broker_lease *lease) {
     if (!broker_lease_sync(lease))
         return;
 
-    store_stage_lease(&broker->store, lease);
-    if (lease->core.grant_sent && !grant_was_sent) {
+    bool is_new_grant = lease->core.grant_sent && !grant_was_sent;
+    bool is_saved = TAKE_VALUE(lease->saved_as_sent, false) && lease->core.drain == DRAIN_NONE;
+    if (is_new_grant && is_saved)
         send_grant(broker);
-        return;
-    }
+    store_stage_lease(&broker->store, lease);
+    if (is_new_grant && !is_saved)
+        send_grant(broker);
     if (lease->core.state != LEASE_CLOSED)
         return;
 

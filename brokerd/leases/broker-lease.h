@@ -67,6 +67,7 @@ struct broker_lease {
     struct list link;     /* leases.all */
     size_t n_descriptors; /* its part of the user's */
     char *saved;          /* its record in the state file */
+    bool saved_as_sent;   /* that record already says that the grant has been sent */
 
     struct connection *connection; /* NULL while no client is connected */
     struct process_id peer;

@@ -229,7 +229,7 @@ static cJSON *message_lingering(const struct lease *lease) {
     return message;
 }
 
-static bool is_ready(const struct broker_lease *broker_lease) {
+bool messages_grant_is_ready(const struct broker_lease *broker_lease) {
     if (broker_lease->core.grant_sent)
         return true;
     if (broker_lease->core.request.is_followed)
@@ -259,7 +259,7 @@ static void tell_running(struct broker_lease *broker_lease) {
     struct sent *sent = &broker_lease->sent;
     bool parked = lease->state == LEASE_PARKED;
 
-    if (!is_ready(broker_lease))
+    if (!messages_grant_is_ready(broker_lease))
         return;
 
     const struct sent before = *sent;

@@ -5,6 +5,8 @@
 
 /* Queues for its client and its observers whatever they have not heard yet. */
 void messages_catch_up(struct broker_lease *broker_lease);
+/* Whether a granted lease's client may hear of it: its worker and its companions are there. */
+bool messages_grant_is_ready(const struct broker_lease *broker_lease);
 
 cJSON *message_granted(const struct broker_lease *broker_lease);
 /* The record of a closed lease, for the history and the metrics. */

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "brokerd/leases/messages.h"
 #include "brokerd/store/numbers.h"
 #include "brokerd/store/record.h"
 #include "brokerd/store/restore.h"
@@ -186,8 +187,16 @@ int store_save_grant(struct store *store, struct broker_lease *broker_lease) {
             store_stage_lease(store, broker_lease_of(lease));
 
     _cleanup_free_ char *before = TAKE_PTR(broker_lease->saved);
+    bool was_sent = broker_lease->core.grant_sent, is_ready = messages_grant_is_ready(broker_lease);
+
+    /* A grant that goes out in this turn is saved as sent, which spares the handoff a second
+     * record. */
+    broker_lease->core.grant_sent = is_ready;
     store_stage_lease(store, broker_lease);
+    broker_lease->core.grant_sent = was_sent;
+
     int r = broker_lease->saved ? commit(store, true) : -ENOMEM;
+    broker_lease->saved_as_sent = r >= 0 && is_ready;
     if (r < 0) {
         free(broker_lease->saved);
         broker_lease->saved = TAKE_PTR(before);
