@@ -201,13 +201,16 @@ class Chaos:
         def is_quiet():
             for pid in set(processes_with("BERTH_SIMHOST", self.rig.host.socket)):
                 with contextlib.suppress(OSError):
-                    if Path(f"/proc/{pid}/comm").read_text() == "berth-worker\n":
+                    # A worker that has yet to exec still has the old broker's name.
+                    name = Path(f"/proc/{pid}/comm").read_text().strip()
+                    if name in ("berth-worker", "berthd") and pid != broker.process.pid:
                         os.kill(pid, signal.SIGKILL)
             return not self.leased_processes()
 
         wait_until(all_wait, lambda: self.rig.run("status").stdout)
-        wait_until(is_quiet, "the old jobs to end")
-        time.sleep(0.1)  # longer than the host takes to give memory back
+        for _ in range(2):  # a process shows no environment while it execs
+            wait_until(is_quiet, "the old jobs to end")
+            time.sleep(0.1)  # longer than the host takes to give memory back
         assert self.rig.run("reclaim", "--accept").returncode == 0
         return True
 
