@@ -6,6 +6,8 @@
 #include "common/text.h"
 
 #define RETRY_USEC USEC_PER_SEC
+/* Syncing an entry would compete with the job that is just starting, so it waits this long. */
+#define JOB_START_USEC (2 * USEC_PER_MSEC)
 
 void supervisor_report(struct supervisor *supervisor, int status, const char *reason) {
     sigset_t broken_pipe, old;
@@ -126,6 +128,7 @@ static void on_job_event(enum job_event event, void *userdata) {
     supervisor->started = true;
     progress->state = ENTRY_RUNNING;
     progress->started_usec = now_usec(CLOCK_REALTIME);
+    (void)usleep(JOB_START_USEC);
     (void)entry_update(supervisor->entry, progress, ENTRY_QUEUED);
 }
 
@@ -170,6 +173,7 @@ static void run_job(struct supervisor *supervisor) {
     int status =
         lease_prepare_with(&lease, &options->lease, submission->job, on_lease_event, supervisor)
             ?: supervise(options, &lease, submission->job);
+    (void)usleep(JOB_START_USEC);
     record_result(supervisor, &lease, status);
     supervisor_report(supervisor, status,
                       *lease.reason.message ? lease.reason.message
