@@ -174,6 +174,9 @@ static void check_deadlines(struct sim *sim, const struct job *job) {
         judge_fail(sim, job, "outlived its max-time");
     if (job->phase == JOB_RUNNING && job->stopped && lease->drain != DRAIN_STOP)
         judge_fail(sim, job, "was not drained by stop");
+    if (job->phase == JOB_RUNNING && !job->suspended && job->client != CLIENT_EXPECTED &&
+        may_step_in(sim, job) && lease->scanned_stamp > lease->drain_stamp && !lease->stepped_in)
+        judge_fail(sim, job, "was left to a client that will not drain it");
     if (job->phase == JOB_PARKED && lease->drain == DRAIN_NONE &&
         (sim->core.headroom_low || has_passed(sim, lease->park_usec, lease->request.park_ttl_usec)))
         judge_fail(sim, job, "stayed parked for too long");

@@ -318,7 +318,7 @@ MUTANTS = [
         "true",
     ),
     # Drains.
-    ("a pinned lease does not yield", "drain.c", "holder->request.pinned ||", ""),
+    ("a pinned lease does not yield", "drain.c", "held->pinned ||", ""),
     (
         "a lease yields to no lower priority",
         "drain.c",
@@ -647,6 +647,10 @@ def mutate(source, old, new):
 
 
 def main(compiler, libraries, simulation, desktop_simulation, sharing_simulation):
+    def build_and_run(program, inputs, flags):
+        subprocess.run(shlex.split(f"{compiler} -o {program} {inputs} {libraries}"), check=True)
+        return subprocess.run([program, *flags], capture_output=True, text=True)
+
     def is_caught(mutant):
         rule, name, old, new, *check = mutant
         source = Path(name) if "/" in name else Path("brokerd/core", name)
@@ -662,19 +666,14 @@ def main(compiler, libraries, simulation, desktop_simulation, sharing_simulation
             copy, program = Path(directory, source.name), Path(directory, "mutant")
             copy.write_text(mutate(source.read_text(), old, new))
             # The copy comes first, so the linker has no use for the archive's own object.
-            subprocess.run(
-                [
-                    *shlex.split(compiler),
-                    "-o",
-                    program,
-                    copy,
-                    *shlex.split(f"{objects} {libraries}"),
-                ],
-                check=True,
-            )
-            run = subprocess.run([program, *flags], capture_output=True, text=True)
+            run = build_and_run(program, f"{copy} {objects}", flags)
+            caught = run.returncode == 1 and run.stdout.startswith('{"check"' if check else "seed")
 
-        caught = run.returncode == 1 and run.stdout.startswith('{"check"' if check else "seed")
+            # A seed that the real core fails too would catch every mutant.
+            if caught and not check:
+                seed = run.stdout.split()[1].rstrip(",")
+                caught = build_and_run(program, objects, ["--seed", seed]).returncode == 0
+
         print(f"{'caught' if caught else 'MISSED'}  {rule}\n        {run.stdout.strip()}")
         return caught
 
