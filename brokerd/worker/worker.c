@@ -264,6 +264,14 @@ static void handle_failed(struct worker *worker, const cJSON *message) {
         stop(worker, SIGKILL);
 }
 
+/* `start` is sent in the next turn, once the worker's PID has been saved. A broker that was killed
+ * before that would leave a worker on the card which the next one does not know. */
+static void handle_hello(struct worker *worker, const cJSON *message) {
+    if (!worker->id.pid && track_pid(worker, (pid_t)json_get_u64(message, "pid", 0)) < 0)
+        log_debug("the worker of %s is already gone", worker->lease->id);
+    (void)sd_event_source_set_io_events(worker->channel_source, EPOLLIN | EPOLLOUT);
+}
+
 static void handle_message(struct worker *worker, const cJSON *message) {
     enum message_op op = message_op(message);
     bool loading = worker->phase == WORKER_LOADING;
@@ -271,10 +279,9 @@ static void handle_message(struct worker *worker, const cJSON *message) {
     if (loading)
         set_phase(worker, WORKER_LOADING, worker->setup->config->worker_timeout_usec);
 
-    if (op == MESSAGE_HELLO && !worker->id.pid && loading) {
-        if (track_pid(worker, (pid_t)json_get_u64(message, "pid", 0)) < 0)
-            log_debug("the worker of %s is already gone", worker->lease->id);
-    } else if (op == MESSAGE_MANAGED)
+    if (op == MESSAGE_HELLO && loading)
+        handle_hello(worker, message);
+    else if (op == MESSAGE_MANAGED)
         worker->managed = true;
     else if (op == MESSAGE_CRASHED)
         worker->crash_signal = (int)MIN(json_get_u64(message, "signal", 0), (uint64_t)NSIG);
@@ -298,18 +305,6 @@ static void read_channel(struct worker *worker) {
         else
             close_channel(worker);
     }
-}
-
-static int on_channel(_unused_ sd_event_source *source, _unused_ int fd, _unused_ uint32_t events,
-                      void *userdata) {
-    struct worker *worker = userdata;
-
-    read_channel(worker);
-    /* With no process to watch, the end of the channel is the only sign of its exit. */
-    if (worker->channel.fd < 0 && !worker->exit_source && worker->phase != WORKER_GONE &&
-        worker->phase != WORKER_PENDING)
-        handle_exit(worker);
-    return 0;
 }
 
 static const char *choose_alloc(const struct worker *worker) {
@@ -350,6 +345,24 @@ static cJSON *start_message(const struct worker *worker) {
     return message;
 }
 
+static int on_channel(sd_event_source *source, _unused_ int fd, uint32_t events, void *userdata) {
+    struct worker *worker = userdata;
+
+    if (events & EPOLLOUT) {
+        _cleanup_json_ cJSON *message = start_message(worker);
+
+        /* A failed send means that the worker has exited, which judge_exit() reports better. */
+        (void)wire_send_with_fds(&worker->channel, message, worker->files.fds, worker->files.n_fds);
+        (void)sd_event_source_set_io_events(source, EPOLLIN);
+    }
+    read_channel(worker);
+    /* With no process to watch, the end of the channel is the only sign of its exit. */
+    if (worker->channel.fd < 0 && !worker->exit_source && worker->phase != WORKER_GONE &&
+        worker->phase != WORKER_PENDING)
+        handle_exit(worker);
+    return 0;
+}
+
 static int launch(struct worker *worker, struct error *error) {
     const char *socket_path = worker->setup->config->worker_socket;
     pid_t pid = 0;
@@ -363,10 +376,6 @@ static int launch(struct worker *worker, struct error *error) {
     worker->channel.line_max = CHANNEL_LINE_MAX;
     if (pid > 0)
         (void)track_pid(worker, pid);
-
-    /* A failed send means that the worker has exited, which judge_exit() reports better. */
-    _cleanup_json_ cJSON *message = start_message(worker);
-    (void)wire_send_with_fds(&worker->channel, message, worker->files.fds, worker->files.n_fds);
 
     int r = sd_event_add_io(worker->setup->loop, &worker->channel_source, fd, EPOLLIN, on_channel,
                             worker);

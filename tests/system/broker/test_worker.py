@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import json
 import os
+import select
 import shutil
 import signal
 import socket
@@ -44,7 +45,8 @@ def scripted(host, start_broker, tmp_path):
 
     def start(script, *flags):
         worker = tmp_path / "berth-worker"
-        worker.write_text(f'#!/bin/sh\nsay() {{ echo "$1" >&0; }}\nread -r start\n{script}\n')
+        greeting = """say() { echo "$1" >&0; }; say '{"op":"hello"}'; read -r start"""
+        worker.write_text(f"#!/bin/sh\n{greeting}\n{script}\n")
         worker.chmod(0o755)
         return start_broker(host, *flags, program=shutil.copy(BERTHD, tmp_path))
 
@@ -228,9 +230,27 @@ def test_a_worker_is_sent_the_brokers_runtime_settings(host, start_broker, manag
 
     broker.request(worker={})
     with manager.accept()[0] as channel, channel.makefile() as lines:
+        channel.sendall(b'{"op":"hello"}\n')
         env = json.loads(lines.readline())["env"]
     assert settings.items() <= env.items() and "SECRET" not in env
     assert (env["HSA_OVERRIDE_GFX_VERSION"], env["HIP_VISIBLE_DEVICES"]) == (None, "0")
+
+
+def test_a_worker_is_told_to_start_only_once_the_next_broker_would_know_it(
+    host, start_broker, manager
+):
+    broker = start_broker(host, "--worker-socket", manager.getsockname())
+    worker = host.spawn("sleep", "infinity")
+
+    client = broker.request(worker={})
+    with manager.accept()[0] as channel, channel.makefile() as lines:
+        client.send("status").expect("status")
+        assert not select.select([channel], [], [], 0)[0]
+        channel.sendall(b'{"op":"hello","pid":%d}\n' % worker.pid)
+        assert json.loads(lines.readline())["op"] == "start"
+        broker.kill()
+    broker.start()
+    assert worker.wait() == -signal.SIGKILL
 
 
 @needs_hip
