@@ -56,6 +56,18 @@ static bool predates_boot(const struct journal *journal) {
            (usec_t)st.st_mtim.tv_sec < boot_usec / USEC_PER_SEC;
 }
 
+/* The checksum does not cover the header, and after a reboot nothing is blocked. So a damaged id
+ * must not pass for another boot's, which is random and differs nearly everywhere. */
+static bool is_another_boot_id(const char *saved, const char *own) {
+    size_t length = strlen(own), n_different = 0;
+
+    if (strlen(saved) != length || strspn(saved, "0123456789abcdef-") != length)
+        return false;
+    for (size_t i = 0; i < length; i++)
+        n_different += saved[i] != own[i];
+    return n_different > length / 2;
+}
+
 static void check_contents(const struct journal *journal, struct journal_contents *contents) {
     struct buffer *lines = &contents->lines;
     _cleanup_json_ cJSON *header = NULL;
@@ -67,9 +79,14 @@ static void check_contents(const struct journal *journal, struct journal_content
     }
 
     uint64_t format = json_get_u64(header, "format", 0), size = json_get_u64(header, "size", 0);
-    contents->earlier_boot = !streq(json_get_string(header, "boot_id", ""), journal->boot_id);
+    const char *boot_id = json_get_string(header, "boot_id", "");
+    contents->earlier_boot = is_another_boot_id(boot_id, journal->boot_id);
     buffer_consume(lines, HEADER_SIZE);
 
+    if (!contents->earlier_boot && !streq(boot_id, journal->boot_id)) {
+        error_format(&contents->damage, 0, "its boot id is wrong");
+        contents->earlier_boot = predates_boot(journal);
+    }
     if (format != FORMAT) {
         error_format(&contents->damage, 0, "its format is %" PRIu64 ", and this berthd reads %d",
                      format, FORMAT);

@@ -124,3 +124,15 @@ def test_a_grant_that_is_lost_before_its_job_starts_is_asked_for_again(rig):
     assert rig.broker.wait_for(lambda status: status["waiting"])[0]["code"] == "stuck"
     assert rig.run("reclaim", "--accept").returncode == 0
     waiter.ready()
+
+
+@pytest.mark.parametrize(
+    ("offset", "damage"), [(6, b"\xff" * 8), (13, b"x"), (23, b"\xff" * 8), (31, b"0"), (24, b"-")]
+)
+def test_damage_to_the_boot_id_is_not_taken_for_a_reboot(broker, offset, damage):
+    broker.kill()
+    with (broker.state_dir / "state.jsonl").open("r+b") as state:
+        state.seek(offset)
+        state.write(damage)
+    broker.start()
+    assert [lease["engine"] for lease in broker.status()["leases"]] == ["damaged-state"]
