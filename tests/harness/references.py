@@ -14,10 +14,8 @@ import pytest
 FOLDER = Path(os.environ.get("BERTH_TEST_DATA", ""), "models")
 INDEX = FOLDER / "expected.json"
 REFERENCES = json.loads(INDEX.read_text(encoding="utf-8"))["models"] if INDEX.exists() else {}
-each_reference = pytest.mark.parametrize(
-    "name",
-    list(REFERENCES) or [pytest.param(None, marks=pytest.mark.skip(reason="no reference models"))],
-)
+NO_REFERENCES = [pytest.param(None, marks=pytest.mark.skip(reason="no reference models"))]
+each_reference = pytest.mark.parametrize("name", list(REFERENCES) or NO_REFERENCES)
 
 # transformers computes in F32, while the KV cache and a GPU's tiles are F16. This limit is a share
 # of the standard deviation of the logits.

@@ -3,7 +3,7 @@
 import pytest
 from harness.hip import hip_env, needs_hip
 from harness.models import STORIES, TINY_MODEL, random_model
-from harness.references import FOLDER, REFERENCES
+from harness.references import FOLDER, NO_REFERENCES, REFERENCES
 from harness.worker import Worker
 
 both_devices = pytest.mark.parametrize("device", ["cpu", pytest.param("hip", marks=needs_hip)])
@@ -47,7 +47,7 @@ def test_wrong_guesses_of_a_draft_block_are_taken_back(device, tmp_path):
 
 @both_devices
 @pytest.mark.parametrize(
-    "name", [n for n, model in REFERENCES.items() if "mtp" in model["cases"][0]]
+    "name", [n for n, model in REFERENCES.items() if "mtp" in model["cases"][0]] or NO_REFERENCES
 )
 def test_a_draft_block_guesses_as_the_reference_does(name, device):
     cases = REFERENCES[name]["cases"][: 1 if device == "hip" else None]
