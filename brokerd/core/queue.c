@@ -83,7 +83,7 @@ void queue_close(struct core *core, struct lease *lease, enum outcome outcome) {
     /* A borrower that outlasts its parent takes the parent's place on the card. */
     LIST_FOREACH(struct lease, borrower, &core->granted, granted_link)
         if (borrower->parent == lease) {
-            borrower->parent = lease->parent;
+            lease_set_parent(borrower, lease->parent);
             inherit_size(&borrower->request, &lease->request);
             core_touch(core, borrower);
         }
