@@ -49,8 +49,8 @@ int listed_cards_read(const struct call *call, struct request *request, struct l
     if (field && !cJSON_IsNumber(field) && !cJSON_IsString(field))
         return error_set(error, EINVAL, "\"card\" must be a string");
 
-    _cleanup_free_ char *text = cJSON_IsNumber(field)
-                                    ? text_format("%.0f", cJSON_GetNumberValue(field))
+    _cleanup_free_ char *text = field && cJSON_IsNumber(field)
+                                    ? text_format("%d", field->valueint)
                                     : strdup(cJSON_GetStringValue(field) ?: "");
     if (!text)
         return error_oom(error);
