@@ -17,6 +17,10 @@ pytest.register_assert_rewrite("harness.broker", "harness.clients", "harness.ref
 
 
 def pytest_configure(config):
+    # To be counted, an assertion is explained even when it holds. With one of these set, pytest
+    # explains `==` by a full diff, which takes minutes for a long list.
+    for name in ("CI", "BUILD_NUMBER"):
+        os.environ.pop(name, None)
     config.pluginmanager.register(Judge())
 
 

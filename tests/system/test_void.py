@@ -29,6 +29,12 @@ def test_expects():
     connection = Connection.__new__(Connection)
     connection.receive = lambda: {"op": "granted"}
     connection.expect("granted")
+def test_compares_long_lists():
+    shown = []
+    class Item:
+        def __repr__(self): shown.append(self); return "item"
+    assert [item := Item()] * 1000 == [item] * 1000
+    assert len(shown) < 1000
 """
 
 C_CASES = """
@@ -49,6 +55,7 @@ int main(_unused_ int argc, char **argv) {
     ("selection", "passes", "said"),
     [
         ("checks or is_skipped or raises or expects", True, "needs root"),
+        ("compares_long_lists", True, "1 passed"),
         ("checks or is_empty", False, "VOID: this case made no assertion"),
         ("checks or leans_on", False, "VOID: this case made no assertion"),
         ("checks or drops_out", False, "allowed-skips: it is flaky"),
@@ -62,7 +69,7 @@ def test_a_pytest_run_must_prove_something(tmp_path, selection, passes, said):
     (tmp_path / "test_cases.py").write_text(PYTHON_CASES)
     command = [sys.executable, "-m", "pytest", "-c", ROOT / "pyproject.toml", "-p", "harness.void"]
     environment = {"PYTHONPATH": str(ROOT / "tests"), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    environment["BERTH_DEPS_INSTALLED"] = "1"
+    environment |= {"BERTH_DEPS_INSTALLED": "1", "CI": "true", "BUILD_NUMBER": "1"}
     run = subprocess.run(
         [*command, "-k", selection, tmp_path], env=environment, capture_output=True, text=True
     )

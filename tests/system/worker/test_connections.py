@@ -105,7 +105,8 @@ def test_a_large_reply_waits_for_a_slow_reader_who_holds_nobody_up(server, api):
         response = slow.connection.getresponse()
         assert api.answer("hello") == HELLO
         data = json.loads(response.read())["data"]
-    assert [item["embedding"] for item in data] == [data[0]["embedding"]] * 2048
+    assert len(data) == 2048
+    assert all(item["embedding"] == data[0]["embedding"] for item in data)
 
 
 def test_token_ids_do_not_count_toward_the_limit_on_values(api):
