@@ -57,15 +57,25 @@ def test_a_step_that_prepares_its_data_keeps_the_lease(rig, ending):
     rig.wait_until_free()
 
 
+# The helper has its name from birth. One that execs can be seen before it does.
+LEAVES_A_HELPER = """
+import os, pathlib, signal
+pathlib.Path("/proc/self/comm").write_text("key-agent")
+if os.fork() == 0:
+    os.closerange(0, 3)
+    signal.pause()
+"""
+
+
 @pytest.mark.parametrize("linger", ["forever", "200ms"])
 def test_a_helper_that_is_left_behind_is_named_and_linger_ends_its_hold(linger):
     with Rig("--poll", "50ms", "--linger", linger) as rig:
-        job = rig.run("lease", "--", "sh", "-c", "sleep 600 >/dev/null 2>&1 & berthctl status")
-        assert "sleep" in job.stderr and "berthctl release" in job.stderr
+        job = rig.run("lease", "--", *python(LEAVES_A_HELPER))
+        assert "key-agent" in job.stderr and "berthctl release" in job.stderr
 
         waiter = rig.broker.request()
         reason = waiter.expect("waiting")["reason"]
-        assert "sleep" in reason and "berthctl release" in reason
+        assert "key-agent" in reason and "berthctl release" in reason
         if linger == "forever":
             rig.broker.wait_for_reading()
             assert rig.queue() == ["job"]
