@@ -90,8 +90,12 @@ static int recall_cards(const struct probe *probe, const struct card_list *previ
     for (size_t i = 0; previous && i < previous->n_cards; i++) {
         const struct card *known = &previous->cards[i];
 
-        if (known->state == CARD_PRESENT && !isempty(known->uuid) &&
-            pci_card_state(&probe->sysroot, known, NVIDIA_DRIVER) == CARD_PRESENT &&
+        if (known->state != CARD_PRESENT || isempty(known->uuid))
+            continue;
+        /* A listed card's state is not read again. If it had left its driver in between, it would
+         * pass for a new card, and NVML would be opened in the middle of its unbinding. */
+        if ((card_list_find(list, known->address) ||
+             pci_card_state(&probe->sysroot, known, NVIDIA_DRIVER) == CARD_PRESENT) &&
             merge(list, known) < 0)
             return -ENOMEM;
     }
