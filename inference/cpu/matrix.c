@@ -54,9 +54,15 @@ static size_t terms_per_input(const struct op_product *product) {
     return product->precise ? 2 : 1;
 }
 
+/* The distance from one rounded input to the next. It is odd, because inputs that are a multiple of
+ * 4 KiB apart would push each other out of the cache. */
+static size_t rounded_stride(size_t n_columns) {
+    return DIV_ROUND_UP(n_columns, SUPERBLOCK_VALUES) | 1;
+}
+
 static struct rounded *rounded_input(const struct job *job, size_t index, size_t term) {
-    return job->step.cpu->rounded + (index * terms_per_input(job->product) + term) *
-                                        DIV_ROUND_UP(job->n_columns, SUPERBLOCK_VALUES);
+    return job->step.cpu->rounded +
+           (index * terms_per_input(job->product) + term) * rounded_stride(job->n_columns);
 }
 
 static void round_remainder(const struct job *job, size_t index) {
@@ -67,7 +73,7 @@ static void round_remainder(const struct job *job, size_t index) {
         float rest[SUPERBLOCK_VALUES];
 
         for (size_t i = 0; i < n; i++)
-            rest[i] = values[i] - first->scales[i / BLOCK_VALUES] * (float)first->values[i];
+            rest[i] = values[i] - rounded_value(first, i);
         job->step.cpu->kernels->round(rest, n, rounded_input(job, index, 1) + s);
     }
 }
@@ -153,6 +159,14 @@ static void add_scaled(float *restrict sums, const float *restrict values, float
             sums[i] += scale * values[i];
 }
 
+static void copy_rows(float *to, const float *from, size_t n) {
+    /* For a count that it does not know, gcc uses a string instruction, which is slow to start. */
+    if (n == TILE_ROWS)
+        memcpy(to, from, TILE_ROWS * sizeof(*to));
+    else
+        memcpy(to, from, n * sizeof(*to));
+}
+
 /* The bias is optional. */
 static void multiply_tile(const struct job *job, const struct tensor *matrix,
                           const struct tensor *bias, size_t row, struct expert_share share,
@@ -210,7 +224,7 @@ static void project_tile(const struct job *job, size_t m, size_t row, struct exp
         if (weights || op->accumulate)
             add_scaled(out, results[i], weights ? weights[slot] : 1, n_rows);
         else
-            memcpy(out, results[i], n_rows * sizeof(*out));
+            copy_rows(out, results[i], n_rows);
     }
 }
 
@@ -253,18 +267,18 @@ static void gated_tile(const struct job *job, size_t m, size_t row, struct exper
     const struct tensor *matrix = op->product.matrices[m];
     size_t n_rows = tile_height(matrix, row);
     _Alignas(64) tile_results results;
+    float gates[TILE_ROWS] = {0};
 
     multiply_tile(job, matrix, op->biases[m], row, share, results);
     for (size_t i = 0; i < share.count; i++) {
         float *out =
             step_row(&job->step, op->output, 0) + slot_at(job, share, i) * matrix->rows + row;
-        float gates[TILE_ROWS] = {0};
 
         if (m == 1) {
-            memcpy(gates, out, n_rows * sizeof(*out));
+            copy_rows(gates, out, n_rows);
             job->step.cpu->kernels->gate(gate_curve_of(op->activation), results[i], gates);
         }
-        memcpy(out, results[i], n_rows * sizeof(*out));
+        copy_rows(out, results[i], n_rows);
     }
 }
 
@@ -344,7 +358,7 @@ static void plan_product(const struct op *op, uint32_t n_tokens,
         counts->normed = MAX(counts->normed, n_values);
     if (has_quantized_matrix(product))
         counts->rounded = MAX(counts->rounded, n_values / n_columns * terms_per_input(product) *
-                                                   DIV_ROUND_UP(n_columns, SUPERBLOCK_VALUES));
+                                                   rounded_stride(n_columns));
     counts->slots = MAX(counts->slots, (uint64_t)n_tokens * EXPERTS_USED_MAX);
 }
 

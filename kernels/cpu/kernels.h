@@ -20,14 +20,25 @@ enum {
 
 /* 256 activations, rounded to 8 bits in groups of 32. A row's last one is padded with zeros. */
 struct rounded {
-    int8_t values[SUPERBLOCK_VALUES];
+    int8_t values[SUPERBLOCK_VALUES]; /* in the order of rounded_place() */
     float scales[SUPERBLOCK_GROUPS];
     /* Sums of scale * value, which are all that a weight's offset has to multiply. */
     float sums[SUPERBLOCK_GROUPS];
     float half_sums[2][SUPERBLOCK_GROUPS]; /* of each group's first 16, and of its last */
-    /* For the x86 kernels: the values again, in the order that suits a block of Q4_K. */
-    int8_t arranged[2][2][4][16]; /* even groups or odd; their first halves or last; the run */
 };
+
+/* Where value i is in rounded.values. A *quad* is four values in a row, and the same quad of all
+ * eight groups is stored together. So a lane of a vector always meets the same group, and can sum
+ * the whole group as integers. Quads k and k + 4 are neighbours, for vectors of 16 lanes. */
+static inline size_t rounded_place(size_t i) {
+    size_t group = i / BLOCK_VALUES, quad = i % BLOCK_VALUES / 4;
+
+    return ((quad % 4 * 2 + quad / 4) * SUPERBLOCK_GROUPS + group) * 4 + i % 4;
+}
+
+static inline float rounded_value(const struct rounded *rounded, size_t i) {
+    return rounded->scales[i / BLOCK_VALUES] * (float)rounded->values[rounded_place(i)];
+}
 
 /* Up to TILE_ROWS consecutive rows of a matrix. */
 struct tile {

@@ -115,16 +115,19 @@ POINTS_INLINE uint32_t signs_of_word(uint32_t word) {
                           (word << 3 & 0x7f000000));
 }
 
-POINTS_INLINE uint32_t points_signs(enum tensor_type type, const void *block, size_t g) {
-    uint32_t sevens = 0;
+POINTS_INLINE uint32_t signs_of_points(const uint16_t points[4]) {
+    uint32_t low = load_word(points), high = load_word(points + 2);
 
+    return complete_signs((low >> 9 & 0x7f) | (low >> 17 & 0x7f00) | (high << 7 & 0x7f0000) |
+                          (high >> 1 & 0x7f000000));
+}
+
+POINTS_INLINE uint32_t points_signs(enum tensor_type type, const void *block, size_t g) {
     switch (type) {
     case TENSOR_IQ2_XXS:
         return signs_of_word(load_word(((const struct block_iq2_xxs *)block)->groups[g] + 4));
     case TENSOR_IQ2_XS:
-        for (size_t k = 0; k < 4; k++)
-            sevens |= (uint32_t)((const struct block_iq2_xs *)block)->points[g][k] >> 9 << 8 * k;
-        return complete_signs(sevens);
+        return signs_of_points(((const struct block_iq2_xs *)block)->points[g]);
     case TENSOR_IQ2_S:
         return load_word(((const struct block_iq2_s *)block)->signs[g]);
     case TENSOR_IQ3_XXS:

@@ -23,7 +23,7 @@ static void round_group(const float *values, struct rounded *out, size_t group) 
     for (size_t i = 0; i < BLOCK_VALUES; i++) {
         int8_t value = (int8_t)lrintf(values[i] * inverse);
 
-        out->values[group * BLOCK_VALUES + i] = value;
+        out->values[rounded_place(group * BLOCK_VALUES + i)] = value;
         sums[i / 16] += value;
     }
     rounded_set_scale(out, group, largest / 127, sums[0], sums[1]);
@@ -55,10 +55,14 @@ static float dot(const float *a, const float *b, size_t n) {
 static float dot_rounded(const float *weights, const struct rounded *input, size_t n) {
     float values[SUPERBLOCK_VALUES];
 
-    for (size_t g = 0; g < SUPERBLOCK_GROUPS; g++)
+    for (size_t g = 0; g < SUPERBLOCK_GROUPS; g++) {
+        int8_t group[BLOCK_VALUES];
+
+        UNROLL for (size_t i = 0; i < BLOCK_VALUES; i += 4)
+            memcpy(group + i, &input->values[rounded_place(g * BLOCK_VALUES + i)], 4);
         for (size_t i = 0; i < BLOCK_VALUES; i++)
-            values[g * BLOCK_VALUES + i] =
-                input->scales[g] * (float)input->values[g * BLOCK_VALUES + i];
+            values[g * BLOCK_VALUES + i] = input->scales[g] * (float)group[i];
+    }
     return dot(weights, values, n);
 }
 

@@ -2,22 +2,18 @@
  * unpacked once into a panel with a row in each lane, and then serves every input. */
 #pragma once
 
-#include "kernels/cpu/x86/rows.h"
+#include "kernels/cpu/x86/products.h"
+#include "kernels/cpu/x86/unpack.h"
 
 enum {
-    LANES = HAVE_AVX512 ? 16 : 8,
     /* The block of results that the registers hold. */
     STEP_VECTORS = 2,
     STEP_INPUTS = HAVE_AVX512 ? 6 : 3,
     /* So that a panel stays in a 32 KiB first-level cache. */
     PANEL_SPANS = 2,
-    QUADS = BLOCK_VALUES / 4,
 };
 
 _Static_assert(TILE_INPUTS % STEP_INPUTS == 0, "the last step must fit the output");
-
-typedef float floats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
-typedef int32_t ints __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 
 struct panel_group {
     int32_t quads[QUADS][TILE_ROWS]; /* four bytes of each row */
@@ -31,31 +27,9 @@ struct panel {
     size_t first_span;
 };
 
-/* Stores lane j of the eight vectors at out + j * stride_bytes. */
-INLINE void store_transposed(const __m256 v[8], void *out, size_t stride_bytes) {
-    __m256 pairs[8], quads[8];
-
-    UNROLL for (size_t i = 0; i < 8; i += 2) {
-        pairs[i] = _mm256_unpacklo_ps(v[i], v[i + 1]);
-        pairs[i + 1] = _mm256_unpackhi_ps(v[i], v[i + 1]);
-    }
-    UNROLL for (size_t i = 0; i < 8; i += 2) {
-        size_t from = i / 4 * 4 + i / 2 % 2;
-
-        quads[i] = _mm256_shuffle_ps(pairs[from], pairs[from + 2], 0x44);
-        quads[i + 1] = _mm256_shuffle_ps(pairs[from], pairs[from + 2], 0xee);
-    }
-    UNROLL for (size_t j = 0; j < 4; j++) {
-        _mm256_store_ps((void *)((char *)out + j * stride_bytes),
-                        _mm256_permute2f128_ps(quads[j], quads[j + 4], 0x20));
-        _mm256_store_ps((void *)((char *)out + (j + 4) * stride_bytes),
-                        _mm256_permute2f128_ps(quads[j], quads[j + 4], 0x31));
-    }
-}
-
 /* One span of eight rows. */
 struct unpacked {
-    __m256 groups[SUPERBLOCK_GROUPS][8];
+    __m256 halves[4][2][8];
     __m256 scales[2][8], offsets[2][8];
 };
 
@@ -72,8 +46,8 @@ INLINE void unpack_rows_of(enum tensor_type type, const struct tile *tile, size_
         struct factors factors = unpack_factors(type, span);
 
         prefetch(ahead + r * span_bytes, span_bytes);
-        UNROLL for (size_t g = 0; g < SUPERBLOCK_GROUPS; g++) out->groups[g][r] =
-            (__m256)unpack_group(type, span, g);
+        UNROLL for (size_t i = 0; i < 8; i++) out->halves[i / 2][i % 2][r] =
+            (__m256)unpack_halves(type, span, i / 2, i % 2);
         UNROLL for (size_t p = 0; p < parts_of(type); p++) {
             out->scales[p][r] = factors.scales[p];
             out->offsets[p][r] = factors.offsets[p];
@@ -91,41 +65,17 @@ KERNEL void unpack_span(const struct tile *tile, size_t index, struct panel_grou
             return;
         }
 
-        for (size_t g = 0; g < SUPERBLOCK_GROUPS; g++)
-            store_transposed(unpacked.groups[g], &groups[g].quads[0][row],
-                             sizeof(groups->quads[0]));
+        for (size_t g = 0; g < 4; g++)
+            for (size_t half = 0; half < 2; half++)
+                store_transposed(unpacked.halves[g][half], &groups[g].quads[4 * half][row],
+                                 sizeof(groups->quads[0]), 4 * sizeof(*groups));
         for (size_t p = 0; p < parts_of(tile->type); p++) {
-            store_transposed(unpacked.scales[p], &groups->scales[p][row], sizeof(*groups));
-            store_transposed(unpacked.offsets[p], &groups->offsets[p][row], sizeof(*groups));
+            store_transposed(unpacked.scales[p], &groups->scales[p][row], sizeof(*groups),
+                             4 * sizeof(*groups));
+            store_transposed(unpacked.offsets[p], &groups->offsets[p][row], sizeof(*groups),
+                             4 * sizeof(*groups));
         }
     }
-}
-
-/* Adds each lane's four byte products to a running sum, in a form that sum_finish() knows. */
-INLINE ints sum_step(enum range range, ints sum, ints q, const int8_t *quad) {
-    int32_t word;
-
-    memcpy(&word, quad, sizeof(word));
-#if HAVE_AVX512
-    (void)range;
-    return (ints)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)q, _mm512_set1_epi32(word));
-#else
-    /* A whole group of nibble products fits 16 bits. */
-    if (range == RANGE_NIBBLE)
-        return (ints)_mm256_add_epi16((__m256i)sum,
-                                      _mm256_maddubs_epi16((__m256i)q, _mm256_set1_epi32(word)));
-    return sum + (ints)dot_bytes(range, (__m256i)q, _mm256_set1_epi32(word));
-#endif
-}
-
-INLINE floats sum_finish(enum range range, ints sum) {
-#if HAVE_AVX512
-    (void)range;
-#else
-    if (range == RANGE_NIBBLE)
-        sum = (ints)_mm256_madd_epi16((__m256i)sum, _mm256_set1_epi16(1));
-#endif
-    return __builtin_convertvector(sum, floats);
 }
 
 /* Adds one part of group g of the inputs' spans to the results. */
@@ -133,16 +83,21 @@ INLINE void multiply_part(enum range range, size_t n_parts, size_t part,
                           const struct panel_group *group, size_t row,
                           const struct rounded *const spans[STEP_INPUTS], size_t g,
                           floats results[STEP_INPUTS][STEP_VECTORS]) {
-    ints sums[STEP_INPUTS][STEP_VECTORS] = {0};
+    struct byte_sum sums[STEP_INPUTS][STEP_VECTORS] = {0};
     size_t n_quads = QUADS / n_parts;
 
     UNROLL for (size_t k = 0; k < n_quads; k++) {
         size_t quad = part * n_quads + k;
         const ints *q = (const ints *)&group->quads[quad][row];
 
-        UNROLL for (size_t i = 0; i < STEP_INPUTS; i++)
-            UNROLL for (size_t v = 0; v < STEP_VECTORS; v++) sums[i][v] =
-                sum_step(range, sums[i][v], q[v], &spans[i]->values[g * BLOCK_VALUES + 4 * quad]);
+        UNROLL for (size_t i = 0; i < STEP_INPUTS; i++) {
+            const int8_t *values =
+                spans[i]->values + rounded_place(4 * quad) + g * rounded_place(BLOCK_VALUES);
+            ints input = (ints){0} + (int32_t)load_word(values);
+
+            UNROLL for (size_t v = 0; v < STEP_VECTORS; v++)
+                byte_sum_add(&sums[i][v], range, k, n_quads, q[v], input);
+        }
     }
 
     const floats *scales = (const floats *)&group->scales[part][row];
@@ -152,7 +107,7 @@ INLINE void multiply_part(enum range range, size_t n_parts, size_t part,
         float input_sum = n_parts == 2 ? spans[i]->half_sums[part][g] : spans[i]->sums[g];
 
         UNROLL for (size_t v = 0; v < STEP_VECTORS; v++) {
-            results[i][v] += sum_finish(range, sums[i][v]) * (scales[v] * spans[i]->scales[g]);
+            results[i][v] += byte_sum_floats(&sums[i][v]) * (scales[v] * spans[i]->scales[g]);
             results[i][v] -= offsets[v] * input_sum;
         }
     }
@@ -179,19 +134,31 @@ INLINE void multiply_step(enum range range, size_t n_parts, const struct panel *
         UNROLL for (size_t v = 0; v < STEP_VECTORS; v++)((floats *)&out[i][row])[v] = results[i][v];
 }
 
-KERNEL void multiply_panel(enum tensor_type type, const struct panel *panel,
-                           const void *const *inputs, size_t n_inputs, float out[][TILE_ROWS]) {
+INLINE void multiply_panel_of(enum range range, enum tensor_type type, const struct panel *panel,
+                              const void *const *inputs, size_t n_inputs, float out[][TILE_ROWS]) {
     for (size_t i = 0; i < n_inputs; i += STEP_INPUTS)
         for (size_t row = 0; row < TILE_ROWS; row += (size_t)STEP_VECTORS * LANES) {
             if (parts_of(type) == 2)
-                multiply_step(RANGE_UNSIGNED, 2, panel, row, inputs + i, n_inputs - i, out + i);
-            else if (range_of(type) == RANGE_UNSIGNED)
-                multiply_step(RANGE_UNSIGNED, 1, panel, row, inputs + i, n_inputs - i, out + i);
-            else if (range_of(type) == RANGE_NIBBLE)
-                multiply_step(RANGE_NIBBLE, 1, panel, row, inputs + i, n_inputs - i, out + i);
+                multiply_step(range, 2, panel, row, inputs + i, n_inputs - i, out + i);
             else
-                multiply_step(RANGE_SIGNED, 1, panel, row, inputs + i, n_inputs - i, out + i);
+                multiply_step(range, 1, panel, row, inputs + i, n_inputs - i, out + i);
         }
+}
+
+KERNEL void multiply_panel(enum tensor_type type, const struct panel *panel,
+                           const void *const *inputs, size_t n_inputs, float out[][TILE_ROWS]) {
+    enum range range = range_of(type);
+
+    if (range == RANGE_4_BITS)
+        multiply_panel_of(RANGE_4_BITS, type, panel, inputs, n_inputs, out);
+    else if (range == RANGE_5_BITS)
+        multiply_panel_of(RANGE_5_BITS, type, panel, inputs, n_inputs, out);
+    else if (range == RANGE_6_BITS)
+        multiply_panel_of(RANGE_6_BITS, type, panel, inputs, n_inputs, out);
+    else if (range == RANGE_UNSIGNED)
+        multiply_panel_of(RANGE_UNSIGNED, type, panel, inputs, n_inputs, out);
+    else
+        multiply_panel_of(RANGE_SIGNED, type, panel, inputs, n_inputs, out);
 }
 
 KERNEL void multiply_panels(const struct tile *tile, const void *const *inputs, size_t n_inputs,

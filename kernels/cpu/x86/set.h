@@ -4,12 +4,14 @@
 #include "kernels/cpu/x86/attend.h"
 #include "kernels/cpu/x86/floats.h"
 #include "kernels/cpu/x86/panel.h"
+#include "kernels/cpu/x86/round.h"
+#include "kernels/cpu/x86/rows.h"
 
 #define DELTA_LANES (HAVE_AVX512 ? 16 : 8)
 #include "kernels/cpu/delta.h"
 
 /* Fewer inputs than this do not repay the unpacking of a panel. */
-#define PANEL_INPUTS_MIN 9
+#define PANEL_INPUTS_MIN 12
 
 static void multiply_few(const struct tile *tile, const void *const *inputs, size_t n_inputs,
                          float out[TILE_INPUTS][TILE_ROWS]) {

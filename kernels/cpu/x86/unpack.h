@@ -12,22 +12,6 @@
         call(TENSOR_##name, __VA_ARGS__);         \
         break;
 
-/* AVX2 sums byte products in 16 bits, so the best way to multiply depends on the range of q. */
-enum range {
-    RANGE_NIBBLE,   /* 0 to 15 */
-    RANGE_UNSIGNED, /* 0 to 127, or with AVX-512 to 255 */
-    RANGE_SIGNED,
-};
-
-INLINE enum range range_of(enum tensor_type type) {
-    if (HAVE_AVX512)
-        return RANGE_UNSIGNED;
-    if (type == TENSOR_Q8_0 || type == TENSOR_IQ4_NL || type == TENSOR_IQ4_XS)
-        return RANGE_SIGNED;
-    return type == TENSOR_Q4_0 || type == TENSOR_Q4_1 || type == TENSOR_Q4_K ? RANGE_NIBBLE
-                                                                             : RANGE_UNSIGNED;
-}
-
 /* What is added to values that fill a signed byte, and to MXFP4's, to make them q. */
 #define BYTE_BIAS (HAVE_AVX512 ? 128 : 0)
 #define MXFP4_BIAS 12
@@ -225,52 +209,68 @@ INLINE struct factors unpack_factors(enum tensor_type type, const void *span) {
 }
 
 /* Moves bit `from` of each byte to bit `to`, and its neighbours along with it, and masks them. */
-INLINE __m256i move_bits(const uint8_t *bytes, size_t from, size_t to, char mask) {
-    __m256i v = load_32(bytes);
-
+INLINE __m256i move_bits(__m256i v, size_t from, size_t to, char mask) {
     v = from > to ? _mm256_srli_epi16(v, (int)(from - to)) : _mm256_slli_epi16(v, (int)(to - from));
     return v & _mm256_set1_epi8(mask);
 }
 
-/* A run of 16 bytes. */
-INLINE __m256i nibbles_of(const uint8_t *bytes) {
-    __m256i twice = _mm256_broadcastsi128_si256(load_16(bytes));
-
-    return _mm256_srlv_epi64(twice, _mm256_setr_epi64x(0, 0, 4, 4)) & _mm256_set1_epi8(15);
+/* 16 bytes, and 16 from further on. */
+INLINE __m256i load_apart(const void *bytes, size_t distance_bytes) {
+    return _mm256_setr_m128i(load_16(bytes), load_16((const char *)bytes + distance_bytes));
 }
 
-/* Byte i is all ones if bit i is set, and else 0. */
-INLINE __m256i spread_bits(uint32_t bits) {
-    const long long each = 0x0101010101010101;
+/* The low or the high nibbles of such bytes. */
+INLINE __m256i nibbles_apart(const uint8_t *bytes, size_t distance_bytes, size_t high) {
+    return move_bits(load_apart(bytes, distance_bytes), 4 * high, 0, 15);
+}
+
+/* Bit g of 16 bytes and then their bit g + 4, moved to bit `to`. */
+INLINE __m256i bits_of(const uint8_t *bytes, size_t g, size_t to) {
+    __m256i twice = _mm256_broadcastsi128_si256(load_16(bytes));
+
+    return move_bits(_mm256_srlv_epi64(twice, _mm256_setr_epi64x(0, 0, 4, 4)), g, to,
+                     (char)(1 << to));
+}
+
+/* A byte for each bit in one half of `first` and of `second`: all ones if it is set, and else 0. */
+INLINE __m256i spread_bits(uint32_t first, uint32_t second, size_t half) {
+    const long long each = 0x0101010101010101, low = each * 2 * (long long)half;
     __m256i bit = _mm256_set1_epi64x((long long)0x8040201008040201);
-    __m256i spread = _mm256_shuffle_epi8(_mm256_set1_epi32((int)bits),
-                                         _mm256_setr_epi64x(0, each, 2 * each, 3 * each));
+    __m256i words = _mm256_set1_epi64x((long long)(first | (uint64_t)second << 32));
+    __m256i spread =
+        _mm256_shuffle_epi8(words, _mm256_setr_epi64x(0, each, 4 * each, 5 * each) + low);
 
     return _mm256_cmpeq_epi8(spread & bit, bit);
 }
 
-INLINE __m256i five_bits_of(const uint8_t *nibbles, const uint8_t *fifth_bits) {
-    return nibbles_of(nibbles) | (spread_bits(load_word(fifth_bits)) & _mm256_set1_epi8(16));
+INLINE __m256i five_bits_of(const uint8_t *nibbles, const uint8_t *fifth_bits,
+                            size_t distance_bytes, size_t half) {
+    __m256i set = spread_bits(load_word(fifth_bits), load_word(fifth_bits + distance_bytes), half);
+
+    return nibbles_apart(nibbles, distance_bytes, half) | (set & _mm256_set1_epi8(16));
 }
 
-INLINE __m256i points_of(enum tensor_type type, const void *block, size_t g) {
-    __v4du levels = {points_levels(type, block, g, 0), points_levels(type, block, g, 1),
-                     points_levels(type, block, g, 2), points_levels(type, block, g, 3)};
-    __m256i negative = spread_bits(points_signs(type, block, g));
+INLINE __m256i points_of(enum tensor_type type, const void *block, size_t g, size_t half) {
+    size_t k = 2 * half;
+    __v4du levels = {points_levels(type, block, g, k), points_levels(type, block, g, k + 1),
+                     points_levels(type, block, g + 4, k),
+                     points_levels(type, block, g + 4, k + 1)};
+    __m256i negative =
+        spread_bits(points_signs(type, block, g), points_signs(type, block, g + 4), half);
 
     return _mm256_add_epi8(_mm256_sub_epi8((__m256i)levels ^ negative, negative),
                            _mm256_set1_epi8(POINT_BIAS));
 }
 
-INLINE __m256i level_table(__m128i levels, int bias) {
-    return _mm256_broadcastsi128_si256(_mm_add_epi8(levels, _mm_set1_epi8((char)bias)));
+INLINE __m256i levels_of(__m256i nibbles, __m128i levels, int bias) {
+    return _mm256_shuffle_epi8(
+        _mm256_broadcastsi128_si256(_mm_add_epi8(levels, _mm_set1_epi8((char)bias))), nibbles);
 }
 
-INLINE __m256i levels_of(const uint8_t *nibbles, __m128i levels, int bias) {
-    return _mm256_shuffle_epi8(level_table(levels, bias), nibbles_of(nibbles));
-}
-
-INLINE __m256i unpack_group(enum tensor_type type, const void *span, size_t g) {
+/* The first or the last 16 of group g's q, and then those of group g + 4. */
+INLINE __m256i unpack_halves(enum tensor_type type, const void *span, size_t g, size_t half) {
+    size_t distance_bytes = 4 * (size_t)block_format_of(type).bytes; /* between small blocks */
+    size_t at = 16 * half;
     const struct block_q4_0 *q4_0 = span;
     const struct block_q4_1 *q4_1 = span;
     const struct block_q5_0 *q5_0 = span;
@@ -286,37 +286,40 @@ INLINE __m256i unpack_group(enum tensor_type type, const void *span, size_t g) {
     const struct block_mxfp4 *mxfp4 = span;
 
     if (HAS_POINTS(type))
-        return points_of(type, span, g);
+        return points_of(type, span, g, half);
 
     switch (type) {
     case TENSOR_Q4_0:
-        return nibbles_of(q4_0[g].nibbles);
+        return nibbles_apart(q4_0[g].nibbles, distance_bytes, half);
     case TENSOR_Q4_1:
-        return nibbles_of(q4_1[g].nibbles);
+        return nibbles_apart(q4_1[g].nibbles, distance_bytes, half);
     case TENSOR_Q2_K:
-        return move_bits(q2_k->pairs + g / 4 * 32, g % 4 * 2, 0, 3);
+        return move_bits(load_apart(q2_k->pairs + at, 32), 2 * g, 0, 3);
     case TENSOR_Q3_K:
-        return move_bits(q3_k->pairs + g / 4 * 32, g % 4 * 2, 0, 3) |
-               move_bits(q3_k->third_bits, g, 2, 4);
+        return move_bits(load_apart(q3_k->pairs + at, 32), 2 * g, 0, 3) |
+               bits_of(q3_k->third_bits + at, g, 2);
     case TENSOR_Q5_0:
-        return five_bits_of(q5_0[g].nibbles, q5_0[g].fifth_bits);
+        return five_bits_of(q5_0[g].nibbles, q5_0[g].fifth_bits, distance_bytes, half);
     case TENSOR_Q5_1:
-        return five_bits_of(q5_1[g].nibbles, q5_1[g].fifth_bits);
+        return five_bits_of(q5_1[g].nibbles, q5_1[g].fifth_bits, distance_bytes, half);
     case TENSOR_Q4_K:
-        return move_bits(q4_k->nibbles + g / 2 * 32, g % 2 * 4, 0, 15);
+        return nibbles_apart(q4_k->nibbles + g / 2 * 32 + at, 64, g % 2);
     case TENSOR_Q5_K:
-        return move_bits(q5_k->nibbles + g / 2 * 32, g % 2 * 4, 0, 15) |
-               move_bits(q5_k->fifth_bits, g, 4, 16);
+        return nibbles_apart(q5_k->nibbles + g / 2 * 32 + at, 64, g % 2) |
+               bits_of(q5_k->fifth_bits + at, g, 4);
     case TENSOR_Q6_K:
-        return move_bits(q6_k->nibbles + g / 4 * 64 + g % 2 * 32, g / 2 % 2 * 4, 0, 15) |
-               move_bits(q6_k->top_bits + g / 4 * 32, g % 4 * 2, 4, 48);
+        return nibbles_apart(q6_k->nibbles + g % 2 * 32 + at, 64, g / 2) |
+               move_bits(load_apart(q6_k->top_bits + at, 32), 2 * g, 4, 48);
     case TENSOR_IQ4_NL:
-        return levels_of(iq4_nl[g].nibbles, _mm_setr_epi8(IQ4_LEVELS), BYTE_BIAS);
+        return levels_of(nibbles_apart(iq4_nl[g].nibbles, distance_bytes, half),
+                         _mm_setr_epi8(IQ4_LEVELS), BYTE_BIAS);
     case TENSOR_IQ4_XS:
-        return levels_of(iq4_xs->nibbles + 16 * g, _mm_setr_epi8(IQ4_LEVELS), BYTE_BIAS);
+        return levels_of(nibbles_apart(iq4_xs->nibbles + 16 * g, 64, half),
+                         _mm_setr_epi8(IQ4_LEVELS), BYTE_BIAS);
     case TENSOR_MXFP4:
-        return levels_of(mxfp4[g].nibbles, _mm_setr_epi8(MXFP4_LEVELS), MXFP4_BIAS);
+        return levels_of(nibbles_apart(mxfp4[g].nibbles, distance_bytes, half),
+                         _mm_setr_epi8(MXFP4_LEVELS), MXFP4_BIAS);
     default:
-        return load_32(q8_0[g].values) ^ _mm256_set1_epi8((char)BYTE_BIAS);
+        return load_apart(q8_0[g].values + at, distance_bytes) ^ _mm256_set1_epi8((char)BYTE_BIAS);
     }
 }

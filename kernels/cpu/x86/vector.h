@@ -22,12 +22,42 @@
 #define UNROLL _Pragma("GCC unroll 16")
 #endif
 
+/* The widest vectors. */
+enum {
+    LANES = HAVE_AVX512 ? 16 : 8
+};
+typedef float floats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef int32_t ints __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
 INLINE __m128i load_16(const void *bytes) {
     return _mm_loadu_si128(bytes);
 }
 
 INLINE __m256i load_32(const void *bytes) {
     return _mm256_loadu_si256(bytes);
+}
+
+/* Stores lane j of the eight vectors at out + j % 4 * near_bytes + j / 4 * far_bytes. */
+INLINE void store_transposed(const __m256 v[8], void *out, size_t near_bytes, size_t far_bytes) {
+    __m256 pairs[8], quads[8];
+
+    UNROLL for (size_t i = 0; i < 8; i += 2) {
+        pairs[i] = _mm256_unpacklo_ps(v[i], v[i + 1]);
+        pairs[i + 1] = _mm256_unpackhi_ps(v[i], v[i + 1]);
+    }
+    UNROLL for (size_t i = 0; i < 8; i += 2) {
+        size_t from = i / 4 * 4 + i / 2 % 2;
+
+        quads[i] = _mm256_shuffle_ps(pairs[from], pairs[from + 2], 0x44);
+        quads[i + 1] = _mm256_shuffle_ps(pairs[from], pairs[from + 2], 0xee);
+    }
+    UNROLL for (size_t j = 0; j < 4; j++) {
+        char *near = (char *)out + j * near_bytes;
+
+        _mm256_storeu_ps((void *)near, _mm256_permute2f128_ps(quads[j], quads[j + 4], 0x20));
+        _mm256_storeu_ps((void *)(near + far_bytes),
+                         _mm256_permute2f128_ps(quads[j], quads[j + 4], 0x31));
+    }
 }
 
 INLINE __m128 fold(__m256 v) {

@@ -4,6 +4,7 @@
 #include "fixtures/models/random/weights.h"
 #include "kernels/cpu/dequantize.h"
 #include "kernels/cpu/kernels.h"
+#include "kernels/cpu/spread.h"
 #include "tests/unit/test.h"
 
 static const struct cpu_kernels *kernels_named(const char *name) {
@@ -34,7 +35,7 @@ static void round_checked(const struct cpu_kernels *kernels, float *values, size
     for (size_t i = 0; i < n; i++) {
         const struct rounded *span = &out[i / SUPERBLOCK_VALUES];
         float scale = span->scales[i % SUPERBLOCK_VALUES / BLOCK_VALUES];
-        float value = scale * (float)span->values[i % SUPERBLOCK_VALUES];
+        float value = rounded_value(span, i % SUPERBLOCK_VALUES);
 
         assert_near(value, values[i], 0.501 * scale);
         assert_near(value, values[i], 0.03); /* no deviate reaches 7 */
@@ -96,6 +97,7 @@ static void check_products(const struct cpu_kernels *kernels) {
         check_product(kernels, type, TILE_ROWS, n_columns, 1);
         check_product(kernels, type, 5, n_columns, 3);
         check_product(kernels, type, TILE_ROWS, n_columns, 13);
+        check_product(kernels, type, 11, 5 * n_columns, 7);
         check_product(kernels, type, 3, MAX(block, 64), TILE_INPUTS);
         n_types++;
     }
@@ -120,6 +122,35 @@ static void check_extremes(const struct cpu_kernels *kernels) {
             kernels->multiply(&tile, inputs, n, out);
             assert_near(out[n - 1][0], -127 * 32 * weight, 0);
         }
+}
+
+/* Blocks of one repeated byte include each type's largest q, which strains the 16-bit sums. */
+static void check_repeated_byte(const struct cpu_kernels *kernels, enum tensor_type type,
+                                int byte) {
+    size_t row_bytes = tensor_row_bytes(type, SUPERBLOCK_VALUES);
+    _cleanup_free_ uint8_t *row = malloc(row_bytes);
+    const struct tile tile = {type, row, row_bytes, 1, SUPERBLOCK_VALUES};
+    float weights[SUPERBLOCK_VALUES], values[SUPERBLOCK_VALUES], out[TILE_INPUTS][TILE_ROWS];
+    struct rounded rounded;
+    const void *inputs[16];
+    double sum = 0;
+
+    assert_non_null(row);
+    memset(row, byte, row_bytes);
+    for (size_t at = 0; at < row_bytes; at += block_format_of(type).bytes)
+        block_set_spread(type, row + at, 1, 1);
+    dequantize(type, row, SUPERBLOCK_VALUES, weights);
+    for (size_t i = 0; i < SUPERBLOCK_VALUES; i++) {
+        values[i] = -127;
+        sum += -127.0 * weights[i];
+    }
+    kernels->round(values, SUPERBLOCK_VALUES, &rounded);
+    for (size_t i = 0; i < ELEMENTSOF(inputs); i++)
+        inputs[i] = &rounded;
+    for (size_t n = 1; n <= ELEMENTSOF(inputs); n *= 4) {
+        kernels->multiply(&tile, inputs, n, out);
+        assert_near(out[n - 1][0], sum, 1);
+    }
 }
 
 static double gated(enum activation activation, double gate, double up) {
@@ -190,6 +221,9 @@ static void check_set(const char *name) {
     }
     check_products(kernels);
     check_extremes(kernels);
+    for (enum tensor_type type = 0; type <= TENSOR_MXFP4; type++)
+        for (int byte = 0; byte <= UINT8_MAX && tensor_type_is_quantized(type); byte++)
+            check_repeated_byte(kernels, type, byte);
     check_gate(kernels);
     for (size_t n_queries = 1; n_queries <= ATTEND_QUERIES; n_queries++) {
         check_attention(kernels, n_queries, 8, 1);

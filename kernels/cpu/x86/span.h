@@ -1,0 +1,116 @@
+/* A span of weights in registers, times an input. Each lane has one group, or with AVX-512 half of
+ * one, so a lane's products are summed as integers and scaled once. */
+#pragma once
+
+#include "kernels/cpu/x86/products.h"
+#include "kernels/cpu/x86/unpack.h"
+
+enum {
+    SPAN_VECTORS = SUPERBLOCK_VALUES / sizeof(ints)
+};
+
+struct span {
+    ints vectors[SPAN_VECTORS]; /* q, in the order of rounded_place() */
+    floats scales[2], offsets[2];
+};
+
+#if HAVE_AVX512
+#define INTERLEAVE(how, a, b) ((ints)_mm512_unpack##how((__m512i)(a), (__m512i)(b)))
+#else
+#define INTERLEAVE(how, a, b) ((ints)_mm256_unpack##how((__m256i)(a), (__m256i)(b)))
+#endif
+
+/* Transposes every four lanes of the vectors v[0], v[stride], v[2 * stride] and v[3 * stride]. */
+INLINE void transpose_fours(ints *v, size_t stride) {
+    ints low[2], high[2];
+
+    UNROLL for (size_t i = 0; i < 2; i++) {
+        low[i] = INTERLEAVE(lo_epi32, v[2 * i * stride], v[(2 * i + 1) * stride]);
+        high[i] = INTERLEAVE(hi_epi32, v[2 * i * stride], v[(2 * i + 1) * stride]);
+    }
+    v[0] = INTERLEAVE(lo_epi64, low[0], low[1]);
+    v[stride] = INTERLEAVE(hi_epi64, low[0], low[1]);
+    v[2 * stride] = INTERLEAVE(lo_epi64, high[0], high[1]);
+    v[3 * stride] = INTERLEAVE(hi_epi64, high[0], high[1]);
+}
+
+#if HAVE_AVX512
+
+INLINE floats join(__m256 first, __m256 last) {
+    return _mm512_insertf32x8(_mm512_castps256_ps512(first), last, 1);
+}
+
+/* Q4_K is the commonest type, and has so few bytes to a weight that the general way would not keep
+ * up with memory. One permutation takes each lane's word from the block. */
+INLINE ints vector_q4_k(const struct block_q4_k *block, int k) {
+    const ints lane = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    const ints words = lane % 8 / 2 * 8 + lane / 8 * 4 + k;
+    ints both = (ints)_mm512_permutex2var_epi32(_mm512_loadu_si512(block->nibbles), (__m512i)words,
+                                                _mm512_loadu_si512(block->nibbles + 64));
+
+    return both >> lane % 2 * 4 & 0x0f0f0f0f;
+}
+
+INLINE struct span span_unpack(enum tensor_type type, const void *blocks) {
+    struct factors factors = unpack_factors(type, blocks);
+    struct span span = {
+        .scales = {join(factors.scales[0], factors.scales[parts_of(type) - 1])},
+        .offsets = {join(factors.offsets[0], factors.offsets[parts_of(type) - 1])},
+    };
+
+    UNROLL for (size_t j = 0; j < SPAN_VECTORS; j++) span.vectors[j] =
+        type == TENSOR_Q4_K ? vector_q4_k(blocks, (int)j)
+                            : (ints)join((__m256)unpack_halves(type, blocks, j, 0),
+                                         (__m256)unpack_halves(type, blocks, j, 1));
+    if (type != TENSOR_Q4_K)
+        transpose_fours(span.vectors, 1);
+    return span;
+}
+
+INLINE floats input_scales(const struct rounded *input) {
+    return _mm512_broadcast_f32x8(_mm256_loadu_ps(input->scales));
+}
+
+#else
+
+INLINE struct span span_unpack(enum tensor_type type, const void *blocks) {
+    struct factors factors = unpack_factors(type, blocks);
+    struct span span;
+
+    UNROLL for (size_t half = 0; half < 2; half++) {
+        UNROLL for (size_t g = 0; g < 4; g++) span.vectors[2 * g + half] =
+            (ints)unpack_halves(type, blocks, g, half);
+        transpose_fours(span.vectors + half, 2);
+        span.scales[half] = factors.scales[half];
+        span.offsets[half] = factors.offsets[half];
+    }
+    return span;
+}
+
+INLINE floats input_scales(const struct rounded *input) {
+    return _mm256_loadu_ps(input->scales);
+}
+
+#endif
+
+/* Adds the span's share of a product to the lanes of `sum`. */
+INLINE floats span_multiply(enum tensor_type type, const struct span *span,
+                            const struct rounded *input, floats sum) {
+    size_t n_parts = HAVE_AVX512 ? 1 : parts_of(type), n = SPAN_VECTORS / n_parts;
+    const floats *input_sums = HAVE_AVX512 || n_parts == 2 ? (const floats *)input->half_sums
+                                                           : (const floats *)input->sums;
+
+    UNROLL for (size_t part = 0; part < n_parts; part++) {
+        struct byte_sum products = {0};
+
+        UNROLL for (size_t k = 0; k < n; k++) {
+            size_t j = k * n_parts + part;
+
+            byte_sum_add(&products, range_of(type), k, n, span->vectors[j],
+                         ((const ints *)input->values)[j]);
+        }
+        sum -= span->offsets[part] * input_sums[part];
+        sum += byte_sum_floats(&products) * (span->scales[part] * input_scales(input));
+    }
+    return sum;
+}
