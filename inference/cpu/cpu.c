@@ -50,8 +50,7 @@ static struct cpu_scratch_counts scratch_counts(const struct program *program) {
 uint64_t cpu_scratch_bytes(const struct program *program) {
     struct cpu_scratch_counts counts = scratch_counts(program);
 
-    return counts.normed * sizeof(float) + counts.rounded * sizeof(struct rounded) +
-           counts.slots * sizeof(uint32_t);
+    return counts.normed * sizeof(float) + counts.rounded_bytes + counts.slots * sizeof(uint32_t);
 }
 
 static int choose_kernels(const struct cpu_kernels **ret, struct error *error) {
@@ -90,7 +89,7 @@ int cpu_new(const struct program *program, unsigned n_threads, struct cpu **ret,
         return r;
 
     cpu->normed = cpu_allocate(counts.normed * sizeof(*cpu->normed));
-    cpu->rounded = cpu_allocate(counts.rounded * sizeof(*cpu->rounded));
+    cpu->rounded = cpu_allocate(counts.rounded_bytes);
     cpu->slots = cpu_allocate(counts.slots * sizeof(*cpu->slots));
     if (!cpu->normed || !cpu->rounded || !cpu->slots)
         return error_oom(error);

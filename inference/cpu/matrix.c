@@ -54,15 +54,18 @@ static size_t terms_per_input(const struct op_product *product) {
     return product->precise ? 2 : 1;
 }
 
-/* The distance from one rounded input to the next. It is odd, because inputs that are a multiple of
- * 4 KiB apart would push each other out of the cache. */
-static size_t rounded_stride(size_t n_columns) {
-    return DIV_ROUND_UP(n_columns, SUPERBLOCK_VALUES) | 1;
+/* The distance from one rounded input to the next. As an odd multiple of 512, it spreads the inputs
+ * over all sets of the cache. Near a multiple of 4,096 they would push each other out. */
+static size_t rounded_stride_bytes(size_t n_columns) {
+    size_t size_bytes = DIV_ROUND_UP(n_columns, SUPERBLOCK_VALUES) * sizeof(struct rounded);
+
+    return (DIV_ROUND_UP(size_bytes, 512) | 1) * 512;
 }
 
 static struct rounded *rounded_input(const struct job *job, size_t index, size_t term) {
-    return job->step.cpu->rounded +
-           (index * terms_per_input(job->product) + term) * rounded_stride(job->n_columns);
+    size_t number = index * terms_per_input(job->product) + term;
+
+    return (void *)(job->step.cpu->rounded + number * rounded_stride_bytes(job->n_columns));
 }
 
 static void round_remainder(const struct job *job, size_t index) {
@@ -357,8 +360,9 @@ static void plan_product(const struct op *op, uint32_t n_tokens,
     if (product->input.norm)
         counts->normed = MAX(counts->normed, n_values);
     if (has_quantized_matrix(product))
-        counts->rounded = MAX(counts->rounded, n_values / n_columns * terms_per_input(product) *
-                                                   rounded_stride(n_columns));
+        counts->rounded_bytes =
+            MAX(counts->rounded_bytes,
+                n_values / n_columns * terms_per_input(product) * rounded_stride_bytes(n_columns));
     counts->slots = MAX(counts->slots, (uint64_t)n_tokens * EXPERTS_USED_MAX);
 }
 

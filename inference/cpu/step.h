@@ -11,13 +11,13 @@ struct cpu {
 
     /* Scratch memory, with room for any of the program's operations on a full batch. */
     float *normed;
-    struct rounded *rounded;
+    char *rounded;   /* rows of struct rounded, with gaps between them */
     uint32_t *slots; /* see struct expert_share */
 };
 
 /* How many items each of those three arrays needs. */
 struct cpu_scratch_counts {
-    uint64_t normed, rounded, slots;
+    uint64_t normed, rounded_bytes, slots;
 };
 
 /* One operation on one batch. */

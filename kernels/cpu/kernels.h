@@ -25,6 +25,8 @@ struct rounded {
     /* Sums of scale * value, which are all that a weight's offset has to multiply. */
     float sums[SUPERBLOCK_GROUPS];
     float half_sums[2][SUPERBLOCK_GROUPS]; /* of each group's first 16, and of its last */
+    /* For the AVX2 kernels: what Q6_K's bias adds to each 16-bit lane of those halves' products. */
+    int16_t q6_k_biases[2][2 * SUPERBLOCK_GROUPS];
 };
 
 /* Where value i is in rounded.values. A *quad* is four values in a row, and the same quad of all

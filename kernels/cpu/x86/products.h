@@ -40,6 +40,16 @@ INLINE enum range range_of(enum tensor_type type) {
     }
 }
 
+#if !HAVE_AVX512
+/* Adds two products to each 16-bit lane. */
+INLINE ints narrow_add(ints sum, ints q, ints input) {
+    sum = (ints)_mm256_add_epi16((__m256i)sum, _mm256_maddubs_epi16((__m256i)q, (__m256i)input));
+    /* If gcc may regroup the additions, it makes all products first and runs out of registers. */
+    __asm__("" : "+x"(sum));
+    return sum;
+}
+#endif
+
 /* Starts as zeros. */
 struct byte_sum {
     ints narrow, wide;
@@ -53,19 +63,16 @@ INLINE void byte_sum_add(struct byte_sum *sum, enum range range, size_t k, size_
     sum->wide = (ints)_mm512_dpbusd_epi32((__m512i)sum->wide, (__m512i)q, (__m512i)input);
 #else
     size_t n_narrow = range < RANGE_UNSIGNED ? QUADS >> range : 1;
-    __m256i products = range == RANGE_SIGNED
-                           ? _mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)q),
-                                                  _mm256_sign_epi8((__m256i)input, (__m256i)q))
-                           : _mm256_maddubs_epi16((__m256i)q, (__m256i)input);
 
-    sum->narrow = (ints)_mm256_add_epi16((__m256i)sum->narrow, products);
-    /* Left to regroup the additions, gcc makes all the products first, and runs out of registers.
-     */
-    __asm__("" : "+x"(sum->narrow));
+    if (range == RANGE_SIGNED) {
+        input = (ints)_mm256_sign_epi8((__m256i)input, (__m256i)q);
+        q = (ints)_mm256_abs_epi8((__m256i)q);
+    }
+    sum->narrow = narrow_add(sum->narrow, q, input);
     if ((k + 1) % n_narrow == 0 || k + 1 == n) {
         sum->wide += (ints)_mm256_madd_epi16((__m256i)sum->narrow, _mm256_set1_epi16(1));
         sum->narrow = (ints){0};
-        __asm__("" : "+x"(sum->wide));
+        __asm__("" : "+x"(sum->wide)); /* as in narrow_add() */
     }
 #endif
 }

@@ -27,6 +27,19 @@ INLINE __m256i round_group(const float *values, struct rounded *out, size_t grou
     return bytes;
 }
 
+INLINE void set_q6_k_biases(struct rounded *out) {
+    UNROLL for (size_t half = 0; half < 2; half++) {
+        __m256i biases = _mm256_setzero_si256();
+
+        UNROLL for (size_t i = 0; i < 16; i += 4) {
+            __m256i quads = load_32(&out->values[rounded_place(16 * half + i)]);
+
+            biases = _mm256_sub_epi16(biases, _mm256_maddubs_epi16(_mm256_set1_epi8(32), quads));
+        }
+        _mm256_storeu_si256((void *)out->q6_k_biases[half], biases);
+    }
+}
+
 KERNEL void round_row(const float *values, size_t n_values, struct rounded *out) {
     for (size_t first = 0; first < n_values; first += SUPERBLOCK_VALUES, out++) {
         size_t n_groups = at_most((n_values - first) / BLOCK_VALUES, SUPERBLOCK_GROUPS);
@@ -39,5 +52,7 @@ KERNEL void round_row(const float *values, size_t n_values, struct rounded *out)
             rounded_set_scale(out, g, 0, 0, 0);
         }
         store_transposed(groups, out->values, rounded_place(4), rounded_place(16));
+        if (!HAVE_AVX512)
+            set_q6_k_biases(out);
     }
 }

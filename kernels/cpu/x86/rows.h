@@ -59,9 +59,8 @@ INLINE void sum_several_of(enum tensor_type type, const struct tile *tile,
 
                 prefetch(ahead, span_bytes);
                 ahead += span_bytes;
-                for (size_t i = 0; i < n_inputs; i++)
-                    sums->of[i][r] = span_multiply(
-                        type, &span, (const struct rounded *)inputs[i] + s, sums->of[i][r]);
+                UNROLL_BY_FOUR for (size_t i = 0; i < n_inputs; i++) sums->of[i][r] = span_multiply(
+                    type, &span, (const struct rounded *)inputs[i] + s, sums->of[i][r]);
             }
 }
 
@@ -90,34 +89,37 @@ INLINE __m256 eight_lanes(floats v) {
 #endif
 }
 
-/* Input i's results go to out + i * TILE_ROWS. */
+/* Input i's results go to out + i * TILE_ROWS. The sums are zeros before and after. */
 INLINE void dot_pass(const struct tile *tile, const void *const *inputs, size_t n_inputs,
-                     float *out) {
-    struct pass_sums sums;
-
-    memset(sums.of, 0, n_inputs * sizeof(sums.of[0]));
+                     struct pass_sums *sums, float *out) {
     if (n_inputs == 1)
-        sum_one(tile, inputs[0], &sums);
+        sum_one(tile, inputs[0], sums);
     else
-        sum_several(tile, inputs, n_inputs, &sums);
+        sum_several(tile, inputs, n_inputs, sums);
 
     for (size_t i = 0; i < n_inputs; i++)
         UNROLL for (size_t r = 0; r < PASS_ROWS; r += 4) {
             __m256 four[4];
 
-            UNROLL for (size_t j = 0; j < 4; j++) four[j] = eight_lanes(sums.of[i][r + j]);
+            UNROLL for (size_t j = 0; j < 4; j++) {
+                four[j] = eight_lanes(sums->of[i][r + j]);
+                sums->of[i][r + j] = (floats){0};
+            }
             _mm_storeu_ps(out + i * TILE_ROWS + r, sums_of_four(four));
         }
 }
 
 KERNEL void dot_rows(const struct tile *tile, const void *const *inputs, size_t n_inputs,
                      float out[][TILE_ROWS]) {
+    struct pass_sums sums;
+
+    memset(sums.of, 0, at_most(n_inputs, PASS_INPUTS) * sizeof(sums.of[0]));
     for (size_t row = 0; row < tile->n_rows; row += PASS_ROWS) {
         struct tile rows = *tile;
 
         rows.data += row * tile->row_bytes;
         rows.n_rows = at_most(tile->n_rows - row, PASS_ROWS);
         for (size_t i = 0; i < n_inputs; i += PASS_INPUTS)
-            dot_pass(&rows, inputs + i, at_most(n_inputs - i, PASS_INPUTS), &out[i][row]);
+            dot_pass(&rows, inputs + i, at_most(n_inputs - i, PASS_INPUTS), &sums, &out[i][row]);
     }
 }

@@ -12,6 +12,7 @@ enum {
 struct span {
     ints vectors[SPAN_VECTORS]; /* q, in the order of rounded_place() */
     floats scales[2], offsets[2];
+    ints q6_k_factors[2]; /* of each half of a group, in both 16-bit lanes */
 };
 
 #if HAVE_AVX512
@@ -73,6 +74,15 @@ INLINE floats input_scales(const struct rounded *input) {
 
 #else
 
+INLINE void span_take_q6_k_factors(struct span *span, const struct block_q6_k *block) {
+    const ints first = (ints){0, 4, 8, 12, 0, 4, 8, 12} * 0x01010101 + 0x01000100;
+    __m256i both = _mm256_cvtepi8_epi16(load_16(block->factors));
+
+    span->scales[0] = broadcast_half(block->scale);
+    span->q6_k_factors[0] = (ints)_mm256_shuffle_epi8(both, (__m256i)first);
+    span->q6_k_factors[1] = (ints)_mm256_shuffle_epi8(both, (__m256i)(first + 0x02020202));
+}
+
 INLINE struct span span_unpack(enum tensor_type type, const void *blocks) {
     struct factors factors = unpack_factors(type, blocks);
     struct span span;
@@ -84,11 +94,28 @@ INLINE struct span span_unpack(enum tensor_type type, const void *blocks) {
         span.scales[half] = factors.scales[half];
         span.offsets[half] = factors.offsets[half];
     }
+    if (type == TENSOR_Q6_K)
+        span_take_q6_k_factors(&span, blocks);
     return span;
 }
 
 INLINE floats input_scales(const struct rounded *input) {
     return _mm256_loadu_ps(input->scales);
+}
+
+/* Q6_K is a third of a common model. Eight of its products fit 16 bits only once the bias is taken
+ * off, so the sums start from that, and may wrap on the way. Widening them applies the factors. */
+INLINE floats span_multiply_q6_k(const struct span *span, const struct rounded *input, floats sum) {
+    ints wide = {0};
+
+    UNROLL for (size_t half = 0; half < 2; half++) {
+        ints narrow = (ints)load_32(input->q6_k_biases[half]);
+
+        UNROLL for (size_t j = half; j < SPAN_VECTORS; j += 2) narrow =
+            narrow_add(narrow, span->vectors[j], ((const ints *)input->values)[j]);
+        wide += (ints)_mm256_madd_epi16((__m256i)narrow, (__m256i)span->q6_k_factors[half]);
+    }
+    return sum + __builtin_convertvector(wide, floats) * (span->scales[0] * input_scales(input));
 }
 
 #endif
@@ -100,6 +127,10 @@ INLINE floats span_multiply(enum tensor_type type, const struct span *span,
     const floats *input_sums = HAVE_AVX512 || n_parts == 2 ? (const floats *)input->half_sums
                                                            : (const floats *)input->sums;
 
+#if !HAVE_AVX512
+    if (type == TENSOR_Q6_K)
+        return span_multiply_q6_k(span, input, sum);
+#endif
     UNROLL for (size_t part = 0; part < n_parts; part++) {
         struct byte_sum products = {0};
 

@@ -18,8 +18,10 @@
 #define INLINE static inline __attribute__((TARGET, always_inline))
 #ifdef __SANITIZE_ADDRESS__
 #define UNROLL /* with every access checked, unrolled loops are very slow to compile */
+#define UNROLL_BY_FOUR
 #else
 #define UNROLL _Pragma("GCC unroll 16")
+#define UNROLL_BY_FOUR _Pragma("GCC unroll 4") /* for a count that is not a constant */
 #endif
 
 /* The widest vectors. */
