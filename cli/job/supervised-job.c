@@ -124,13 +124,13 @@ void supervised_job_wait(struct supervised_job *job, usec_t deadline_usec) {
 
     for (size_t i = 0; i < ELEMENTSOF(deadlines_usec); i++)
         deadline_usec = MIN(deadline_usec, deadlines_usec[i]);
-    bool signalled =
-        WAIT_FOR(deadline_usec, job->signals.fd, client_lease_fd(job->lease),
-                 containers_fd(&job->containers), job->http ? http_client_fd(job->http) : -EBADF);
+    (void)WAIT_FOR(deadline_usec, job->signals.fd, client_lease_fd(job->lease),
+                   containers_fd(&job->containers), job->http ? http_client_fd(job->http) : -EBADF);
 
+    /* Signals are read even if none ended the wait. berthctl may have been suspended since, and the
+     * broker's messages may tell of an exit whose SIGCHLD came meanwhile. */
     client_lease_process(job->lease);
-    if (signalled)
-        process_signals(job);
+    process_signals(job);
     if (job->command.state != COMMAND_HELD)
         containers_process(&job->containers);
     if (job->http)

@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from harness.broker import start_ticks, wait_until
+from harness.broker import BERTHCTL, start_ticks, wait_until
 from harness.clients import Rig, process_state, python
 
 # Says which signals reach it, and outlives them.
@@ -164,15 +164,27 @@ def test_a_kill_that_reclaim_has_planned_outlives_a_restart():
         assert job.wait() == -signal.SIGKILL
 
 
-def test_an_engine_that_was_suspended_through_its_turn_queues_again(rig):
+# Runs a command whose standard error is a full pipe, so that it blocks at its first message.
+WITH_FULL_STDERR = """
+import fcntl, os, sys
+os.write(2, b"." * fcntl.fcntl(2, fcntl.F_GETPIPE_SZ))
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+
+
+@pytest.mark.parametrize("wrapper", [[], python(WITH_FULL_STDERR)], ids=["waiting", "printing"])
+def test_an_engine_that_was_suspended_through_its_turn_queues_again(rig, wrapper):
     holder = rig.holder()
-    engine = rig.waiter("--restart", "--min-turn", "0", verb="run")
+    engine = rig.spawn(*wrapper, BERTHCTL, "run", "--restart", "--min-turn", "0", "--", *rig.job())
+    wait_until(rig.queue)
+    rig.broker.wait_for_reading()
     suspend(engine)
     holder.finish()
     rig.broker.wait_for(lambda status: not status["waiting"])
 
     assert rig.run("lease", "--", "true").returncode == 0
     os.killpg(engine.pid, signal.SIGCONT)
+    engine.err.expect("waiting: ")
     assert process_state(engine.ready()) is not None
 
 
