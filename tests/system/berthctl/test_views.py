@@ -22,7 +22,7 @@ def test_status_shows_the_holder_the_queue_and_stowaways_in_80_plain_columns(rig
     holder = rig.holder("--as", "train", gtt=20 * GIB)
     rig.waiter("--as", "eval")
     stowaway = rig.host.start_outsider(gtt=GIB)
-    wait_until(lambda: rig.broker.status()["squatters"])
+    wait_until(lambda: any(row["gtt_used"] for row in rig.broker.status()["squatters"]))
 
     text = rig.run("status").stdout
     for pattern in (

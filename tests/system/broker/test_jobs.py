@@ -47,7 +47,8 @@ def test_a_step_that_prepares_its_data_keeps_the_lease(rig, ending):
     shell = rig.spawn("sh", "-c", script[ending])
     pid = shell.ready()
     lease = shell.out.text.split()[0]
-    rig.broker.wait_for_reading()
+    # Once the shell is gone, nothing ties a step that no scan has found to its lease.
+    wait_until(lambda: rig.broker.lease(lease)["host_used"])
     if ending == "exit":
         shell.finish()
 

@@ -53,6 +53,11 @@ def end(process):
     process.wait()
 
 
+def unique_name():
+    """For a lease whose id is carried with no socket. Any broker would take that for its own."""
+    return f"only{os.getpid()}"
+
+
 def is_held(broker, lease):
     broker.wait_for_reading()
     return (broker.lease(lease) or {}).get("state") == "active"
@@ -141,7 +146,7 @@ def test_the_same_id_from_another_broker_makes_no_member(host, broker):
 def test_in_a_container_a_socket_that_is_seen_to_be_another_tells(host, broker, path, member):
     if subprocess.run(["unshare", "--mount", "true"]).returncode != 0:
         pytest.skip("no mount namespaces")
-    holder = broker.acquire()
+    holder = broker.acquire(unique_name())
     env = ["env", f"BERTH_LEASE={holder.lease}", f"BERTH_SOCKET={path}"]
     command = ["unshare", "--mount", *env, "sh", "-c", "echo; exec sleep 600"]
     host.spawn(*command, stdout=subprocess.PIPE).stdout.readline()
@@ -267,7 +272,7 @@ def test_a_waiter_that_died_while_the_broker_was_down_keeps_no_place(host, broke
 
 def test_signal_reaches_members_only(host, broker):
     job, bystander = host.process(), host.process()
-    holder = broker.acquire(pid=job.pid)
+    holder = broker.acquire(unique_name(), pid=job.pid)
     carrier = host.spawn("sleep", "600", env={"BERTH_LEASE": holder.lease})
 
     holder.send("signal", signal=signal.SIGUSR1)
