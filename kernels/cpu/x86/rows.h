@@ -18,8 +18,8 @@ struct pass_sums {
     _Alignas(64) floats of[PASS_INPUTS][PASS_ROWS];
 };
 
-INLINE struct span span_read(enum tensor_type type, const struct tile *tile, size_t row,
-                             size_t index) {
+INLINE struct weight_span span_read(enum tensor_type type, const struct tile *tile, size_t row,
+                                    size_t index) {
     struct span_copy copy;
 
     return span_unpack(type, span_at(type, tile, tile->data + row * tile->row_bytes, index, &copy));
@@ -34,7 +34,7 @@ INLINE void sum_one_of(enum tensor_type type, const struct tile *tile, const str
         floats sum = {0};
 
         for (size_t s = 0; s * SUPERBLOCK_VALUES < tile->n_columns; s++) {
-            struct span span = span_read(type, tile, r, s);
+            struct weight_span span = span_read(type, tile, r, s);
 
             prefetch_passing(tile->data + r * tile->row_bytes + s * span_bytes, span_bytes);
             sum = span_multiply(type, &span, &input[s], sum);
@@ -55,7 +55,7 @@ INLINE void sum_several_of(enum tensor_type type, const struct tile *tile,
     for (size_t first = 0; first < n_spans; first += stretch)
         for (size_t r = 0; r < tile->n_rows; r++)
             for (size_t s = first; s < at_most(first + stretch, n_spans); s++) {
-                struct span span = span_read(type, tile, r, s);
+                struct weight_span span = span_read(type, tile, r, s);
 
                 prefetch(ahead, span_bytes);
                 ahead += span_bytes;

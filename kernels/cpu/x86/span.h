@@ -9,7 +9,7 @@ enum {
     SPAN_VECTORS = SUPERBLOCK_VALUES / sizeof(ints)
 };
 
-struct span {
+struct weight_span {
     ints vectors[SPAN_VECTORS]; /* q, in the order of rounded_place() */
     floats scales[2], offsets[2];
     ints q6_k_factors[2]; /* of each half of a group, in both 16-bit lanes */
@@ -52,9 +52,9 @@ INLINE ints vector_q4_k(const struct block_q4_k *block, int k) {
     return both >> lane % 2 * 4 & 0x0f0f0f0f;
 }
 
-INLINE struct span span_unpack(enum tensor_type type, const void *blocks) {
+INLINE struct weight_span span_unpack(enum tensor_type type, const void *blocks) {
     struct factors factors = unpack_factors(type, blocks);
-    struct span span = {
+    struct weight_span span = {
         .scales = {join(factors.scales[0], factors.scales[parts_of(type) - 1])},
         .offsets = {join(factors.offsets[0], factors.offsets[parts_of(type) - 1])},
     };
@@ -74,7 +74,7 @@ INLINE floats input_scales(const struct rounded *input) {
 
 #else
 
-INLINE void span_take_q6_k_factors(struct span *span, const struct block_q6_k *block) {
+INLINE void span_take_q6_k_factors(struct weight_span *span, const struct block_q6_k *block) {
     const ints first = (ints){0, 4, 8, 12, 0, 4, 8, 12} * 0x01010101 + 0x01000100;
     __m256i both = _mm256_cvtepi8_epi16(load_16(block->factors));
 
@@ -83,9 +83,9 @@ INLINE void span_take_q6_k_factors(struct span *span, const struct block_q6_k *b
     span->q6_k_factors[1] = (ints)_mm256_shuffle_epi8(both, (__m256i)(first + 0x02020202));
 }
 
-INLINE struct span span_unpack(enum tensor_type type, const void *blocks) {
+INLINE struct weight_span span_unpack(enum tensor_type type, const void *blocks) {
     struct factors factors = unpack_factors(type, blocks);
-    struct span span;
+    struct weight_span span;
 
     UNROLL for (size_t half = 0; half < 2; half++) {
         UNROLL for (size_t g = 0; g < 4; g++) span.vectors[2 * g + half] =
@@ -105,7 +105,8 @@ INLINE floats input_scales(const struct rounded *input) {
 
 /* Q6_K is a third of a common model. Eight of its products fit 16 bits only once the bias is taken
  * off, so the sums start from that, and may wrap on the way. Widening them applies the factors. */
-INLINE floats span_multiply_q6_k(const struct span *span, const struct rounded *input, floats sum) {
+INLINE floats span_multiply_q6_k(const struct weight_span *span, const struct rounded *input,
+                                 floats sum) {
     ints wide = {0};
 
     UNROLL for (size_t half = 0; half < 2; half++) {
@@ -121,7 +122,7 @@ INLINE floats span_multiply_q6_k(const struct span *span, const struct rounded *
 #endif
 
 /* Adds the span's share of a product to the lanes of `sum`. */
-INLINE floats span_multiply(enum tensor_type type, const struct span *span,
+INLINE floats span_multiply(enum tensor_type type, const struct weight_span *span,
                             const struct rounded *input, floats sum) {
     size_t n_parts = HAVE_AVX512 ? 1 : parts_of(type), n = SPAN_VECTORS / n_parts;
     const floats *input_sums = HAVE_AVX512 || n_parts == 2 ? (const floats *)input->half_sums
