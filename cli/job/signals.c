@@ -110,7 +110,8 @@ static void follow_stop(const struct job_signals *signals, const struct command 
         raise_unblocked(signal_number);
 }
 
-static void reap(struct job_signals *signals, struct command *command, struct subprocess *helper) {
+static void reap(struct job_signals *signals, struct command *command,
+                 struct subprocess *const *helpers) {
     int status;
 
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED)) > 0;) {
@@ -121,7 +122,8 @@ static void reap(struct job_signals *signals, struct command *command, struct su
             signals->witness.pid = 0;
         } else {
             command_reaped(command, pid, status);
-            subprocess_reaped(helper, pid, status);
+            for (struct subprocess *const *helper = helpers; *helper; helper++)
+                subprocess_reaped(*helper, pid, status);
         }
     }
 }
@@ -156,7 +158,7 @@ static void note_signal(struct job_signals *signals, const struct signalfd_sigin
 }
 
 void job_signals_process(struct job_signals *signals, struct command *command,
-                         struct subprocess *helper) {
+                         struct subprocess *const *helpers) {
     struct signalfd_siginfo info;
     bool child_changed = false;
 
@@ -172,5 +174,5 @@ void job_signals_process(struct job_signals *signals, struct command *command,
         }
     }
     if (child_changed)
-        reap(signals, command, helper);
+        reap(signals, command, helpers);
 }

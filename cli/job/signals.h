@@ -29,9 +29,10 @@ int job_signals_take_all(struct job_signals *signals);
 /* Call in the forked process. */
 void job_signals_restore(const struct job_signals *signals);
 
-/* Passes on the signals that have come, and reaps every child, which may be `helper`. */
+/* Passes on the signals that have come, and reaps every child. `helpers`, which NULL ends, must
+ * list all of berthctl's subprocesses, or their exit statuses would be lost. */
 void job_signals_process(struct job_signals *signals, struct command *command,
-                         struct subprocess *helper);
+                         struct subprocess *const *helpers);
 
 /* Ends or stops berthctl as that signal would have, had it not been blocked. */
 void raise_unblocked(int signal_number);

@@ -93,9 +93,11 @@ static bool may_be_ending_of_signal(const struct supervised_job *job) {
 }
 
 static void process_signals(struct supervised_job *job) {
+    struct subprocess *const helpers[] = {&job->containers.runtime, &job->lease->estimate.worker,
+                                          NULL};
     bool was_running = job->command.state == COMMAND_RUNNING;
 
-    job_signals_process(&job->signals, &job->command, &job->containers.runtime);
+    job_signals_process(&job->signals, &job->command, helpers);
     if (job->signals.end_signal != 0 && was_running) {
         job->passed_signal = TAKE_VALUE(job->signals.end_signal, 0);
         job->passed_usec = now_usec(CLOCK_MONOTONIC);

@@ -190,5 +190,8 @@ enum estimate_result host_estimate_process(struct host_estimate *estimate, struc
 }
 
 usec_t host_estimate_deadline(const struct host_estimate *estimate) {
-    return MIN(broker_query_deadline(&estimate->status), estimate->worker.deadline_usec);
+    if (broker_query_is_running(&estimate->status))
+        return broker_query_deadline(&estimate->status);
+    /* Once the caller has reaped the worker, no descriptor is left to announce the result. */
+    return estimate->worker.pid == 0 ? 0 : estimate->worker.deadline_usec;
 }
