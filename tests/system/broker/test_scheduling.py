@@ -335,6 +335,7 @@ def test_a_release_is_confirmed_while_a_neighbour_allocates(discrete, start_brok
     broker = start_broker(discrete)
     leaving, staying = (load(discrete, broker, name, GIB, needs=8 * GIB) for name in "ab")
     unload(discrete, leaving)
+    broker.wait_for_lease(leaving.lease, state="releasing")
 
     discrete.add_used(vram=4 * GIB)
     discrete.set_client(staying.job.pid, staying.job.pid, resident_vram=5 * GIB)

@@ -177,7 +177,8 @@ def test_a_watcher_that_stops_reading_is_dropped_and_delays_nobody(broker):
     stalled = broker.connect().send("events", watch=True)
 
     while broker.status()["counters"]["dropped_consumers"] == 0:
-        for _ in range(50):
+        # Few at a time, because a watcher that is dropped has 5 s to read what is left.
+        for _ in range(5):
             with broker.acquire("x" * 255) as holder:
                 holder.send("release").expect("freed")
 
