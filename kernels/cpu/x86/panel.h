@@ -29,7 +29,7 @@ struct panel {
 
 /* One span of eight rows. */
 struct unpacked {
-    __m256 halves[4][2][8];
+    __m256 halves[4][2][8]; /* by the arguments of unpack_halves(), and then by row */
     __m256 scales[2][8], offsets[2][8];
 };
 

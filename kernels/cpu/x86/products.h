@@ -62,6 +62,7 @@ INLINE void byte_sum_add(struct byte_sum *sum, enum range range, size_t k, size_
     (void)range, (void)k, (void)n;
     sum->wide = (ints)_mm512_dpbusd_epi32((__m512i)sum->wide, (__m512i)q, (__m512i)input);
 #else
+    /* With 4 bits, a whole group fits the narrow sum. Each further bit halves that. */
     size_t n_narrow = range < RANGE_UNSIGNED ? QUADS >> range : 1;
 
     if (range == RANGE_SIGNED) {
