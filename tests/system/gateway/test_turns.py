@@ -186,7 +186,7 @@ def test_models_lists_loads_and_unloads(rig, serve):
 
     assert run("load", "first").returncode == 0
     gateway.answer("a")
-    wait_until(lambda: json.loads(run("--json").stdout)["models"][0]["tokens_per_second"])
+    wait_until(lambda: "tokens_per_second" in json.loads(run("--json").stdout)["models"][0])
     assert [line.split() for line in run().stdout.splitlines()[1:]] == [
         ["a", "loaded", "2", "GiB", "1", "1", "42.5"],
         ["b", "unloaded", "1", "GiB", "0", "0", "-"],
