@@ -1,13 +1,12 @@
 /* Launches attention: with tiles for a long span, and token by token for the short ones. */
 #include <assert.h>
 
+#include "inference/gpu/matrix.h"
 #include "inference/gpu/ops.h"
 #include "kernels/gpu/arguments.h"
 
 static_assert(HEAD_SIZE_MAX <= ATTENTION_HEAD_SIZE_MAX, "a head must fit in a wave");
 
-/* A span of up to this many tokens would leave most of a tile empty. */
-#define SHORT_SPAN_MAX 8
 /* The scratch buffers hold this many splits of each head, for all the rows of a launch together. */
 #define SPLIT_ROWS_MAX 256
 
@@ -68,14 +67,21 @@ static void merge(struct launcher *launcher, const struct attention_arguments *a
                       DIV_ROUND_UP(a->head_size, ATTENTION_THREADS), a);
 }
 
+static bool takes_whole_heads(const struct launcher *launcher, const struct attention_arguments *a,
+                              uint32_t n_rows, bool deep) {
+    return !deep && a->head_size <= 256 && n_rows * a->n_heads <= 2 * launcher->n_processors;
+}
+
 static void attend_rows(struct launcher *launcher, struct attention_arguments a, uint32_t n_rows,
                         bool deep) {
     unsigned n_sets = DIV_ROUND_UP(a.group_size, ATTENTION_SHARED_HEADS(a.head_size));
     bool large = a.head_size > 256;
 
     a.n_splits = 1;
-    if (!deep && !large && n_rows * a.n_heads <= 2 * launcher->n_processors) {
-        launch_kernel(launcher, KERNEL_ATTEND_WHOLE, a.group_size, a.n_kv_heads, n_rows, &a);
+    if (takes_whole_heads(launcher, &a, n_rows, deep)) {
+        launch_kernel(launcher,
+                      a.head_size <= 128 ? KERNEL_ATTEND_WHOLE_128 : KERNEL_ATTEND_WHOLE_256,
+                      a.group_size, a.n_kv_heads, n_rows, &a);
         return;
     }
     /* Rows differ in length, so several of them get more, smaller blocks. */
@@ -110,20 +116,29 @@ static void rotate_batch(struct launcher *launcher, struct attention_arguments *
     a->n_rotated = 0;
 }
 
-static void launch_attention(struct launcher *launcher, const struct op *op,
-                             const struct batch *batch) {
-    struct attention_arguments a = attention_arguments(launcher, &op->attention);
+static uint32_t longest_span(const struct batch *batch) {
+    uint32_t n_tokens = 0;
+
+    for (size_t i = 0; i < batch->n_spans; i++)
+        n_tokens = MAX(n_tokens, batch->spans[i].n_tokens);
+    return n_tokens;
+}
+
+static void attend(struct launcher *launcher, struct attention_arguments a,
+                   const struct batch *batch) {
     bool deep = batch_is_deep(batch) && a.reach_back >= DEEP_POSITION;
 
-    /* Tokens of one span read each other's keys, so those must be in the cache first. */
-    if (batch->n_tokens > batch->n_spans || !a.out)
+    /* Tokens of one span read each other's keys. If they are more than a block can rotate for
+     * itself, they must be in the cache first. */
+    bool whole = takes_whole_heads(launcher, &a, batch->n_tokens, deep);
+    if (longest_span(batch) > (whole ? ATTENTION_SHORT_SPAN_MAX : 1) || !a.out)
         rotate_batch(launcher, &a, batch->n_tokens);
 
     while (a.out && a.span < batch->n_spans) {
         uint32_t n_rows = 0;
 
         a.first_row = batch->spans[a.span].first_row;
-        while (a.span < batch->n_spans && batch->spans[a.span].n_tokens <= SHORT_SPAN_MAX)
+        while (a.span < batch->n_spans && batch->spans[a.span].n_tokens <= ATTENTION_SHORT_SPAN_MAX)
             n_rows += batch->spans[a.span++].n_tokens;
         if (n_rows > 0) {
             attend_rows(launcher, a, n_rows, deep);
@@ -134,4 +149,29 @@ static void launch_attention(struct launcher *launcher, const struct op *op,
     }
 }
 
-const struct gpu_op gpu_attention = {.plan = plan_attention, .launch = launch_attention};
+static void launch_attention(struct launcher *launcher, const struct op *op,
+                             const struct batch *batch) {
+    attend(launcher, attention_arguments(launcher, &op->attention), batch);
+}
+
+/* The kernels for short spans can write their output as halves too, which spares the projection
+ * that follows its launch of to_halves. */
+static bool launch_attention_and_project(struct launcher *launcher, const struct op *op,
+                                         const struct op *next, const struct batch *batch) {
+    if (next->kind != OP_PROJECT || next->project.product.input.rows != op->attention.output ||
+        longest_span(batch) > ATTENTION_SHORT_SPAN_MAX)
+        return false;
+
+    struct attention_arguments a = attention_arguments(launcher, &op->attention);
+    struct multiplication m = multiplication_start(launcher, &next->project.product, batch, 1);
+    if (!multiplication_take_halves(&m))
+        return false;
+    a.halves = m.halves;
+    attend(launcher, a, batch);
+    multiply_projection(&m, &next->project);
+    return true;
+}
+
+const struct gpu_op gpu_attention = {.plan = plan_attention,
+                                     .launch = launch_attention,
+                                     .launch_with_next = launch_attention_and_project};

@@ -27,15 +27,6 @@ static struct gpu *gpu_of(struct backend *backend) {
     return CONTAINER_OF(backend, struct gpu, backend);
 }
 
-static int run_ops(struct gpu *gpu, size_t n_ops, const struct batch *batch, struct error *error) {
-    const struct program *program = gpu->runner.program;
-    int r = 0;
-
-    for (size_t i = 0; r >= 0 && i < n_ops; i++)
-        r = runner_run(&gpu->runner, &program->ops[i], batch, error);
-    return r;
-}
-
 /* Graphs are kept for batches of one span, and for those whose spans are all single tokens. Returns
  * -ENOENT for any other. */
 static int graph_index(const struct batch *batch) {
@@ -47,6 +38,7 @@ static int graph_index(const struct batch *batch) {
 
 /* Returns NULL if the batch must be launched kernel by kernel. */
 static const struct stream_graph *graph_for(struct gpu *gpu, const struct batch *batch) {
+    const struct program *program = gpu->runner.program;
     int index = graph_index(batch);
     struct error error;
 
@@ -59,7 +51,7 @@ static const struct stream_graph *graph_for(struct gpu *gpu, const struct batch 
 
     stream_capture_begin(gpu->runner.stream);
     /* This cannot fail, since it only queues launches. */
-    (void)run_ops(gpu, gpu->runner.program->n_ops, batch, NULL);
+    (void)runner_run(&gpu->runner, program->ops, program->n_ops, batch, NULL);
     if (stream_capture_end(gpu->runner.stream, graph, &error) < 0) {
         log_warning("decoding without graphs: %s", error.message);
         gpu->uses_graphs = false;
@@ -76,7 +68,7 @@ static int gpu_evaluate(struct backend *backend, const struct batch *batch, stru
     gpu->n_tokens = batch->n_tokens;
     runner_start_batch(&gpu->runner, batch);
     if (!graph)
-        return run_ops(gpu, n_ops, batch, error);
+        return runner_run(&gpu->runner, program->ops, n_ops, batch, error);
     stream_replay(gpu->runner.stream, graph);
     return 0;
 }
@@ -90,20 +82,17 @@ static int gpu_project_rows(struct backend *backend, uint32_t first_row, uint32_
     struct gpu *gpu = gpu_of(backend);
 
     gpu->n_projected = n_rows;
-    return runner_run(&gpu->runner, &gpu->runner.program->to_logits,
+    return runner_run(&gpu->runner, &gpu->runner.program->to_logits, 1,
                       &(struct batch){.n_tokens = n_rows, .first_input_row = first_row}, error);
 }
 
 static int gpu_draft(struct backend *backend, const struct batch *batch, struct error *error) {
     struct gpu *gpu = gpu_of(backend);
     const struct program *program = gpu->runner.program;
-    int r = 0;
 
     gpu->n_projected = 1;
     runner_start_batch(&gpu->runner, batch);
-    for (size_t i = 0; r >= 0 && i < program->n_draft_ops; i++)
-        r = runner_run(&gpu->runner, &program->draft_ops[i], batch, error);
-    return r;
+    return runner_run(&gpu->runner, program->draft_ops, program->n_draft_ops, batch, error);
 }
 
 static int gpu_logits(struct backend *backend, uint32_t row, const float **ret_logits,
@@ -133,7 +122,7 @@ static int gpu_hidden(struct backend *backend, const float **ret_rows, struct er
     const struct op *op = &gpu->runner.program->to_hidden;
     int r;
 
-    r = runner_run(&gpu->runner, op, &(struct batch){.n_tokens = gpu->n_tokens}, error);
+    r = runner_run(&gpu->runner, op, 1, &(struct batch){.n_tokens = gpu->n_tokens}, error);
     if (r < 0)
         return r;
     return gpu_activation(backend, program_hidden(gpu->runner.program), (const void **)ret_rows,

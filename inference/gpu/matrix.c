@@ -1,13 +1,14 @@
 /* Launches the operations that multiply by matrices. */
+#include "inference/gpu/matrix.h"
+
 #include <assert.h>
 
-#include "inference/gpu/multiply.h"
 #include "inference/gpu/ops.h"
 #include "inference/gpu/repack.h"
 #include "kernels/gpu/arguments.h"
 
-static_assert(EXPERTS_MAX <= ROUTE_EXPERTS_MAX && EXPERTS_USED_MAX <= WAVE_SIZE,
-              "one wave routes a token");
+static_assert(EXPERTS_MAX <= ROUTE_EXPERTS_MAX && EXPERTS_USED_MAX <= ROUTE_USED_MAX,
+              "one block routes a token");
 static_assert(EXPERTS_USED_MAX <= MATVEC_THREADS / WAVE_SIZE,
               "mixing takes a wave for each expert");
 static_assert(OP_MATRICES_MAX <= PRODUCTS_MAX, "one launch must take all of a projection");
@@ -27,7 +28,7 @@ static struct product product_of(const struct multiplication *m, const struct te
     };
 }
 
-static void project_to_outputs(struct multiplication *m, const struct project_op *op) {
+void multiply_projection(struct multiplication *m, const struct project_op *op) {
     size_t n = product_n_matrices(&op->product);
     struct product each[PRODUCTS_MAX];
 
@@ -63,45 +64,74 @@ static void launch_project(struct launcher *launcher, const struct op *op,
     if (m.experts && !m.mix_weights)
         project_then_mix(&m, &op->project);
     else
-        project_to_outputs(&m, &op->project);
+        multiply_projection(&m, &op->project);
+}
+
+static struct multiplication start_gated(struct launcher *launcher, const struct gated_op *op,
+                                         const struct batch *batch) {
+    return multiplication_start(launcher, &op->product, batch,
+                                product_slots_per_token(&op->product));
+}
+
+static void multiply_gated(struct multiplication *m, const struct gated_op *op) {
+    float *out = address_of(m->launcher, op->output);
+    struct product gate = product_of(m, op->product.matrices[0], op->biases[0], out);
+    struct product up = product_of(m, op->product.matrices[1], op->biases[1], out);
+
+    m->curve = gate_curve_of(op->activation);
+    if (gate.type == up.type) {
+        gate.up = up.weights;
+        gate.up_bias = up.bias;
+        multiply(m, &gate, 1, FINISH_GATE_PAIR);
+    } else {
+        multiply(m, &gate, 1, FINISH_STORE);
+        multiply(m, &up, 1, FINISH_GATE);
+    }
 }
 
 static void launch_gated(struct launcher *launcher, const struct op *op,
                          const struct batch *batch) {
-    const struct op_product *product = &op->gated.product;
-    struct multiplication m =
-        multiplication_start(launcher, product, batch, product_slots_per_token(product));
-    float *out = address_of(launcher, op->gated.output);
-    struct product gate = product_of(&m, product->matrices[0], op->gated.biases[0], out);
-    struct product up = product_of(&m, product->matrices[1], op->gated.biases[1], out);
+    struct multiplication m = start_gated(launcher, &op->gated, batch);
 
-    m.curve = gate_curve_of(op->gated.activation);
-    if (gate.type == up.type) {
-        gate.up = up.weights;
-        gate.up_bias = up.bias;
-        multiply(&m, &gate, 1, FINISH_GATE_PAIR);
-    } else {
-        multiply(&m, &gate, 1, FINISH_STORE);
-        multiply(&m, &up, 1, FINISH_GATE);
-    }
+    multiply_gated(&m, &op->gated);
+}
+
+/* Launches the router's product, and returns what it takes to choose from the scores. */
+static struct route_arguments score_experts(struct launcher *launcher, const struct route_op *op,
+                                            const struct batch *batch) {
+    struct multiplication m = multiplication_start(launcher, &op->product, batch, 1);
+    struct product scores =
+        product_of(&m, op->product.matrices[0], op->bias, scratch_of(launcher, SCRATCH_PRODUCT));
+
+    multiply(&m, &scores, 1, FINISH_STORE);
+    return (struct route_arguments){
+        .scores = scores.out,
+        .scales = address_of(launcher, op->scales),
+        .experts = address_of(launcher, op->experts),
+        .weights = address_of(launcher, op->weights),
+        .n_experts = scores.rows,
+        .n_used = op->experts->columns,
+    };
 }
 
 static void launch_route(struct launcher *launcher, const struct op *op,
                          const struct batch *batch) {
-    struct multiplication m = multiplication_start(launcher, &op->route.product, batch, 1);
-    struct product scores = product_of(&m, op->route.product.matrices[0], op->route.bias,
-                                       scratch_of(launcher, SCRATCH_PRODUCT));
-    struct route_arguments arguments = {
-        .scores = scores.out,
-        .scales = address_of(launcher, op->route.scales),
-        .experts = address_of(launcher, op->route.experts),
-        .weights = address_of(launcher, op->route.weights),
-        .n_experts = scores.rows,
-        .n_used = op->route.experts->columns,
-    };
+    struct route_arguments arguments = score_experts(launcher, &op->route, batch);
 
-    multiply(&m, &scores, 1, FINISH_STORE);
     launch_kernel(launcher, KERNEL_ROUTE, batch->n_tokens, 1, 1, &arguments);
+}
+
+static bool launch_route_and_gated(struct launcher *launcher, const struct op *op,
+                                   const struct op *next, const struct batch *batch) {
+    if (next->kind != OP_GATED || next->gated.product.experts != op->route.experts)
+        return false;
+
+    struct multiplication m = start_gated(launcher, &next->gated, batch);
+    if (m.kernel != KERNEL_MATVEC)
+        return false;
+    m.route = score_experts(launcher, &op->route, batch);
+    multiply_gated(&m, &next->gated);
+    return true;
 }
 
 bool gpu_supports_matrix(const struct tensor *matrix, struct error *why_not) {
@@ -135,4 +165,5 @@ static void plan_product(const struct op *op, uint32_t n_tokens, struct scratch_
 
 const struct gpu_op gpu_project = {supports_product, plan_product, launch_project};
 const struct gpu_op gpu_gated = {supports_product, plan_product, launch_gated};
-const struct gpu_op gpu_route = {supports_product, plan_product, launch_route};
+const struct gpu_op gpu_route = {supports_product, plan_product, launch_route,
+                                 launch_route_and_gated};

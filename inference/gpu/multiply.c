@@ -4,14 +4,13 @@
 #define VECTOR_EXPERT_TOKENS_MAX 2
 /* With more slots for each matrix than this, matmul is faster than matmul_few. */
 #define FEW_SLOTS_MAX 96
-/* matmul_few_16 takes experts that have up to so many slots on average, since some have more. */
+/* Each of these kernels takes experts that have up to so many slots on average. Some have more. */
+#define FEW_8_EXPERT_SLOTS_MAX 4
 #define FEW_16_EXPERT_SLOTS_MAX 10
 /* Up to so many tokens, matmul_floats would leave most processors idle. */
 #define VECTOR_FLOATS_TOKENS_MAX 32
-/* With fewer pairs of rows than this, a block would spend most of its time preparing the input. */
-#define BLOCK_PAIRS_MIN 4
-/* matmul_few divides the columns among waves while each processor has at most so many. */
-#define FEW_WAVES_MAX 16
+/* matmul_few gives experts this many, because an unknown number of their runs are empty. */
+#define EXPERT_BLOCKS_PER_PROCESSOR 4
 
 static enum kernel kernel_for_batch(const struct op_product *product, uint32_t n_tokens) {
     uint32_t n_slots = n_tokens * product_slots_per_token(product);
@@ -19,7 +18,9 @@ static enum kernel kernel_for_batch(const struct op_product *product, uint32_t n
 
     if (n_tokens <= (product->experts ? VECTOR_EXPERT_TOKENS_MAX : 1) && !product->precise)
         return KERNEL_MATVEC;
-    if (n_tokens <= FEW_SLOTS / 2 || n_slots <= FEW_16_EXPERT_SLOTS_MAX * n_experts)
+    if (n_tokens <= 8 || n_slots <= FEW_8_EXPERT_SLOTS_MAX * n_experts)
+        return KERNEL_MATMUL_FEW_8;
+    if (n_tokens <= 16 || n_slots <= FEW_16_EXPERT_SLOTS_MAX * n_experts)
         return KERNEL_MATMUL_FEW_16;
     return n_slots <= FEW_SLOTS_MAX * n_experts ? KERNEL_MATMUL_FEW_32 : KERNEL_MATMUL;
 }
@@ -44,7 +45,7 @@ struct multiplication multiplication_start(struct launcher *launcher,
 
 bool multiplication_can_mix(const struct multiplication *m) {
     return m->kernel == KERNEL_MATVEC &&
-           m->n_slots / m->n_tokens * ROUND_UP(m->input.columns, MATVEC_STEP) <= MATVEC_COLUMNS_MAX;
+           m->n_slots / m->n_tokens * m->input.columns <= MATVEC_COLUMNS_MAX;
 }
 
 /* The matrix units would round F32 weights to halves. For one token, an F32 matrix that has company
@@ -60,7 +61,8 @@ static enum kernel kernel_for_matrix(const struct multiplication *m, const struc
 
 /* Gives each processor one block, and every block about as many bytes to read. */
 static void multiply_vectors(const struct multiplication *m, struct products products, size_t n) {
-    uint32_t n_mixed = m->mix_weights ? m->n_slots / m->n_tokens : 1, n_blocks = 0;
+    uint32_t token_slots = m->n_slots / m->n_tokens, n_blocks = 0;
+    uint32_t n_mixed = m->mix_weights ? token_slots : 1;
     uint64_t n_wanted = m->launcher->n_processors / (m->n_slots / n_mixed), total_bytes = 0;
 
     for (size_t i = 0; i < n; i++)
@@ -68,17 +70,35 @@ static void multiply_vectors(const struct multiplication *m, struct products pro
 
     for (size_t i = 0; i < n; i++) {
         struct product *product = &products.each[i];
-        uint32_t n_pairs = product->up ? product->rows : DIV_ROUND_UP(product->rows, 2);
+        uint32_t n_chunks = DIV_ROUND_UP(m->input.columns, MATVEC_STEP_COLUMNS(product->type));
+        /* A set is the rows of the output that a wave takes together. */
+        uint32_t step_rows = MATVEC_STEP_ROWS / (product->up ? 2 : 1);
+        uint32_t n_sets = DIV_ROUND_UP(product->rows, step_rows);
+        uint32_t sets_max =
+            MIN(MATVEC_STEPS_MAX / (n_chunks * n_mixed), MATVEC_THREADS / MATVEC_STEP_ROWS);
         uint32_t share = (uint32_t)MAX(n_wanted * product->expert_bytes / total_bytes, 1);
 
-        share = ROUND_UP(DIV_ROUND_UP(n_pairs, MATVEC_THREADS / n_mixed), share);
-        product->block_pairs = MAX(DIV_ROUND_UP(n_pairs, share), BLOCK_PAIRS_MIN);
-        product->first_block = n_blocks;
-        n_blocks += DIV_ROUND_UP(n_pairs, product->block_pairs);
+        share = ROUND_UP(DIV_ROUND_UP(n_sets, sets_max), share);
+        product->chunks = DIVISOR_OF(n_chunks);
+        product->block_rows = step_rows * DIV_ROUND_UP(n_sets, share);
+        product->first_block = products.first_blocks[i] = n_blocks;
+        n_blocks += DIV_ROUND_UP(product->rows, product->block_rows);
     }
-    launch_kernel(m->launcher, KERNEL_MATVEC, n_blocks, m->n_slots / n_mixed, 1,
-                  &(struct matvec_arguments){m->input, products, m->experts, m->mix_weights,
-                                             n_mixed, MATVEC_THREADS / WAVE_SIZE / n_mixed});
+
+    const struct matvec_arguments arguments = {
+        .input = m->input,
+        .token_values = token_slots / m->slots_per_input * m->input.columns,
+        .slot_values = m->slots_per_input == 1 ? m->input.columns : 0,
+        .token_slots = token_slots,
+        .n_mixed = DIVISOR_OF(n_mixed),
+        .mixed_waves = MATVEC_THREADS / WAVE_SIZE / n_mixed,
+        .experts = m->route.scores ? NULL : m->experts,
+        .mix_weights = m->mix_weights,
+        .route = m->route,
+        .products = products,
+    };
+    launch_kernel(m->launcher, KERNEL_MATVEC, n_blocks, token_slots / n_mixed, m->n_tokens,
+                  &arguments);
 }
 
 /* Deals the matrices' rows out to blocks, and returns how many blocks that takes. */
@@ -86,7 +106,8 @@ static uint32_t assign_blocks(struct products *products, size_t n, uint32_t bloc
     uint32_t n_blocks = 0;
 
     for (size_t i = 0; i < n; i++) {
-        products->each[i].first_block = n_blocks;
+        products->each[i].first_block = products->first_blocks[i] = n_blocks;
+        products->each[i].block_rows = block_rows;
         n_blocks += DIV_ROUND_UP(products->each[i].rows, block_rows);
     }
     return n_blocks;
@@ -105,19 +126,41 @@ static uint32_t count_runs(uint32_t n_slots, uint32_t n_experts, uint32_t run_sl
     return MIN(n_slots, n_slots / run_slots + n_experts);
 }
 
-static void prepare_halves(struct multiplication *m) {
-    uint32_t run_slots = m->kernel == KERNEL_MATMUL          ? MATMUL_TILE
-                         : m->kernel == KERNEL_MATMUL_FEW_32 ? FEW_SLOTS
-                                                             : FEW_SLOTS / 2;
-    uint32_t n_list_blocks = 0;
+static uint32_t run_slots_of(enum kernel kernel) {
+    switch (kernel) {
+    case KERNEL_MATMUL_FEW_8:
+        return 8;
+    case KERNEL_MATMUL_FEW_16:
+        return 16;
+    case KERNEL_MATMUL_FEW_32:
+        return 32;
+    default:
+        return MATMUL_TILE;
+    }
+}
 
+static void place_halves(struct multiplication *m) {
     m->halves = (struct half_rows){
         .values = scratch_of(m->launcher, SCRATCH_HALVES),
         .scales = scratch_of(m->launcher, SCRATCH_HALF_SCALES),
         .stride = ROUND_UP(m->input.columns, FEW_STEP),
         .interleaved = m->kernel != KERNEL_MATMUL,
     };
-    m->n_runs = DIV_ROUND_UP(m->n_tokens, run_slots);
+    m->n_runs = DIV_ROUND_UP(m->n_tokens, run_slots_of(m->kernel));
+}
+
+bool multiplication_take_halves(struct multiplication *m) {
+    if (m->kernel == KERNEL_MATVEC || m->experts || m->input.norm ||
+        m->input.columns % FEW_STEP != 0)
+        return false;
+    place_halves(m);
+    return true;
+}
+
+static void prepare_halves(struct multiplication *m) {
+    uint32_t run_slots = run_slots_of(m->kernel), n_list_blocks = 0;
+
+    place_halves(m);
     if (m->experts) {
         m->lists.runs = scratch_of(m->launcher, SCRATCH_LIST_RUNS);
         m->lists.slots = scratch_of(m->launcher, SCRATCH_LIST_SLOTS);
@@ -131,40 +174,67 @@ static void prepare_halves(struct multiplication *m) {
                   1, &(struct halves_arguments){m->input, m->halves, list, n_list_blocks});
 }
 
-static uint32_t choose_column_waves(const struct multiplication *m, uint32_t n_row_waves) {
-    uint64_t room = (uint64_t)m->launcher->n_processors * FEW_WAVES_MAX;
-    uint32_t n = 1;
+/* The fewest rows for each block that make no more blocks than the processors should get. */
+static uint32_t choose_block_rows(const struct multiplication *m, struct products *products,
+                                  size_t n) {
+    uint32_t n_wanted = m->launcher->n_processors * (m->experts ? EXPERT_BLOCKS_PER_PROCESSOR : 1);
+    uint64_t n_rows = 0;
 
-    while (n < FEW_WAVES && 2 * n * FEW_STEP <= m->halves.stride &&
-           (uint64_t)n_row_waves * m->n_runs * 2 * n <= room)
-        n *= 2;
-    return n;
+    n_wanted = MAX(n_wanted / m->n_runs, (uint32_t)n);
+    for (size_t i = 0; i < n; i++)
+        n_rows += products->each[i].rows;
+
+    uint32_t block_rows = ROUND_UP((uint32_t)DIV_ROUND_UP(n_rows, n_wanted), FEW_PASS_ROWS(true));
+    while (assign_blocks(products, n, block_rows) > n_wanted)
+        block_rows += FEW_PASS_ROWS(true);
+    return block_rows;
+}
+
+/* The size of a team with which a block is done soonest, if its rows make so many passes in all.
+ * The costs are rough, in tenths of a round. */
+static uint32_t choose_team_waves(const struct multiplication *m, uint32_t n_passes) {
+    uint32_t n_waves = FEW_WAVES(run_slots_of(m->kernel)), best = 1, least = UINT32_MAX;
+
+    for (uint32_t size = 1; size <= n_waves; size++) {
+        uint32_t n_rounds = DIV_ROUND_UP(m->halves.stride / FEW_STEP, size);
+        /* With one round, a wave keeps its inputs. */
+        uint32_t pass_cost = (n_rounds == 1 ? 8 : 10 * n_rounds) + 1;
+        uint32_t cost = DIV_ROUND_UP(n_passes, n_waves / size) * pass_cost;
+
+        if (cost <= least) {
+            least = cost;
+            best = size;
+        }
+    }
+    return best;
 }
 
 static void multiply_halves(struct multiplication *m, struct products products, size_t n) {
     bool paired = products.finish == FINISH_GATE_PAIR;
-    uint32_t block_rows = MATMUL_BLOCK_ROWS(paired), column_waves = 1;
+    uint32_t block_rows = MATMUL_BLOCK_ROWS(paired), team_waves = 1;
 
     if (!m->halves.values)
         prepare_halves(m);
     if (m->kernel != KERNEL_MATMUL) {
-        column_waves = choose_column_waves(m, assign_blocks(&products, n, FEW_WAVE_ROWS(paired)));
-        block_rows = FEW_WAVES / column_waves * FEW_WAVE_ROWS(paired);
+        block_rows = choose_block_rows(m, &products, n);
+        team_waves = choose_team_waves(m, DIV_ROUND_UP(block_rows, FEW_PASS_ROWS(paired)));
     }
 
     uint32_t n_blocks = assign_blocks(&products, n, block_rows);
     launch_kernel(m->launcher, m->kernel, m->n_runs, n_blocks, 1,
-                  &(struct matmul_arguments){m->halves, products, m->lists, m->input.columns,
-                                             m->n_tokens, column_waves});
+                  &(struct matmul_arguments){
+                      m->halves, products, m->lists, m->input.columns, m->n_tokens,
+                      FEW_WAVES(run_slots_of(m->kernel)) / team_waves, DIVISOR_OF(team_waves)});
 }
 
 void multiply(struct multiplication *m, const struct product *each, size_t n, enum finish finish) {
-    static const enum kernel kernels[] = {KERNEL_MATVEC, KERNEL_MATMUL_FLOATS, KERNEL_MATMUL_FEW_16,
+    static const enum kernel kernels[] = {KERNEL_MATVEC,        KERNEL_MATMUL_FLOATS,
+                                          KERNEL_MATMUL_FEW_8,  KERNEL_MATMUL_FEW_16,
                                           KERNEL_MATMUL_FEW_32, KERNEL_MATMUL};
 
     for (size_t k = 0; k < ELEMENTSOF(kernels); k++) {
         struct products products = {
-            .finish = finish, .curve = m->curve, .slots_per_input = m->slots_per_input};
+            .finish = finish, .curve = m->curve, .slots_per_input = DIVISOR_OF(m->slots_per_input)};
         size_t count = 0;
 
         for (size_t i = 0; i < n; i++)
@@ -173,7 +243,7 @@ void multiply(struct multiplication *m, const struct product *each, size_t n, en
         if (count == 0)
             continue;
         for (size_t i = count; i < PRODUCTS_MAX; i++)
-            products.each[i].first_block = UINT32_MAX;
+            products.first_blocks[i] = UINT32_MAX;
 
         if (kernels[k] == KERNEL_MATVEC)
             multiply_vectors(m, products, count);
@@ -196,6 +266,7 @@ void multiply_plan(const struct op_product *product, uint32_t n_tokens, uint64_t
     if (!product->experts)
         return;
     scratch_need(sizes, SCRATCH_LIST_RUNS,
-                 count_runs(n_slots, matrix->depth, FEW_SLOTS / 2) * sizeof(struct slot_run));
+                 count_runs(n_slots, matrix->depth, run_slots_of(KERNEL_MATMUL_FEW_8)) *
+                     sizeof(struct slot_run));
     scratch_need(sizes, SCRATCH_LIST_SLOTS, (uint64_t)matrix->depth * n_tokens * sizeof(uint32_t));
 }

@@ -12,8 +12,9 @@ struct multiplication {
     uint32_t n_tokens, n_slots, n_experts, slots_per_input;
     enum kernel kernel; /* the one that suits the batch; a matrix may still need another */
 
-    struct gate_curve curve;  /* the caller sets this for a gate */
-    const float *mix_weights; /* and this if multiplication_can_mix() */
+    struct gate_curve curve;      /* the caller sets this for a gate */
+    const float *mix_weights;     /* and this if multiplication_can_mix() */
+    struct route_arguments route; /* and this if the kernel is matvec, to have it choose experts */
 
     struct half_rows halves; /* these three are empty until a kernel needs them */
     struct expert_lists lists;
@@ -27,6 +28,10 @@ struct multiplication multiplication_start(struct launcher *launcher,
 
 /* Whether the launch that multiplies by the experts can also sum each token's weighted results. */
 bool multiplication_can_mix(const struct multiplication *m);
+
+/* Lets the caller fill m->halves in place of a launch of to_halves. Returns false if the kernel
+ * needs no halves, or if they would need a norm, padding or lists of experts. */
+bool multiplication_take_halves(struct multiplication *m);
 
 void multiply(struct multiplication *m, const struct product *each, size_t n, enum finish finish);
 

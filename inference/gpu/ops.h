@@ -13,6 +13,10 @@ struct gpu_op {
     /* Queues the kernels. The launches for a small batch are recorded and replayed, so they may
      * depend on the lengths of its spans and on batch_is_deep(), but not on positions or slots. */
     void (*launch)(struct launcher *launcher, const struct op *op, const struct batch *batch);
+    /* Optional. Queues this operation and the next in fewer launches than they would take apart, or
+     * queues nothing and returns false. */
+    bool (*launch_with_next)(struct launcher *launcher, const struct op *op, const struct op *next,
+                             const struct batch *batch);
 };
 
 /* Returns NULL if the table has no row for this kind. */

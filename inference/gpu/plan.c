@@ -99,6 +99,13 @@ static enum tensor_home choose_home(enum tensor_role role, const struct tensor_p
     return HOME_NONE;
 }
 
+/* matvec reads whole steps of rows, and drops the results of those past the matrix's last. */
+static uint64_t spare_bytes(const struct tensor *tensor, const struct tensor_plan *planned) {
+    uint64_t n_rows = ROUND_UP(tensor->rows, MATVEC_STEP_ROWS) - tensor->rows;
+
+    return planned->packed ? n_rows * packed_row_bytes(tensor->type, tensor->columns) : 0;
+}
+
 static void place_tensors(struct plan *plan, const struct program *program, enum tensor_role role) {
     for (size_t i = 0; i < program->n_tensors; i++) {
         const struct tensor *tensor = program->tensors[i];
@@ -113,7 +120,8 @@ static void place_tensors(struct plan *plan, const struct program *program, enum
                              packed_row_bytes(tensor->type, tensor->columns);
         if (planned->home == HOME_RESIDENT) {
             planned->offset_bytes = plan->resident_bytes;
-            plan->resident_bytes += ROUND_UP(planned->bytes, TENSOR_ALIGNMENT);
+            plan->resident_bytes +=
+                ROUND_UP(planned->bytes + spare_bytes(tensor, planned), TENSOR_ALIGNMENT);
         }
     }
 }

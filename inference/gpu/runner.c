@@ -121,13 +121,27 @@ static int run_on_cpu(struct runner *runner, const struct op *op, const struct b
     return 0;
 }
 
-int runner_run(struct runner *runner, const struct op *op, const struct batch *batch,
-               struct error *error) {
-    if (!op_runs_on_gpu(op, &runner->settings))
-        return run_on_cpu(runner, op, batch, error);
+static bool launch_two(struct runner *runner, const struct op ops[static 2],
+                       const struct batch *batch) {
+    const struct gpu_op *row = gpu_op_find(ops[0].kind);
 
-    gpu_op_find(op->kind)->launch(&runner->launcher, op, batch);
-    return 0;
+    return row->launch_with_next && op_runs_on_gpu(&ops[1], &runner->settings) &&
+           row->launch_with_next(&runner->launcher, &ops[0], &ops[1], batch);
+}
+
+int runner_run(struct runner *runner, const struct op *ops, size_t n_ops, const struct batch *batch,
+               struct error *error) {
+    int r = 0;
+
+    for (size_t i = 0; r >= 0 && i < n_ops; i++) {
+        if (!op_runs_on_gpu(&ops[i], &runner->settings))
+            r = run_on_cpu(runner, &ops[i], batch, error);
+        else if (i + 1 < n_ops && launch_two(runner, &ops[i], batch))
+            i++;
+        else
+            gpu_op_find(ops[i].kind)->launch(&runner->launcher, &ops[i], batch);
+    }
+    return r;
 }
 
 static int fetch(struct runner *runner, struct mirrored *mirrored, size_t offset_bytes,

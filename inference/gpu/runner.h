@@ -1,4 +1,4 @@
-/* Runs a program's operations one at a time: with kernels where it can, and else on the CPU. */
+/* Runs a program's operations in order: with kernels where it can, and else on the CPU. */
 #pragma once
 
 #include "inference/cpu/cpu.h"
@@ -31,8 +31,8 @@ void runner_done(struct runner *runner);
 
 /* Call this before the batch's operations. */
 void runner_start_batch(struct runner *runner, const struct batch *batch);
-/* Queues the operation's kernels, or waits for the queue and runs it on the CPU. */
-int runner_run(struct runner *runner, const struct op *op, const struct batch *batch,
+/* Queues each operation's kernels, or waits for the queue and runs it on the CPU. */
+int runner_run(struct runner *runner, const struct op *ops, size_t n_ops, const struct batch *batch,
                struct error *error);
 
 /* Waits for the stream, and gives some rows of an activation. They are valid until more is queued.

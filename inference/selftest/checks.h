@@ -21,6 +21,7 @@ struct kernel_case {
     bool norm, bias, accumulate, precise;
     enum activation activation;
     uint32_t n_experts, n_used;
+    bool routed; /* a route comes first, and chooses the experts */
 
     uint32_t n_heads, n_kv_heads, head_size, n_rotated, window;
     bool sinks, gated, bidirectional, byte_cache;

@@ -65,8 +65,29 @@ static void make_project(struct synthetic *s, const struct kernel_case *spec, st
     }
 }
 
+static void make_route(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
+    op->route.product = make_product(s, spec, 1);
+    op->route.bias = make_bias(s, spec, 0);
+    op->route.scales = make_bias(s, spec, 0);
+    op->route.experts = synthetic_choices(s, spec->n_used, spec->rows[0]);
+    op->route.weights = synthetic_activation(s, spec->n_used);
+}
+
+/* Adds an operation that chooses the experts, and returns its choice. */
+static const struct tensor *add_route(struct synthetic *s, const struct kernel_case *spec) {
+    const struct kernel_case router = {
+        .columns = 32, .rows = {spec->n_experts}, .n_used = spec->n_used, .bias = spec->bias};
+    struct op op = {.kind = OP_ROUTE};
+
+    make_route(s, &router, &op);
+    synthetic_op(s, &op);
+    return op.route.experts;
+}
+
 static void make_gated(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
     op->gated.product = make_product(s, spec, 1);
+    if (spec->routed)
+        op->gated.product.experts = add_route(s, spec);
     if (spec->activation == ACTIVATION_CLAMPED) /* so that the results reach the limit */
         synthetic_amplify(s, op->gated.product.input.rows, 12);
     op->gated.activation = spec->activation;
@@ -99,12 +120,15 @@ static void make_attention(struct synthetic *s, const struct kernel_case *spec, 
     synthetic_attention(s, attention, spec->n_rotated);
 }
 
-static void make_route(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
-    op->route.product = make_product(s, spec, 1);
-    op->route.bias = make_bias(s, spec, 0);
-    op->route.scales = make_bias(s, spec, 0);
-    op->route.experts = synthetic_choices(s, spec->n_used, spec->rows[0]);
-    op->route.weights = synthetic_activation(s, spec->n_used);
+/* Adds a projection of an attention's output. */
+static void add_projection(struct synthetic *s, const struct kernel_case *spec,
+                           const struct tensor *input) {
+    struct project_op project = {.product.input.rows = input};
+
+    project.product.matrices[0] =
+        synthetic_matrix(s, spec->types[0], input->columns, spec->rows[0], 1);
+    project.outputs[0] = synthetic_activation(s, spec->rows[0]);
+    synthetic_op(s, &(struct op){OP_PROJECT, .project = project});
 }
 
 static void make_add_norm(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
@@ -255,31 +279,49 @@ static int compare_tensor(const struct runner *runner, const struct synthetic *s
     return r;
 }
 
-static int run_on_both(struct runner *runner, struct synthetic *s, const struct batch *batch,
-                       struct check *check) {
-    const struct op *op = &s->ops[0];
-    _cleanup_(cpu_freep) struct cpu *cpu = NULL;
+static int write_operands(const struct runner *runner, const struct synthetic *s,
+                          const struct op *op, struct error *error) {
     struct operand_list operands = op_operands(op);
-    int r;
+    int r = 0;
 
     if (!op_runs_on_gpu(op, &runner->settings))
-        return error_set(&check->detail, EOPNOTSUPP, "no kernel takes this operation");
-    r = cpu_new(&s->program, 1, &cpu, &check->detail);
+        return error_set(error, EOPNOTSUPP, "no kernel takes this operation");
     for (size_t i = 0; r >= 0 && i < operands.count; i++)
         if (operands.items[i].tensor->role != ROLE_WEIGHT)
-            r = write_tensor(runner, s, operands.items[i].tensor, &check->detail);
-    if (r < 0)
-        return r;
+            r = write_tensor(runner, s, operands.items[i].tensor, error);
+    return r;
+}
 
-    runner_start_batch(runner, batch);
-    r = runner_run(runner, op, batch, &check->detail);
-    cpu_run(cpu, op, batch, s->contents);
-    if (r >= 0)
-        r = stream_wait(runner->stream, &check->detail);
+static int compare_operands(const struct runner *runner, const struct synthetic *s,
+                            const struct op *op, struct check *check) {
+    struct operand_list operands = op_operands(op);
+    int r = 0;
 
     for (size_t i = 0; r >= 0 && i < operands.count; i++)
         if (operands.items[i].use & OPERAND_WRITTEN)
             r = compare_tensor(runner, s, operands.items[i].tensor, check);
+    return r;
+}
+
+static int run_on_both(struct runner *runner, struct synthetic *s, const struct batch *batch,
+                       struct check *check) {
+    _cleanup_(cpu_freep) struct cpu *cpu = NULL;
+    size_t n_ops = s->program.n_ops;
+    int r;
+
+    r = cpu_new(&s->program, 1, &cpu, &check->detail);
+    for (size_t i = 0; r >= 0 && i < n_ops; i++)
+        r = write_operands(runner, s, &s->ops[i], &check->detail);
+    if (r < 0)
+        return r;
+
+    runner_start_batch(runner, batch);
+    r = runner_run(runner, s->ops, n_ops, batch, &check->detail)
+            ?: stream_wait(runner->stream, &check->detail);
+    for (size_t i = 0; r >= 0 && i < n_ops; i++) {
+        cpu_run(cpu, &s->ops[i], batch, s->contents);
+        r = compare_operands(runner, s, &s->ops[i], check);
+    }
     return r;
 }
 
@@ -303,6 +345,8 @@ int check_kernel(struct device *device, const struct kernel_case *spec, uint64_t
     synthetic_spans(&s, spec->n_tokens, MAX(spec->n_spans, 1), spec->position);
     makers[spec->kind](&s, spec, &op);
     synthetic_op(&s, &op);
+    if (spec->kind == OP_ATTENTION && spec->rows[0] > 0)
+        add_projection(&s, spec, op.attention.output);
     for (size_t i = 0; spec->kind == OP_EMBED && i < spec->n_tokens; i++)
         tokens[i] = (int32_t)random_below(&s.seed, spec->rows[0]);
 

@@ -24,7 +24,7 @@ struct span_state {
 
 struct row_state {
     uint32_t position, slot;
-    uint32_t span_end; /* the position after the last of the row's span */
+    uint32_t span_start, span_end; /* the first position of the row's span, and one past its last */
 };
 
 struct batch_state {
@@ -136,6 +136,14 @@ enum finish {
     FINISH_GATE_PAIR, /* v is the gate of the same row of `up`'s product */
 };
 
+/* With its inverse, dividing takes two instructions rather than twenty. */
+struct divisor {
+    uint32_t value, inverse;
+};
+
+#define DIVISOR_SHIFT 31
+#define DIVISOR_OF(value) ((struct divisor){(value), ((1U << DIVISOR_SHIFT) - 1) / (value) + 1})
+
 /* One matrix of a launch, in the layout of layout.h. */
 struct product {
     const uint8_t *weights, *up;
@@ -143,35 +151,53 @@ struct product {
     float *out;                  /* [slot][rows] */
     uint64_t expert_bytes;       /* from one expert's matrix to the next */
     uint32_t type, rows, row_bytes;
-    uint32_t first_block; /* of the grid's share for this matrix; UINT32_MAX if there is none */
-    uint32_t block_pairs; /* matvec only: the pairs of rows that a block takes */
+    uint32_t first_block;  /* as in products.first_blocks */
+    uint32_t block_rows;   /* how many of its rows a block takes */
+    struct divisor chunks; /* matvec only: how many steps it takes to go along a row */
 };
 
 #define PRODUCTS_MAX 4
 
 struct products {
-    struct product each[PRODUCTS_MAX];
+    uint32_t first_blocks[PRODUCTS_MAX]; /* of each matrix's share of the grid, or UINT32_MAX */
     uint32_t finish;
     struct gate_curve curve;
-    uint32_t slots_per_input; /* how many slots share an input row */
+    struct divisor slots_per_input; /* how many slots share an input row */
+    struct product each[PRODUCTS_MAX];
 };
 
-/* matvec: x runs over the matrices' pairs of rows, y over slots. With `mix_weights`, y runs over
- * tokens, and a block multiplies its rows of all `n_mixed` experts and sums the weighted results.
- */
-#define MATVEC_THREADS                                                        \
-    512 /* and at most so many pairs in a block, those of all experts counted \
-         */
+/* route: a block for each token, and a thread for each expert. */
+#define ROUTE_EXPERTS_MAX 512
+#define ROUTE_USED_MAX 16
+#define ROUTE_THREADS ROUTE_EXPERTS_MAX
+
+struct route_arguments {
+    const float *scores;
+    const float *scales; /* or NULL */
+    int32_t *experts;
+    float *weights;
+    uint32_t n_experts, n_used;
+};
+
+/* matvec: x runs over the matrices' rows, y over a token's slots, and z over tokens. With
+ * `mix_weights` y is 1: a block multiplies its rows of all the experts and sums the weighted
+ * results. */
+#define MATVEC_THREADS 512       /* and at most so many rows in a block, those of `up` counted */
 #define MATVEC_COLUMNS_MAX 32768 /* the input takes 40 KiB of shared memory at this width */
-#define MATVEC_STEP (WAVE_SIZE * GROUP_VALUES) /* each input is padded to a multiple of this */
+#define MATVEC_STEP_ROWS 4
+#define MATVEC_STEP_COLUMNS(type) (WAVE_SIZE * (IS_FLOAT_TYPE(type) ? 8U : GROUP_VALUES))
+#define MATVEC_STEPS_MAX 448 /* in a block, those of all experts counted */
 
 struct matvec_arguments {
     struct product_input input;
+    uint32_t token_values, slot_values; /* from one token's input to the next, and one slot's */
+    uint32_t token_slots;
+    struct divisor n_mixed;       /* 1 without mix_weights */
+    uint32_t mixed_waves;         /* how many waves take each of those experts */
+    const int32_t *experts;       /* of each slot, or NULL */
+    const float *mix_weights;     /* of each slot, or NULL */
+    struct route_arguments route; /* if it has scores, the launch first makes this choice */
     struct products products;
-    const int32_t *experts;   /* of each slot, or NULL */
-    const float *mix_weights; /* of each slot, or NULL */
-    uint32_t n_mixed;         /* 1 without mix_weights */
-    uint32_t mixed_waves;     /* how many waves take each of those experts */
 };
 
 /* For F32 matrices without experts or pairs. x runs over their rows, and y over tokens. A block of
@@ -188,23 +214,23 @@ struct floats_arguments {
 };
 
 /* matmul and matmul_few: x runs over runs of slots, y over the matrices' rows. Rows are a multiple
- * of 4, and no matrix is F32. With FINISH_GATE_PAIR, half of the rows that a block or a wave takes
+ * of 4, and no matrix is F32. With FINISH_GATE_PAIR, half of the rows that a block or a team takes
  * are of the gate, and the others are the same rows of `up`. */
 #define MATMUL_THREADS 256
 #define MATMUL_TILE 128 /* slots and rows in a block */
 #define MATMUL_BLOCK_ROWS(paired) ((paired) ? MATMUL_TILE / 2U : MATMUL_TILE)
 #define MATMUL_STEP 64 /* columns at a time */
 
-#define FEW_WAVES 8
-#define FEW_THREADS (FEW_WAVES * WAVE_SIZE)
-#define FEW_SLOTS 32 /* in matmul_few_32, and half as many in matmul_few_16 */
-#define FEW_WAVE_ROWS(paired) ((paired) ? 16U : 32U)
+/* matmul_few_8, _16 and _32 take runs of up to so many slots. More slots take more registers. */
+#define FEW_WAVES(slots) ((slots) == 8 ? 16U : (slots) == 16 ? 12U : 8U)
+#define FEW_THREADS(slots) (FEW_WAVES(slots) * WAVE_SIZE)
+#define FEW_PASS_ROWS(paired) ((paired) ? 16U : 32U)
 #define FEW_STEP 256
 #define FEW_BUNDLE 8
 
-/* Each row is scaled to suit the range of a half, and padded with zeros to a whole FEW_STEP. Within
- * each piece of eight, the order is that of halves.h. If `interleaved`, the pieces of FEW_BUNDLE
- * rows are mixed, so that those which a wave of matmul_few loads together are neighbours. */
+/* Each row is scaled to suit the range of a half, and padded with zeros to a whole FEW_STEP. If
+ * `interleaved`, FEW_BUNDLE rows are mixed, so that what a wave of matmul_few loads together lies
+ * together. half-rows.h has the order. */
 struct half_rows {
     uint16_t *values;
     float *scales;
@@ -226,12 +252,14 @@ struct matmul_arguments {
     struct products products;
     struct expert_lists lists; /* or NULLs */
     uint32_t columns, n_tokens;
-    uint32_t column_waves; /* matmul_few only: so many waves share the same rows; a power of two */
+    /* matmul_few only: a block's waves form teams, and those of a team share the same rows. */
+    uint32_t n_teams;
+    struct divisor team_waves;
 };
 
 /* to_halves: the first `n_list_blocks` fill the lists, with a wave for each expert. Each of the
  * other blocks converts a row. */
-#define HALVES_THREADS 256
+#define HALVES_THREADS 512
 
 struct list_arguments {
     const int32_t *experts;
@@ -248,17 +276,6 @@ struct halves_arguments {
     uint32_t n_list_blocks;
 };
 
-/* route: a block of one wave for each token. */
-#define ROUTE_EXPERTS_MAX 512
-
-struct route_arguments {
-    const float *scores;
-    const float *scales; /* or NULL */
-    int32_t *experts;
-    float *weights;
-    uint32_t n_experts, n_used; /* at most WAVE_SIZE are used */
-};
-
 /* mix_experts: x runs over the width, y over tokens. Sums the weighted slots. */
 #define MIX_THREADS 256
 
@@ -272,6 +289,8 @@ struct mix_arguments {
 #define ATTENTION_THREADS 256
 #define ATTENTION_HEAD_SIZE_MAX 512
 #define ATTENTION_SPLITS_MAX 32
+/* A span of up to this many tokens would leave most of a tile empty. */
+#define ATTENTION_SHORT_SPAN_MAX 8
 /* How many heads a block of attend_split takes. */
 #define ATTENTION_SHARED_HEADS(head_size) ((head_size) > 256 ? 2U : 4U)
 /* Among how many waves attend_span divides a head, and how many queries that leaves to a block. */
@@ -292,7 +311,8 @@ struct attention_arguments {
     const float *rotations;
     uint8_t *key_cache, *value_cache;
     float *out;
-    float *split_values;                      /* [row][head][split][head_size] */
+    struct half_rows halves; /* or NULLs: for short spans, a copy of `out` for the next product */
+    float *split_values;     /* [row][head][split][head_size] */
     struct softmax_state *split_states;       /* [row][head][split] */
     uint32_t n_heads, n_kv_heads, group_size; /* the last is the ratio of the others */
     uint32_t head_size, n_rotated, rotate_halves, normalizes_values, gated;

@@ -1,5 +1,5 @@
-/* Attention for single tokens. If a.keys is set, the same launch rotates the token's key and puts
- * it in the cache.
+/* Attention for single tokens and short spans, a row at a time. If a.keys is set, the same launch
+ * rotates the new keys and puts them in the cache.
  *
  * A *team* of neighbouring lanes takes a position, with eight values of the head for each lane, or
  * sixteen for the largest heads. Every team keeps a softmax of its own, and they are merged at the
@@ -8,6 +8,7 @@
  * A short context is bound by latency, so attend_whole gives each head a block and is done. A long
  * one is bound by reading the cache, so attend_split spreads the positions over the whole GPU and
  * reads them once for several heads; merge_splits then puts the parts together. */
+#include "kernels/gpu/half-rows.h"
 #include "kernels/gpu/heads.h"
 
 constexpr uint32_t WAVES = ATTENTION_THREADS / WAVE_SIZE;
@@ -36,29 +37,37 @@ DEVICE merged merge_parts(const softmax_state *states, const float *values, uint
 
 DEVICE void write_output(const attention_arguments &a, uint32_t row, uint32_t head, uint32_t column,
                          merged all) {
-    head_of(a.out, row, a.n_heads, head, a.head_size)[column] =
-        all.value * output_factor(a, head, all.state) * output_gate(a, row, head, column);
+    float value = all.value * output_factor(a, head, all.state) * output_gate(a, row, head, column);
+
+    head_of(a.out, row, a.n_heads, head, a.head_size)[column] = value;
+    /* A mean of the cache's halves fits a half, so the row needs no scaling. */
+    if (a.halves.values) {
+        store_half(a.halves, row, head * a.head_size + column, value);
+        a.halves.scales[row] = 1;
+    }
 }
 
 template <uint32_t HEADS, uint32_t SIZE> struct token_memory {
-    alignas(32) float queries[HEADS][SIZE], key[SIZE], value[SIZE];
+    /* Each token of the span has a key and a value. Only attend_whole has room for several. */
+    alignas(32) float queries[HEADS][SIZE],
+        span[HEADS == 1 ? 2 * ATTENTION_SHORT_SPAN_MAX : 2][SIZE];
     alignas(32) float wave_values[HEADS][WAVES][SIZE];
     softmax_state wave_states[HEADS][WAVES];
 };
 
 /* A block takes HEADS heads of at most SIZE values. A team has STEPS positions in flight. */
 template <uint32_t HEADS, uint32_t SIZE, uint32_t STEPS, bool BYTES> struct token_attention {
-    static constexpr uint32_t PIECES = SIZE / WAVE_COLUMNS;
+    static constexpr uint32_t PIECES = (SIZE + WAVE_COLUMNS - 1) / WAVE_COLUMNS;
 
-    /* A team's next positions. Those from `n_valid` on hold zeros. */
-    template <uint32_t N> struct entries {
-        entry keys[N][PIECES], values[N][PIECES];
-        uint32_t n_valid;
+    /* A team's next positions. */
+    struct entries {
+        entry keys[STEPS][PIECES], values[STEPS][PIECES];
     };
 
     const attention_arguments &a;
     token_memory<HEADS, SIZE> &shared;
     uint32_t row{}, split{}, first_head{}, n_heads{}, position{};
+    uint32_t first_new{}, n_new{}; /* the positions that are not in the cache yet */
     uint32_t team_size{}, team{}, n_teams{}, first_column{};
     const uint32_t *pages{};
     f32x8 queries[HEADS][PIECES]{}, sums[HEADS][PIECES]{};
@@ -72,30 +81,23 @@ template <uint32_t HEADS, uint32_t SIZE, uint32_t STEPS, bool BYTES> struct toke
         return column(piece) < a.head_size ? load<f32x8>(head + column(piece)) : 0;
     }
 
-    DEVICE entries<STEPS> fetch(uint32_t first, uint32_t end) const {
-        entries<STEPS> next = {};
-        uint32_t step_pages[STEPS];
+    /* Past the last position or column, lanes read that one again rather than branch. */
+    DEVICE entries fetch(uint32_t first, uint32_t end) const {
+        entries next;
 
-        UNROLL for (uint32_t s = 0; s < STEPS; s++) {
-            uint32_t at = first + s * n_teams + team;
-
-            step_pages[s] = pages[(at < end ? at : position) / PAGE_TOKENS];
-        }
         UNROLL for (uint32_t i = 0; i < STEPS * PIECES; i++) {
-            uint32_t s = i / PIECES, p = i % PIECES, at = first + s * n_teams + team;
-            uint64_t offset = page_offset(a, step_pages[s], block_y());
+            uint32_t s = i / PIECES, p = i % PIECES, at = min(first + s * n_teams + team, end - 1);
+            uint32_t from = min(column(p), a.head_size - 8);
+            uint64_t offset = page_offset(a, pages[at / PAGE_TOKENS], block_y());
 
-            next.n_valid += p == 0 && at < end;
-            if (at < end && column(p) < a.head_size) {
-                next.keys[s][p] = fetch_entry<BYTES>(a, a.key_cache + offset, at, column(p));
-                next.values[s][p] = fetch_entry<BYTES>(a, a.value_cache + offset, at, column(p));
-            }
+            next.keys[s][p] = fetch_entry<BYTES>(a, a.key_cache + offset, at, from);
+            next.values[s][p] = fetch_entry<BYTES>(a, a.value_cache + offset, at, from);
         }
         return next;
     }
 
-    template <uint32_t N> DEVICE void score(const entries<N> &next, float (&scores)[HEADS][N]) {
-        UNROLL for (uint32_t i = 0; i < N * PIECES; i++) {
+    DEVICE void score(const entries &next, float (&scores)[HEADS][STEPS]) {
+        UNROLL for (uint32_t i = 0; i < STEPS * PIECES; i++) {
             f32x8 key = convert<f32x8>(expand_entry<BYTES>(next.keys[i / PIECES][i % PIECES]));
 
             UNROLL for (uint32_t h = 0; h < HEADS; h++) {
@@ -105,21 +107,22 @@ template <uint32_t HEADS, uint32_t SIZE, uint32_t STEPS, bool BYTES> struct toke
         UNROLL for (uint32_t mask = 1; mask < WAVE_SIZE; mask *= 2) {
             if (mask >= team_size)
                 continue;
-            UNROLL for (uint32_t i = 0; i < HEADS * N; i++) {
+            UNROLL for (uint32_t i = 0; i < HEADS * STEPS; i++) {
                 scores[i % HEADS][i / HEADS] += shuffle_xor(scores[i % HEADS][i / HEADS], mask);
             }
         }
     }
 
-    template <uint32_t N> DEVICE void absorb(const entries<N> &next) {
-        float scores[HEADS][N] = {};
+    /* `n_left` counts the block's positions from the first team's first on. */
+    DEVICE void absorb(const entries &next, uint32_t n_left) {
+        float scores[HEADS][STEPS] = {};
 
         score(next, scores);
         UNROLL for (uint32_t h = 0; h < HEADS; h++) {
             float highest = states[h].highest;
 
-            UNROLL for (uint32_t s = 0; s < N; s++) {
-                scores[h][s] = s < next.n_valid ? scores[h][s] : -__builtin_inff();
+            UNROLL for (uint32_t s = 0; s < STEPS; s++) {
+                scores[h][s] = s * n_teams + team < n_left ? scores[h][s] : -__builtin_inff();
                 highest = max(highest, scores[h][s]);
             }
             float fade = fast_exp2(states[h].highest - highest);
@@ -127,45 +130,65 @@ template <uint32_t HEADS, uint32_t SIZE, uint32_t STEPS, bool BYTES> struct toke
             UNROLL for (f32x8 &sum : sums[h]) {
                 sum *= fade;
             }
-            UNROLL for (uint32_t s = 0; s < N; s++) {
+            UNROLL for (uint32_t s = 0; s < STEPS; s++) {
                 float weight = fast_exp2(scores[h][s] - highest);
 
                 states[h].total += weight;
                 UNROLL for (uint32_t p = 0; p < PIECES; p++) {
-                    sums[h][p] += weight * convert<f32x8>(expand_entry<BYTES>(next.values[s][p]));
+                    /* What is not in use may hold a NaN. */
+                    entry value = s * n_teams + team < n_left ? next.values[s][p] : 0;
+
+                    sums[h][p] += weight * convert<f32x8>(expand_entry<BYTES>(value));
                 }
             }
         }
     }
 
-    /* Each query, the key and the value get a wave. */
-    DEVICE void rotate_token() {
-        uint32_t wave = wave_index();
+    /* The heads are the queries, and then the new keys and values. */
+    DEVICE void rotate(uint32_t i) {
+        uint32_t j = i - HEADS, at = i < HEADS ? position : first_new + j / 2;
+        head_source source =
+            i < HEADS ? query_source(a, row, first_head + min(i, n_heads - 1))
+                      : key_or_value_source(a, j % 2 == 0, row + at - position, block_y());
+        float *out = i < HEADS ? shared.queries[i] : shared.span[j];
 
-        if (wave < HEADS)
-            rotate_head<SIZE>(a, query_source(a, row, first_head + min(wave, n_heads - 1)),
-                              position, shared.queries[wave]);
-        else if (wave < HEADS + 2 && a.keys)
-            rotate_head<SIZE>(a, key_or_value_source(a, wave == HEADS, row, block_y()), position,
-                              wave == HEADS ? shared.key : shared.value);
+        rotate_head<SIZE>(a, source, at, out);
     }
 
-    /* The token's own position is not read back from the cache, where another block may still be
-     * putting it. One team takes it from shared memory. */
-    DEVICE void absorb_own_position() {
-        uint64_t offset = page_offset(a, pages[position / PAGE_TOKENS], block_y());
-        entries<1> own = {.keys = {}, .values = {}, .n_valid = team == 0};
+    /* The first turn is outside the loop, where its loads need not wait for the cache's. */
+    DEVICE void rotate_heads() {
+        uint32_t wave = uniform(wave_index()), n = HEADS + 2 * n_new;
 
-        UNROLL for (uint32_t p = 0; p < PIECES; p++) {
-            own.keys[0][p] = make_entry<BYTES>(shared_piece(shared.key, p));
-            own.values[0][p] = make_entry<BYTES>(shared_piece(shared.value, p));
-            if (block_x() == 0 && team == 0 && column(p) < a.head_size) {
-                store_entry<BYTES>(a, a.key_cache + offset, position, column(p), own.keys[0][p]);
-                store_entry<BYTES>(a, a.value_cache + offset, position, column(p),
-                                   own.values[0][p]);
+        if (wave < n)
+            rotate(wave);
+        NO_UNROLL for (uint32_t i = wave + WAVES; HEADS == 1 && i < n; i += WAVES) {
+            rotate(i);
+        }
+    }
+
+    /* A new position is not read from the cache, where another block may still be putting it. Its
+     * team takes it from shared memory, and stores it if it is the row's own. */
+    DEVICE void take_new(entries &next, uint32_t first, uint32_t end) {
+        UNROLL for (uint32_t i = 0; i < STEPS * PIECES; i++) {
+            uint32_t s = i / PIECES, p = i % PIECES, at = first + s * n_teams + team;
+            bool is_new = at >= first_new && at < end;
+            if (!wave_ballot(is_new))
+                continue;
+
+            uint32_t index = is_new ? 2 * (at - first_new) : 0;
+            entry key = make_entry<BYTES>(shared_piece(shared.span[index], p));
+            entry value = make_entry<BYTES>(shared_piece(shared.span[index + 1], p));
+            if (is_new) {
+                next.keys[s][p] = key;
+                next.values[s][p] = value;
+            }
+            if (is_new && at == position && block_x() == 0 && column(p) < a.head_size) {
+                uint64_t offset = page_offset(a, pages[at / PAGE_TOKENS], block_y());
+
+                store_entry<BYTES>(a, a.key_cache + offset, at, column(p), key);
+                store_entry<BYTES>(a, a.value_cache + offset, at, column(p), value);
             }
         }
-        absorb(own);
     }
 
     DEVICE void merge_teams() {
@@ -210,9 +233,11 @@ template <uint32_t HEADS, uint32_t SIZE, uint32_t STEPS, bool BYTES> struct toke
         }
     }
 
-    /* Finds this thread's place, and returns the range of cached positions for its block. */
+    /* Finds this thread's place, and returns the range of positions for its block. */
     DEVICE u32x2 share_out() {
-        uint32_t team_bits = PIECES > 1 ? 5 : 31 - __builtin_clz(a.head_size / 4 - 1);
+        /* attend_whole is faster if the size of its teams is a constant. */
+        uint32_t team_bits =
+            PIECES > 1 ? 5 : 31 - __builtin_clz((HEADS == 1 ? SIZE : a.head_size) / 4 - 1);
         uint32_t n_splits = HEADS == 1 ? 1 : a.n_splits;
 
         row = a.first_row + block_z() / n_splits;
@@ -224,12 +249,14 @@ template <uint32_t HEADS, uint32_t SIZE, uint32_t STEPS, bool BYTES> struct toke
         n_teams = static_cast<uint32_t>(ATTENTION_THREADS) >> team_bits;
         first_column = (thread_index() & (team_size - 1)) * 8;
 
-        row_state place = a.state->rows[row];
+        auto place = bit_cast<row_state>(load_at<u32x4>(a.state->rows, row));
         position = place.position;
         pages = pages_of(a, place.slot);
 
         uint32_t first = first_visible(a, position);
-        uint32_t end = a.keys ? position : last_visible(a, position, place.span_end) + 1;
+        uint32_t end = last_visible(a, position, place.span_end) + 1;
+        first_new = a.keys ? place.span_start : end;
+        n_new = end - first_new;
         uint32_t length = divide_up(end - first, n_splits);
         first += split * length;
         return {first, min(first + length, end)};
@@ -237,24 +264,24 @@ template <uint32_t HEADS, uint32_t SIZE, uint32_t STEPS, bool BYTES> struct toke
 
     DEVICE void run() {
         u32x2 range = share_out();
-        entries<STEPS> next = fetch(range.x, range.y);
+        entries next = fetch(range.x, range.y);
 
-        rotate_token();
+        rotate_heads();
         block_barrier(); /* the token is rotated */
         UNROLL for (uint32_t i = 0; i < HEADS * PIECES; i++) {
             states[i / PIECES].highest = NO_SCORE;
             queries[i / PIECES][i % PIECES] =
                 shared_piece(shared.queries[i / PIECES], i % PIECES) * (a.scale * LOG2_E);
         }
-        if (a.keys && split == 0 && wave_index() == 0)
-            absorb_own_position();
-        NO_UNROLL for (uint32_t first = range.x; first < range.y;) {
-            entries<STEPS> now = next;
+        NO_UNROLL for (uint32_t first = range.x; first < range.y; first += STEPS * n_teams) {
+            entries now = next;
 
-            first += STEPS * n_teams;
-            if (first < range.y)
-                next = fetch(first, range.y);
-            absorb(now);
+            await_fetch(now);
+            if (first + STEPS * n_teams > first_new)
+                take_new(now, first, range.y);
+            if (first + STEPS * n_teams < range.y)
+                next = fetch(first + STEPS * n_teams, range.y);
+            absorb(now, range.y - first);
         }
         merge_teams();
         block_barrier(); /* every wave's part is in */
@@ -274,8 +301,12 @@ DEVICE void attend(const attention_arguments &a) {
         token_attention<HEADS, SIZE, STEPS, false>{a, shared}.run();
 }
 
-KERNEL(ATTENTION_THREADS, 1) attend_whole(const attention_arguments a) {
-    attend<1, 256, 4>(a);
+KERNEL(ATTENTION_THREADS, 2) attend_whole_128(const attention_arguments a) {
+    attend<1, 128, 3>(a);
+}
+
+KERNEL(ATTENTION_THREADS, 2) attend_whole_256(const attention_arguments a) {
+    attend<1, 256, 3>(a);
 }
 
 KERNEL(ATTENTION_THREADS, 1) attend_split(const attention_arguments a) {

@@ -11,7 +11,7 @@ KERNEL(START_THREADS, 1) start_batch(const start_arguments a) {
         if (row == 0)
             a.state->spans[i] = span;
         if (row - span.first_row < span.n_tokens)
-            a.state->rows[row] = {span.position + row - span.first_row, span.slot,
+            a.state->rows[row] = {span.position + row - span.first_row, span.slot, span.position,
                                   span.position + span.n_tokens};
     }
 }

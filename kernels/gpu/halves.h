@@ -1,25 +1,10 @@
 /* A group of weights of any type but F32 as halves, for the matrix units. It takes three steps:
- * fetch_weights(), decode_weights(), and piece_halves() for each eight weights.
- *
- * A piece comes with the middle two of each four swapped, which is the order that bytes and nibbles
- * unpack in most cheaply. to_halves puts the inputs in the same order. */
+ * fetch_weights(), decode_weights(), and piece_halves() for each eight weights. A piece comes in
+ * the order of half-rows.h. */
 #pragma once
 
+#include "kernels/gpu/half-rows.h"
 #include "kernels/gpu/weights.h"
-
-DEVICE f16x8 swap_middles(f16x8 piece) {
-    return __builtin_shufflevector(piece, piece, 0, 2, 1, 3, 4, 6, 5, 7);
-}
-
-/* Where interleaved half_rows have a row's first piece, and from there piece i of a group. Both are
- * counted in pieces. */
-DEVICE uint32_t interleaved_row(const half_rows &rows, uint32_t row) {
-    return row / FEW_BUNDLE * FEW_BUNDLE * (rows.stride / 8) + row % FEW_BUNDLE * 4;
-}
-
-DEVICE uint32_t interleaved_piece(uint32_t group, uint32_t i) {
-    return (group / 8 * 8 + group % 2 * 4 + i) * 4 * FEW_BUNDLE + group % 8 / 2;
-}
 
 template <tensor_type TYPE, bool FLOATS = IS_FLOAT_TYPE(TYPE)> struct stored_weights {
     stored_group stored;
@@ -59,35 +44,40 @@ DEVICE auto decode_weights(const stored_weights<TYPE> &weights, [[maybe_unused]]
     }
 }
 
-/* Weights 8i to 8i + 7. */
+/* For what is decoded already. */
+DEVICE group decode_weights(const group &decoded, uint32_t) {
+    return decoded;
+}
+
+/* The bits of weights 8i to 8i + 7. */
 template <tensor_type TYPE>
-DEVICE f16x8 piece_halves(const stored_weights<TYPE, true> &weights, uint32_t i) {
+DEVICE u32x4 piece_halves(const stored_weights<TYPE, true> &weights, uint32_t i) {
     stored_group stored = {};
 
     stored.values = weights.pieces[i];
     if constexpr (TYPE == TENSOR_F16)
-        return swap_middles(bit_cast<f16x8>(stored.values));
-    return swap_middles(convert<f16x8>(decode_piece<TYPE>(stored)));
+        return bit_cast<u32x4>(swap_middles(bit_cast<f16x8>(stored.values)));
+    return bit_cast<u32x4>(swap_middles(convert<f16x8>(decode_piece<TYPE>(stored))));
 }
 
 /* Bits 4 to 7 of the half 64 count ones, and so do bits 0 to 3 of the half 1024. Flipping a
  * nibble's top bit makes it unsigned, which adds 8. */
-DEVICE f16x8 piece_halves(const nibble_group &weights, uint32_t i) {
+DEVICE u32x4 piece_halves(const nibble_group &weights, uint32_t i) {
     u32x4 halves;
 
     UNROLL for (uint32_t k = 0; k < 4; k++) {
         uint32_t word = weights.nibbles[i % 2 * 2 + k / 2] >> 8 * (k % 2);
-        f16x2 pair = i < 2 ? bit_cast<f16x2>(mask_and_flip(word, 0x00f000f0, 0x54805480)) - 72
-                           : bit_cast<f16x2>(mask_and_flip(word, 0x000f000f, 0x64086408)) - 1032;
+        uint32_t pair = i < 2 ? mask_and_flip(word, 0x00f000f0, 0x54805480)
+                              : mask_and_flip(word, 0x000f000f, 0x64086408);
 
-        halves[k] = bit_cast<uint32_t>(pair * weights.scale + weights.offset);
+        halves[k] = scale_halves(pair, i < 2 ? 72 : 1032, weights.scale, weights.offset);
     }
-    return bit_cast<f16x8>(halves);
+    return halves;
 }
 
 /* A byte, made unsigned, under the high byte of the half 8 reads as 9 + byte / 128, which spares a
  * conversion. */
-DEVICE f16x8 piece_halves(const group &weights, uint32_t i) {
+DEVICE u32x4 piece_halves(const group &weights, uint32_t i) {
     constexpr uint32_t EIGHT = 0x48;
     auto scale = static_cast<half>(weights.scales[i / 2] * 128);
     auto offset = static_cast<half>(weights.offsets[i / 2]);
@@ -95,9 +85,9 @@ DEVICE f16x8 piece_halves(const group &weights, uint32_t i) {
 
     UNROLL for (uint32_t k = 0; k < 4; k++) {
         uint32_t word = weights.words[2 * i + k / 2] ^ 0x80 * EACH_BYTE;
-        f16x2 pair = bit_cast<f16x2>(pick_bytes(word, EIGHT, k % 2 ? 0x04030401 : 0x04020400));
+        uint32_t pair = pick_bytes(word, EIGHT, k % 2 ? 0x04030401 : 0x04020400);
 
-        halves[k] = bit_cast<uint32_t>((pair - 9) * scale + offset);
+        halves[k] = scale_halves(pair, 9, scale, offset);
     }
-    return bit_cast<f16x8>(halves);
+    return halves;
 }

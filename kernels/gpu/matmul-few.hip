@@ -2,244 +2,331 @@
  * share of a prompt. It reads each weight once.
  *
  * Too few slots use a weight to repay a trip through shared memory. So each lane turns its own
- * groups into halves and hands them straight to the matrix units, and no wave waits for another
- * until the end. A wave takes 32 rows. Where that would leave processors idle, several waves take
- * the same rows and divide the columns among themselves. */
+ * groups into halves and hands them straight to the matrix units. A *team* of waves takes two tiles
+ * of rows in each *pass*, and its waves divide the columns among themselves in *rounds*. A wave
+ * that has only one round keeps its inputs in registers from pass to pass. */
 #include "kernels/gpu/halves.h"
 #include "kernels/gpu/product.h"
 #include "kernels/gpu/tile.h"
 
-constexpr uint32_t ROW_TILES = FEW_WAVE_ROWS(false) / TILE;
+constexpr uint32_t ROW_TILES = FEW_PASS_ROWS(false) / TILE;
+static_assert(ROW_TILES == 2, "a wave multiplies one tile while it fetches the other");
 
-template <uint32_t SLOT_TILES> struct wave_sums {
-    tile_sum tiles[ROW_TILES][SLOT_TILES];
+template <uint32_t SLOTS> struct few_shared {
+    /* Where a second buffer fits, it saves a barrier in each pass. */
+    static constexpr uint32_t BUFFERS = SLOTS == 8 ? 2 : 1;
+
+    alignas(16) float sums[BUFFERS][FEW_WAVES(SLOTS)][SLOTS][ROW_TILES * TILE + 4];
+    uint32_t slots[SLOTS];
+    float scales[SLOTS];
 };
 
-template <uint32_t SLOT_TILES> struct few_shared {
-    alignas(16) float sums[FEW_WAVES][SLOT_TILES * TILE][ROW_TILES * TILE + 4];
-};
+/* One thread's part in a block. Rows are counted from the block's first. The arguments are copies,
+ * for the reason that matvec.hip gives. */
+template <uint32_t SLOTS> struct few_block {
+    static constexpr uint32_t WAVES = FEW_WAVES(SLOTS), SLOT_TILES = (SLOTS + TILE - 1) / TILE;
 
-/* What one lane reads. Past the end of the matrix or of the run, it repeats the last row or slot,
- * whose results are then dropped. */
-struct sources {
-    near_row rows[ROW_TILES][TILE_LANE_ROWS];
-    const uint8_t *inputs;
-    uint32_t input_offsets[FEW_SLOTS / TILE][TILE_LANE_ROWS];
-    uint32_t n_groups;
-    uint32_t column_wave, column_waves; /* the wave takes one in every so many rounds */
-};
+    /* How many groups of each of its rows a lane takes in a round. Two of the types with four to
+     * six bits fit the registers, and keep enough bytes in flight. */
+    template <tensor_type TYPE>
+    static constexpr uint32_t GROUPS =
+        PLANE_BYTES<TYPE>[PLANE_VALUES] == 16 && TYPE != TENSOR_Q8_0 ? 2 : 1;
 
-DEVICE f16x16 join_pieces(f16x8 low, f16x8 high) {
-    f16x16 both;
+    template <tensor_type TYPE, typename Form = stored_weights<TYPE>> struct round_weights {
+        Form groups[GROUPS<TYPE>][TILE_LANE_ROWS];
+    };
 
-    both.lo = low;
-    both.hi = high;
-    return both;
-}
+    template <tensor_type TYPE> struct round_inputs {
+        strip halves[GROUPS<TYPE>][2][SLOT_TILES];
+    };
 
-/* In a *round* a lane takes two neighbouring groups of each of its rows. The load of the first
- * then brings whole lines into the cache, where the second is found. */
-DEVICE uint32_t group_of(uint32_t round, uint32_t second) {
-    return (round * TILE_ROW_LANES + tile_row_lane()) * 2 + second;
-}
+    const matmul_arguments a;
+    const product p;
+    few_shared<SLOTS> &shared;
+    slot_run run;
+    bool paired{};
+    uint32_t first_row{}, n_rows{}, row_bytes{}, n_groups{};
+    uint32_t team_row{}, column_wave{}; /* the team's first row, and the wave's place in the team */
+    uint32_t lane_slot{};               /* these two are for shared.slots and shared.scales */
+    float lane_scale{};
+    const uint8_t *first_matrix{}, *second_matrix{};
+    u32x4 input_offsets{}; /* for each tile of slots, those of the lane's one or two rows */
 
-/* One group of each of a lane's rows. */
-template <tensor_type TYPE> struct stored_rows {
-    stored_weights<TYPE> groups[ROW_TILES][TILE_LANE_ROWS];
-};
-
-/* Past the end of a row the inputs are zeros, so any of its groups will do. */
-template <tensor_type TYPE>
-DEVICE stored_rows<TYPE> fetch_rows(const sources &from, uint32_t index) {
-    stored_rows<TYPE> rows;
-
-    UNROLL for (uint32_t i = 0; i < ROW_TILES * TILE_LANE_ROWS; i++) {
-        rows.groups[i % ROW_TILES][i / ROW_TILES] = fetch_weights<TYPE>(
-            from.rows[i % ROW_TILES][i / ROW_TILES], from.n_groups, min(index, from.n_groups - 1));
+    template <tensor_type TYPE> DEVICE static uint32_t group_of(uint32_t round, uint32_t g) {
+        return round * (GROUPS<TYPE> * TILE_ROW_LANES) + (g * TILE_ROW_LANES + tile_row_lane());
     }
-    return rows;
-}
 
-/* Half h of a group. */
-DEVICE strip fetch_inputs(const sources &from, uint32_t slot_tile, uint32_t index, uint32_t h) {
-    strip inputs;
-
-    UNROLL for (uint32_t r = 0; r < TILE_LANE_ROWS; r++) {
-        const uint8_t *pieces =
-            from.inputs + (from.input_offsets[slot_tile][r] + 16 * interleaved_piece(index, 0));
-
-        inputs.rows[r] = join_pieces(load_at<f16x8>(pieces, interleaved_piece(0, 2 * h)),
-                                     load_at<f16x8>(pieces, interleaved_piece(0, 2 * h + 1)));
+    DEVICE uint32_t tile_start(uint32_t pass_row, uint32_t t) const {
+        return pass_row + team_row + (paired ? 0 : t * TILE);
     }
-    return inputs;
-}
 
-template <tensor_type TYPE, uint32_t SLOT_TILES>
-DEVICE void multiply_group(const sources &from, const stored_rows<TYPE> &rows, uint32_t index,
-                           wave_sums<SLOT_TILES> &sums) {
-    UNROLL for (uint32_t h = 0; h < 2; h++) {
-        strip inputs[SLOT_TILES];
+    /* Past the block's rows this repeats the last, whose results are then dropped. Past the end of
+     * a row the inputs are zeros, so any of its groups will do. */
+    template <tensor_type TYPE>
+    DEVICE round_weights<TYPE> fetch_tile(uint32_t pass_row, uint32_t t, uint32_t round) const {
+        round_weights<TYPE> weights;
 
-        UNROLL for (uint32_t s = 0; s < SLOT_TILES; s++) {
-            inputs[s] = fetch_inputs(from, s, index, h);
+        UNROLL for (uint32_t r = 0; r < TILE_LANE_ROWS; r++) {
+            uint64_t place = min(tile_start(pass_row, t) + tile_row(r), n_rows - 1);
+            const uint8_t *row = (t ? second_matrix : first_matrix) + place * row_bytes;
+
+            UNROLL for (uint32_t g = 0; g < GROUPS<TYPE>; g++) {
+                uint32_t index = group_of<TYPE>(round, g);
+
+                weights.groups[g][r] = fetch_weights<TYPE, load_passing>(
+                    row, n_groups, HAS_SUPERBLOCKS<TYPE> ? index : min(index, n_groups - 1));
+            }
         }
-        UNROLL for (uint32_t t = 0; t < ROW_TILES; t++) {
+        return weights;
+    }
+
+    template <tensor_type TYPE> DEVICE round_inputs<TYPE> fetch_inputs(uint32_t round) const {
+        round_inputs<TYPE> inputs;
+
+        UNROLL for (uint32_t i = 0; i < GROUPS<TYPE> * SLOT_TILES * TILE_LANE_ROWS; i++) {
+            uint32_t g = i % GROUPS<TYPE>, s = i / GROUPS<TYPE> % SLOT_TILES;
+            uint32_t r = i / GROUPS<TYPE> / SLOT_TILES;
+            const uint8_t *pieces =
+                reinterpret_cast<const uint8_t *>(a.input.values) +
+                (input_offsets[2 * s + r] + 16 * interleaved_piece(group_of<TYPE>(round, g), 0));
+
+            UNROLL for (uint32_t h = 0; h < 2; h++) {
+                inputs.halves[g][h][s].rows[r] =
+                    join(load_at<u32x4>(pieces, interleaved_piece(0, 2 * h)),
+                         load_at<u32x4>(pieces, interleaved_piece(0, 2 * h + 1)));
+            }
+        }
+        return inputs;
+    }
+
+    /* Looking points up takes loads, which must not queue behind the next fetch. */
+    template <tensor_type TYPE>
+    DEVICE static auto look_up_points(const round_weights<TYPE> &stored, uint32_t round) {
+        if constexpr (HAS_POINTS(TYPE)) {
+            round_weights<TYPE, group> decoded;
+
+            UNROLL for (uint32_t r = 0; r < TILE_LANE_ROWS; r++) {
+                decoded.groups[0][r] =
+                    decode_weights(stored.groups[0][r], group_of<TYPE>(round, 0));
+            }
+            return decoded;
+        } else {
+            return stored;
+        }
+    }
+
+    template <tensor_type TYPE, typename Form>
+    DEVICE static void multiply_tile(const round_weights<TYPE, Form> &stored,
+                                     const round_inputs<TYPE> &inputs, uint32_t round,
+                                     tile_sum (&sums)[SLOT_TILES]) {
+        UNROLL for (uint32_t i = 0; i < GROUPS<TYPE> * 2; i++) {
+            uint32_t g = i / 2, h = i % 2;
             strip weights;
 
             UNROLL for (uint32_t r = 0; r < TILE_LANE_ROWS; r++) {
-                auto decoded = decode_weights(rows.groups[t][r], index);
+                Form own = stored.groups[g][r];
+                if constexpr (GROUPS<TYPE> > 1) { /* they share a superblock: load that once */
+                    own.stored.shared = stored.groups[0][r].stored.shared;
+                    own.stored.scale = stored.groups[0][r].stored.scale;
+                }
+                auto decoded = decode_weights(own, group_of<TYPE>(round, g));
 
                 weights.rows[r] =
-                    join_pieces(piece_halves(decoded, 2 * h), piece_halves(decoded, 2 * h + 1));
+                    join(piece_halves(decoded, 2 * h), piece_halves(decoded, 2 * h + 1));
             }
             UNROLL for (uint32_t s = 0; s < SLOT_TILES; s++) {
-                sums.tiles[t][s] = tile_multiply_strips(sums.tiles[t][s], weights, inputs[s]);
+                sums[s] = tile_multiply_strips(sums[s], weights, inputs.halves[g][h][s]);
             }
         }
     }
-}
 
-/* Other waves cover the wait for memory. */
-template <tensor_type TYPE, uint32_t SLOT_TILES>
-DEVICE void multiply_in_turn(const sources &from, uint32_t n_rounds, wave_sums<SLOT_TILES> &sums) {
-    NO_UNROLL for (uint32_t round = from.column_wave, second = 0; round < n_rounds; second ^= 1) {
-        uint32_t index = group_of(round, second);
+    /* With eight slots, half of each product is never stored. Where that half takes instructions
+     * of its own, the compiler drops them. */
+    DEVICE void stage_sums(const tile_sum (&sums)[ROW_TILES][SLOT_TILES], uint32_t buffer) {
+        UNROLL for (uint32_t i = 0; i < SLOT_TILES * ROW_TILES * 8; i++) {
+            uint32_t e = i % 8, t = i / 8 % ROW_TILES, s = i / 8 / ROW_TILES;
+            uint32_t index = s * TILE + tile_column(e);
 
-        multiply_group<TYPE>(from, fetch_rows<TYPE>(from, index), index, sums);
-        round += second * from.column_waves;
-    }
-}
-
-/* While a wave multiplies one group, the loads of the next are in flight. */
-template <tensor_type TYPE>
-DEVICE void multiply_overlapped(const sources &from, uint32_t n_rounds, wave_sums<1> &sums) {
-    auto first = fetch_rows<TYPE>(from, group_of(from.column_wave, 0));
-
-    NO_UNROLL for (uint32_t round = from.column_wave; round < n_rounds;
-                   round += from.column_waves) {
-        auto second = fetch_rows<TYPE>(from, group_of(round, 1));
-        uint32_t next = round + from.column_waves;
-
-        multiply_group<TYPE>(from, first, group_of(round, 0), sums);
-        first = fetch_rows<TYPE>(from, group_of(next < n_rounds ? next : round, 0));
-        multiply_group<TYPE>(from, second, group_of(round, 1), sums);
-    }
-}
-
-/* With 32 slots there are no registers to spare for a second group. It also doubles a type's code,
- * so only the two commonest types have it. */
-template <tensor_type TYPE, uint32_t SLOT_TILES>
-DEVICE void multiply_rows(const sources &from, wave_sums<SLOT_TILES> &sums) {
-    uint32_t n_rounds = divide_up(from.n_groups, 2 * TILE_ROW_LANES);
-
-    if constexpr (SLOT_TILES == 1 && (TYPE == TENSOR_Q4_K || TYPE == TENSOR_Q6_K))
-        multiply_overlapped<TYPE>(from, n_rounds, sums);
-    else if constexpr (TYPE != TENSOR_F32)
-        multiply_in_turn<TYPE>(from, n_rounds, sums);
-}
-
-template <uint32_t SLOT_TILES>
-DEVICE void stage_sums(const wave_sums<SLOT_TILES> &sums, few_shared<SLOT_TILES> &shared) {
-    UNROLL for (uint32_t s = 0; s < SLOT_TILES; s++) {
-        UNROLL for (uint32_t i = 0; i < ROW_TILES * 8; i++) {
-            uint32_t t = i / 8, e = i % 8;
-
-            shared.sums[wave_index()][s * TILE + tile_column(e)]
-                       [t * TILE + tile_row(tile_lane_row(e))] = sums.tiles[t][s][e];
+            if (index < SLOTS)
+                shared.sums[buffer][wave_index()][index][t * TILE + tile_row(tile_lane_row(e))] =
+                    sums[t][s][e];
         }
     }
-}
 
-/* Four rows of one slot, summed over the waves that shared them. */
-template <uint32_t SLOT_TILES>
-DEVICE f32x4 total_of(const few_shared<SLOT_TILES> &shared, uint32_t first_wave, uint32_t n_waves,
-                      uint32_t slot, uint32_t row) {
-    f32x4 total = 0;
+    /* To finish a pass, a thread takes OWN rows of a slot, so a wave takes OWN slots of a team.
+     * With a pair, half of the threads have the rows of `up`, and those store the results. */
+    static constexpr uint32_t OWN = SLOTS == 8 ? 2 : 4, SLOT_LANES = ROW_TILES * TILE / OWN;
+    using own_values = vector<float, OWN>;
 
-    NO_UNROLL for (uint32_t w = first_wave; w < first_wave + n_waves; w++) {
-        total += load<f32x4>(&shared.sums[w][slot][row]);
-    }
-    return total;
-}
+    DEVICE own_values sum_team(const float *first) const {
+        constexpr uint32_t WAVE_FLOATS = sizeof(shared.sums[0][0]) / sizeof(float);
+        own_values sum = 0;
 
-template <uint32_t SLOT_TILES>
-DEVICE void multiply_run(const matmul_arguments &a, few_shared<SLOT_TILES> &shared) {
-    const product &p = product_of_block(a.products, block_y());
-    const slot_run run = run_of_block(a, SLOT_TILES * TILE);
-    if (run.count == 0)
-        return;
-
-    bool paired = a.products.finish == FINISH_GATE_PAIR;
-    uint32_t wave = uniform(wave_index()), shift = __builtin_ctz(a.column_waves);
-    uint32_t wave_rows = FEW_WAVE_ROWS(paired);
-    uint32_t block_row = (block_y() - p.first_block) * (FEW_WAVES >> shift) * wave_rows;
-    uint32_t wave_row = block_row + (wave >> shift) * wave_rows;
-    const uint8_t *gate = p.weights, *up = p.up;
-    uint64_t block_offset =
-        run.expert * p.expert_bytes + static_cast<uint64_t>(block_row) * p.row_bytes;
-    sources from;
-
-    UNROLL for (uint32_t r = 0; r < TILE_LANE_ROWS; r++) {
-        UNROLL for (uint32_t t = 0; t < ROW_TILES; t++) {
-            uint32_t row = min(wave_row + (paired ? 0 : t * TILE) + tile_row(r), p.rows - 1);
-
-            from.rows[t][r] = {(paired && t == 1 ? up : gate) + block_offset,
-                               (row - block_row) * p.row_bytes};
+        /* Long matrices mostly have one team, and all its waves wait for this sum. */
+        if (SLOTS == 8 && a.team_waves.value == WAVES) {
+            UNROLL for (uint32_t w = 0; w < WAVES; w++) {
+                sum += load<own_values>(first + w * WAVE_FLOATS);
+            }
+            return sum;
         }
-        UNROLL for (uint32_t s = 0; s < SLOT_TILES; s++) {
+        _Pragma("unroll 4") for (uint32_t w = 0; w < a.team_waves.value; w++) {
+            sum += load<own_values>(first + w * WAVE_FLOATS);
+        }
+        return sum;
+    }
+
+    DEVICE void finish_rows(uint32_t pass_row, uint32_t buffer, uint32_t item) const {
+        uint32_t team = item / SLOTS, index = item % SLOTS + lane_index() / SLOT_LANES;
+        /* The loop around this has no registers to spare for what follows from the lane. */
+        uint32_t own = afresh(lane_index()) % SLOT_LANES * OWN, team_rows = FEW_PASS_ROWS(paired);
+        uint32_t row = pass_row + team * team_rows + (own & (team_rows - 1));
+        uint32_t place = first_row + min(row, n_rows - OWN);
+        bool second = paired && own >= TILE;
+        const float *bias = second ? p.up_bias : p.bias;
+        float *out = p.out + static_cast<uint64_t>(shared.slots[index]) * p.rows + place;
+        own_values sum = sum_team(&shared.sums[buffer][team * a.team_waves.value][index][own]) *
+                         shared.scales[index];
+        own_values previous = 0;
+
+        /* Waiting for these loads also waits for the next weights, so it stays in the branch. */
+        if (p.bias || p.up_bias || finish_reads_output(a.products.finish)) {
+            previous = finish_reads_output(a.products.finish) ? load<own_values>(out) : 0;
+            sum += bias ? load<own_values>(bias + (run.expert * p.rows + place)) : 0;
+            await_fetch(sum + previous);
+        }
+        UNROLL for (uint32_t e = 0; e < OWN; e++) {
+            float gate = shuffle_xor<float>(sum[e], SLOT_LANES / 2);
+
+            sum[e] = finish_value(a.products, sum[e], paired ? gate : previous[e]);
+        }
+        if (row < n_rows && index < run.count && second == paired)
+            store(out, sum);
+    }
+
+    DEVICE void finish_pass(uint32_t pass_row, uint32_t buffer) const {
+        block_barrier(); /* the sums are staged */
+        NO_UNROLL for (uint32_t item = uniform(wave_index()) * OWN; item < a.n_teams * SLOTS;
+                       item += WAVES * OWN) {
+            if (item % SLOTS < run.count)
+                finish_rows(pass_row, buffer, item);
+        }
+    }
+
+    /* What a wave has fetched or is fetching. */
+    template <tensor_type TYPE> struct operands {
+        round_weights<TYPE> first, second;
+        round_inputs<TYPE> inputs;
+    };
+
+    /* The wave takes the two tiles in turn, and the next one's loads are in flight meanwhile. Each
+     * step is a branch of its own, which keeps NVIDIA's assembler from moving the loads to the end.
+     */
+    template <tensor_type TYPE>
+    DEVICE void multiply_round(operands<TYPE> &held, uint32_t row, uint32_t round,
+                               uint32_t next_row, uint32_t next_round,
+                               tile_sum (&sums)[ROW_TILES][SLOT_TILES]) const {
+        auto weights = look_up_points(held.first, round);
+
+        await_fetch(weights);
+        await_fetch(held.inputs);
+        if (tile_start(row, 1) < n_rows)
+            held.second = fetch_tile<TYPE>(row, 1, round);
+        if (tile_start(row, 0) < n_rows)
+            multiply_tile(weights, held.inputs, round, sums[0]);
+
+        weights = look_up_points(held.second, round);
+        await_fetch(weights);
+        if (tile_start(next_row, 0) < n_rows)
+            held.first = fetch_tile<TYPE>(next_row, 0, next_round);
+        if (tile_start(row, 1) < n_rows)
+            multiply_tile(weights, held.inputs, round, sums[1]);
+        if (next_round != round)
+            held.inputs = fetch_inputs<TYPE>(next_round);
+    }
+
+    template <tensor_type TYPE> DEVICE void multiply_rows() {
+        uint32_t n_rounds = divide_up(n_groups, GROUPS<TYPE> * TILE_ROW_LANES);
+        uint32_t pass_rows = a.n_teams * FEW_PASS_ROWS(paired), stride = a.team_waves.value;
+        uint32_t first_round = min(column_wave, n_rounds - 1);
+        operands<TYPE> held = {
+            fetch_tile<TYPE>(0, 0, first_round), {}, fetch_inputs<TYPE>(first_round)};
+
+        await_fetch(held.first);
+        keep_order();
+        shared.slots[lane_index() % SLOTS] = lane_slot;
+        shared.scales[lane_index() % SLOTS] = lane_scale;
+        NO_UNROLL for (uint32_t row = 0, pass = 0; row < n_rows; row += pass_rows, pass++) {
+            tile_sum sums[ROW_TILES][SLOT_TILES] = {};
+            uint32_t round = row + team_row < n_rows ? column_wave : n_rounds;
+
+            NO_UNROLL for (; round < n_rounds; round += stride) {
+                bool last = round + stride >= n_rounds;
+
+                multiply_round(held, row, round, last ? row + pass_rows : row,
+                               last ? column_wave : round + stride, sums);
+            }
+            if constexpr (few_shared<SLOTS>::BUFFERS == 1)
+                block_barrier(); /* the last pass is finished */
+            stage_sums(sums, pass % few_shared<SLOTS>::BUFFERS);
+            finish_pass(row, pass % few_shared<SLOTS>::BUFFERS);
+        }
+    }
+
+    template <tensor_type TYPE> DEVICE void multiply_type() {
+        if constexpr (TYPE != TENSOR_F32)
+            multiply_rows<TYPE>();
+    }
+
+    DEVICE void share_out() {
+        uint32_t wave = uniform(wave_index()), team = quotient(wave, a.team_waves);
+
+        paired = a.products.finish == FINISH_GATE_PAIR;
+        first_row = (block_y() - p.first_block) * p.block_rows;
+        n_rows = min(p.block_rows, p.rows - first_row);
+        row_bytes = p.row_bytes;
+        n_groups = divide_up(a.columns, GROUP_VALUES);
+        /* Waves that are left over get no row. */
+        team_row = team < a.n_teams ? team * FEW_PASS_ROWS(paired) : n_rows;
+        column_wave = wave - team * a.team_waves.value;
+
+        const uint8_t *gate = p.weights, *up = p.up;
+        uint64_t offset =
+            run.expert * p.expert_bytes + static_cast<uint64_t>(first_row) * row_bytes;
+        first_matrix = gate + offset;
+        second_matrix = (paired ? up : gate) + offset;
+
+        lane_slot = slot_of_run(a, run, lane_index() % SLOTS);
+        UNROLL for (uint32_t i = 0; i < SLOT_TILES * TILE_LANE_ROWS; i++) {
+            uint32_t s = i % SLOT_TILES, r = i / SLOT_TILES;
             uint32_t slot = slot_of_run(a, run, s * TILE + tile_row(r));
 
-            from.input_offsets[s][r] =
-                16 * interleaved_row(a.input, slot / a.products.slots_per_input);
+            input_offsets[2 * s + r] = 16 * interleaved_row(a.input, input_of_slot(a, slot));
         }
-    }
-    from.inputs = reinterpret_cast<const uint8_t *>(a.input.values);
-    from.n_groups = divide_up(a.columns, GROUP_VALUES);
-    from.column_wave = wave & (a.column_waves - 1);
-    from.column_waves = a.column_waves;
-
-    wave_sums<SLOT_TILES> sums = {};
-    if (wave_row < p.rows) {
-        WITH_TYPE(p.type, multiply_rows, from, sums)
+        lane_scale = a.input.scales[input_of_slot(a, lane_slot)];
     }
 
-    /* Eight threads finish each slot. */
-    uint32_t index = thread_index() / 8, quad = thread_index() % 8 * 4;
-    uint32_t slot = slot_of_run(a, run, index);
-    float scale = a.input.scales[slot / a.products.slots_per_input];
-
-    stage_sums(sums, shared);
-    block_barrier(); /* the sums are staged */
-    if (index >= run.count || quad >= wave_rows)
-        return;
-
-    NO_UNROLL for (uint32_t w = 0, row = block_row + quad; w < FEW_WAVES && row < p.rows;
-                   w += a.column_waves, row += wave_rows) {
-        float *out = p.out + static_cast<uint64_t>(slot) * p.rows + row;
-        f32x4 previous = finish_reads_output(a.products.finish) ? load<f32x4>(out) : 0;
-        f32x4 values = total_of(shared, w, a.column_waves, index, quad) * scale +
-                       load_bias(p.bias, run.expert * p.rows + row);
-
-        if (paired) {
-            previous = values;
-            values = total_of(shared, w, a.column_waves, index, TILE + quad) * scale +
-                     load_bias(p.up_bias, run.expert * p.rows + row);
-        }
-        UNROLL for (uint32_t e = 0; e < 4; e++) {
-            values[e] = finish_value(a.products, values[e], previous[e]);
-        }
-        store(out, values);
+    DEVICE void multiply() {
+        share_out();
+        WITH_TYPE(p.type, multiply_type)
     }
+};
+
+template <uint32_t SLOTS> DEVICE void multiply_run(const matmul_arguments &a) {
+    __shared__ few_shared<SLOTS> shared;
+    const slot_run run = run_of_block(a, SLOTS);
+
+    if (run.count > 0)
+        few_block<SLOTS>{a, product_of_block(a.products, block_y()), shared, run}.multiply();
 }
 
-KERNEL(FEW_THREADS, 2) matmul_few_16(const matmul_arguments a) {
-    __shared__ few_shared<1> shared;
-
-    multiply_run(a, shared);
+KERNEL(FEW_THREADS(8), 1) matmul_few_8(const matmul_arguments a) {
+    multiply_run<8>(a);
 }
 
-KERNEL(FEW_THREADS, 2) matmul_few_32(const matmul_arguments a) {
-    __shared__ few_shared<2> shared;
+KERNEL(FEW_THREADS(16), 1) matmul_few_16(const matmul_arguments a) {
+    multiply_run<16>(a);
+}
 
-    multiply_run(a, shared);
+KERNEL(FEW_THREADS(32), 1) matmul_few_32(const matmul_arguments a) {
+    multiply_run<32>(a);
 }

@@ -185,7 +185,7 @@ KERNEL(MATMUL_THREADS, 2) matmul(const matmul_arguments a) {
         uint32_t slot = slot_of_run(a, run, t);
 
         shared.slots[t] = slot;
-        shared.scales[t] = a.input.scales[slot / a.products.slots_per_input];
+        shared.scales[t] = a.input.scales[input_of_slot(a, slot)];
     }
     block_barrier(); /* the slots are listed */
 
@@ -199,8 +199,7 @@ KERNEL(MATMUL_THREADS, 2) matmul(const matmul_arguments a) {
     from.n_groups = divide_up(a.columns, GROUP_VALUES);
     from.n_slots = run.count;
     UNROLL for (uint32_t i = 0; i < PASSES; i++) {
-        uint32_t input =
-            shared.slots[i * PASS_SLOTS + t / STEP_PIECES] / a.products.slots_per_input;
+        uint32_t input = input_of_slot(a, shared.slots[i * PASS_SLOTS + t / STEP_PIECES]);
         from.input_offsets[i] = input * a.input.stride + t % STEP_PIECES * 8;
     }
 

@@ -2,38 +2,36 @@
  *
  * One launch normalises and quantises the input, multiplies up to four matrices by it, and adds
  * the bias and the residual or applies the gate. Every block prepares the input for itself, which
- * costs less than a launch of its own would.
+ * costs less than a launch of its own would. For the same reason it can choose the experts.
  *
- * A wave takes two rows at a time, so that they share its reads of the input: a row of the gate
- * with the same row of `up`, or else a row from each half of the matrix.
+ * In a *step* a wave takes one chunk of the columns of four rows, which share its reads of the
+ * input. With a gate, the second and the fourth are rows of `up`. The steps' sums meet in shared
+ * memory, so even a block with few rows has work for all its waves.
  *
  * For the last matrix of a mixture of experts, the waves are dealt out among the token's experts,
- * so that the block has all the terms of its rows and can sum them itself. */
+ * so that the block has all the terms of its rows and can sum them itself.
+ *
+ * A small matrix is read in a microsecond or two, so each instruction before the first fetch and
+ * after the last one counts. */
 #include "kernels/gpu/product.h"
+#include "kernels/gpu/route.h"
 
 constexpr uint32_t WAVES = MATVEC_THREADS / WAVE_SIZE;
 constexpr uint32_t GROUPS_MAX = MATVEC_COLUMNS_MAX / GROUP_VALUES;
 /* The columns that a block prepares in one pass. */
 constexpr uint32_t PASS_COLUMNS = MATVEC_THREADS * 8;
+static_assert(MATVEC_THREADS == ROUTE_THREADS);
 
 struct matvec_shared {
-    /* The input in signed bytes: each group's two halves, and its scale and its sum. It is padded
-     * with zeros to a whole wave of groups. */
+    /* The input in signed bytes: each group's two halves, and its scale and its sum. */
     u32x4 bytes[2][GROUPS_MAX];
     f32x2 scale_and_sum[GROUPS_MAX];
     float wave_squares[WAVES];
-    f32x2 results[MATVEC_THREADS];
-};
-
-/* A wave's share of the work. */
-struct share {
-    const uint8_t *rows[2]; /* of the block's first pair, in the wave's expert */
-    uint32_t row_bytes, n_pairs;
-    uint32_t first_pair, pair_stride; /* it takes every so many of the block's pairs */
-    product_input input;
-    uint32_t first_input, n_inputs; /* the rows that the block prepares */
-    uint32_t choice;                /* which of those the wave multiplies by */
-    uint32_t padded_columns;
+    uint64_t chosen[ROUTE_USED_MAX];
+    union {
+        route_shared route;
+        float sums[MATVEC_STEPS_MAX][MATVEC_STEP_ROWS];
+    };
 };
 
 /* Four neighbouring lanes hold a group between them. */
@@ -50,113 +48,6 @@ DEVICE void quantise_piece(f32x8 values, uint32_t column, matvec_shared &shared)
     reinterpret_cast<u32x2 *>(&shared.bytes[piece / 2][index])[piece % 2] = bytes;
     if (piece == 0)
         shared.scale_and_sum[index] = f32x2{scale, scale * static_cast<float>(sum)};
-}
-
-/* Memory would otherwise stand idle until the input is ready. Asking for more than it delivers in
- * that time only delays the loads that follow. */
-DEVICE void prefetch_weights(const share &work) {
-    constexpr uint32_t LINE_BYTES = 128, AHEAD_BYTES = 12 * 1024;
-    uint32_t at = (work.first_pair * WAVE_SIZE + lane_index()) * LINE_BYTES;
-
-    if (at < min(work.n_pairs * work.row_bytes, AHEAD_BYTES)) {
-        prefetch(work.rows[0] + at);
-        prefetch(work.rows[1] + at);
-    }
-}
-
-/* Quantises N passes of the input from `first` on, and returns the thread's sum of squares. */
-template <uint32_t N>
-DEVICE float prepare_passes(const share &work, uint32_t first, matvec_shared &shared) {
-    uint32_t padded = work.n_inputs * work.padded_columns;
-    uint32_t column = first + thread_index() * 8;
-    input_piece pieces[N];
-    float squares = 0;
-
-    UNROLL for (uint32_t i = 0; i < N; i++) {
-        uint32_t at = column + i * PASS_COLUMNS;
-        /* The test spares most launches a division. */
-        uint32_t row = work.n_inputs == 1 ? 0 : min(at / work.padded_columns, work.n_inputs - 1);
-
-        pieces[i] = load_input(work.input, work.first_input + row, at - row * work.padded_columns);
-    }
-    if (first == 0)
-        prefetch_weights(work);
-
-    uint32_t wave_column = first + uniform(wave_index()) * WAVE_SIZE * 8;
-    UNROLL for (uint32_t i = 0; i < N; i++) {
-        if (wave_column + i * PASS_COLUMNS < padded) {
-            squares += dot(pieces[i].values, pieces[i].values);
-            quantise_piece(pieces[i].values * pieces[i].norm, column + i * PASS_COLUMNS, shared);
-        }
-    }
-    return squares;
-}
-
-/* A long input takes two passes at a time, so that their loads overlap. */
-DEVICE void prepare_input(const share &work, matvec_shared &shared) {
-    uint32_t padded = work.n_inputs * work.padded_columns;
-    float squares = 0;
-
-    if (padded <= PASS_COLUMNS) {
-        squares = prepare_passes<1>(work, 0, shared);
-    } else {
-        NO_UNROLL for (uint32_t at = 0; at < padded; at += 2 * PASS_COLUMNS) {
-            squares += prepare_passes<2>(work, at, shared);
-        }
-    }
-    squares = lanes_sum(squares);
-    if (lane_index() == 0)
-        shared.wave_squares[wave_index()] = squares;
-}
-
-/* In each step a lane takes one *unit* of both rows: a group, or a piece of a row of floats. */
-struct cursor {
-    uint32_t pair, first_unit, stride;
-
-    /* Returns whether that finished a pair. */
-    DEVICE bool advance(uint32_t n_units) {
-        bool finished = first_unit + WAVE_SIZE >= n_units;
-
-        first_unit = finished ? 0 : first_unit + WAVE_SIZE;
-        pair += finished ? stride : 0;
-        return finished;
-    }
-};
-
-struct stored_step {
-    stored_group rows[2];
-};
-
-/* Past the end of a row or of the share, lanes read something harmless rather than branch. */
-template <tensor_type TYPE>
-DEVICE stored_step fetch_step(const share &work, uint32_t n_units, cursor at) {
-    bool inside = at.pair < work.n_pairs;
-    uint32_t unit = inside ? min(at.first_unit + lane_index(), n_units - 1) : 0;
-    uint32_t offset = inside ? at.pair * work.row_bytes : 0;
-    stored_step step;
-
-    UNROLL for (uint32_t r = 0; r < 2; r++) {
-        if constexpr (IS_FLOAT_TYPE(TYPE))
-            step.rows[r] = fetch_piece<TYPE, load_passing>(work.rows[r] + offset, unit);
-        else
-            step.rows[r] = fetch_group<TYPE, load_passing>(work.rows[r] + offset, n_units, unit);
-    }
-    return step;
-}
-
-template <uint32_t STEPS> struct stored_round {
-    stored_step steps[STEPS];
-};
-
-template <tensor_type TYPE, uint32_t STEPS>
-DEVICE stored_round<STEPS> fetch_round(const share &work, uint32_t n_units, cursor &at) {
-    stored_round<STEPS> round;
-
-    UNROLL for (stored_step &step : round.steps) {
-        step = fetch_step<TYPE>(work, n_units, at);
-        at.advance(n_units);
-    }
-    return round;
 }
 
 template <tensor_type TYPE> DEVICE float dot_group(const group &weights, u32x8 bytes, f32x2 input) {
@@ -183,134 +74,248 @@ template <tensor_type TYPE> DEVICE float dot_group(const group &weights, u32x8 b
     return total * input.x;
 }
 
-template <tensor_type TYPE>
-DEVICE f32x2 multiply_step(const share &work, const matvec_shared &shared, const stored_step &step,
-                           uint32_t unit) {
-    if constexpr (IS_FLOAT_TYPE(TYPE)) {
-        input_piece piece = load_input(work.input, work.first_input + work.choice, unit * 8);
-        f32x8 x = piece.values * piece.norm;
+/* Sums each of four values over the wave, for about the shuffles of one. The n-th eight lanes get
+ * the sum of the n-th. */
+DEVICE float sum_four(f32x4 values) {
+    bool high = lane_index() & 16, odd = lane_index() & 8;
+    f32x2 kept = high ? values.hi : values.lo, given = high ? values.lo : values.hi;
 
-        return {dot(decode_piece<TYPE>(step.rows[0]), x), dot(decode_piece<TYPE>(step.rows[1]), x)};
-    } else {
-        unit += work.choice * (work.padded_columns / GROUP_VALUES);
-        u32x8 bytes = join(shared.bytes[0][unit], shared.bytes[1][unit]);
-        f32x2 input = shared.scale_and_sum[unit];
+    kept += f32x2{shuffle_xor<float>(given.x, 16), shuffle_xor<float>(given.y, 16)};
+    return lanes_sum<8>((odd ? kept.y : kept.x) + shuffle_xor(odd ? kept.x : kept.y, 8));
+}
 
-        /* Decoding needs only a group's place in its superblock, which is the same in every step.
-         */
-        return {dot_group<TYPE>(decode_group<TYPE>(step.rows[0], lane_index()), bytes, input),
-                dot_group<TYPE>(decode_group<TYPE>(step.rows[1], lane_index()), bytes, input)};
+/* A lane's *unit* of each row: a group, or a piece of a row of floats. */
+struct stored_step {
+    stored_group rows[MATVEC_STEP_ROWS];
+};
+
+/* One thread's part in a block. It has copies of the arguments: through a reference, AMD's compiler
+ * would not see that their pointers are to global memory. */
+struct vector_block {
+    const matvec_arguments a;
+    const product p;
+    matvec_shared &shared;
+    bool gated{};
+    uint32_t wave{}, first_row{}, n_rows{};
+    product_input input{};       /* with mixing, the inputs of all the token's experts as one row */
+    uint32_t choice{}, expert{}; /* which of the token's experts the wave takes, and its number */
+    uint32_t first_step{}, n_steps{};
+    float weight{}, squares{};
+    const uint8_t *first_matrix{}, *second_matrix{};
+    uint32_t apart_bytes{}; /* from a step's first row to its third */
+
+    DEVICE uint32_t slot_of(uint32_t term) const {
+        return block_z() * a.token_slots + block_y() + term;
     }
-}
 
-/* Sums both values over the wave for the shuffles of one: each half of it takes one over. */
-DEVICE void store_sums(f32x2 sums, f32x2 &result) {
-    uint32_t mine = lane_index() / 16;
-    float sum = (mine ? sums.y : sums.x) + shuffle_xor(mine ? sums.x : sums.y, 16);
+    DEVICE float weight_of(uint32_t term) const {
+        return a.mix_weights ? a.mix_weights[slot_of(term)] : 1;
+    }
 
-    sum = lanes_sum<16>(sum);
-    if (lane_index() % 16 == 0)
-        reinterpret_cast<float *>(&result)[mine] = sum;
-}
+    DEVICE void share_out() {
+        wave = uniform(wave_index());
+        gated = a.products.finish == FINISH_GATE_PAIR;
+        first_row = (block_x() - p.first_block) * p.block_rows;
+        n_rows = min(p.block_rows, p.rows - first_row);
+        first_step = quotient(wave, a.n_mixed);
+        /* Waves that are left over get no step. */
+        if (first_step < a.mixed_waves)
+            n_steps = divide_up(n_rows << gated, MATVEC_STEP_ROWS) * p.chunks.value;
+    }
 
-/* While a wave multiplies one round of steps, the loads of the next are in flight. */
-template <tensor_type TYPE> DEVICE void multiply_rows(const share &work, matvec_shared &shared) {
-    constexpr uint32_t STEPS = TYPE == TENSOR_F32 ? 1 : 2; /* as many as the registers hold */
-    uint32_t n_units = divide_up(work.input.columns, IS_FLOAT_TYPE(TYPE) ? 8 : GROUP_VALUES);
-    cursor now = {work.first_pair, 0, work.pair_stride}, ahead = now;
-    f32x2 sums = 0;
+    DEVICE void locate_rows() {
+        uint64_t offset = expert * p.expert_bytes + static_cast<uint64_t>(first_row) * p.row_bytes;
 
-    auto next = fetch_round<TYPE, STEPS>(work, n_units, ahead);
-    block_barrier(); /* the input is ready */
-    NO_UNROLL while (now.pair < work.n_pairs) {
-        auto round = next;
+        first_matrix = p.weights + offset;
+        second_matrix = gated ? p.up + offset : first_matrix + p.row_bytes;
+        apart_bytes = gated ? p.row_bytes : 2 * p.row_bytes;
+    }
 
-        if (ahead.pair < work.n_pairs)
-            next = fetch_round<TYPE, STEPS>(work, n_units, ahead);
-        UNROLL for (const stored_step &step : round.steps) {
-            uint32_t pair = now.pair;
-            if (pair >= work.n_pairs)
-                break;
+    /* Whether the wave has a part in the pass that begins at this column. */
+    DEVICE bool has_columns(uint32_t first) const {
+        return first + wave_index() * WAVE_SIZE * 8 < input.columns;
+    }
 
-            sums += multiply_step<TYPE>(work, shared, step, now.first_unit + lane_index());
-            if (now.advance(n_units)) {
-                store_sums(sums, shared.results[work.choice * work.n_pairs + pair]);
-                sums = 0;
-            }
+    DEVICE input_piece load_pass(uint32_t first) const {
+        return load_input(input, 0, first + thread_index() * 8);
+    }
+
+    DEVICE f32x8 apply_norm(const input_piece &piece) {
+        squares += dot(piece.values, piece.values);
+        return piece.values * piece.norm;
+    }
+
+    DEVICE void prepare_later_passes() {
+        NO_UNROLL for (uint32_t first = PASS_COLUMNS; has_columns(first); first += PASS_COLUMNS) {
+            quantise_piece(apply_norm(load_pass(first)), first + thread_index() * 8, shared);
         }
     }
-}
+
+    template <tensor_type TYPE> DEVICE uint32_t count_units() const {
+        return divide_up(a.input.columns, IS_FLOAT_TYPE(TYPE) ? 8 : GROUP_VALUES);
+    }
+
+    DEVICE uint32_t unit_of(uint32_t step) const {
+        return remainder(step, p.chunks) * WAVE_SIZE + lane_index();
+    }
+
+    /* Past the end of a row, lanes read its last unit rather than branch. Past the last row, they
+     * read the room that the plan leaves there. */
+    template <tensor_type TYPE> DEVICE void fetch_step(uint32_t step, stored_step &stored) const {
+        uint32_t n_units = count_units<TYPE>(), unit = min(unit_of(step), n_units - 1);
+        uint32_t offset = quotient(step, p.chunks) * 2 * apart_bytes;
+
+        UNROLL for (uint32_t r = 0; r < MATVEC_STEP_ROWS; r++) {
+            near_row row = {r % 2 ? second_matrix : first_matrix, offset + r / 2 * apart_bytes};
+
+            if constexpr (IS_FLOAT_TYPE(TYPE))
+                stored.rows[r] = fetch_piece<TYPE, load_passing>(row + 0, unit);
+            else
+                stored.rows[r] = fetch_group<TYPE, load_passing>(row, n_units, unit);
+        }
+    }
+
+    template <tensor_type TYPE>
+    DEVICE f32x4 multiply_step(const stored_step &stored, uint32_t unit) const {
+        f32x4 sums;
+
+        if constexpr (IS_FLOAT_TYPE(TYPE)) {
+            product_input own = {input.rows, input.norm, a.input.columns, 0};
+            input_piece piece = load_input(own, choice, unit * 8);
+
+            UNROLL for (uint32_t r = 0; r < MATVEC_STEP_ROWS; r++) {
+                sums[r] = dot(decode_piece<TYPE>(stored.rows[r]), piece.values * piece.norm);
+            }
+        } else {
+            uint32_t n_units = count_units<TYPE>(), at = choice * n_units + min(unit, n_units - 1);
+            u32x8 bytes = join(shared.bytes[0][at], shared.bytes[1][at]);
+            f32x2 scale_and_sum = shared.scale_and_sum[at];
+
+            scale_and_sum = unit < n_units ? scale_and_sum : 0;
+            UNROLL for (uint32_t r = 0; r < MATVEC_STEP_ROWS; r++) {
+                /* Decoding needs only a group's place in its superblock. */
+                sums[r] = dot_group<TYPE>(decode_group<TYPE>(stored.rows[r], lane_index()), bytes,
+                                          scale_and_sum);
+                keep_order(); /* decoding all the rows at once would take too many registers */
+            }
+        }
+        return sums;
+    }
+
+    /* While a wave prepares the input or multiplies one step, the next one's loads are in flight.
+     */
+    template <tensor_type TYPE> DEVICE void multiply_rows(f32x8 values) {
+        uint32_t step = first_step;
+        stored_step next;
+
+        fetch_step<TYPE>(step < n_steps ? step : 0, next);
+        keep_order();
+        if (has_columns(0))
+            quantise_piece(values, thread_index() * 8, shared);
+        if (input.norm)
+            shared.wave_squares[wave] = lanes_sum(squares);
+        block_barrier(); /* the input is ready */
+        if (input.norm)
+            squares = lanes_sum<WAVES>(shared.wave_squares[lane_index() % WAVES]);
+        float factor = weight * norm_factor(input, squares);
+
+        NO_UNROLL do {
+            stored_step stored = next;
+
+            await_fetch(stored);
+            if (step + a.mixed_waves < n_steps)
+                fetch_step<TYPE>(step + a.mixed_waves, next);
+            /* As a branch, this also keeps the wait for that fetch from moving into the step. */
+            if (step < n_steps)
+                shared.sums[step * a.n_mixed.value + choice][lane_index() / 8] =
+                    factor * sum_four(multiply_step<TYPE>(stored, unit_of(step)));
+            step += a.mixed_waves;
+        }
+        while (step < n_steps)
+            ;
+    }
+
+    /* At the end a thread finishes each row. The last waves do, as they have the least else to do.
+     */
+    DEVICE bool wave_finishes() const {
+        return (WAVES - 1 - wave) * WAVE_SIZE < n_rows << gated;
+    }
+
+    DEVICE uint32_t own_place() const {
+        return (WAVES - 1 - wave) * WAVE_SIZE + lane_index();
+    }
+
+    /* What a thread needs to finish its row. */
+    struct row_end {
+        uint64_t place; /* in p.out */
+        float bias, previous;
+    };
+
+    DEVICE row_end load_row_end() const {
+        uint32_t row = first_row + min(own_place() >> gated, n_rows - 1);
+        uint64_t out_row = a.mix_weights ? block_z() : slot_of(0);
+        const float *bias = (own_place() & gated) ? p.up_bias : p.bias;
+        row_end end = {out_row * p.rows + row, 0, 0};
+
+        NO_UNROLL for (uint32_t j = 0; bias && j < a.n_mixed.value; j++) {
+            uint32_t of_term = a.mix_weights ? a.experts[slot_of(j)] : expert;
+
+            end.bias += weight_of(j) * bias[of_term * p.rows + row];
+        }
+        if (finish_reads_output(a.products.finish))
+            end.previous = p.out[end.place];
+        return end;
+    }
+
+    DEVICE void finish_row(const row_end &end) const {
+        uint32_t own = own_place(), n_terms = p.chunks.value * a.n_mixed.value;
+        bool inside = own < n_rows << gated;
+        uint32_t first = (inside ? own : 0) / MATVEC_STEP_ROWS * n_terms;
+        float value = end.bias;
+
+        _Pragma("unroll 4") for (uint32_t i = 0; i < n_terms; i++) {
+            value += shared.sums[first + i][own % MATVEC_STEP_ROWS];
+        }
+        float gate = shuffle_xor(value, 1);
+        if (inside && (own & gated) == gated)
+            p.out[end.place] = finish_value(a.products, value, gated ? gate : end.previous);
+    }
+
+    DEVICE void run() {
+        /* Whatever the first fetch must wait for is loaded first. */
+        input = {a.input.rows + (block_z() * a.token_values + block_y() * a.slot_values),
+                 a.input.norm, a.input.columns * a.n_mixed.value, a.input.epsilon};
+        choice = remainder(wave_index(), a.n_mixed);
+        expert = a.experts ? a.experts[slot_of(choice)] : 0;
+        weight = weight_of(choice);
+        float score = a.route.scores ? load_score(a.route, block_z()) : 0;
+        input_piece piece = load_pass(0);
+
+        share_out();
+        if (a.route.scores) {
+            choose_experts(a.route, score, shared.route, shared.chosen);
+            expert = key_index(shared.chosen[block_y()]);
+        }
+        prepare_later_passes();
+
+        row_end end = {};
+        if (wave_finishes()) {
+            end = load_row_end();
+            if (a.route.scores && wave == WAVES - 1 && block_x() == 0 && block_y() == 0)
+                store_route(a.route, block_z(), shared.chosen);
+        }
+        locate_rows();
+        f32x8 values = apply_norm(piece);
+        await_fetch(values);
+        WITH_TYPE(p.type, multiply_rows, values)
+        block_barrier(); /* the sums are ready */
+        if (wave_finishes())
+            finish_row(end);
+    }
+};
 
 KERNEL(MATVEC_THREADS, 1) matvec(const matvec_arguments a) {
     __shared__ matvec_shared shared;
-    const product &p = product_of_block(a.products, block_x());
-    uint32_t finish = a.products.finish, wave = uniform(wave_index());
-    bool gated = finish == FINISH_GATE_PAIR, mixes = a.mix_weights;
-    uint32_t first_slot = block_y() * a.n_mixed;
-    uint32_t choice = mixes ? min(wave / a.mixed_waves, a.n_mixed - 1) : 0;
 
-    /* With an odd number of rows, the middle one is in two pairs, and is written as the second. */
-    uint32_t apart = gated ? 0 : p.rows / 2;
-    uint32_t first_pair = (block_x() - p.first_block) * p.block_pairs;
-    uint32_t n_pairs = min(p.block_pairs, p.rows - apart - first_pair);
-    uint32_t expert = a.experts ? a.experts[first_slot + choice] : 0;
-    uint64_t offset = static_cast<uint64_t>(first_pair) * p.row_bytes + expert * p.expert_bytes;
-    const uint8_t *second = gated ? p.up : p.weights + static_cast<uint64_t>(apart) * p.row_bytes;
-    share work = {
-        .rows = {p.weights + offset, second + offset},
-        .row_bytes = p.row_bytes,
-        .n_pairs = n_pairs,
-        /* Waves that are left over get no pair. */
-        .first_pair = wave < a.n_mixed * a.mixed_waves ? wave - choice * a.mixed_waves : n_pairs,
-        .pair_stride = a.mixed_waves,
-        .input = a.input,
-        /* The test spares most launches a division. */
-        .first_input = first_slot == 0 ? 0 : first_slot / a.products.slots_per_input,
-        .n_inputs = a.n_mixed,
-        .choice = choice,
-        .padded_columns = round_up(a.input.columns, MATVEC_STEP),
-    };
-
-    prepare_input(work, shared);
-
-    /* At the end a thread finishes a pair of one expert. What it needs for that is loaded now. */
-    uint32_t t = thread_index(), term = mixes ? t / n_pairs : 0;
-    uint32_t row = first_pair + t - term * n_pairs;
-    float *out = p.out + static_cast<uint64_t>(block_y()) * p.rows + row;
-    bool has_term = t < a.n_mixed * n_pairs, finishes = t < n_pairs;
-    const float *first_bias = p.bias, *up_bias = p.up_bias;
-    const float *second_bias = gated ? up_bias : first_bias;
-    f32x2 bias = 0, previous = 0;
-    float weight = has_term && mixes ? a.mix_weights[first_slot + term] : 1;
-    if (has_term && mixes && first_bias)
-        expert = a.experts[first_slot + term];
-    if (has_term && first_bias)
-        bias.x = first_bias[expert * p.rows + row];
-    if (has_term && second_bias)
-        bias.y = second_bias[expert * p.rows + row + apart];
-    if (finishes && finish_reads_output(finish))
-        previous = f32x2{out[0], out[apart]};
-
-    WITH_TYPE(p.type, multiply_rows, work, shared)
-    float factor =
-        norm_factor(a.input, lanes_sum<WAVES>(shared.wave_squares[lane_index() % WAVES]));
-    block_barrier(); /* the results are ready */
-
-    f32x2 values = has_term ? (shared.results[t] * factor + bias) * weight : 0;
-    if (mixes) {
-        shared.results[t] = values;
-        block_barrier(); /* the terms are weighted */
-        for (uint32_t j = 1; finishes && j < a.n_mixed; j++)
-            values += shared.results[j * n_pairs + t];
-    }
-    if (!finishes)
-        return;
-
-    if (gated) {
-        *out = apply_gate(a.products.curve, values.x, values.y);
-        return;
-    }
-    if (row < apart)
-        out[0] = finish_value(a.products, values.x, previous.x);
-    out[apart] = finish_value(a.products, values.y, previous.y);
+    vector_block{a, product_of_block(a.products, block_x()), shared}.run();
 }

@@ -80,6 +80,15 @@ DEVICE uint32_t round_up(uint32_t n, uint32_t multiple) {
     return divide_up(n, multiple) * multiple;
 }
 
+/* Exact while n times the divisor is below 1 << DIVISOR_SHIFT. */
+DEVICE uint32_t quotient(uint32_t n, divisor by) {
+    return static_cast<uint32_t>(static_cast<uint64_t>(n) * by.inverse >> DIVISOR_SHIFT);
+}
+
+DEVICE uint32_t remainder(uint32_t n, divisor by) {
+    return n - quotient(n, by) * by.value;
+}
+
 template <typename T> DEVICE T min(T a, T b) {
     return a < b ? a : b;
 }
@@ -146,6 +155,14 @@ DEVICE uint32_t wave_index() {
     return thread_index() / WAVE_SIZE;
 }
 
+/* Hides where a value comes from, so that NVIDIA's compiler works with it here and not earlier. */
+DEVICE uint32_t afresh(uint32_t value) {
+#ifdef __NVPTX__
+    asm volatile("" : "+r"(value));
+#endif
+    return value;
+}
+
 /* Tells the compiler that all lanes have this value, so that it uses scalar registers and plain
  * branches for what follows from it. */
 DEVICE uint32_t uniform(uint32_t value) {
@@ -170,13 +187,6 @@ DEVICE u32x4 load_passing(const void *array, uint32_t index) {
 #endif
 }
 
-/* A hint to bring a line of memory into the last cache. RDNA3 has no such instruction. */
-DEVICE void prefetch([[maybe_unused]] const void *address) {
-#ifdef __NVPTX__
-    asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
-#endif
-}
-
 /* Every thread of the block waits here, and then sees what the others wrote to shared memory before
  * it. It orders nothing in global memory, because on AMD that would invalidate the first cache.
  * Clang 19 still waits here for all loads, so start a fetch after a barrier, not before it. */
@@ -195,6 +205,25 @@ DEVICE void block_barrier() {
 DEVICE void keep_order() {
 #ifndef __NVPTX__
     __builtin_amdgcn_sched_barrier(0);
+#endif
+}
+
+/* Waits for one fetch, before a branch that may start the next. Past such a branch the compilers
+ * cannot tell the two apart, and would wait for both. */
+template <typename T> DEVICE void await_fetch([[maybe_unused]] const T &fetched) {
+#if defined(__NVPTX__)
+    /* One count covers all the loads, so any use that the assembler cannot drop will do. This one
+     * would only tick a profiler's counter. */
+    asm volatile("{ .reg .pred p; setp.eq.u32 p, %0, 0x9e3779b9; @p pmevent 0; }"
+                 :
+                 : "r"(load<uint32_t>(&fetched)));
+#elif defined(__HIP__)
+    UNROLL for (uint32_t i = 0; i < sizeof(T) / 4; i++) {
+        uint32_t word = load_at<uint32_t>(&fetched, i);
+
+        if (!__builtin_constant_p(word))
+            asm volatile("" : : "v"(word));
+    }
 #endif
 }
 
@@ -271,6 +300,21 @@ DEVICE uint32_t mask_and_flip(uint32_t word, uint32_t mask, uint32_t flips) {
     return word;
 #else
     return (word & mask) ^ flips;
+#endif
+}
+
+/* (pair - middle) * scale + offset, where `pair` and the result are the bits of two halves. Clang
+ * 19 takes quadratic time over the casts that NVIDIA's code would otherwise need. */
+DEVICE uint32_t scale_halves(uint32_t pair, half middle, half scale, half offset) {
+#ifdef __NVPTX__
+    asm("{ .reg .b32 m, s, o; mov.b32 m, {%1, %1}; mov.b32 s, {%2, %2}; mov.b32 o, {%3, %3};"
+        "sub.f16x2 %0, %0, m; fma.rn.f16x2 %0, %0, s, o; }"
+        : "+r"(pair)
+        : "h"(bit_cast<uint16_t>(middle)), "h"(bit_cast<uint16_t>(scale)),
+          "h"(bit_cast<uint16_t>(offset)));
+    return pair;
+#else
+    return bit_cast<uint32_t>((bit_cast<f16x2>(pair) - middle) * scale + offset);
 #endif
 }
 

@@ -35,8 +35,8 @@ DEVICE float norm_factor(const product_input &input, float squares) {
 }
 
 DEVICE const product &product_of_block(const products &all, uint32_t block) {
-    return all.each[(block >= all.each[1].first_block) + (block >= all.each[2].first_block) +
-                    (block >= all.each[3].first_block)];
+    return all.each[(block >= all.first_blocks[1]) + (block >= all.first_blocks[2]) +
+                    (block >= all.first_blocks[3])];
 }
 
 DEVICE float apply_gate(const gate_curve &curve, float gate, float up) {
@@ -73,6 +73,10 @@ DEVICE uint32_t slot_of_run(const matmul_arguments &a, const slot_run &run, uint
     uint32_t place = run.first + min(index, run.count - 1);
 
     return a.lists.slots ? a.lists.slots[place] : place;
+}
+
+DEVICE uint32_t input_of_slot(const matmul_arguments &a, uint32_t slot) {
+    return quotient(slot, a.products.slots_per_input);
 }
 
 DEVICE f32x4 load_bias(const float *bias, uint32_t index) {

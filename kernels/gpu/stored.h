@@ -4,25 +4,42 @@
 
 #include "kernels/gpu/portable.h"
 
-/* Runs function<TYPE>(...) for a type that is known only at run time, and is the same in a wave. */
-#define TYPE_CASE(name, block, values, function, ...) \
+/* Most of the weights in most files are of these types. */
+#define IS_COMMON_TYPE(type) ((type) == TENSOR_Q4_K || (type) == TENSOR_Q6_K)
+
+/* Runs function<TYPE>(...) for a type that is known only at run time, and is the same in a wave.
+ * The common types come first, since each far jump of the switch waits for the instruction cache.
+ */
+#define TYPE_CALL(name, function, ...) function<TENSOR_##name>(__VA_ARGS__)
+#define TYPE_CASE(name, block, values, ...)           \
     case TENSOR_##name:                               \
-        function<TENSOR_##name>(__VA_ARGS__);         \
+        if constexpr (!IS_COMMON_TYPE(TENSOR_##name)) \
+            TYPE_CALL(name, __VA_ARGS__);             \
         break;
-#define WITH_TYPE(type, ...)                    \
-    switch (type) {                             \
-        QUANTIZED_TYPES(TYPE_CASE, __VA_ARGS__) \
-        TYPE_CASE(F16, , , __VA_ARGS__)         \
-        TYPE_CASE(BF16, , , __VA_ARGS__)        \
-        TYPE_CASE(F32, , , __VA_ARGS__)         \
-    default:                                    \
-        __builtin_unreachable();                \
+#define WITH_TYPE(type, ...)                        \
+    if ((type) == TENSOR_Q4_K) {                    \
+        TYPE_CALL(Q4_K, __VA_ARGS__);               \
+    } else if (afresh(type) == TENSOR_Q6_K) {       \
+        TYPE_CALL(Q6_K, __VA_ARGS__);               \
+    } else {                                        \
+        switch (afresh(type)) {                     \
+            QUANTIZED_TYPES(TYPE_CASE, __VA_ARGS__) \
+            TYPE_CASE(F16, , , __VA_ARGS__)         \
+            TYPE_CASE(BF16, , , __VA_ARGS__)        \
+            TYPE_CASE(F32, , , __VA_ARGS__)         \
+        default:                                    \
+            __builtin_unreachable();                \
+        }                                           \
     }
 
 template <tensor_type TYPE> constexpr uint32_t PLANE_BYTES[N_PLANES] = {};
 #define DEFINE_PLANE_BYTES(name, ...) \
     template <> inline constexpr uint32_t PLANE_BYTES<TENSOR_##name>[N_PLANES] = {__VA_ARGS__};
 PLANE_SIZES(DEFINE_PLANE_BYTES)
+
+template <tensor_type TYPE>
+constexpr bool HAS_SUPERBLOCKS =
+    PLANE_BYTES<TYPE>[PLANE_SHARED] + PLANE_BYTES<TYPE>[PLANE_SCALE] > 0;
 
 /* A group's entry in each plane. What a type does not use costs no register. */
 struct stored_group {

@@ -17,7 +17,7 @@ using f16x16 = vector<half, 16>;
  * its 16 rows, and each has 16 columns of tile_row(r) in rows[r]. They may be any columns, if all
  * lanes with the same tile_row_lane() have the same ones, in both operands. */
 template <uint32_t N> struct strip_of {
-    f16x16 rows[N];
+    u32x8 rows[N]; /* the halves' bits */
 };
 
 #ifdef __NVPTX__
@@ -78,10 +78,10 @@ DEVICE tile tile_load_right(const half *corner, uint32_t stride) {
 DEVICE f32x4 multiply_half_tile(f32x4 sum, tile left, u32x2 right) {
     float s[4] = {sum.x, sum.y, sum.z, sum.w};
 
-    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-                 : "+f"(s[0]), "+f"(s[1]), "+f"(s[2]), "+f"(s[3])
-                 : "r"(left.x), "r"(left.y), "r"(left.z), "r"(left.w), "r"(right.x), "r"(right.y));
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(s[0]), "+f"(s[1]), "+f"(s[2]), "+f"(s[3])
+        : "r"(left.x), "r"(left.y), "r"(left.z), "r"(left.w), "r"(right.x), "r"(right.y));
     return {s[0], s[1], s[2], s[3]};
 }
 
@@ -98,8 +98,7 @@ DEVICE tile tile_from_sum(tile_sum sum) {
 
 DEVICE tile_sum tile_multiply_strips(tile_sum sum, const strip &left, const strip &right) {
     UNROLL for (uint32_t k = 0; k < 8; k += 2) {
-        u32x8 a = bit_cast<u32x8>(left.rows[0]), b = bit_cast<u32x8>(left.rows[1]);
-        u32x8 x = bit_cast<u32x8>(right.rows[0]), y = bit_cast<u32x8>(right.rows[1]);
+        u32x8 a = left.rows[0], b = left.rows[1], x = right.rows[0], y = right.rows[1];
 
         sum = tile_multiply(sum, tile{a[k], b[k], a[k + 1], b[k + 1]},
                             tile{x[k], x[k + 1], y[k], y[k + 1]});
@@ -152,8 +151,9 @@ DEVICE tile tile_from_sum(tile_sum sum) {
 }
 
 DEVICE tile_sum tile_multiply_strips(tile_sum sum, const strip &left, const strip &right) {
-    return tile_multiply(tile_multiply(sum, left.rows[0].lo, right.rows[0].lo), left.rows[0].hi,
-                         right.rows[0].hi);
+    auto a = bit_cast<f16x16>(left.rows[0]), b = bit_cast<f16x16>(right.rows[0]);
+
+    return tile_multiply(tile_multiply(sum, a.lo, b.lo), a.hi, b.hi);
 }
 
 #else
@@ -192,7 +192,7 @@ DEVICE tile tile_from_sum(tile_sum sum) {
 }
 
 DEVICE tile_sum tile_multiply_strips(tile_sum sum, const strip &left, const strip &right) {
-    return tile_multiply(sum, left.rows[0], right.rows[0]);
+    return tile_multiply(sum, bit_cast<tile>(left.rows[0]), bit_cast<tile>(right.rows[0]));
 }
 
 #endif

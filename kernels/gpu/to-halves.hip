@@ -1,6 +1,6 @@
 /* What comes before matmul or matmul_few: the input becomes halves, and the slots are listed by
  * expert. The two are independent, and share a launch to save its cost. */
-#include "kernels/gpu/halves.h"
+#include "kernels/gpu/half-rows.h"
 #include "kernels/gpu/product.h"
 
 constexpr uint32_t WAVES = HALVES_THREADS / WAVE_SIZE;
@@ -45,74 +45,74 @@ DEVICE void list_slots(const list_arguments &a, uint32_t expert) {
     }
 }
 
-struct input_round {
-    f32x8 pieces[AT_ONCE]; /* times the norm's weights */
-    float squares;         /* without them */
+/* A row's largest value becomes this, far from both ends of a half's range. */
+constexpr float PEAK = 1024;
+
+/* What a thread has seen of a row. */
+struct row_size {
+    float squares = 0, largest = 0x1p-100F;
+
+    /* Returns the piece times the norm's weights. */
+    DEVICE f32x8 take(const input_piece &piece) {
+        f32x8 values = piece.values * piece.norm;
+
+        squares += dot(piece.values, piece.values);
+        largest = max(largest, largest_magnitude(values));
+        return values;
+    }
 };
 
-DEVICE input_round load_round(const product_input &input, uint32_t row, uint32_t column) {
-    input_round round = {};
-
-    UNROLL for (uint32_t i = 0; i < AT_ONCE; i++) {
-        input_piece piece = load_input(input, row, column + i * PASS_COLUMNS);
-
-        round.pieces[i] = piece.values * piece.norm;
-        round.squares += dot(piece.values, piece.values);
-    }
-    return round;
-}
-
-DEVICE void convert_row(const product_input &input, const half_rows &out, uint32_t row) {
-    /* A row's largest value becomes this, far from both ends of a half's range. */
-    constexpr float PEAK = 1024;
-    constexpr uint32_t ROUND_COLUMNS = AT_ONCE * PASS_COLUMNS;
+/* Stores the row's scale, and returns the factor for its values. */
+DEVICE float scale_row(const product_input &input, const half_rows &out, uint32_t row,
+                       row_size own) {
     __shared__ f32x2 of_waves[WAVES];
-    /* Neighbouring threads take the pieces that will be neighbours. */
-    uint32_t t = thread_index(), own = out.interleaved ? t / 32 * 32 + t % 4 * 8 + t % 32 / 4 : t;
 
-    /* Most rows are one round long, and are then loaded only once. */
-    input_round round = {};
-    float squares = 0, largest = 0x1p-100F;
-    uint32_t n_rounds = divide_up(out.stride, ROUND_COLUMNS);
-    NO_UNROLL for (uint32_t i = n_rounds; i-- > 0;) {
-        round = load_round(input, row, i * ROUND_COLUMNS + own * 8);
-        squares += round.squares;
-        UNROLL for (f32x8 piece : round.pieces) {
-            largest = max(largest, largest_magnitude(piece));
-        }
-    }
-    f32x2 of_wave = {lanes_sum(squares), lanes_max(largest)};
-    if (lane_index() == 0)
-        of_waves[wave_index()] = of_wave;
+    of_waves[wave_index()] = f32x2{lanes_sum(own.squares), lanes_max(own.largest)};
     block_barrier();
 
-    of_wave = of_waves[lane_index() % WAVES];
-    squares = lanes_sum<WAVES, float>(of_wave.x);
-    largest = lanes_max<WAVES, float>(of_wave.y);
-    if (t == 0)
+    f32x2 of_wave = of_waves[lane_index() % WAVES];
+    float squares = lanes_sum<WAVES, float>(of_wave.x),
+          largest = lanes_max<WAVES, float>(of_wave.y);
+    if (thread_index() == 0)
         out.scales[row] = largest / PEAK * norm_factor(input, squares);
+    return PEAK * fast_reciprocal(largest);
+}
 
-    uint32_t first_piece = out.interleaved ? interleaved_row(out, row) : row * (out.stride / 8);
-    float scale = PEAK * fast_reciprocal(largest);
-    NO_UNROLL for (uint32_t first = 0; first < out.stride; first += ROUND_COLUMNS) {
-        if (first > 0)
-            round = load_round(input, row, first + own * 8);
-        UNROLL for (uint32_t i = 0; i < AT_ONCE; i++) {
-            f32x8 values = round.pieces[i] * scale;
-            uint32_t piece = (first + i * PASS_COLUMNS) / 8 + own;
-            uint32_t place = out.interleaved ? interleaved_piece(piece / 4, piece % 4) : piece;
+/* The first N passes stay in registers, and any others are loaded twice. */
+template <uint32_t N>
+DEVICE void convert_row(const product_input &input, const half_rows &out, uint32_t row) {
+    f32x8 kept[N];
+    row_size size;
 
-            if (piece * 8 < out.stride)
-                store_at(out.values, first_piece + place, swap_middles(convert<f16x8>(values)));
-        }
+    UNROLL for (uint32_t i = 0; i < N; i++) {
+        kept[i] = size.take(load_input(input, row, i * PASS_COLUMNS + thread_index() * 8));
+    }
+    NO_UNROLL for (uint32_t first = N * PASS_COLUMNS; first < input.columns;
+                   first += PASS_COLUMNS) {
+        size.take(load_input(input, row, first + thread_index() * 8));
+    }
+
+    float scale = scale_row(input, out, row, size);
+    UNROLL for (uint32_t i = 0; i < N; i++) {
+        store_piece(out, row, i * HALVES_THREADS + thread_index(), kept[i] * scale);
+    }
+    NO_UNROLL for (uint32_t first = N * PASS_COLUMNS; first < out.stride; first += PASS_COLUMNS) {
+        input_piece piece = load_input(input, row, first + thread_index() * 8);
+
+        store_piece(out, row, first / 8 + thread_index(), piece.values * piece.norm * scale);
     }
 }
 
-KERNEL(HALVES_THREADS, 3) to_halves(const halves_arguments a) {
+KERNEL(HALVES_THREADS, 2) to_halves(const halves_arguments a) {
     uint32_t expert = block_x() * WAVES + uniform(wave_index());
+    uint32_t row = block_x() - a.n_list_blocks;
 
-    if (block_x() >= a.n_list_blocks)
-        convert_row(a.input, a.out, block_x() - a.n_list_blocks);
-    else if (expert < a.list.n_experts)
-        list_slots(a.list, expert);
+    if (block_x() < a.n_list_blocks) {
+        if (expert < a.list.n_experts)
+            list_slots(a.list, expert);
+    } else if (a.input.norm || a.out.stride <= PASS_COLUMNS) {
+        convert_row<1>(a.input, a.out, row);
+    } else { /* the longest rows have no norm, which leaves the registers for more passes */
+        convert_row<AT_ONCE>({a.input.rows, nullptr, a.input.columns, 0}, a.out, row);
+    }
 }

@@ -66,11 +66,12 @@ DEVICE void decode_scales(const stored_group &stored, uint32_t g, group &out) {
     out.scales = own.x;
     out.offsets = 0;
     if constexpr (TYPE == TENSOR_Q4_K || TYPE == TENSOR_Q5_K) {
-        uint32_t byte = (g < 4 ? stored.shared.z : stored.shared.w) >> g % 4 * 8;
-        uint32_t offset_factor = bit_field(stored.shared.y, 4 * g, 4) << 2 | bit_field(byte, 6, 2);
+        uint32_t byte = pick_bytes(stored.shared.z, stored.shared.w, g);
+        uint32_t high = __builtin_rotateright32(stored.shared.y, 4 * g - 8);
+        uint32_t offset_64ths = (high & 0xf00) | (byte & 0xc0);
 
         out.scales = shared.x * static_cast<float>(byte & 63);
-        out.offsets = MIDDLE * out.scales.x - shared.y * static_cast<float>(offset_factor);
+        out.offsets = MIDDLE * out.scales.x - shared.y / 64 * static_cast<float>(offset_64ths);
     } else if constexpr (TYPE == TENSOR_Q4_1 || TYPE == TENSOR_Q5_1) {
         out.offsets = MIDDLE * own.x + own.y;
     } else if constexpr (TYPE == TENSOR_Q2_K) {
