@@ -233,6 +233,16 @@ template <int MASK> DEVICE int shuffle_in_row(int word) {
 
     return __builtin_amdgcn_update_dpp(0, word, ROW_XMASK + MASK, 0xf, 0xf, true);
 }
+
+DEVICE int swap_rows(int word) {
+    word = __builtin_amdgcn_permlanex16(word, word, 0x76543210, 0xfedcba98, false, true);
+#ifdef __HIP__
+    /* Clang 19 would move the instruction into a later branch that alone uses its result. There the
+     * other lanes are switched off, and give zeros. */
+    asm volatile("" : : "v"(word));
+#endif
+    return word;
+}
 #endif
 
 /* The 32-bit value that the lane with this one's index XOR `mask` passes. */
@@ -253,8 +263,7 @@ template <typename T> DEVICE T shuffle_xor(T value, uint32_t mask) {
         case 8:
             return bit_cast<T>(shuffle_in_row<8>(word));
         case 16:
-            return bit_cast<T>(
-                __builtin_amdgcn_permlanex16(word, word, 0x76543210, 0xfedcba98, false, true));
+            return bit_cast<T>(swap_rows(word));
         default:
             break;
         }
