@@ -1,5 +1,7 @@
 #include "inference/gpu/multiply.h"
 
+#include <assert.h>
+
 /* So few tokens seldom share an expert, and matvec needs fewer launches than matmul_few. */
 #define VECTOR_EXPERT_TOKENS_MAX 2
 /* With more slots for each matrix than this, matmul is faster than matmul_few. */
@@ -181,6 +183,7 @@ static uint32_t choose_block_rows(const struct multiplication *m, struct product
     uint64_t n_rows = 0;
 
     n_wanted = MAX(n_wanted / m->n_runs, (uint32_t)n);
+    assert(n_wanted > 0);
     for (size_t i = 0; i < n; i++)
         n_rows += products->each[i].rows;
 

@@ -159,18 +159,18 @@ template <uint32_t SLOTS> struct few_block {
     using own_values = vector<float, OWN>;
 
     DEVICE own_values sum_team(const float *first) const {
-        constexpr uint32_t WAVE_FLOATS = sizeof(shared.sums[0][0]) / sizeof(float);
+        constexpr uint32_t APART = sizeof(shared.sums[0][0]) / sizeof(own_values);
         own_values sum = 0;
 
         /* Long matrices mostly have one team, and all its waves wait for this sum. */
         if (SLOTS == 8 && a.team_waves.value == WAVES) {
             UNROLL for (uint32_t w = 0; w < WAVES; w++) {
-                sum += load<own_values>(first + w * WAVE_FLOATS);
+                sum += load_at<own_values>(first, w * APART);
             }
             return sum;
         }
         _Pragma("unroll 4") for (uint32_t w = 0; w < a.team_waves.value; w++) {
-            sum += load<own_values>(first + w * WAVE_FLOATS);
+            sum += load_at<own_values>(first, w * APART);
         }
         return sum;
     }

@@ -45,7 +45,8 @@ DEVICE void choose_experts(const route_arguments &a, float score, route_shared &
 
     NO_UNROLL for (uint32_t i = t / 4; i < n_sets * WAVE_SIZE; i += AT_ONCE) {
         uint32_t set = i / WAVE_SIZE;
-        uint32_t rank = lanes_sum<4>(count_quarter(shared.keys[i], shared.keys + set * WAVE_SIZE));
+        uint32_t rank =
+            lanes_sum<4>(count_quarter(shared.keys[i], &shared.keys[i - i % WAVE_SIZE]));
 
         if (rank < a.n_used)
             shared.passed[set * a.n_used + rank] = shared.keys[i];
