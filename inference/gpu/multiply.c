@@ -4,11 +4,12 @@
 
 /* So few tokens seldom share an expert, and matvec needs fewer launches than matmul_few. */
 #define VECTOR_EXPERT_TOKENS_MAX 2
-/* With more slots for each matrix than this, matmul is faster than matmul_few. */
-#define FEW_SLOTS_MAX 96
+/* With more tokens than this, matmul is faster than matmul_few. */
+#define FEW_TOKENS_MAX 96
 /* Each of these kernels takes experts that have up to so many slots on average. Some have more. */
 #define FEW_8_EXPERT_SLOTS_MAX 4
-#define FEW_16_EXPERT_SLOTS_MAX 10
+#define FEW_16_EXPERT_SLOTS_MAX 16
+#define FEW_32_EXPERT_SLOTS_MAX 48
 /* Up to so many tokens, matmul_floats would leave most processors idle. */
 #define VECTOR_FLOATS_TOKENS_MAX 32
 /* matmul_few gives experts this many, because an unknown number of their runs are empty. */
@@ -24,7 +25,9 @@ static enum kernel kernel_for_batch(const struct op_product *product, uint32_t n
         return KERNEL_MATMUL_FEW_8;
     if (n_tokens <= 16 || n_slots <= FEW_16_EXPERT_SLOTS_MAX * n_experts)
         return KERNEL_MATMUL_FEW_16;
-    return n_slots <= FEW_SLOTS_MAX * n_experts ? KERNEL_MATMUL_FEW_32 : KERNEL_MATMUL;
+    if (n_tokens <= FEW_TOKENS_MAX || n_slots <= FEW_32_EXPERT_SLOTS_MAX * n_experts)
+        return KERNEL_MATMUL_FEW_32;
+    return KERNEL_MATMUL;
 }
 
 struct multiplication multiplication_start(struct launcher *launcher,
