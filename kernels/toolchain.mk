@@ -8,7 +8,6 @@
 ifndef AMDGPU_TARGETS_SUPPORTED
 
 AMDGPU_TARGETS_SUPPORTED := gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1152 gfx1200 gfx1201
-CUDA_TARGETS ?= sm_90
 HIPFLAGS ?= -O3
 GPU_BUILD ?= $(BUILD)
 PTXAS ?= $(firstword $(shell command -v ptxas) $(wildcard $(or $(CUDA_PATH),/usr/local/cuda)/bin/ptxas))
@@ -26,13 +25,15 @@ HIP_CLANG := $(firstword $(HIP_FOUND))
 AMDGPU_TARGETS_UNKNOWN := $(if $(HIP_CLANG),$(if $(filter undefined,$(origin AMDGPU_TARGETS)), \
 	$(filter-out $(HIP_FOUND),$(AMDGPU_TARGETS_SUPPORTED))))
 endif
-# A target takes half a minute to build. So `make test` alone builds two, and keeps any others
-# that are there already. Any other goal builds them all.
+# A target takes half a minute to build. So `make test` alone builds the two that it runs, and
+# keeps any others that are there already. Any other goal builds them all.
 ifeq ($(MAKECMDGOALS),test)
 AMDGPU_TARGETS ?= $(filter-out $(AMDGPU_TARGETS_UNKNOWN), \
 	gfx1151 gfx1201 $(notdir $(wildcard $(GPU_BUILD)/kernels/gfx*)))
-export AMDGPU_TARGETS
+CUDA_TARGETS ?= $(notdir $(wildcard $(GPU_BUILD)/kernels/sm_*))
+export AMDGPU_TARGETS CUDA_TARGETS
 endif
+CUDA_TARGETS ?= sm_90
 AMDGPU_TARGETS ?= $(filter-out $(AMDGPU_TARGETS_UNKNOWN),$(AMDGPU_TARGETS_SUPPORTED))
 
 PTX_TARGET := compute_80
