@@ -66,8 +66,8 @@ DEVICE uint32_t entry_offset(uint32_t n_groups, uint32_t index) {
            (PLANE >= PLANE_SHARED ? index / SUPERBLOCK_GROUPS : index) * BYTES;
 }
 
-/* A row is a pointer, or else this. Where a wave's lanes have different rows, it takes them half
- * the registers, because they all have the same base. */
+/* A row is a pointer, or else this. With one base for the whole wave, a lane's addresses take it
+ * half the registers. */
 struct near_row {
     const uint8_t *base;
     uint32_t offset;
