@@ -234,7 +234,7 @@ template <int MASK> DEVICE int shuffle_in_row(int word) {
     return __builtin_amdgcn_update_dpp(0, word, ROW_XMASK + MASK, 0xf, 0xf, true);
 }
 
-DEVICE int swap_rows(int word) {
+DEVICE uint32_t swap_rows(uint32_t word) {
     word = __builtin_amdgcn_permlanex16(word, word, 0x76543210, 0xfedcba98, false, true);
 #ifdef __HIP__
     /* Clang 19 would move the instruction into a later branch that alone uses its result. There the
