@@ -38,6 +38,8 @@ ACTIONS = {
 # The broker is spared in the last part, so that one process lives long enough to show a leak.
 RESTARTING_SHARE = 0.75
 NO_BROKER, NO_LEASE = 2, 75
+# LeakSanitizer stops an exiting process with SIGSTOP, and waits for good if a SIGCONT cancels that.
+NO_LEAK_CHECK = {"LSAN_OPTIONS": "detect_leaks=0"}
 
 
 @dataclass
@@ -56,18 +58,25 @@ def has_variable(pid, name):
 
 
 def freeze(pid):
-    """Returns whether the process is now stopped, and not gone."""
+    """Returns whether the process is now sure to stay, with its lease, until it gets SIGCONT.
+
+    LeakSanitizer traces a process that is exiting. That one shows "t" for as long as its tracer is
+    stopped, and may be gone as soon as the tracer lets go.
+    """
     with contextlib.suppress(ProcessLookupError):
         os.kill(pid, signal.SIGSTOP)
-    wait_until(lambda: process_state(pid) in ("T", None))
-    return has_variable(pid, "BERTH_LEASE")
+    wait_until(
+        lambda: process_state(pid) in ("T", "t", None),
+        lambda: f"process {pid} to stop, but its state is {process_state(pid)}",
+    )
+    return process_state(pid) == "T" and has_variable(pid, "BERTH_LEASE")
 
 
 class Chaos:
     def __init__(self, rig, folder, seed):
         self.rig, self.folder, self.random = rig, folder, random.Random(seed)
         self.running, self.done, self.faults = {}, [], collections.Counter()
-        self.outsider, self.suspended = None, []
+        self.outsider = None
 
     def command(self, name, kind):
         choose = self.random.randint
@@ -93,7 +102,7 @@ class Chaos:
         with log.open("a") as output:
             process = subprocess.Popen(
                 self.command(name, kind),
-                env=self.rig.env,
+                env=self.rig.env | NO_LEAK_CHECK,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -140,27 +149,28 @@ class Chaos:
     def kill_worker(self):
         return self.kill_in_lease(lambda lease: [lease.get("worker_pid")])
 
-    def signal_group(self, request, number):
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(request.process.pid, number)
-
     def suspend_client(self):
         """As Ctrl-Z does. Some are then stopped from outside, so that their turn passes."""
         if not self.running:
             return False
 
         victim = self.random.choice(list(self.running.values()))
-        self.signal_group(victim, signal.SIGSTOP)
-        self.suspended.append(victim)
-        if self.random.random() < 0.5:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(victim.process.pid, signal.SIGSTOP)
+        # A script outlives the stop of its lease, and its next command is then a stowaway.
+        if self.random.random() < 0.5 and victim.kind != "shell":
             time.sleep(self.random.choice([0, 0.05]))
             victim.sabotaged = True
             self.rig.broker.ask("stop", engine=victim.name)
         return True
 
     def resume_clients(self):
-        while self.suspended:
-            self.signal_group(self.suspended.pop(), signal.SIGCONT)
+        """Goes by what is stopped now. If a group is stopped and continued within one fork(), the
+        kernel gives the new process only the stop."""
+        for pid in self.rig.leftovers():
+            if process_state(pid) == "T":
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(os.getpgid(pid), signal.SIGCONT)
 
     def suspend_broker(self):
         self.rig.broker.process.send_signal(signal.SIGSTOP)
@@ -181,7 +191,8 @@ class Chaos:
             request.outlived_state = True
 
         # Only a live job shows that a state which is gone has been deleted.
-        survivors = [pid for pid in self.leased_processes() if freeze(pid)]
+        leased = self.leased_processes()
+        survivors = [pid for pid in leased if freeze(pid)]
         if survivors and self.random.random() < 0.5:
             shutil.rmtree(broker.state_dir)
         else:
@@ -189,16 +200,17 @@ class Chaos:
                 state.seek(self.random.randrange(40))
                 state.write(b"\xff" * 8)
         broker.start()
-        for pid in survivors:
+        for pid in leased:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGCONT)
-        self.resume_clients()
 
         def all_wait():
+            self.resume_clients()
             alive = {name for name, r in self.running.items() if r.process.poll() is None}
             return alive <= set(self.rig.queue())
 
         def is_quiet():
+            self.resume_clients()
             for pid in set(processes_with("BERTH_SIMHOST", self.rig.host.socket)):
                 with contextlib.suppress(OSError):
                     # A worker that has yet to exec still has the old broker's name.
@@ -238,7 +250,7 @@ class Chaos:
 
     def run(self, leases):
         granted, progress_at = 0, time.monotonic()
-        while self.running or granted < leases:
+        while self.running or granted < leases or self.rig.leftovers():
             while granted < leases and len(self.running) < CLIENTS:
                 self.launch()
             time.sleep(self.random.uniform(0, 0.02))
