@@ -6,8 +6,50 @@
 #include "kernels/gpu/half-rows.h"
 #include "kernels/gpu/weights.h"
 
+/* The words of a plane's entry that are loaded, without the zeros after them. */
+template <tensor_type TYPE, plane PLANE> DEVICE auto trim_entry(u32x4 entry) {
+    constexpr uint32_t BYTES = PLANE_BYTES<TYPE>[PLANE];
+
+    if constexpr (BYTES == 16)
+        return entry;
+    else if constexpr (BYTES == 8)
+        return u32x2{entry.x, entry.y};
+    else
+        return uint32_t{entry.x};
+}
+
+template <typename Words> DEVICE u32x4 pad_entry(Words words) {
+    if constexpr (sizeof(words) == 16)
+        return words;
+    else if constexpr (sizeof(words) == 8)
+        return {words.x, words.y, 0, 0};
+    else
+        return {words, 0, 0, 0};
+}
+
+/* The entries are trimmed, because AMD's compiler copies a padded one as soon as it is fetched, and
+ * waits for the load to do so. */
 template <tensor_type TYPE, bool FLOATS = IS_FLOAT_TYPE(TYPE)> struct stored_weights {
-    stored_group stored;
+    template <plane PLANE> using trimmed = decltype(trim_entry<TYPE, PLANE>({}));
+
+    trimmed<PLANE_VALUES> values;
+    trimmed<PLANE_EXTRA> extra;
+    trimmed<PLANE_FACTORS> factors;
+    trimmed<PLANE_SHARED> shared;
+    trimmed<PLANE_SCALE> scale;
+
+    DEVICE static stored_weights of(const stored_group &stored) {
+        return {trim_entry<TYPE, PLANE_VALUES>(stored.values),
+                trim_entry<TYPE, PLANE_EXTRA>(stored.extra),
+                trim_entry<TYPE, PLANE_FACTORS>(stored.factors),
+                trim_entry<TYPE, PLANE_SHARED>(stored.shared),
+                trim_entry<TYPE, PLANE_SCALE>(stored.scale)};
+    }
+
+    DEVICE stored_group padded() const {
+        return {pad_entry(values), pad_entry(extra), pad_entry(factors), pad_entry(shared),
+                pad_entry(scale)};
+    }
 };
 
 template <tensor_type TYPE> struct stored_weights<TYPE, true> {
@@ -20,7 +62,7 @@ DEVICE stored_weights<TYPE> fetch_weights(Row row, uint32_t n_groups, uint32_t i
         return {{load<u32x4>(row + index * 64), load<u32x4>(row + (index * 64 + 16)),
                  load<u32x4>(row + (index * 64 + 32)), load<u32x4>(row + (index * 64 + 48))}};
     else
-        return {fetch_group<TYPE, LOAD>(row, n_groups, index)};
+        return stored_weights<TYPE>::of(fetch_group<TYPE, LOAD>(row, n_groups, index));
 }
 
 /* A group of a four-bit type, whose nibbles can become halves without first becoming bytes. */
@@ -36,11 +78,11 @@ DEVICE auto decode_weights(const stored_weights<TYPE> &weights, [[maybe_unused]]
     } else if constexpr (HAS_FOUR_BITS<TYPE>) {
         group scaled;
 
-        decode_scales<TYPE>(weights.stored, index % SUPERBLOCK_GROUPS, scaled);
-        return nibble_group{weights.stored.values, static_cast<half>(scaled.scales.x),
+        decode_scales<TYPE>(weights.padded(), index % SUPERBLOCK_GROUPS, scaled);
+        return nibble_group{weights.values, static_cast<half>(scaled.scales.x),
                             static_cast<half>(scaled.offsets.x)};
     } else {
-        return decode_group<TYPE>(weights.stored, index);
+        return decode_group<TYPE>(weights.padded(), index);
     }
 }
 

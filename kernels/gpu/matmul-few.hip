@@ -60,6 +60,13 @@ template <uint32_t SLOTS> struct few_block {
         return pass_row + team_row + (paired ? 0 : t * TILE);
     }
 
+    /* A lane's groups of a row lie in one superblock, whose entries only the first one holds. */
+    template <tensor_type TYPE>
+    DEVICE static void set_superblock(stored_weights<TYPE> &stored, stored_weights<TYPE> from) {
+        stored.shared = from.shared;
+        stored.scale = from.scale;
+    }
+
     /* Past the block's rows this repeats the last, whose results are then dropped. Past the end of
      * a row the inputs are zeros, so any of its groups will do. */
     template <tensor_type TYPE>
@@ -75,6 +82,13 @@ template <uint32_t SLOTS> struct few_block {
 
                 weights.groups[g][r] = fetch_weights<TYPE, load_passing>(
                     row, n_groups, HAS_SUPERBLOCKS<TYPE> ? index : min(index, n_groups - 1));
+                if constexpr (GROUPS<TYPE> > 1) {
+                    if (g > 0)
+                        set_superblock(weights.groups[g][r], {});
+                    /* AMD's compiler would merge two groups' loads, and wait to split the result.
+                     */
+                    keep_order();
+                }
             }
         }
         return weights;
@@ -125,10 +139,8 @@ template <uint32_t SLOTS> struct few_block {
 
             UNROLL for (uint32_t r = 0; r < TILE_LANE_ROWS; r++) {
                 Form own = stored.groups[g][r];
-                if constexpr (GROUPS<TYPE> > 1) { /* they share a superblock: load that once */
-                    own.stored.shared = stored.groups[0][r].stored.shared;
-                    own.stored.scale = stored.groups[0][r].stored.scale;
-                }
+                if constexpr (GROUPS<TYPE> > 1)
+                    set_superblock(own, stored.groups[0][r]);
                 auto decoded = decode_weights(own, group_of<TYPE>(round, g));
 
                 weights.rows[r] =
