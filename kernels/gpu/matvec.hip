@@ -89,6 +89,15 @@ struct stored_step {
     stored_group rows[MATVEC_STEP_ROWS];
 };
 
+struct decoded_step {
+    group rows[MATVEC_STEP_ROWS];
+};
+
+struct float_step {
+    stored_step stored;
+    f32x8 input;
+};
+
 /* One thread's part in a block. It has copies of the arguments: through a reference, AMD's compiler
  * would not see that their pointers are to global memory. */
 struct vector_block {
@@ -175,16 +184,34 @@ struct vector_block {
         }
     }
 
+    /* Makes the other loads that a step needs, so that none queues behind the next fetch. */
     template <tensor_type TYPE>
-    DEVICE f32x4 multiply_step(const stored_step &stored, uint32_t unit) const {
+    DEVICE auto complete_step(const stored_step &stored, uint32_t step) const {
+        if constexpr (IS_FLOAT_TYPE(TYPE)) {
+            product_input own = {input.rows, input.norm, a.input.columns, 0};
+            input_piece piece = load_input(own, choice, unit_of(step) * 8);
+
+            return float_step{stored, piece.values * piece.norm};
+        } else if constexpr (HAS_POINTS(TYPE)) {
+            decoded_step decoded;
+
+            UNROLL for (uint32_t r = 0; r < MATVEC_STEP_ROWS; r++) {
+                decoded.rows[r] = decode_group<TYPE>(stored.rows[r], lane_index());
+                keep_order(); /* all the rows at once would take too many registers */
+            }
+            return decoded;
+        } else {
+            return stored;
+        }
+    }
+
+    template <tensor_type TYPE, typename Step>
+    DEVICE f32x4 multiply_step(const Step &step, uint32_t unit) const {
         f32x4 sums;
 
         if constexpr (IS_FLOAT_TYPE(TYPE)) {
-            product_input own = {input.rows, input.norm, a.input.columns, 0};
-            input_piece piece = load_input(own, choice, unit * 8);
-
             UNROLL for (uint32_t r = 0; r < MATVEC_STEP_ROWS; r++) {
-                sums[r] = dot(decode_piece<TYPE>(stored.rows[r]), piece.values * piece.norm);
+                sums[r] = dot(decode_piece<TYPE>(step.stored.rows[r]), step.input);
             }
         } else {
             uint32_t n_units = count_units<TYPE>(), at = choice * n_units + min(unit, n_units - 1);
@@ -194,7 +221,7 @@ struct vector_block {
             scale_and_sum = unit < n_units ? scale_and_sum : 0;
             UNROLL for (uint32_t r = 0; r < MATVEC_STEP_ROWS; r++) {
                 /* Decoding needs only a group's place in its superblock. */
-                sums[r] = dot_group<TYPE>(decode_group<TYPE>(stored.rows[r], lane_index()), bytes,
+                sums[r] = dot_group<TYPE>(decode_group<TYPE>(step.rows[r], lane_index()), bytes,
                                           scale_and_sum);
                 keep_order(); /* decoding all the rows at once would take too many registers */
             }
@@ -220,15 +247,15 @@ struct vector_block {
         float factor = weight * norm_factor(input, squares);
 
         NO_UNROLL do {
-            stored_step stored = next;
+            auto now = complete_step<TYPE>(next, step);
 
-            await_fetch(stored);
+            await_fetch(now);
             if (step + a.mixed_waves < n_steps)
                 fetch_step<TYPE>(step + a.mixed_waves, next);
             /* As a branch, this also keeps the wait for that fetch from moving into the step. */
             if (step < n_steps)
                 shared.sums[step * a.n_mixed.value + choice][lane_index() / 8] =
-                    factor * sum_four(multiply_step<TYPE>(stored, unit_of(step)));
+                    factor * sum_four(multiply_step<TYPE>(now, unit_of(step)));
             step += a.mixed_waves;
         }
         while (step < n_steps)

@@ -122,6 +122,11 @@ template <tensor_type TYPE> DEVICE group decode_group(const stored_group &stored
     return out;
 }
 
+/* For what is decoded already. */
+template <tensor_type> DEVICE group decode_group(const group &decoded, uint32_t) {
+    return decoded;
+}
+
 template <tensor_type TYPE> DEVICE f32x8 decode_piece(const stored_group &stored) {
     if constexpr (TYPE == TENSOR_F16)
         return convert<f32x8>(bit_cast<f16x8>(stored.values));
