@@ -42,6 +42,24 @@ KERNEL(64, 1) slow_one(half *p, uint32_t n) {
 }
 """
 
+STREAMING_KERNEL = """
+#include "kernels/gpu/portable.h"
+KERNEL(64, 1) streaming_one(const u32x4 *p, const float *table, float *out, uint32_t n) {
+    u32x4 next = p[thread_index()];
+    NO_UNROLL for (uint32_t i = 1; i < n; i++) {
+        float value;
+        u32x4 now = next;
+        BEFORE
+        keep_order();
+        next = p[i * 64 + thread_index()];
+        keep_order();
+        AFTER
+        out[i] = lanes_sum(value);
+        keep_order();
+    }
+}
+"""
+
 
 def plan(tmp_path, **variables):
     """What make would run to embed the kernels."""
@@ -107,23 +125,26 @@ def test_the_check_names_scratch_a_missing_instruction_and_what_was_left_out(tmp
     assert "no HIP compiler" in complaints("")
 
 
-@pytest.mark.parametrize("target", ["gfx1100", "gfx1201"])
-def test_the_check_holds_hot_loops_to_their_rules(tmp_path, target):
-    source, image = tmp_path / "kernels/gpu/matmul.hip", tmp_path / f"out/{target}/matmul.co"
-    for path in [source, image]:
-        path.parent.mkdir(parents=True)
-    (tmp_path / "out/images").write_text(f"out/{target}/matmul.co")
+def check_kernel(folder, name, target, text):
+    source, image = folder / f"kernels/gpu/{name}.hip", f"out/{target}/{name}.co"
+    for path in [source, folder / image]:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    source.write_text(text)
+    (folder / "out/images").write_text(image)
     flags = ["-O2", "-nogpulib", "-nogpuinc", "--cuda-device-only", "--no-gpu-bundle-output"]
     flags += ["-std=c++17", "-ffreestanding", f"-I{ROOT}", f"--offload-arch={target}"]
+    subprocess.run([CLANG, *flags, source, "-o", folder / image], check=True)
+    command = [ROOT / "scripts/check-kernels", CLANG, "out", target]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("target", ["gfx1100", "gfx1201"])
+def test_the_check_holds_hot_loops_to_their_rules(tmp_path, target):
     fetch = "next = load_at<f16x8>(p, i * 64 + thread_index());"
 
     def check(before, after, last):
-        source.write_text(
-            SLOW_KERNEL.replace("BEFORE", before).replace("AFTER", after).replace("LAST", last)
-        )
-        subprocess.run([CLANG, *flags, source, "-o", image], check=True)
-        command = [ROOT / "scripts/check-kernels", CLANG, "out", target]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        text = SLOW_KERNEL.replace("BEFORE", before).replace("AFTER", after).replace("LAST", last)
+        return check_kernel(tmp_path, "matmul", target, text)
 
     good = check("", fetch, "shuffle_xor<float>(sum[0], 1)")
     assert "slow_one" not in good.stderr
@@ -134,3 +155,15 @@ def test_the_check_holds_hot_loops_to_their_rules(tmp_path, target):
     assert "slow_one has a loop whose loads overlap no arithmetic" in said
     assert "slow_one invalidates the cache" in said
     assert "slow_one shuffles through the LDS" in said
+
+
+@pytest.mark.parametrize("target", ["gfx1100", "gfx1201"])
+def test_the_check_refuses_a_look_up_that_queues_behind_a_fetch(tmp_path, target):
+    look_up = "value = table[now.x]; await_fetch(value);"
+
+    def complaints(before, after):
+        text = STREAMING_KERNEL.replace("BEFORE", before).replace("AFTER", after)
+        return check_kernel(tmp_path, "matvec", target, text).stderr
+
+    assert "streaming_one" not in complaints(look_up, "")
+    assert "streaming_one waits for a fetch at once" in complaints("", look_up)
