@@ -9,8 +9,6 @@ enum {
     /* A pass multiplies so many rows by so many inputs, at most. */
     PASS_ROWS = 8,
     PASS_INPUTS = 16,
-    /* So many spans of input stay in a 32 KiB first-level cache, beside weights and sums. */
-    CACHED_SPANS = 32,
 };
 
 /* For each input and row, a vector whose lanes add up to their product. */
@@ -43,25 +41,23 @@ INLINE void sum_one_of(enum tensor_type type, const struct tile *tile, const str
     }
 }
 
-/* Several inputs wait on arithmetic, so they are taken a stretch of columns at a time, which stays
- * in the cache. Meanwhile the rows of the next pass are fetched in order. */
+/* Several inputs wait on arithmetic, so they are taken a span at a time, which stays in the
+ * first-level cache for all rows. Meanwhile the rows of the next pass are fetched in order. */
 INLINE void sum_several_of(enum tensor_type type, const struct tile *tile,
                            const void *const *inputs, size_t n_inputs, struct pass_sums *sums) {
     size_t span_bytes = tensor_row_bytes(type, SUPERBLOCK_VALUES);
     size_t n_spans = (tile->n_columns + SUPERBLOCK_VALUES - 1) / SUPERBLOCK_VALUES;
-    size_t stretch = CACHED_SPANS / n_inputs;
     const uint8_t *ahead = tile->data + PASS_ROWS * tile->row_bytes;
 
-    for (size_t first = 0; first < n_spans; first += stretch)
-        for (size_t r = 0; r < tile->n_rows; r++)
-            for (size_t s = first; s < at_most(first + stretch, n_spans); s++) {
-                struct weight_span span = span_read(type, tile, r, s);
+    for (size_t s = 0; s < n_spans; s++)
+        for (size_t r = 0; r < tile->n_rows; r++) {
+            struct weight_span span = span_read(type, tile, r, s);
 
-                prefetch(ahead, span_bytes);
-                ahead += span_bytes;
-                UNROLL_BY_FOUR for (size_t i = 0; i < n_inputs; i++) sums->of[i][r] = span_multiply(
-                    type, &span, (const struct rounded *)inputs[i] + s, sums->of[i][r]);
-            }
+            prefetch(ahead, span_bytes);
+            ahead += span_bytes;
+            UNROLL_BY_FOUR for (size_t i = 0; i < n_inputs; i++) sums->of[i][r] =
+                span_multiply(type, &span, (const struct rounded *)inputs[i] + s, sums->of[i][r]);
+        }
 }
 
 KERNEL void sum_one(const struct tile *tile, const struct rounded *input, struct pass_sums *sums) {

@@ -83,14 +83,36 @@ INLINE void span_take_q6_k_factors(struct weight_span *span, const struct block_
     span->q6_k_factors[1] = (ints)_mm256_shuffle_epi8(both, (__m256i)(first + 0x02020202));
 }
 
+/* Two groups of Q4_K share each word, so one shuffle gives every lane its word. That is less work
+ * than a transposition. */
+INLINE void span_take_q4_k_half(struct weight_span *span, const struct block_q4_k *block,
+                                size_t half) {
+    const __m256i shifts = _mm256_setr_epi32(0, 4, 0, 4, 0, 4, 0, 4);
+    __m256 first = (__m256)load_apart(block->nibbles + 16 * half, 64);
+    __m256 second = (__m256)load_apart(block->nibbles + 32 + 16 * half, 64);
+    const __m256 words[] = {
+        _mm256_shuffle_ps(first, second, _MM_SHUFFLE(0, 0, 0, 0)),
+        _mm256_shuffle_ps(first, second, _MM_SHUFFLE(1, 1, 1, 1)),
+        _mm256_shuffle_ps(first, second, _MM_SHUFFLE(2, 2, 2, 2)),
+        _mm256_shuffle_ps(first, second, _MM_SHUFFLE(3, 3, 3, 3)),
+    };
+
+    UNROLL for (size_t k = 0; k < 4; k++) span->vectors[2 * k + half] =
+        (ints)_mm256_srlv_epi32((__m256i)words[k], shifts) & 0x0f0f0f0f;
+}
+
 INLINE struct weight_span span_unpack(enum tensor_type type, const void *blocks) {
     struct factors factors = unpack_factors(type, blocks);
     struct weight_span span;
 
     UNROLL for (size_t half = 0; half < 2; half++) {
-        UNROLL for (size_t g = 0; g < 4; g++) span.vectors[2 * g + half] =
-            (ints)unpack_halves(type, blocks, g, half);
-        transpose_fours(span.vectors + half, 2);
+        if (type == TENSOR_Q4_K) {
+            span_take_q4_k_half(&span, blocks, half);
+        } else {
+            UNROLL for (size_t g = 0; g < 4; g++) span.vectors[2 * g + half] =
+                (ints)unpack_halves(type, blocks, g, half);
+            transpose_fours(span.vectors + half, 2);
+        }
         span.scales[half] = factors.scales[half];
         span.offsets[half] = factors.offsets[half];
     }

@@ -73,8 +73,14 @@ INLINE float sum_of(__m256 v) {
     return sums[0] + sums[1];
 }
 
+/* The same as _mm256_hadd_ps(), but faster on Zen 3. */
+INLINE __m256 add_neighbours(__m256 a, __m256 b) {
+    return _mm256_shuffle_ps(a, b, _MM_SHUFFLE(2, 0, 2, 0)) +
+           _mm256_shuffle_ps(a, b, _MM_SHUFFLE(3, 1, 3, 1));
+}
+
 INLINE __m128 sums_of_four(const __m256 v[4]) {
-    return fold(_mm256_hadd_ps(_mm256_hadd_ps(v[0], v[1]), _mm256_hadd_ps(v[2], v[3])));
+    return fold(add_neighbours(add_neighbours(v[0], v[1]), add_neighbours(v[2], v[3])));
 }
 
 INLINE float max_of(__m256 v) {
