@@ -15,7 +15,7 @@
  * first, so a failure to take it always means another runner. */
 enum {
     LOCK_CLAIM = ENTRY_LOCK_UNQUEUED + 1,
-    LOCK_HEADER,
+    LOCK_CONTENT, /* held for a read or a change, so that no reader sees half of one */
 };
 
 /* Fields are stored in this order, and the environment comes last so that it can be cut off. */
@@ -183,7 +183,9 @@ static int read_submission(struct entry *entry) {
     const struct buffer *text = &entry->text;
     size_t offset = HEADER_BYTES, n_words = 4; /* the arrays' NULLs */
 
-    int r = read_all(entry->fd, FILE_MAX_BYTES, &entry->text);
+    int r = set_lock(entry, F_OFD_SETLKW, F_RDLCK, LOCK_CONTENT)
+                ?: read_all(entry->fd, FILE_MAX_BYTES, &entry->text);
+    unlock(entry, LOCK_CONTENT);
     if (r < 0)
         return r;
     if (text->size <= offset || text->data[text->size - 1] != '\0')
@@ -248,9 +250,9 @@ int entry_refresh(struct entry *entry) {
         return negative_errno();
     entry->has_runner = runner.l_type != F_UNLCK;
 
-    int r =
-        set_lock(entry, F_OFD_SETLKW, F_RDLCK, LOCK_HEADER) ?: read_header(entry, &entry->progress);
-    unlock(entry, LOCK_HEADER);
+    int r = set_lock(entry, F_OFD_SETLKW, F_RDLCK, LOCK_CONTENT)
+                ?: read_header(entry, &entry->progress);
+    unlock(entry, LOCK_CONTENT);
     return r;
 }
 
@@ -279,11 +281,18 @@ static int replace_header(const struct entry *entry, const struct entry_progress
     return (size_t)n == header.size ? 0 : -ENOSPC;
 }
 
+static void erase_environment(const struct entry *entry) {
+    if (set_lock(entry, F_OFD_SETLKW, F_WRLCK, LOCK_CONTENT) < 0 ||
+        ftruncate(entry->fd, entry->environment_offset) < 0)
+        (void)log_warning_errno(errno, "cannot erase the job's stored environment: %m");
+    unlock(entry, LOCK_CONTENT);
+}
+
 int entry_update(struct entry *entry, const struct entry_progress *progress,
                  enum entry_state latest) {
-    int r = set_lock(entry, F_OFD_SETLKW, F_WRLCK, LOCK_HEADER)
+    int r = set_lock(entry, F_OFD_SETLKW, F_WRLCK, LOCK_CONTENT)
                 ?: replace_header(entry, progress, latest);
-    unlock(entry, LOCK_HEADER);
+    unlock(entry, LOCK_CONTENT);
     if (r < 0)
         return r;
 
@@ -291,9 +300,8 @@ int entry_update(struct entry *entry, const struct entry_progress *progress,
     /* After a power cut, only these states make a difference: such a job must not run again. */
     if (progress->state >= ENTRY_RUNNING && fdatasync(entry->fd) < 0)
         return negative_errno();
-    if (entry_state_is_final(progress->state) &&
-        ftruncate(entry->fd, entry->environment_offset) < 0)
-        (void)log_warning_errno(errno, "cannot erase the job's stored environment: %m");
+    if (entry_state_is_final(progress->state))
+        erase_environment(entry);
     return 0;
 }
 
