@@ -341,7 +341,8 @@ def test_holders_and_waiters_outlive_a_restart_of_the_broker(rig):
     # The first in the queue is the last to dial again.
     waiters[0].process.send_signal(signal.SIGSTOP)
     rig.broker.restart()
-    wait_until(lambda: any(event["kind"] == "lease.reattached" for event in rig.broker.events()))
+    for row in before["leases"] + before["waiting"][1:]:
+        rig.broker.wait_for_event("lease.reattached", lease=row["id"])
     waiters[0].process.send_signal(signal.SIGCONT)
 
     after = rig.broker.status()
