@@ -5,6 +5,7 @@
 #include "client/lease/options.h"
 
 enum job_event {
+    JOB_EVENT_KILLED_WAITING, /* the job's process died before it could run the command */
     JOB_EVENT_STARTED,
     JOB_EVENT_TOLD_TO_END, /* the job has exited after a signal to berthctl */
 };

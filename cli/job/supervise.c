@@ -68,13 +68,20 @@ static int start(struct supervised_job *job) {
     if (status != 0)
         return status;
 
-    if (job->command.state != COMMAND_HELD) {
+    if (job->command.state == COMMAND_HELD && lease->state != CLIENT_LEASE_HELD)
+        return client_lease_exit_status(lease) ?: EXIT_NO_LEASE;
+
+    int r = supervised_job_start(job);
+    if (r == -EPIPE) {
         log_error("no lease: the job's process was killed while it waited");
+        emit(job, JOB_EVENT_KILLED_WAITING);
         return EXIT_NO_LEASE;
     }
-    if (lease->state != CLIENT_LEASE_HELD)
-        return client_lease_exit_status(lease) ?: EXIT_NO_LEASE;
-    return supervised_job_start(job);
+    if (r < 0) {
+        (void)log_error_errno(r, "cannot start %s: %m", job->command.argv[0]);
+        return EXIT_CANNOT_START;
+    }
+    return 0;
 }
 
 /* The job has exited, and other members have not. Returns whether they soon did. */

@@ -75,11 +75,9 @@ int supervised_job_hold(struct supervised_job *job) {
 }
 
 int supervised_job_start(struct supervised_job *job) {
-    int r = job_signals_take_all(&job->signals) ?: command_start(&job->command, job->lease->grant);
-    if (r >= 0)
-        return 0;
-    (void)log_error_errno(r, "cannot start %s: %m", job->command.argv[0]);
-    return EXIT_CANNOT_START;
+    if (job->command.state != COMMAND_HELD)
+        return -EPIPE;
+    return job_signals_take_all(&job->signals) ?: command_start(&job->command, job->lease->grant);
 }
 
 /* Engines reload on SIGHUP, and some cancel a request on SIGINT. So a signal counts as survived

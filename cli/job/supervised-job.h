@@ -33,7 +33,8 @@ int supervised_job_init(struct supervised_job *job, const struct job_options *op
                         struct client_lease *lease, char *const *argv);
 /* Finds the containers, and forks the process that will run the command. */
 int supervised_job_hold(struct supervised_job *job);
-/* Runs the command, once the lease is held. */
+/* Runs the command, once the lease is held. Returns a negative errno, and not an exit status:
+ * -EPIPE if the command's process has died. */
 int supervised_job_start(struct supervised_job *job);
 
 /* Sleeps until something happens or the CLOCK_MONOTONIC deadline passes, and processes each part.

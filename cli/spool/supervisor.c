@@ -121,10 +121,11 @@ static void on_job_event(enum job_event event, void *userdata) {
     struct supervisor *supervisor = userdata;
     struct entry_progress *progress = &supervisor->entry->progress;
 
-    if (event == JOB_EVENT_TOLD_TO_END) {
-        supervisor->told_to_end = true;
+    supervisor->killed_waiting |= event == JOB_EVENT_KILLED_WAITING;
+    supervisor->told_to_end |= event == JOB_EVENT_TOLD_TO_END;
+    if (event != JOB_EVENT_STARTED)
         return;
-    }
+
     supervisor->started = true;
     progress->state = ENTRY_RUNNING;
     progress->started_usec = now_usec(CLOCK_REALTIME);
@@ -143,6 +144,8 @@ static void record_result(struct supervisor *supervisor, const struct client_lea
         finish(supervisor, ENTRY_INTERRUPTED, "its berthctl was told to end");
     else if (supervisor->started)
         finish(supervisor, status == 0 ? ENTRY_SUCCEEDED : ENTRY_FAILED, NULL);
+    else if (supervisor->killed_waiting)
+        return; /* A shutdown may reach that process first. The job is left to --resume. */
     else if (lease->refusal == REFUSAL_CANCELLED)
         finish(supervisor, ENTRY_CANCELLED, NULL);
     else if (lease->refusal == REFUSAL_TIMEOUT)

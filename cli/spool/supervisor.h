@@ -12,7 +12,7 @@ struct supervisor {
     struct submit_options *options;
     int report_fd; /* `submit` waits on it for one line: an exit status and a reason */
 
-    bool started, told_to_end;
+    bool killed_waiting, started, told_to_end;
 };
 
 void supervisor_run(struct supervisor *supervisor);

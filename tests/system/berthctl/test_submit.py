@@ -167,6 +167,25 @@ def test_after_a_reboot_the_running_job_is_interrupted_and_the_rest_resume(rig, 
     assert submit(rig, "--resume") == ""
 
 
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_a_job_resumes_if_a_shutdown_reaches_its_waiting_process_first(rig, tmp_path, number):
+    order = tmp_path / "order"
+    holder = rig.holder()
+    first = note(rig, order, "a")
+    second = note(rig, order, "b", "--after", first)
+
+    (waiter,) = rig.broker.status()["waiting"]
+    assert waiter["pid"] in rig.leftovers()
+    os.kill(waiter["pid"], number)
+    assert "--resume" in rig.run("wait", second).stderr
+    assert states(rig) == ["unqueued"] * 2
+
+    holder.finish()
+    assert submit(rig, "--resume").split() == [first, second]
+    assert rig.run("wait", first, second).returncode == 0
+    assert order.read_text().split() == list("ab")
+
+
 def test_a_log_keeps_its_end_within_the_limit_and_can_be_followed(rig, tmp_path):
     os.mkfifo(tmp_path / "gate")
     script = f"echo begun; cat {tmp_path}/gate; seq 100000"
