@@ -2,10 +2,10 @@
 
 import ctypes
 import os
-import subprocess
 
 import pytest
 from chaos.run import chaos, freeze
+from harness.clients import Client
 
 PTRACE_SEIZE = 0x4206
 
@@ -19,18 +19,13 @@ def test_the_promise_holds_while_everything_is_killed_at_random():
 @pytest.mark.parametrize("traced", [False, True])
 def test_freezing_vouches_only_for_a_process_that_no_tracer_holds(traced):
     """LeakSanitizer traces each process that exits. Such a process never shows as stopped."""
-    with subprocess.Popen(
-        ["cat"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env={"BERTH_LEASE": "", "PATH": os.environ["PATH"]},
-    ) as job:
+    job = Client(["cat"], {"BERTH_LEASE": "", "PATH": os.environ["PATH"]})
+    with job.process:
         try:
-            job.stdin.write(b"running\n")
-            job.stdin.flush()
-            job.stdout.readline()
+            job.send("running")
+            job.out.expect("running")
             if traced and ctypes.CDLL(None).ptrace(PTRACE_SEIZE, job.pid, None, None) != 0:
                 pytest.skip("this host allows no tracing")
             assert freeze(job.pid) is not traced
         finally:
-            job.kill()
+            job.process.kill()

@@ -101,19 +101,28 @@ def test_with_no_compiler_the_build_says_so_and_goes_on(tmp_path):
     assert compilations(commands) == set()
 
 
-def test_the_check_names_scratch_a_missing_instruction_and_what_was_left_out(tmp_path):
-    source, image = tmp_path / "kernels/gpu/matvec.hip", tmp_path / "out/gfx1100/matvec.co"
-    for path in [source, image]:
-        path.parent.mkdir(parents=True)
-    source.write_text(SCRATCH_KERNEL)
-    (tmp_path / "stray.hip").touch()
-    (tmp_path / "out/images").write_text("out/gfx1100/matvec.co")
+def build_kernel(folder, name, target, text):
+    source, image = folder / f"kernels/gpu/{name}.hip", f"out/{target}/{name}.co"
+    for path in [source, folder / image]:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    source.write_text(text)
+    (folder / "out/images").write_text(image)
     flags = ["-O2", "-nogpulib", "-nogpuinc", "--cuda-device-only", "--no-gpu-bundle-output"]
-    subprocess.run([CLANG, *flags, "--offload-arch=gfx1100", source, "-o", image], check=True)
+    flags += ["-std=c++17", "-ffreestanding", f"-I{ROOT}", f"--offload-arch={target}"]
+    subprocess.run([CLANG, *flags, source, "-o", folder / image], check=True)
+
+
+def check_kernels(folder, *targets, clang=CLANG):
+    command = [ROOT / "scripts/check-kernels", clang, "out", *targets]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+def test_the_check_names_scratch_a_missing_instruction_and_what_was_left_out(tmp_path):
+    build_kernel(tmp_path, "matvec", "gfx1100", SCRATCH_KERNEL)
+    (tmp_path / "stray.hip").touch()
 
     def complaints(clang):
-        command = [ROOT / "scripts/check-kernels", clang, "out", "gfx1100", "gfx1201"]
-        run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        run = check_kernels(tmp_path, "gfx1100", "gfx1201", clang=clang)
         assert run.returncode == 1
         return run.stderr
 
@@ -125,26 +134,14 @@ def test_the_check_names_scratch_a_missing_instruction_and_what_was_left_out(tmp
     assert "no HIP compiler" in complaints("")
 
 
-def check_kernel(folder, name, target, text):
-    source, image = folder / f"kernels/gpu/{name}.hip", f"out/{target}/{name}.co"
-    for path in [source, folder / image]:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    source.write_text(text)
-    (folder / "out/images").write_text(image)
-    flags = ["-O2", "-nogpulib", "-nogpuinc", "--cuda-device-only", "--no-gpu-bundle-output"]
-    flags += ["-std=c++17", "-ffreestanding", f"-I{ROOT}", f"--offload-arch={target}"]
-    subprocess.run([CLANG, *flags, source, "-o", folder / image], check=True)
-    command = [ROOT / "scripts/check-kernels", CLANG, "out", target]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
-
-
 @pytest.mark.parametrize("target", ["gfx1100", "gfx1201"])
 def test_the_check_holds_hot_loops_to_their_rules(tmp_path, target):
     fetch = "next = load_at<f16x8>(p, i * 64 + thread_index());"
 
     def check(before, after, last):
         text = SLOW_KERNEL.replace("BEFORE", before).replace("AFTER", after).replace("LAST", last)
-        return check_kernel(tmp_path, "matmul", target, text)
+        build_kernel(tmp_path, "matmul", target, text)
+        return check_kernels(tmp_path, target)
 
     good = check("", fetch, "shuffle_xor<float>(sum[0], 1)")
     assert "slow_one" not in good.stderr
@@ -163,7 +160,8 @@ def test_the_check_refuses_a_look_up_that_queues_behind_a_fetch(tmp_path, target
 
     def complaints(before, after):
         text = STREAMING_KERNEL.replace("BEFORE", before).replace("AFTER", after)
-        return check_kernel(tmp_path, "matvec", target, text).stderr
+        build_kernel(tmp_path, "matvec", target, text)
+        return check_kernels(tmp_path, target).stderr
 
     assert "streaming_one" not in complaints(look_up, "")
     assert "streaming_one waits for a fetch at once" in complaints("", look_up)
