@@ -85,8 +85,7 @@ template <uint32_t SLOTS> struct few_block {
                 if constexpr (GROUPS<TYPE> > 1) {
                     if (g > 0)
                         set_superblock(weights.groups[g][r], {});
-                    /* AMD's compiler would merge two groups' loads, and wait to split the result.
-                     */
+                    /* AMD's compiler would merge the groups' loads, then wait to split them. */
                     keep_order();
                 }
             }
