@@ -38,8 +38,6 @@ ACTIONS = {
 # The broker is spared in the last part, so that one process lives long enough to show a leak.
 RESTARTING_SHARE = 0.75
 NO_BROKER, NO_LEASE = 2, 75
-# LeakSanitizer stops an exiting process with SIGSTOP, and waits for good if a SIGCONT cancels that.
-NO_LEAK_CHECK = {"LSAN_OPTIONS": "detect_leaks=0"}
 
 
 @dataclass
@@ -102,7 +100,7 @@ class Chaos:
         with log.open("a") as output:
             process = subprocess.Popen(
                 self.command(name, kind),
-                env=self.rig.env | NO_LEAK_CHECK,
+                env=self.rig.env,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
