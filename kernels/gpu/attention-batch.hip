@@ -180,6 +180,11 @@ template <uint32_t SIZE, bool BYTES> struct span_attention {
     }
 
     DEVICE void stage_values() {
+        if constexpr (BYTES) {
+            UNROLL for (entry &values : moving) {
+                values.z = needed_now(values.z);
+            }
+        }
         UNROLL for (uint32_t i = 0; i < MOVES; i += 2) {
             f16x8 even = expand_entry<BYTES>(moving[i]), odd = expand_entry<BYTES>(moving[i + 1]);
             u32x2 at = value_place(i);
@@ -330,6 +335,7 @@ template <uint32_t SIZE, bool BYTES> struct span_attention {
             stage_values();
 
             block_barrier(); /* the values are staged, and the keys are used up */
+            page = needed_now(page);
             fetch<false>(page, next);
             keep_order();
             if constexpr (PARTS > 1)
