@@ -23,6 +23,15 @@ SIMJOB = FIXTURES / "berth-simjob"
 KERNELS = ["6.1", "6.12", "6.14", "7.2"]
 
 
+def open_files(pid):
+    """Each of a process's links in /proc, and its file. One that closes meanwhile is left out."""
+    files = {}
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            files[link] = link.readlink()
+    return files
+
+
 class Sysroot:
     """The kernel's files for one of fixtures/machines. A context manager.
 
@@ -188,8 +197,7 @@ class MockNvml:
         self._host.write("nvml", "\n".join(lines))
 
     def is_open_in(self, pid):
-        links = Path(f"/proc/{pid}/fd").iterdir()
-        return any(os.path.realpath(link) == str(self.node) for link in links)
+        return self.node in open_files(pid).values()
 
 
 class SimHost(Sysroot):

@@ -1,9 +1,9 @@
 """A conversation's KV cache across a yield, and the worker's options through the broker."""
 
 import stat
-from pathlib import Path
 
 import pytest
+from harness.host import open_files
 from harness.models import random_model
 
 PROMPT = [1] + [5 + n * 7 % 200 for n in range(300)]
@@ -29,8 +29,8 @@ def run_a_job(rig):
 
 
 def cache_files(gateway, tmp_path):
-    descriptors = Path(f"/proc/{gateway.pid}/fd").iterdir()
-    return [fd for fd in descriptors if fd.resolve().is_relative_to(tmp_path / "cache")]
+    files = open_files(gateway.pid)
+    return [link for link, file in files.items() if file.is_relative_to(tmp_path / "cache")]
 
 
 @pytest.mark.parametrize("arch", ["llama", "qwen35"])

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from harness.broker import BERTHCTL
-from harness.host import GIB, KIB, MIB, MockNvml, Sysroot
+from harness.host import GIB, KIB, MIB, MockNvml, Sysroot, open_files
 from harness.models import TINY_MODEL
 
 # In the machine's list the W7900 (48 GiB) comes first. The 780M (30 GiB of GTT) is offered first.
@@ -143,8 +143,8 @@ def test_an_engine_that_queues_again_opens_its_model_afresh(host, start_broker, 
     engine.stdout.readline()
     (lease,) = broker.status()["leases"]
     with open(f"/proc/{lease['worker_pid']}/maps") as maps:
-        descriptors = os.scandir(f"/proc/{lease['worker_pid']}/fd")
-        files = maps.read() + "".join(f"{os.readlink(entry)}\n" for entry in descriptors)
+        opened = open_files(lease["worker_pid"]).values()
+        files = maps.read() + "".join(f"{file}\n" for file in opened)
     assert f"{path}\n" in files
     assert f"{path} (deleted)" not in files
 
