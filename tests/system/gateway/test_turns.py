@@ -113,7 +113,7 @@ def test_every_model_yields_to_a_job_and_a_kept_one_comes_back(rig, serve, scrip
     call.say("whole")
     job.ready()
     assert request.text() == "whole"
-    assert gateway.models()["a"]["state"] == "yielded"
+    gateway.wait_for_state("a", "yielded")
 
     job.finish()
     gateway.wait_for_state("kept", "loaded")

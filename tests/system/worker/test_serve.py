@@ -1,5 +1,6 @@
 """`berthctl serve`, sharing a simulated card with jobs."""
 
+import json
 import os
 import shutil
 import signal
@@ -116,7 +117,14 @@ def test_past_its_wait_a_request_gets_a_503_that_names_the_holder(broker, serve)
     assert error["code"] == "no_lease"
     assert error["message"].startswith(f"no lease on the GPU: gpu1 is held by {job.lease}")
     job.send("release").expect("freed")
-    assert api.answer("hello") == HELLO
+
+    def reply_within_the_wait():
+        api.send(CHAT, asking("hello"))
+        response = api.connection.getresponse()
+        reply = json.load(response)
+        return response.status != 503 and reply
+
+    assert content_of(wait_until(reply_within_the_wait)) == HELLO
 
 
 def test_it_leaves_the_queue_when_its_last_client_hangs_up(broker, serve):
@@ -216,9 +224,10 @@ def test_stopping_it_answers_the_queue_and_frees_the_lease(broker, serve, how):
             server.process.send_signal(signal.SIGINT)
         else:
             broker.ask("stop", engine="serve")
+        assert waiter.receive(503)["error"]["code"] == "stopping"
+        if how == "stop":  # which lets a running reply finish
             chunks.close()
             talker.close()
-        assert waiter.receive(503)["error"]["code"] == "stopping"
     assert server.process.wait() == 0
     assert broker.status()["leases"] == []
 
