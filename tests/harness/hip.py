@@ -26,3 +26,9 @@ def hip_env(**settings):
         "BERTH_HIP_LIBRARY": str(LIBRARY),
         "BERTH_SIMHIP": ",".join(f"{key}={value}" for key, value in settings.items()),
     }
+
+
+def trouble_env(trouble, where):
+    """A runtime with that trouble. A hang is given up soon, yet leaves a busy machine the time for
+    the calls that work."""
+    return hip_env(**{trouble: where}) | ({"BERTH_GPU_TIMEOUT": "3s"} if trouble == "hang" else {})

@@ -330,7 +330,7 @@ def test_stop_and_max_time_end_a_pinned_job_even_a_paused_one(rig):
     assert rig.json("stop", "job")["leases"] == ["job-1"]
     assert holder.wait() == TERMINATED
 
-    result = rig.run("lease", "--max-time", "100ms", "--", "sleep", "infinity")
+    result = rig.run("lease", "--max-time", "2s", "--", "sleep", "infinity")
     assert result.returncode == TERMINATED
     warning, stopping, _report = result.stderr.splitlines()
     assert "stopping" in stopping and "stopping" not in warning

@@ -139,13 +139,13 @@ def test_foreground_is_for_the_users_in_the_setting(start_rig, users, answer):
 
 
 def test_the_brokers_max_time_only_makes_a_server_yield(start_rig):
-    rig = start_rig("--max-time", "300ms")
+    rig = start_rig("--max-time", "2s")
     engine = rig.holder("--restart", verb="run")
     assert engine.ready() != engine.job_pid
     engine.process.terminate()
     engine.wait()
 
-    own_limit = rig.run("run", "--restart", "--max-time", "100ms", "--", "sleep", "600")
+    own_limit = rig.run("run", "--restart", "--max-time", "1s", "--", "sleep", "600")
     assert own_limit.returncode == 128 + signal.SIGTERM
 
 

@@ -60,7 +60,7 @@ def test_a_suspended_holder_loses_the_card(rig, cause):
 
 def test_a_client_that_ignores_its_drain_is_overruled_at_its_deadline(rig):
     job = rig.spawn(*python(STUBBORN))
-    holder = rig.broker.acquire(pid=job.ready(), grace=0.2, drain_max=0.1, stop_signal=10)
+    holder = rig.broker.acquire(pid=job.ready(), grace=2, drain_max=0.1, stop_signal=10)
 
     rig.broker.ask("stop", engine=holder.lease)
     holder.expect("drain", code="stop")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from harness.broker import BERTHD, wait_until
-from harness.hip import hip_env, needs_hip
+from harness.hip import hip_env, needs_hip, trouble_env
 from harness.host import BUILD
 from harness.models import EXCHANGES, TINY_MODEL
 from harness.worker import Api
@@ -129,10 +129,7 @@ def test_a_worker_that_dies_under_a_debugger_is_reaped_when_that_lets_go(scripte
 @needs_hip
 @pytest.mark.parametrize("trouble", ["fault", "crash", "hang"])
 def test_trouble_on_managed_memory_is_retried_once_and_remembered(host, start_broker, trouble):
-    env = hip_env(**{trouble: "managed"}) | {
-        "BERTH_GPU_TIMEOUT": "60s" if trouble != "hang" else "1s"
-    }
-    broker = start_broker(host, env=env)
+    broker = start_broker(host, env=trouble_env(trouble, "managed"))
 
     holder = broker.request(worker={"device": "hip"})
     assert "--alloc device" in holder.expect("notice")["text"]

@@ -7,7 +7,7 @@ import subprocess
 from urllib.parse import urlsplit
 
 import pytest
-from harness.hip import APU_ADDRESS, BUILD, CARD_ADDRESS, hip_env, needs_hip
+from harness.hip import APU_ADDRESS, BUILD, CARD_ADDRESS, hip_env, needs_hip, trouble_env
 from harness.models import EXCHANGES, TINY_MODEL
 from harness.worker import Worker, asking
 
@@ -67,8 +67,7 @@ def test_a_worker_with_no_model_proves_its_card_and_describes_it():
 @needs_hip
 @pytest.mark.parametrize("trouble", ["fault", "hang"])
 def test_a_card_that_fails_its_proof_is_reported(trouble):
-    env = hip_env(**{trouble: "kernel"}) | {"BERTH_GPU_TIMEOUT": "1s"}
-    with Worker(env=env, **ON_APU) as worker:
+    with Worker(env=trouble_env(trouble, "kernel"), **ON_APU) as worker:
         assert (worker.outcome["op"], worker.outcome["code"]) == ("failed", trouble)
         assert worker.process.wait() == 1
 

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 from harness.broker import BERTHCTL
-from harness.hip import APU_ADDRESS, CARD_ADDRESS, MISUSE, hip_env, needs_hip
+from harness.hip import APU_ADDRESS, CARD_ADDRESS, MISUSE, hip_env, needs_hip, trouble_env
 from harness.models import EXCHANGES, TINY_MODEL
 from harness.worker import Worker
 
@@ -65,8 +65,7 @@ def test_a_card_with_no_code_refuses_the_lease_unless_the_cpu_is_asked_for(host,
 
 @pytest.mark.parametrize("trouble", ["fault", "crash", "hang", "refuse"])
 def test_trouble_on_managed_memory_is_retried_once_and_remembered(host, start_broker, trouble):
-    # Long enough for the working kernels of the second try, on a machine that is very busy.
-    broker = start_broker(host, env=hip_env(**{trouble: "managed"}) | {"BERTH_GPU_TIMEOUT": "3s"})
+    broker = start_broker(host, env=trouble_env(trouble, "managed"))
 
     first = berthctl(broker, *PROVE)
     assert (first.returncode, first.stdout) == (0, "ran\n"), first.stderr
