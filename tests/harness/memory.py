@@ -1,6 +1,9 @@
 """What a worker on the CPU really takes, and what `berth-worker estimate` says that it would."""
 
+import contextlib
 import json
+import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -14,9 +17,22 @@ def estimated_on_the_cpu(model, context):
     return json.loads(output)["process_bytes"]
 
 
+@contextlib.contextmanager
+def copy_in_memory(path):
+    """The kernel may unmap pages of a file on disk at any time, which would lower the peak."""
+    with open(path, "rb") as original, open(os.memfd_create("model"), "wb") as copy:
+        shutil.copyfileobj(original, copy)
+        copy.flush()
+        yield f"/proc/{os.getpid()}/fd/{copy.fileno()}"
+
+
 def peak_on_the_cpu(model, context, embeds=False):
     """The most that is ever resident, with a request that fills the context."""
-    with Worker(model, context=context) as worker, worker.api() as api:
+    with (
+        copy_in_memory(model) as copy,
+        Worker(copy, context=context) as worker,
+        worker.api() as api,
+    ):
         if embeds:
             api.ask("/v1/embeddings", {"input": [[5] * context] + [[5] * 17] * 16})
         else:
