@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from harness.broker import BERTHCTL, wait_until
-from harness.clients import Rig
+from harness.clients import Rig, process_state
 from harness.host import REPOSITORY
 
 
@@ -156,7 +156,8 @@ def test_after_a_reboot_the_running_job_is_interrupted_and_the_rest_resume(rig, 
         for pid in sorted(pids, reverse=True):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, step)
-    wait_until(lambda: not rig.leftovers())
+    # A dying process loses its environment before its locks.
+    wait_until(lambda: not rig.leftovers() and not any(map(process_state, pids)))
     assert states(rig) == ["interrupted"] + ["unqueued"] * 4
     assert "--resume" in rig.run("wait", first).stderr
 
