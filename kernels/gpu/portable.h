@@ -227,8 +227,8 @@ template <typename T> DEVICE void await_fetch([[maybe_unused]] const T &fetched)
 #endif
 }
 
-/* A word that is being fetched, where it is first needed. AMD's compiler would wait for it just
- * after the load, to move it to a scalar register or to pack it with another. */
+/* Marks where a fetched word is first needed. AMD's compiler would otherwise wait for it just after
+ * the load, to move it to a scalar register or to pack it with another. */
 DEVICE uint32_t needed_now(uint32_t fetched) {
 #ifdef __HIP__
     asm volatile("" : "+v"(fetched));
