@@ -20,7 +20,7 @@ from pathlib import Path
 
 from harness.broker import BERTHCTL, PATIENCE, wait_until
 from harness.clients import Rig, process_state, processes_with
-from harness.host import FIXTURES, MIB
+from harness.host import FIXTURES, MIB, descriptor_count
 from harness.models import TINY_MODEL
 
 CLIENTS = 6
@@ -280,10 +280,6 @@ def check_not_lost(request):
         assert status == 0 and runs >= 1, story
 
 
-def count_descriptors(pid):
-    return len(os.listdir(f"/proc/{pid}/fd"))
-
-
 def chaos(leases, seed):
     """Returns a summary, or fails an assertion."""
     # The ledger knows no tolerance, and the tiny model would fit within the usual one.
@@ -291,7 +287,7 @@ def chaos(leases, seed):
     flags += ["--hip-library", FIXTURES / "hip/libamdhip64.so.6"]
     with Rig(*flags) as rig, tempfile.TemporaryDirectory() as folder:
         assert rig.run("lease", "--", "true").returncode == 0
-        descriptors = count_descriptors(rig.broker.process.pid)
+        descriptors = descriptor_count(rig.broker.process.pid)
 
         run = Chaos(rig, Path(folder), seed)
         run.run(leases)
@@ -301,7 +297,7 @@ def chaos(leases, seed):
         for request in run.done:
             check_not_lost(request)
         wait_until(lambda: run.host_processes() == [rig.broker.process.pid])
-        wait_until(lambda: count_descriptors(rig.broker.process.pid) <= descriptors)
+        wait_until(lambda: descriptor_count(rig.broker.process.pid) <= descriptors)
         return {
             "requests": len(run.done),
             "leases whose job ran": run.grants(),

@@ -21,8 +21,8 @@ from pathlib import Path
 
 from harness.broker import wait_until
 from harness.clients import Rig
-from harness.gateway import CHAT, Gateway, chat, descriptor_count, memory_kib, section
-from harness.host import GIB
+from harness.gateway import CHAT, Gateway, chat, section
+from harness.host import GIB, descriptor_count, memory_kib
 from harness.models import EXCHANGES, TINY_MODEL
 
 SIZES = {"small": "20G", "medium": "40G", "large": "65G", "huge": "80G"}

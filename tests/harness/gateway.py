@@ -6,7 +6,6 @@ import json
 import shlex
 import signal
 import socket
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from harness.broker import PATIENCE, wait_until
@@ -36,14 +35,6 @@ def chat(model, text="Hello!", **options):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
-
-
-def descriptor_count(pid):
-    return len(list(Path(f"/proc/{pid}/fd").iterdir()))
-
-
-def memory_kib(pid, key="VmRSS"):
-    return int(Path(f"/proc/{pid}/status").read_text().partition(f"{key}:")[2].split()[0])
 
 
 class Request:

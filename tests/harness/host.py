@@ -32,6 +32,14 @@ def open_files(pid):
     return files
 
 
+def descriptor_count(pid):
+    return len(list(Path(f"/proc/{pid}/fd").iterdir()))
+
+
+def memory_kib(pid, key="VmRSS"):
+    return int(Path(f"/proc/{pid}/status").read_text().partition(f"{key}:")[2].split()[0])
+
+
 class Sysroot:
     """The kernel's files for one of fixtures/machines. A context manager.
 

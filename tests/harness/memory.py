@@ -5,9 +5,8 @@ import json
 import os
 import shutil
 import subprocess
-from pathlib import Path
 
-from harness.host import BUILD, KIB
+from harness.host import BUILD, KIB, memory_kib
 from harness.worker import Worker
 
 
@@ -37,5 +36,4 @@ def peak_on_the_cpu(model, context, embeds=False):
             api.ask("/v1/embeddings", {"input": [[5] * context] + [[5] * 17] * 16})
         else:
             api.ask("/v1/completions", {"prompt": [5] * (context - 2), "max_tokens": 2})
-        status = Path(f"/proc/{worker.process.pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * KIB
+        return memory_kib(worker.process.pid, "VmHWM") * KIB

@@ -23,9 +23,9 @@ from harness.gateway import (
     chat,
     engine_command,
     free_port,
-    memory_kib,
     section,
 )
+from harness.host import memory_kib
 
 FLAGS = ["--pause", "1ms"]
 REST_SECONDS = 3

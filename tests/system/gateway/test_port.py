@@ -6,8 +6,8 @@ import socket
 
 import pytest
 from harness.broker import PATIENCE, wait_until
-from harness.gateway import CHAT, KEY, chat, memory_kib, section
-from harness.host import MIB
+from harness.gateway import CHAT, KEY, chat, section
+from harness.host import MIB, memory_kib
 
 
 def form(*parts):

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness.gateway import memory_kib
+from harness.host import memory_kib
 from harness.models import TINY_MODEL
 from harness.worker import Worker, user
 
