@@ -2,6 +2,8 @@
 
 #include <assert.h>
 
+#include "common/units.h"
+
 /* So few tokens seldom share an expert, and matvec needs fewer launches than matmul_few. */
 #define VECTOR_EXPERT_TOKENS_MAX 2
 /* With more tokens than this, matmul is faster than matmul_few. */
@@ -64,14 +66,52 @@ static enum kernel kernel_for_matrix(const struct multiplication *m, const struc
     return KERNEL_MATMUL_FLOATS;
 }
 
-/* Gives each processor one block, and every block about as many bytes to read. */
-static void multiply_vectors(const struct multiplication *m, struct products products, size_t n) {
-    uint32_t token_slots = m->n_slots / m->n_tokens, n_blocks = 0;
-    uint32_t n_mixed = m->mix_weights ? token_slots : 1;
-    uint64_t n_wanted = m->launcher->n_processors / (m->n_slots / n_mixed), total_bytes = 0;
+/* A kernel with code for fewer types starts sooner. */
+static enum kernel kernel_for_types(enum kernel kernel, const struct products *products, size_t n) {
+    for (size_t i = 0; i < n; i++)
+        if (!IS_COMMON_TYPE(products->each[i].type))
+            return kernel;
+    return kernel == KERNEL_MATVEC         ? KERNEL_MATVEC_COMMON
+           : kernel == KERNEL_MATMUL_FEW_8 ? KERNEL_MATMUL_FEW_8_COMMON
+                                           : kernel;
+}
+
+static struct first_weights first_weights_of(const struct product *product) {
+    return (struct first_weights){product->weights, product->block_rows * product->row_bytes,
+                                  (uint32_t)MIN(product->expert_bytes, 2 * GIB)};
+}
+
+/* Deals each matrix's rows out by its block_rows, and returns how many blocks that takes. */
+static uint32_t number_blocks(struct products *products, size_t n) {
+    uint32_t n_blocks = 0;
+
+    for (size_t i = 0; i < n; i++) {
+        products->each[i].first_block = products->first_blocks[i] = n_blocks;
+        n_blocks += DIV_ROUND_UP(products->each[i].rows, products->each[i].block_rows);
+    }
+    return n_blocks;
+}
+
+static uint32_t assign_blocks(struct products *products, size_t n, uint32_t block_rows) {
+    for (size_t i = 0; i < n; i++)
+        products->each[i].block_rows = block_rows;
+    return number_blocks(products, n);
+}
+
+static uint64_t total_bytes_of(const struct products *products, size_t n) {
+    uint64_t total_bytes = 0;
 
     for (size_t i = 0; i < n; i++)
-        total_bytes += products.each[i].expert_bytes;
+        total_bytes += products->each[i].expert_bytes;
+    return total_bytes;
+}
+
+/* Gives each processor one block, and every block about as many bytes to read. */
+static void multiply_vectors(const struct multiplication *m, struct products products, size_t n) {
+    uint32_t token_slots = m->n_slots / m->n_tokens;
+    uint32_t n_mixed = m->mix_weights ? token_slots : 1;
+    uint64_t n_wanted = m->launcher->n_processors / (m->n_slots / n_mixed);
+    uint64_t total_bytes = total_bytes_of(&products, n);
 
     for (size_t i = 0; i < n; i++) {
         struct product *product = &products.each[i];
@@ -86,11 +126,11 @@ static void multiply_vectors(const struct multiplication *m, struct products pro
         share = ROUND_UP(DIV_ROUND_UP(n_sets, sets_max), share);
         product->chunks = DIVISOR_OF(n_chunks);
         product->block_rows = step_rows * DIV_ROUND_UP(n_sets, share);
-        product->first_block = products.first_blocks[i] = n_blocks;
-        n_blocks += DIV_ROUND_UP(product->rows, product->block_rows);
     }
 
+    uint32_t n_blocks = number_blocks(&products, n);
     const struct matvec_arguments arguments = {
+        .first = first_weights_of(&products.each[0]),
         .input = m->input,
         .token_values = token_slots / m->slots_per_input * m->input.columns,
         .slot_values = m->slots_per_input == 1 ? m->input.columns : 0,
@@ -102,20 +142,8 @@ static void multiply_vectors(const struct multiplication *m, struct products pro
         .route = m->route,
         .products = products,
     };
-    launch_kernel(m->launcher, KERNEL_MATVEC, n_blocks, token_slots / n_mixed, m->n_tokens,
-                  &arguments);
-}
-
-/* Deals the matrices' rows out to blocks, and returns how many blocks that takes. */
-static uint32_t assign_blocks(struct products *products, size_t n, uint32_t block_rows) {
-    uint32_t n_blocks = 0;
-
-    for (size_t i = 0; i < n; i++) {
-        products->each[i].first_block = products->first_blocks[i] = n_blocks;
-        products->each[i].block_rows = block_rows;
-        n_blocks += DIV_ROUND_UP(products->each[i].rows, block_rows);
-    }
-    return n_blocks;
+    launch_kernel(m->launcher, kernel_for_types(KERNEL_MATVEC, &products, n), n_blocks,
+                  token_slots / n_mixed, m->n_tokens, &arguments);
 }
 
 static void multiply_floats(const struct multiplication *m, struct products products, size_t n) {
@@ -176,24 +204,34 @@ static void prepare_halves(struct multiplication *m) {
     const struct list_arguments list = {m->experts,   m->lists,  m->n_tokens, m->n_slots,
                                         m->n_experts, run_slots, m->n_runs};
     launch_kernel(m->launcher, KERNEL_TO_HALVES, n_list_blocks + m->n_slots / m->slots_per_input, 1,
-                  1, &(struct halves_arguments){m->input, m->halves, list, n_list_blocks});
+                  1, &(struct halves_arguments){n_list_blocks, m->input, m->halves, list});
 }
 
-/* The fewest rows for each block that make no more blocks than the processors should get. */
-static uint32_t choose_block_rows(const struct multiplication *m, struct products *products,
-                                  size_t n) {
+/* Makes the largest block as small in bytes as it can be, with no more blocks than the processors
+ * should get. Returns the number of blocks. */
+static uint32_t balance_blocks(const struct multiplication *m, struct products *products,
+                               size_t n) {
+    const uint32_t step = FEW_PASS_ROWS(true);
     uint32_t n_wanted = m->launcher->n_processors * (m->experts ? EXPERT_BLOCKS_PER_PROCESSOR : 1);
-    uint64_t n_rows = 0;
+    struct product *each = products->each;
+    uint32_t n_blocks;
 
     n_wanted = MAX(n_wanted / m->n_runs, (uint32_t)n);
     assert(n_wanted > 0);
+    uint64_t mean_bytes = total_bytes_of(products, n) / n_wanted;
     for (size_t i = 0; i < n; i++)
-        n_rows += products->each[i].rows;
+        each[i].block_rows = step * (uint32_t)MAX(mean_bytes / each[i].row_bytes / step, 1);
 
-    uint32_t block_rows = ROUND_UP((uint32_t)DIV_ROUND_UP(n_rows, n_wanted), FEW_PASS_ROWS(true));
-    while (assign_blocks(products, n, block_rows) > n_wanted)
-        block_rows += FEW_PASS_ROWS(true);
-    return block_rows;
+    while ((n_blocks = number_blocks(products, n)) > n_wanted) {
+        struct product *smallest = each;
+
+        for (struct product *p = each + 1; p < each + n; p++)
+            if ((uint64_t)(p->block_rows + step) * p->row_bytes <
+                (uint64_t)(smallest->block_rows + step) * smallest->row_bytes)
+                smallest = p;
+        smallest->block_rows += step;
+    }
+    return n_blocks;
 }
 
 /* The size of a team with which a block is done soonest, if its rows make so many passes in all.
@@ -217,19 +255,23 @@ static uint32_t choose_team_waves(const struct multiplication *m, uint32_t n_pas
 
 static void multiply_halves(struct multiplication *m, struct products products, size_t n) {
     bool paired = products.finish == FINISH_GATE_PAIR;
-    uint32_t block_rows = MATMUL_BLOCK_ROWS(paired), team_waves = 1;
+    uint32_t n_blocks, team_waves = 1;
+    struct first_weights first = {0};
 
     if (!m->halves.values)
         prepare_halves(m);
-    if (m->kernel != KERNEL_MATMUL) {
-        block_rows = choose_block_rows(m, &products, n);
-        team_waves = choose_team_waves(m, DIV_ROUND_UP(block_rows, FEW_PASS_ROWS(paired)));
+    if (m->kernel == KERNEL_MATMUL) {
+        n_blocks = assign_blocks(&products, n, MATMUL_BLOCK_ROWS(paired));
+    } else {
+        n_blocks = balance_blocks(m, &products, n);
+        team_waves =
+            choose_team_waves(m, DIV_ROUND_UP(products.each[0].block_rows, FEW_PASS_ROWS(paired)));
+        if (!m->experts)
+            first = first_weights_of(&products.each[0]);
     }
-
-    uint32_t n_blocks = assign_blocks(&products, n, block_rows);
-    launch_kernel(m->launcher, m->kernel, m->n_runs, n_blocks, 1,
+    launch_kernel(m->launcher, kernel_for_types(m->kernel, &products, n), m->n_runs, n_blocks, 1,
                   &(struct matmul_arguments){
-                      m->halves, products, m->lists, m->input.columns, m->n_tokens,
+                      first, m->halves, products, m->lists, m->input.columns, m->n_tokens,
                       FEW_WAVES(run_slots_of(m->kernel)) / team_waves, DIVISOR_OF(team_waves)});
 }
 

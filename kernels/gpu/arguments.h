@@ -166,17 +166,23 @@ struct products {
     struct product each[PRODUCTS_MAX];
 };
 
-/* route: a block for each token, and a thread for each expert. */
+/* Where each block's weights would begin if a launch had only its first matrix. A block touches
+ * them before it has worked out anything else, so this comes first among the arguments. */
+struct first_weights {
+    const uint8_t *start;
+    uint32_t block_bytes, matrix_bytes;
+};
+
+/* route: a wave for each token. */
 #define ROUTE_EXPERTS_MAX 512
 #define ROUTE_USED_MAX 16
-#define ROUTE_THREADS ROUTE_EXPERTS_MAX
 
 struct route_arguments {
     const float *scores;
+    uint32_t n_experts, n_used;
     const float *scales; /* or NULL */
     int32_t *experts;
     float *weights;
-    uint32_t n_experts, n_used;
 };
 
 /* matvec: x runs over the matrices' rows, y over a token's slots, and z over tokens. With
@@ -188,15 +194,17 @@ struct route_arguments {
 #define MATVEC_STEP_COLUMNS(type) (WAVE_SIZE * (IS_FLOAT_TYPE(type) ? 8U : GROUP_VALUES))
 #define MATVEC_STEPS_MAX 448 /* in a block, those of all experts counted */
 
+/* In the order of their first use. */
 struct matvec_arguments {
+    struct first_weights first;
+    uint32_t token_slots;
+    uint32_t mixed_waves;         /* how many waves take each of the mixed experts */
+    struct divisor n_mixed;       /* 1 without mix_weights */
+    const int32_t *experts;       /* of each slot, or NULL */
+    struct route_arguments route; /* if it has scores, the launch first makes this choice */
     struct product_input input;
     uint32_t token_values, slot_values; /* from one token's input to the next, and one slot's */
-    uint32_t token_slots;
-    struct divisor n_mixed;       /* 1 without mix_weights */
-    uint32_t mixed_waves;         /* how many waves take each of those experts */
-    const int32_t *experts;       /* of each slot, or NULL */
-    const float *mix_weights;     /* of each slot, or NULL */
-    struct route_arguments route; /* if it has scores, the launch first makes this choice */
+    const float *mix_weights;           /* of each slot, or NULL */
     struct products products;
 };
 
@@ -248,6 +256,7 @@ struct expert_lists {
 };
 
 struct matmul_arguments {
+    struct first_weights first; /* for matmul_few without experts */
     struct half_rows input;
     struct products products;
     struct expert_lists lists; /* or NULLs */
@@ -270,10 +279,10 @@ struct list_arguments {
 };
 
 struct halves_arguments {
+    uint32_t n_list_blocks;
     struct product_input input;
     struct half_rows out;
     struct list_arguments list;
-    uint32_t n_list_blocks;
 };
 
 /* mix_experts: x runs over the width, y over tokens. Sums the weighted slots. */

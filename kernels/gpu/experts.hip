@@ -1,13 +1,8 @@
 /* Mixtures of experts: choosing them, and summing their results, with no trip to the host. */
 #include "kernels/gpu/route.h"
 
-KERNEL(ROUTE_THREADS, 1) route(const route_arguments a) {
-    __shared__ route_shared shared;
-    __shared__ uint64_t chosen[ROUTE_USED_MAX];
-
-    choose_experts(a, load_score(a, block_x()), shared, chosen);
-    if (wave_index() == 0)
-        store_route(a, block_x(), chosen);
+KERNEL(WAVE_SIZE, 1) route(const route_arguments a) {
+    store_route(a, block_x());
 }
 
 KERNEL(MIX_THREADS, 1) mix_experts(const mix_arguments a) {

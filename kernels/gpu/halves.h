@@ -56,13 +56,13 @@ template <tensor_type TYPE> struct stored_weights<TYPE, true> {
     u32x4 pieces[4];
 };
 
-template <tensor_type TYPE, auto LOAD = load_at<u32x4>, typename Row>
+template <tensor_type TYPE, bool PASSING = false, typename Row>
 DEVICE stored_weights<TYPE> fetch_weights(Row row, uint32_t n_groups, uint32_t index) {
     if constexpr (IS_FLOAT_TYPE(TYPE)) /* a lane's loads share lines, which must stay cached */
         return {{load<u32x4>(row + index * 64), load<u32x4>(row + (index * 64 + 16)),
                  load<u32x4>(row + (index * 64 + 32)), load<u32x4>(row + (index * 64 + 48))}};
     else
-        return stored_weights<TYPE>::of(fetch_group<TYPE, LOAD>(row, n_groups, index));
+        return stored_weights<TYPE>::of(fetch_group<TYPE, PASSING>(row, n_groups, index));
 }
 
 /* A group of a four-bit type, whose nibbles can become halves without first becoming bytes. */

@@ -28,6 +28,8 @@
 #define SUPERBLOCK_GROUPS 8
 
 #define IS_FLOAT_TYPE(type) ((type) == TENSOR_F32 || (type) == TENSOR_F16 || (type) == TENSOR_BF16)
+/* Most of the weights in most files are of these types. */
+#define IS_COMMON_TYPE(type) ((type) == TENSOR_Q4_K || (type) == TENSOR_Q6_K)
 
 enum plane {
     PLANE_VALUES,

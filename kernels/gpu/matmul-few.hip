@@ -5,12 +5,13 @@
  * groups into halves and hands them straight to the matrix units. A *team* of waves takes two tiles
  * of rows in each *pass*, and its waves divide the columns among themselves in *rounds*. A wave
  * that has only one round keeps its inputs in registers from pass to pass. */
-#include "kernels/gpu/halves.h"
 #include "kernels/gpu/product.h"
+#include "kernels/gpu/relative-halves.h"
 #include "kernels/gpu/tile.h"
 
 constexpr uint32_t ROW_TILES = FEW_PASS_ROWS(false) / TILE;
 static_assert(ROW_TILES == 2, "a wave multiplies one tile while it fetches the other");
+constexpr uint32_t TOUCHING_WAVES = 4;
 
 template <uint32_t SLOTS> struct few_shared {
     /* Where a second buffer fits, it saves a barrier in each pass. */
@@ -22,8 +23,9 @@ template <uint32_t SLOTS> struct few_shared {
 };
 
 /* One thread's part in a block. Rows are counted from the block's first. The arguments are copies,
- * for the reason that matvec.hip gives. */
-template <uint32_t SLOTS> struct few_block {
+ * for the reason that matvec.hip gives. The kernel for the COMMON types alone takes its weights
+ * from relative-halves.h, for which the others have too few registers. */
+template <uint32_t SLOTS, bool COMMON> struct few_block {
     static constexpr uint32_t WAVES = FEW_WAVES(SLOTS), SLOT_TILES = (SLOTS + TILE - 1) / TILE;
 
     /* How many groups of each of its rows a lane takes in a round. Two of the types with four to
@@ -80,7 +82,7 @@ template <uint32_t SLOTS> struct few_block {
             UNROLL for (uint32_t g = 0; g < GROUPS<TYPE>; g++) {
                 uint32_t index = group_of<TYPE>(round, g);
 
-                weights.groups[g][r] = fetch_weights<TYPE, load_passing>(
+                weights.groups[g][r] = fetch_weights<TYPE, true>(
                     row, n_groups, HAS_SUPERBLOCKS<TYPE> ? index : min(index, n_groups - 1));
                 if constexpr (GROUPS<TYPE> > 1) {
                     if (g > 0)
@@ -128,10 +130,17 @@ template <uint32_t SLOTS> struct few_block {
         }
     }
 
+    template <typename Form> DEVICE static auto decode(const Form &weights, uint32_t index) {
+        if constexpr (COMMON)
+            return decode_relative(weights, index);
+        else
+            return decode_weights(weights, index);
+    }
+
     template <tensor_type TYPE, typename Form>
-    DEVICE static void multiply_tile(const round_weights<TYPE, Form> &stored,
-                                     const round_inputs<TYPE> &inputs, uint32_t round,
-                                     tile_sum (&sums)[SLOT_TILES]) {
+    DEVICE static void add_products(const round_weights<TYPE, Form> &stored,
+                                    const round_inputs<TYPE> &inputs, uint32_t round,
+                                    tile_sum (&sums)[SLOT_TILES]) {
         UNROLL for (uint32_t i = 0; i < GROUPS<TYPE> * 2; i++) {
             uint32_t g = i / 2, h = i % 2;
             strip weights;
@@ -140,7 +149,7 @@ template <uint32_t SLOTS> struct few_block {
                 Form own = stored.groups[g][r];
                 if constexpr (GROUPS<TYPE> > 1)
                     set_superblock(own, stored.groups[0][r]);
-                auto decoded = decode_weights(own, group_of<TYPE>(round, g));
+                auto decoded = decode(own, group_of<TYPE>(round, g));
 
                 weights.rows[r] =
                     join(piece_halves(decoded, 2 * h), piece_halves(decoded, 2 * h + 1));
@@ -148,6 +157,24 @@ template <uint32_t SLOTS> struct few_block {
             UNROLL for (uint32_t s = 0; s < SLOT_TILES; s++) {
                 sums[s] = tile_multiply_strips(sums[s], weights, inputs.halves[g][h][s]);
             }
+        }
+    }
+
+    template <tensor_type TYPE, typename Form>
+    DEVICE static void multiply_tile(const round_weights<TYPE, Form> &stored,
+                                     const round_inputs<TYPE> &inputs, uint32_t round,
+                                     tile_sum (&sums)[SLOT_TILES]) {
+        if constexpr (COMMON) {
+            tile_sum relative[SLOT_TILES] = {};
+
+            add_products(stored, inputs, round, relative);
+            UNROLL for (uint32_t i = 0; i < SLOT_TILES * 8; i++) {
+                uint32_t s = i / 8, e = i % 8;
+
+                sums[s][e] += relative[s][e] * superblock_unit(stored.groups[0][tile_lane_row(e)]);
+            }
+        } else {
+            add_products(stored, inputs, round, sums);
         }
     }
 
@@ -166,7 +193,7 @@ template <uint32_t SLOTS> struct few_block {
 
     /* To finish a pass, a thread takes OWN rows of a slot, so a wave takes OWN slots of a team.
      * With a pair, half of the threads have the rows of `up`, and those store the results. */
-    static constexpr uint32_t OWN = SLOTS == 8 ? 2 : 4, SLOT_LANES = ROW_TILES * TILE / OWN;
+    static constexpr uint32_t OWN = SLOTS == 8 ? 1 : 4, SLOT_LANES = ROW_TILES * TILE / OWN;
     using own_values = vector<float, OWN>;
 
     DEVICE own_values sum_team(const float *first) const {
@@ -214,10 +241,11 @@ template <uint32_t SLOTS> struct few_block {
             store(out, sum);
     }
 
+    /* The last waves do this, as they have the fewest rounds. */
     DEVICE void finish_pass(uint32_t pass_row, uint32_t buffer) const {
         block_barrier(); /* the sums are staged */
-        NO_UNROLL for (uint32_t item = uniform(wave_index()) * OWN; item < a.n_teams * SLOTS;
-                       item += WAVES * OWN) {
+        NO_UNROLL for (uint32_t item = (WAVES - 1 - uniform(wave_index())) * OWN;
+                       item < a.n_teams * SLOTS; item += WAVES * OWN) {
             if (item % SLOTS < run.count)
                 finish_rows(pass_row, buffer, item);
         }
@@ -265,7 +293,7 @@ template <uint32_t SLOTS> struct few_block {
         await_fetch(held.first);
         keep_order();
         shared.slots[lane_index() % SLOTS] = lane_slot;
-        shared.scales[lane_index() % SLOTS] = lane_scale;
+        shared.scales[lane_index() % SLOTS] = COMMON ? lane_scale / RELATIVE_ONE : lane_scale;
         NO_UNROLL for (uint32_t row = 0, pass = 0; row < n_rows; row += pass_rows, pass++) {
             tile_sum sums[ROW_TILES][SLOT_TILES] = {};
             uint32_t round = row + team_row < n_rows ? column_wave : n_rounds;
@@ -316,18 +344,29 @@ template <uint32_t SLOTS> struct few_block {
         lane_scale = a.input.scales[input_of_slot(a, lane_slot)];
     }
 
-    DEVICE void multiply() {
+    DEVICE void multiply(uint32_t touched) {
         share_out();
-        WITH_TYPE(p.type, multiply_type)
+        await_touch(touched);
+        WITH_TYPE_OF(COMMON, p.type, multiply_type)
     }
 };
 
-template <uint32_t SLOTS> DEVICE void multiply_run(const matmul_arguments &a) {
+template <uint32_t SLOTS, bool COMMON = false> DEVICE void multiply_run(const matmul_arguments &a) {
     __shared__ few_shared<SLOTS> shared;
-    const slot_run run = run_of_block(a, SLOTS);
+    uint32_t touched = 0;
 
+    if (a.first.start && wave_index() < TOUCHING_WAVES)
+        touched = touch_weights(a.first, 0, block_y(), thread_index());
+    keep_load_order();
+
+    const slot_run run = run_of_block(a, SLOTS);
     if (run.count > 0)
-        few_block<SLOTS>{a, product_of_block(a.products, block_y()), shared, run}.multiply();
+        few_block<SLOTS, COMMON>{a, product_of_block(a.products, block_y()), shared, run}.multiply(
+            touched);
+}
+
+KERNEL(FEW_THREADS(8), 1) matmul_few_8_common(const matmul_arguments a) {
+    multiply_run<8, true>(a);
 }
 
 KERNEL(FEW_THREADS(8), 1) matmul_few_8(const matmul_arguments a) {

@@ -2,39 +2,51 @@
  * small, such as a router, so the kernels are shaped to keep many processors busy with few rows. */
 #include "kernels/gpu/product.h"
 
-DEVICE void finish_product(const floats_arguments &a, const product &p, uint32_t token,
-                           uint32_t row, float sum, float squares) {
-    float *out = p.out + static_cast<uint64_t>(token) * p.rows + row;
-    float value = sum * norm_factor(a.input, squares) + (p.bias ? p.bias[row] : 0);
+/* What it takes to finish one result, besides its sums. */
+struct result_end {
+    float *out;
+    float bias, previous;
+};
 
-    *out = finish_value(a.products, value, finish_reads_output(a.products.finish) ? *out : 0);
+DEVICE result_end load_result_end(const floats_arguments &a, const product &p, uint32_t token,
+                                  uint32_t row) {
+    float *out = p.out + static_cast<uint64_t>(token) * p.rows + row;
+
+    return {out, p.bias ? p.bias[row] : 0, finish_reads_output(a.products.finish) ? *out : 0};
+}
+
+DEVICE void finish_result(const floats_arguments &a, const result_end &end, float sum,
+                          float squares) {
+    *end.out =
+        finish_value(a.products, sum * norm_factor(a.input, squares) + end.bias, end.previous);
 }
 
 KERNEL(FLOATS_THREADS, 2) matvec_floats(const floats_arguments a) {
-    __shared__ f32x2 of_waves[FLOATS_WAVES];
+    __shared__ vector<float, FLOATS_WAVES> wave_sums, wave_squares;
     const product &p = product_of_block(a.products, block_x());
-    uint32_t row = block_x() - p.first_block;
+    uint32_t row = block_x() - p.first_block, column = thread_index() * 8;
     const uint8_t *weights = p.weights + static_cast<uint64_t>(row) * p.row_bytes;
+    stored_group piece =
+        fetch_piece<TENSOR_F32, true>(weights, min(column, a.input.columns - 1) / 8);
+    input_piece input = load_input(a.input, block_y(), column);
     float sum = 0, squares = 0;
 
-    NO_UNROLL for (uint32_t c = thread_index() * 8; c < a.input.columns; c += FLOATS_THREADS * 8) {
-        f32x8 piece = decode_piece<TENSOR_F32>(fetch_piece<TENSOR_F32>(weights, c / 8));
-        input_piece input = load_input(a.input, block_y(), c);
-
-        sum += dot(piece, input.values * input.norm);
+    keep_load_order();
+    result_end end = load_result_end(a, p, block_y(), row);
+    NO_UNROLL for (;;) {
+        sum += dot(decode_piece<TENSOR_F32>(piece), input.values * input.norm);
         squares += dot(input.values, input.values);
+        column += FLOATS_THREADS * 8;
+        if (column >= a.input.columns)
+            break;
+        piece = fetch_piece<TENSOR_F32, true>(weights, column / 8);
+        input = load_input(a.input, block_y(), column);
     }
-    f32x2 of_wave = {lanes_sum(sum), lanes_sum(squares)};
-    if (lane_index() == 0)
-        of_waves[wave_index()] = of_wave;
+    store_at(&wave_sums, wave_index(), lanes_sum(sum));
+    store_at(&wave_squares, wave_index(), lanes_sum(squares));
     block_barrier();
-    if (thread_index() > 0)
-        return;
-
-    UNROLL for (uint32_t w = 1; w < FLOATS_WAVES; w++) {
-        of_wave += of_waves[w];
-    }
-    finish_product(a, p, block_y(), row, of_wave.x, of_wave.y);
+    if (thread_index() == 0)
+        finish_result(a, end, dot(wave_sums, 1), dot(wave_squares, 1));
 }
 
 DEVICE float add_products(float sum, f32x4 a, f32x4 b) {
@@ -86,5 +98,5 @@ KERNEL(FLOATS_THREADS, 2) matmul_floats(const floats_arguments a) {
     uint32_t token = first_token + lane_index() / FLOATS_WAVE_ROWS;
     uint32_t row = first_row + lane_index() % FLOATS_WAVE_ROWS;
     if (token < a.n_tokens && row < p.rows)
-        finish_product(a, p, token, row, my_sum, my_squares);
+        finish_result(a, load_result_end(a, p, token, row), my_sum, my_squares);
 }

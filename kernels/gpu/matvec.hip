@@ -12,43 +12,17 @@
  * so that the block has all the terms of its rows and can sum them itself.
  *
  * A small matrix is read in a microsecond or two, so each instruction before the first fetch and
- * after the last one counts. */
-#include "kernels/gpu/product.h"
+ * after the last one counts, and a block touches its first weights as soon as it knows its expert.
+ */
+#include "kernels/gpu/matvec-input.h"
 #include "kernels/gpu/route.h"
 
-constexpr uint32_t WAVES = MATVEC_THREADS / WAVE_SIZE;
-constexpr uint32_t GROUPS_MAX = MATVEC_COLUMNS_MAX / GROUP_VALUES;
-/* The columns that a block prepares in one pass. */
-constexpr uint32_t PASS_COLUMNS = MATVEC_THREADS * 8;
-static_assert(MATVEC_THREADS == ROUTE_THREADS);
+constexpr uint32_t TOUCHING_WAVES = 6;
 
 struct matvec_shared {
-    /* The input in signed bytes: each group's two halves, and its scale and its sum. */
-    u32x4 bytes[2][GROUPS_MAX];
-    f32x2 scale_and_sum[GROUPS_MAX];
-    float wave_squares[WAVES];
-    uint64_t chosen[ROUTE_USED_MAX];
-    union {
-        route_shared route;
-        float sums[MATVEC_STEPS_MAX][MATVEC_STEP_ROWS];
-    };
+    quantised_input input;
+    float sums[MATVEC_STEPS_MAX * MATVEC_STEP_ROWS];
 };
-
-/* Four neighbouring lanes hold a group between them. */
-DEVICE void quantise_piece(f32x8 values, uint32_t column, matvec_shared &shared) {
-    float largest = lanes_max<4>(largest_magnitude(values));
-    float inverse = largest > 0x1p-100F ? 127 * fast_reciprocal(largest) : 0;
-    /* Adding 1.5 * 2^23 rounds to the nearest even integer, and leaves it in the lowest bits. */
-    u32x8 rounded = bit_cast<u32x8>(values * inverse + 0x1.8p23F);
-    u32x2 bytes = bit_cast<u32x2>(convert<vector<uint8_t, 8>>(rounded));
-    int sum = lanes_sum<4>(dot4(bytes.x, EACH_BYTE, dot4(bytes.y, EACH_BYTE, 0)));
-
-    uint32_t index = column / GROUP_VALUES, piece = lane_index() % 4;
-    float scale = largest * (1.0F / 127);
-    reinterpret_cast<u32x2 *>(&shared.bytes[piece / 2][index])[piece % 2] = bytes;
-    if (piece == 0)
-        shared.scale_and_sum[index] = f32x2{scale, scale * static_cast<float>(sum)};
-}
 
 template <tensor_type TYPE> DEVICE float dot_group(const group &weights, u32x8 bytes, f32x2 input) {
     constexpr uint32_t SECOND = HAS_TWO_SCALES(TYPE);
@@ -100,16 +74,16 @@ struct float_step {
 
 /* One thread's part in a block. It has copies of the arguments: through a reference, AMD's compiler
  * would not see that their pointers are to global memory. */
-struct vector_block {
+template <bool COMMON> struct vector_block {
     const matvec_arguments a;
-    const product p;
     matvec_shared &shared;
+    input_quantiser quantiser{shared.input}; /* with mixing, all the experts' inputs are one row */
+    product p{};
     bool gated{};
     uint32_t wave{}, first_row{}, n_rows{};
-    product_input input{};       /* with mixing, the inputs of all the token's experts as one row */
     uint32_t choice{}, expert{}; /* which of the token's experts the wave takes, and its number */
     uint32_t first_step{}, n_steps{};
-    float weight{}, squares{};
+    float weight{};
     const uint8_t *first_matrix{}, *second_matrix{};
     uint32_t apart_bytes{}; /* from a step's first row to its third */
 
@@ -121,12 +95,29 @@ struct vector_block {
         return a.mix_weights ? a.mix_weights[slot_of(term)] : 1;
     }
 
-    DEVICE void share_out() {
+    DEVICE void find_expert() {
+        first_step = quotient(wave_index(), a.n_mixed);
+        choice = wave_index() - first_step * a.n_mixed.value;
+        if (a.experts)
+            expert = a.experts[slot_of(choice)];
+        if (a.route.scores)
+            expert = expert_of_rank(a.route, block_z(), block_y(), block_y());
+    }
+
+    DEVICE void load_held_input() {
+        quantiser.input = {a.input.rows + (block_z() * a.token_values + block_y() * a.slot_values),
+                           a.input.norm, a.input.columns * a.n_mixed.value, a.input.epsilon};
+        quantiser.load_held();
+        weight = weight_of(choice);
+    }
+
+    DEVICE void share_out(const products &all) {
+        p = product_of_block(all, afresh(block_x()));
         wave = uniform(wave_index());
+        first_step = uniform(first_step);
         gated = a.products.finish == FINISH_GATE_PAIR;
         first_row = (block_x() - p.first_block) * p.block_rows;
         n_rows = min(p.block_rows, p.rows - first_row);
-        first_step = quotient(wave, a.n_mixed);
         /* Waves that are left over get no step. */
         if (first_step < a.mixed_waves)
             n_steps = divide_up(n_rows << gated, MATVEC_STEP_ROWS) * p.chunks.value;
@@ -135,29 +126,9 @@ struct vector_block {
     DEVICE void locate_rows() {
         uint64_t offset = expert * p.expert_bytes + static_cast<uint64_t>(first_row) * p.row_bytes;
 
-        first_matrix = p.weights + offset;
-        second_matrix = gated ? p.up + offset : first_matrix + p.row_bytes;
+        first_matrix = in_global(p.weights) + offset;
+        second_matrix = gated ? in_global(p.up) + offset : first_matrix + p.row_bytes;
         apart_bytes = gated ? p.row_bytes : 2 * p.row_bytes;
-    }
-
-    /* Whether the wave has a part in the pass that begins at this column. */
-    DEVICE bool has_columns(uint32_t first) const {
-        return first + wave_index() * WAVE_SIZE * 8 < input.columns;
-    }
-
-    DEVICE input_piece load_pass(uint32_t first) const {
-        return load_input(input, 0, first + thread_index() * 8);
-    }
-
-    DEVICE f32x8 apply_norm(const input_piece &piece) {
-        squares += dot(piece.values, piece.values);
-        return piece.values * piece.norm;
-    }
-
-    DEVICE void prepare_later_passes() {
-        NO_UNROLL for (uint32_t first = PASS_COLUMNS; has_columns(first); first += PASS_COLUMNS) {
-            quantise_piece(apply_norm(load_pass(first)), first + thread_index() * 8, shared);
-        }
     }
 
     template <tensor_type TYPE> DEVICE uint32_t count_units() const {
@@ -178,9 +149,9 @@ struct vector_block {
             near_row row = {r % 2 ? second_matrix : first_matrix, offset + r / 2 * apart_bytes};
 
             if constexpr (IS_FLOAT_TYPE(TYPE))
-                stored.rows[r] = fetch_piece<TYPE, load_passing>(row + 0, unit);
+                stored.rows[r] = fetch_piece<TYPE, true>(row + 0, unit);
             else
-                stored.rows[r] = fetch_group<TYPE, load_passing>(row, n_units, unit);
+                stored.rows[r] = fetch_group<TYPE, true>(row, n_units, unit);
         }
     }
 
@@ -188,7 +159,7 @@ struct vector_block {
     template <tensor_type TYPE>
     DEVICE auto complete_step(const stored_step &stored, uint32_t step) const {
         if constexpr (IS_FLOAT_TYPE(TYPE)) {
-            product_input own = {input.rows, input.norm, a.input.columns, 0};
+            product_input own = {quantiser.input.rows, a.input.norm, a.input.columns, 0};
             input_piece piece = load_input(own, choice, unit_of(step) * 8);
 
             return float_step{stored, piece.values * piece.norm};
@@ -215,8 +186,8 @@ struct vector_block {
             }
         } else {
             uint32_t n_units = count_units<TYPE>(), at = choice * n_units + min(unit, n_units - 1);
-            u32x8 bytes = join(shared.bytes[0][at], shared.bytes[1][at]);
-            f32x2 scale_and_sum = shared.scale_and_sum[at];
+            u32x8 bytes = join(shared.input.bytes[0][at], shared.input.bytes[1][at]);
+            f32x2 scale_and_sum = shared.input.scale_and_sum[at];
 
             scale_and_sum = unit < n_units ? scale_and_sum : 0;
             UNROLL for (uint32_t r = 0; r < MATVEC_STEP_ROWS; r++) {
@@ -229,37 +200,41 @@ struct vector_block {
         return sums;
     }
 
-    /* While a wave prepares the input or multiplies one step, the next one's loads are in flight.
-     */
-    template <tensor_type TYPE> DEVICE void multiply_rows(f32x8 values) {
+    /* Multiplies one step while the next one's loads are in flight, and returns whether there is a
+     * next one. `next` may be `stored`. */
+    template <tensor_type TYPE>
+    DEVICE bool take_step(uint32_t &step, const stored_step &stored, stored_step &next) {
+        auto now = complete_step<TYPE>(stored, step);
+
+        await_fetch(now);
+        if (step + a.mixed_waves < n_steps)
+            fetch_step<TYPE>(step + a.mixed_waves, next);
+        /* As a branch, this also keeps the wait for that fetch from moving into the step. */
+        if (step < n_steps)
+            shared.sums[(step * a.n_mixed.value + choice) * MATVEC_STEP_ROWS + lane_index() / 8] =
+                weight * sum_four(multiply_step<TYPE>(now, unit_of(step)));
+        step += a.mixed_waves;
+        return step < n_steps;
+    }
+
+    template <tensor_type TYPE> DEVICE void multiply_rows(float &factor) {
         uint32_t step = first_step;
-        stored_step next;
+        stored_step even, odd;
 
-        fetch_step<TYPE>(step < n_steps ? step : 0, next);
+        fetch_step<TYPE>(step < n_steps ? step : 0, even);
         keep_order();
-        if (has_columns(0))
-            quantise_piece(values, thread_index() * 8, shared);
-        if (input.norm)
-            shared.wave_squares[wave] = lanes_sum(squares);
+        quantiser.quantise_held(wave);
         block_barrier(); /* the input is ready */
-        if (input.norm)
-            squares = lanes_sum<WAVES>(shared.wave_squares[lane_index() % WAVES]);
-        float factor = weight * norm_factor(input, squares);
+        if (a.input.norm && wave_finishes())
+            factor = quantiser.factor();
 
-        NO_UNROLL do {
-            auto now = complete_step<TYPE>(next, step);
-
-            await_fetch(now);
-            if (step + a.mixed_waves < n_steps)
-                fetch_step<TYPE>(step + a.mixed_waves, next);
-            /* As a branch, this also keeps the wait for that fetch from moving into the step. */
-            if (step < n_steps)
-                shared.sums[step * a.n_mixed.value + choice][lane_index() / 8] =
-                    factor * sum_four(multiply_step<TYPE>(now, unit_of(step)));
-            step += a.mixed_waves;
+        /* Taking two buffers in turn saves copying one, for twice the code. */
+        if constexpr (COMMON) {
+            NO_UNROLL while (take_step<TYPE>(step, even, odd) && take_step<TYPE>(step, odd, even)) {
+            }
+        } else {
+            NO_UNROLL while (take_step<TYPE>(step, even, even)) {}
         }
-        while (step < n_steps)
-            ;
     }
 
     /* At the end a thread finishes each row. The last waves do, as they have the least else to do.
@@ -274,15 +249,23 @@ struct vector_block {
 
     /* What a thread needs to finish its row. */
     struct row_end {
-        uint64_t place; /* in p.out */
-        float bias, previous;
+        float *out;          /* NULL if the thread stores nothing */
+        uint32_t first_term; /* in shared.sums */
+        float factor, bias, previous;
     };
 
+    DEVICE uint32_t count_terms() const {
+        return p.chunks.value * a.n_mixed.value;
+    }
+
     DEVICE row_end load_row_end() const {
-        uint32_t row = first_row + min(own_place() >> gated, n_rows - 1);
+        uint32_t own = min(own_place(), (n_rows << gated) - 1), row = first_row + (own >> gated);
         uint64_t out_row = a.mix_weights ? block_z() : slot_of(0);
-        const float *bias = (own_place() & gated) ? p.up_bias : p.bias;
-        row_end end = {out_row * p.rows + row, 0, 0};
+        float *out = in_global(p.out) + (out_row * p.rows + row);
+        const float *bias = in_global((own & gated) ? p.up_bias : p.bias);
+        uint32_t within = own % MATVEC_STEP_ROWS;
+        row_end end = {own == own_place() && (own & gated) == gated ? out : nullptr,
+                       (own - within) * count_terms() + within, 1, 0, 0};
 
         NO_UNROLL for (uint32_t j = 0; bias && j < a.n_mixed.value; j++) {
             uint32_t of_term = a.mix_weights ? a.experts[slot_of(j)] : expert;
@@ -290,59 +273,71 @@ struct vector_block {
             end.bias += weight_of(j) * bias[of_term * p.rows + row];
         }
         if (finish_reads_output(a.products.finish))
-            end.previous = p.out[end.place];
+            end.previous = *out;
         return end;
     }
 
     DEVICE void finish_row(const row_end &end) const {
-        uint32_t own = own_place(), n_terms = p.chunks.value * a.n_mixed.value;
-        bool inside = own < n_rows << gated;
-        uint32_t first = (inside ? own : 0) / MATVEC_STEP_ROWS * n_terms;
-        float value = end.bias;
+        constexpr uint32_t AT_ONCE = 8;
+        uint32_t done = 0;
+        float sum = 0;
 
-        _Pragma("unroll 4") for (uint32_t i = 0; i < n_terms; i++) {
-            value += shared.sums[first + i][own % MATVEC_STEP_ROWS];
+        NO_UNROLL do {
+            const float *terms = shared.sums + (done * MATVEC_STEP_ROWS + end.first_term);
+
+            UNROLL for (uint32_t i = 0; i < AT_ONCE; i++) {
+                sum += i < count_terms() - done ? load_at<float>(terms, i * MATVEC_STEP_ROWS) : 0;
+            }
+            done += AT_ONCE;
         }
-        float gate = shuffle_xor(value, 1);
-        if (inside && (own & gated) == gated)
-            p.out[end.place] = finish_value(a.products, value, gated ? gate : end.previous);
+        while (done < count_terms())
+            ;
+
+        float value = sum * end.factor + end.bias, gate = shuffle_xor(value, 1);
+        if (end.out)
+            *in_global(end.out) = finish_value(a.products, value, gated ? gate : end.previous);
     }
 
-    DEVICE void run() {
-        /* Whatever the first fetch must wait for is loaded first. */
-        input = {a.input.rows + (block_z() * a.token_values + block_y() * a.slot_values),
-                 a.input.norm, a.input.columns * a.n_mixed.value, a.input.epsilon};
-        choice = remainder(wave_index(), a.n_mixed);
-        expert = a.experts ? a.experts[slot_of(choice)] : 0;
-        weight = weight_of(choice);
-        float score = a.route.scores ? load_score(a.route, block_z()) : 0;
-        input_piece piece = load_pass(0);
+    DEVICE void run(const products &all) {
+        row_end end = {nullptr, 0, 1, 0, 0};
+        uint32_t touched = 0;
 
-        share_out();
-        if (a.route.scores) {
-            choose_experts(a.route, score, shared.route, shared.chosen);
-            expert = key_index(shared.chosen[block_y()]);
-        }
-        prepare_later_passes();
+        find_expert();
+        if (wave_index() < TOUCHING_WAVES)
+            touched =
+                touch_weights(a.first, expert, block_x(), first_step * WAVE_SIZE + lane_index());
+        keep_load_order();
+        load_held_input();
+        keep_load_order();
 
-        row_end end = {};
+        share_out(all);
+        quantiser.quantise_rest(wave);
         if (wave_finishes()) {
-            end = load_row_end();
             if (a.route.scores && wave == WAVES - 1 && block_x() == 0 && block_y() == 0)
-                store_route(a.route, block_z(), shared.chosen);
+                store_route(a.route, block_z());
+            end = load_row_end();
         }
         locate_rows();
-        f32x8 values = apply_norm(piece);
-        await_fetch(values);
-        WITH_TYPE(p.type, multiply_rows, values)
+        await_touch(touched);
+        quantiser.await_held();
+        await_fetch(weight);
+        WITH_TYPE_OF(COMMON, p.type, multiply_rows, end.factor)
         block_barrier(); /* the sums are ready */
-        if (wave_finishes())
+        if (wave_ballot(end.out != nullptr))
             finish_row(end);
     }
 };
 
-KERNEL(MATVEC_THREADS, 1) matvec(const matvec_arguments a) {
+template <bool COMMON> DEVICE void multiply_vector(const matvec_arguments &a) {
     __shared__ matvec_shared shared;
 
-    vector_block{a, product_of_block(a.products, block_x()), shared}.run();
+    vector_block<COMMON>{a, shared}.run(a.products);
+}
+
+KERNEL(MATVEC_THREADS, 1) matvec(const matvec_arguments a) {
+    multiply_vector<false>(a);
+}
+
+KERNEL(MATVEC_THREADS, 1) matvec_common(const matvec_arguments a) {
+    multiply_vector<true>(a);
 }

@@ -80,7 +80,8 @@ DEVICE uint32_t round_up(uint32_t n, uint32_t multiple) {
     return divide_up(n, multiple) * multiple;
 }
 
-/* Exact while n times the divisor is below 1 << DIVISOR_SHIFT. */
+/* Exact while n times the divisor is below 1 << DIVISOR_SHIFT. A shift of 32 would be cheaper, but
+ * ptxas 13.0 moves other factors into the high word of a product, which changes its value. */
 DEVICE uint32_t quotient(uint32_t n, divisor by) {
     return static_cast<uint32_t>(static_cast<uint64_t>(n) * by.inverse >> DIVISOR_SHIFT);
 }
@@ -173,17 +174,51 @@ DEVICE uint32_t uniform(uint32_t value) {
 #endif
 }
 
+/* Says that an argument points to global memory. AMD's compiler loses track of that where it
+ * is chosen among several, and would use flat accesses. */
+template <typename T> DEVICE T *in_global(T *pointer) {
+#ifdef __HIP__
+    using global_pointer = __attribute__((address_space(1))) T *;
+
+    return (T *)reinterpret_cast<global_pointer>(reinterpret_cast<uintptr_t>(pointer));
+#else
+    return pointer;
+#endif
+}
+
 /* For what is read only once: it should not push other data out of the caches. */
-DEVICE u32x4 load_passing(const void *array, uint32_t index) {
+template <typename T> DEVICE T load_passing(const void *address) {
 #ifdef __NVPTX__
     uint32_t r[4];
 
-    asm volatile("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
-                 : "l"(static_cast<const u32x4 *>(array) + index));
-    return {r[0], r[1], r[2], r[3]};
+    if constexpr (sizeof(T) == 16) {
+        asm volatile("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+                     : "l"(address));
+        return {r[0], r[1], r[2], r[3]};
+    } else if constexpr (sizeof(T) == 8) {
+        asm volatile("ld.global.cs.v2.u32 {%0, %1}, [%2];" : "=r"(r[0]), "=r"(r[1]) : "l"(address));
+        return {r[0], r[1]};
+    } else {
+        asm volatile("ld.global.cs.u%2 %0, [%1];" : "=r"(r[0]) : "l"(address), "n"(8 * sizeof(T)));
+        __builtin_assume(r[0] <= static_cast<T>(~0U));
+        return static_cast<T>(r[0]);
+    }
 #else
-    return load_at<u32x4>(array, index);
+    return load<T>(address);
+#endif
+}
+
+/* Brings the TOUCH_BYTES around a word into the shared cache, without waiting for them. Pass the
+ * result to await_touch() later, because on AMD this is a load, which must have a use. */
+constexpr uint32_t TOUCH_BYTES = 64;
+
+DEVICE uint32_t touch(const void *word) {
+#ifdef __NVPTX__
+    asm volatile("prefetch.global.L2 [%0];" : : "l"(word));
+    return 0;
+#else
+    return load<uint32_t>(word);
 #endif
 }
 
@@ -208,6 +243,15 @@ DEVICE void keep_order() {
 #endif
 }
 
+/* The same for loads alone, and on NVIDIA too. */
+DEVICE void keep_load_order() {
+#ifdef __NVPTX__
+    __nvvm_bar_warp_sync(~0U);
+#else
+    keep_order();
+#endif
+}
+
 /* Waits for one fetch, before a branch that may start the next. Past such a branch the compilers
  * cannot tell the two apart, and would wait for both. */
 template <typename T> DEVICE void await_fetch([[maybe_unused]] const T &fetched) {
@@ -224,6 +268,12 @@ template <typename T> DEVICE void await_fetch([[maybe_unused]] const T &fetched)
         if (!__builtin_constant_p(word))
             asm volatile("" : : "v"(word));
     }
+#endif
+}
+
+DEVICE void await_touch([[maybe_unused]] uint32_t touched) {
+#ifndef __NVPTX__
+    await_fetch(touched);
 #endif
 }
 
@@ -336,6 +386,33 @@ DEVICE uint32_t scale_halves(uint32_t pair, half middle, half scale, half offset
 #endif
 }
 
+/* The bits of two halves. */
+DEVICE uint32_t pack_halves(f32x2 values) {
+#ifdef __NVPTX__
+    uint32_t pair;
+
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(values.x), "f"(values.y));
+    return pair;
+#else
+    return bit_cast<uint32_t>(convert<f16x2>(values));
+#endif
+}
+
+/* pair * line.x + line.y, where all three are the bits of two halves. */
+DEVICE uint32_t apply_line(uint32_t pair, uint32_t line) {
+#ifdef __NVPTX__
+    asm("{ .reg .b16 x, y; .reg .b32 s, o; mov.b32 {x, y}, %1; mov.b32 s, {x, x};"
+        "mov.b32 o, {y, y}; fma.rn.f16x2 %0, %0, s, o; }"
+        : "+r"(pair)
+        : "r"(line));
+    return pair;
+#else
+    f16x2 both = bit_cast<f16x2>(line);
+
+    return bit_cast<uint32_t>(bit_cast<f16x2>(pair) * both.x + both.y);
+#endif
+}
+
 /* Looks each nibble up in a table of 16 bytes. The first word of the result is for the bytes' high
  * nibbles, and the second for their low ones. */
 DEVICE u32x2 look_up_nibbles(u32x4 table, uint32_t nibbles) {
@@ -377,4 +454,12 @@ template <uint32_t LANES = WAVE_SIZE, typename T> DEVICE T lanes_max(T value) {
         value = max(value, shuffle_xor(value, mask));
     }
     return value;
+}
+
+DEVICE uint32_t wave_max(uint32_t value) {
+#ifdef __NVPTX__
+    return __nvvm_redux_sync_umax(value, ~0U);
+#else
+    return lanes_max(value);
+#endif
 }

@@ -39,6 +39,15 @@ DEVICE const product &product_of_block(const products &all, uint32_t block) {
                     (block >= all.first_blocks[3])];
 }
 
+/* `index` counts the threads of a block that touch the same matrix. Together they should ask for no
+ * more than the memory delivers before the block's first fetch, or its input would be held up. */
+DEVICE uint32_t touch_weights(const first_weights &first, uint32_t expert, uint32_t block,
+                              uint32_t index) {
+    uint32_t offset = min(block * first.block_bytes + index * TOUCH_BYTES, first.matrix_bytes - 4);
+
+    return touch(first.start + static_cast<uint64_t>(expert) * first.matrix_bytes + offset);
+}
+
 DEVICE float apply_gate(const gate_curve &curve, float gate, float up) {
     float g = gate > curve.limit ? curve.limit : gate;
     float u = __builtin_fabsf(up) > curve.limit ? __builtin_copysignf(curve.limit, up) : up;

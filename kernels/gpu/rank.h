@@ -3,22 +3,15 @@
 
 #include "kernels/gpu/portable.h"
 
-/* A NaN counts as the lowest value, and -0 as 0. */
+/* A word that orders as the float does. A NaN counts as the lowest value, and -0 as 0. */
+DEVICE uint32_t ordered_bits(float value) {
+    auto bits = bit_cast<int32_t>(max(value, -__builtin_inff()) + 0.0F);
+
+    return bits ^ (bits >> 31 | INT32_MIN);
+}
+
 DEVICE uint64_t make_key(float value, uint32_t index) {
-    auto bits = bit_cast<uint32_t>(max(value, -__builtin_inff()) + 0.0F);
-
-    bits ^= bits >> 31 ? ~0U : 1U << 31;
-    return static_cast<uint64_t>(bits) << 32 | ~index;
-}
-
-DEVICE uint32_t key_index(uint64_t key) {
-    return ~static_cast<uint32_t>(key);
-}
-
-DEVICE float key_value(uint64_t key) {
-    auto bits = static_cast<uint32_t>(key >> 32);
-
-    return bit_cast<float>(bits ^ (bits >> 31 ? 1U << 31 : ~0U));
+    return static_cast<uint64_t>(ordered_bits(value)) << 32 | ~index;
 }
 
 /* How many of the keys are higher. For a few hundred, counting is quicker than sorting: every lane

@@ -1,81 +1,59 @@
-/* Choosing a token's experts from its router's scores. */
+/* Choosing a token's experts from its router's scores. A wave does that alone, in its registers. */
 #pragma once
 
 #include "kernels/gpu/rank.h"
 
-constexpr uint32_t PASSED_MAX = ROUTE_EXPERTS_MAX / WAVE_SIZE * ROUTE_USED_MAX;
+static_assert((ROUTE_EXPERTS_MAX & (ROUTE_EXPERTS_MAX - 1)) == 0);
 
-struct route_shared {
-    alignas(16) uint64_t keys[ROUTE_EXPERTS_MAX], passed[PASSED_MAX];
-};
-
-/* How many of WAVE_SIZE keys are higher. Four neighbouring lanes pass the same key, and each gets
- * the count for a quarter of them. */
-DEVICE uint32_t count_quarter(uint64_t key, const uint64_t *keys) {
-    uint32_t count = 0;
-
-    UNROLL for (uint32_t i = 0; i < WAVE_SIZE / 2; i += 4) {
-        auto two = load_at<vector<uint64_t, 2>>(keys, i + lane_index() % 4);
-
-        count += (two.x > key) + (two.y > key);
-    }
-    return count;
+/* A score and its expert in one word, which orders by score and then by the lower expert. Scores
+ * that agree in their first 15 bits may count as equal: rounding moves them further than that. */
+DEVICE uint32_t expert_key(float score, uint32_t expert) {
+    return (ordered_bits(score) | (ROUTE_EXPERTS_MAX - 1)) ^ expert;
 }
 
-/* A thread with no expert gets a score below every expert's. */
-DEVICE float load_score(const route_arguments &a, uint32_t token) {
-    uint32_t t = thread_index();
-
-    return t < a.n_experts ? a.scores[token * a.n_experts + t] : -__builtin_inff();
+DEVICE uint32_t expert_of_key(uint32_t key) {
+    return ~key % ROUTE_EXPERTS_MAX;
 }
 
-/* Writes the best keys, in order, to `chosen` in shared memory. The whole block calls this, and
- * each thread passes what load_score() gave it. The experts are ranked within sets of WAVE_SIZE
- * first, which leaves few to be ranked against each other. */
-DEVICE void choose_experts(const route_arguments &a, float score, route_shared &shared,
-                           uint64_t *chosen) {
-    constexpr uint32_t AT_ONCE = ROUTE_THREADS / 4;
-    uint32_t t = thread_index(), n_sets = divide_up(a.n_experts, WAVE_SIZE);
-    uint32_t n_passed = round_up(n_sets * a.n_used, WAVE_SIZE);
+/* Each lane gets the expert of the rank that it passes, which is at most `last_rank`. The best
+ * expert has rank 0. A lane holds KEYS of them. */
+template <uint32_t KEYS = 4>
+DEVICE uint32_t expert_of_rank(const route_arguments &a, uint32_t token, uint32_t rank,
+                               uint32_t last_rank) {
+    if constexpr (KEYS * WAVE_SIZE < ROUTE_EXPERTS_MAX)
+        if (a.n_experts > KEYS * WAVE_SIZE)
+            return expert_of_rank<2 * KEYS>(a, token, rank, last_rank);
 
-    if (t < n_sets * WAVE_SIZE)
-        shared.keys[t] = make_key(score, t);
-    shared.passed[t % PASSED_MAX] = 0;
-    block_barrier();
+    uint32_t keys[KEYS], found = 0, own = 0;
+    UNROLL for (uint32_t i = 0; i < KEYS; i++) {
+        uint32_t expert = min(lane_index() * KEYS + i, a.n_experts - 1);
 
-    NO_UNROLL for (uint32_t i = t / 4; i < n_sets * WAVE_SIZE; i += AT_ONCE) {
-        uint32_t set = i / WAVE_SIZE;
-        uint32_t rank =
-            lanes_sum<4>(count_quarter(shared.keys[i], &shared.keys[i - i % WAVE_SIZE]));
-
-        if (rank < a.n_used)
-            shared.passed[set * a.n_used + rank] = shared.keys[i];
+        keys[i] = expert_key(a.scores[token * a.n_experts + expert], expert);
     }
-    block_barrier();
+    NO_UNROLL for (uint32_t r = 0; r <= last_rank; r++) {
+        uint32_t highest = 0;
 
-    NO_UNROLL for (uint32_t i = t / 4; i < n_passed; i += AT_ONCE) {
-        uint32_t rank = 0;
-
-        NO_UNROLL for (uint32_t first = 0; first < n_passed; first += WAVE_SIZE) {
-            rank += count_quarter(shared.passed[i], shared.passed + first);
+        /* The keys below the last one found wrap around, and so come out above all the others. */
+        UNROLL for (uint32_t key : keys) {
+            highest = max(highest, key - found);
         }
-        rank = lanes_sum<4>(rank);
-        if (rank < a.n_used)
-            chosen[rank] = shared.passed[i];
+        found += wave_max(highest);
+        own = rank == last_rank || r == rank ? found : own;
     }
-    block_barrier();
+    return expert_of_key(own);
 }
 
-/* Stores the chosen experts and their weights. One wave calls this. */
-DEVICE void store_route(const route_arguments &a, uint32_t token, const uint64_t *chosen) {
-    uint32_t lane = lane_index();
-    bool used = lane < a.n_used;
-    uint64_t mine = chosen[used ? lane : 0];
-    float weight = used ? fast_exp2((key_value(mine) - key_value(chosen[0])) * LOG2_E) : 0;
+/* Stores a token's experts and their weights. */
+DEVICE void store_route(const route_arguments &a, uint32_t token) {
+    uint32_t lane = lane_index(), last = a.n_used - 1;
+    uint32_t expert = expert_of_rank(a, token, min(lane, last), last);
+    float score = max(a.scores[token * a.n_experts + expert], -__builtin_inff());
+    float scale = a.scales ? a.scales[expert] : 1;
+    float weight = fast_exp2((score - lanes_max(score)) * LOG2_E);
 
-    weight *= fast_reciprocal(lanes_sum(weight)) * (a.scales ? a.scales[key_index(mine)] : 1);
-    if (used) {
-        a.experts[token * a.n_used + lane] = static_cast<int32_t>(key_index(mine));
+    weight *= fast_reciprocal(lanes_sum(lane <= last ? weight : 0)) * scale;
+    if (lane <= last) {
+        a.experts[token * a.n_used + lane] = static_cast<int32_t>(expert);
         a.weights[token * a.n_used + lane] = weight;
     }
 }

@@ -4,9 +4,6 @@
 
 #include "kernels/gpu/portable.h"
 
-/* Most of the weights in most files are of these types. */
-#define IS_COMMON_TYPE(type) ((type) == TENSOR_Q4_K || (type) == TENSOR_Q6_K)
-
 /* Runs function<TYPE>(...) for a type that is known only at run time, and is the same in a wave.
  * The common types come first, since each far jump of the switch waits for the instruction cache.
  */
@@ -16,20 +13,22 @@
         if constexpr (!IS_COMMON_TYPE(TENSOR_##name)) \
             TYPE_CALL(name, __VA_ARGS__);             \
         break;
-#define WITH_TYPE(type, ...)                        \
-    if ((type) == TENSOR_Q4_K) {                    \
-        TYPE_CALL(Q4_K, __VA_ARGS__);               \
-    } else if (afresh(type) == TENSOR_Q6_K) {       \
-        TYPE_CALL(Q6_K, __VA_ARGS__);               \
-    } else {                                        \
-        switch (afresh(type)) {                     \
-            QUANTIZED_TYPES(TYPE_CASE, __VA_ARGS__) \
-            TYPE_CASE(F16, , , __VA_ARGS__)         \
-            TYPE_CASE(BF16, , , __VA_ARGS__)        \
-            TYPE_CASE(F32, , , __VA_ARGS__)         \
-        default:                                    \
-            __builtin_unreachable();                \
-        }                                           \
+#define WITH_TYPE(type, ...) WITH_TYPE_OF(false, type, __VA_ARGS__)
+/* If `common`, the type is known to be one of those, and the others get no code. */
+#define WITH_TYPE_OF(common, type, ...)                   \
+    if ((type) == TENSOR_Q4_K) {                          \
+        TYPE_CALL(Q4_K, __VA_ARGS__);                     \
+    } else if ((common) || afresh(type) == TENSOR_Q6_K) { \
+        TYPE_CALL(Q6_K, __VA_ARGS__);                     \
+    } else if constexpr (!(common)) {                     \
+        switch (afresh(type)) {                           \
+            QUANTIZED_TYPES(TYPE_CASE, __VA_ARGS__)       \
+            TYPE_CASE(F16, , , __VA_ARGS__)               \
+            TYPE_CASE(BF16, , , __VA_ARGS__)              \
+            TYPE_CASE(F32, , , __VA_ARGS__)               \
+        default:                                          \
+            __builtin_unreachable();                      \
+        }                                                 \
     }
 
 template <tensor_type TYPE> constexpr uint32_t PLANE_BYTES[N_PLANES] = {};
@@ -77,43 +76,49 @@ struct near_row {
     }
 };
 
-template <tensor_type TYPE, plane PLANE, auto LOAD = load_at<u32x4>, typename Row>
+/* Weights that are PASSING are read only once in a launch. */
+template <typename T, bool PASSING> DEVICE T load_entry(const uint8_t *address) {
+    return PASSING ? load_passing<T>(address) : load<T>(address);
+}
+
+template <tensor_type TYPE, plane PLANE, bool PASSING = false, typename Row>
 DEVICE u32x4 fetch_entry(Row row, uint32_t n_groups, uint32_t index) {
     constexpr uint32_t BYTES = PLANE_BYTES<TYPE>[PLANE];
     const uint8_t *address = row + entry_offset<TYPE, PLANE>(n_groups, index);
     u32x4 entry = {};
 
     if constexpr (BYTES == 16)
-        entry = LOAD(address, 0);
+        entry = load_entry<u32x4, PASSING>(address);
     else if constexpr (BYTES == 8)
-        entry.xy = load<u32x2>(address);
+        entry.xy = load_entry<u32x2, PASSING>(address);
     else if constexpr (BYTES == 4)
-        entry.x = load<uint32_t>(address);
+        entry.x = load_entry<uint32_t, PASSING>(address);
     else if constexpr (BYTES == 2)
-        entry.x = load<uint16_t>(address);
+        entry.x = load_entry<uint16_t, PASSING>(address);
     else if constexpr (BYTES == 1)
-        entry.x = *address;
+        entry.x = load_entry<uint8_t, PASSING>(address);
     return entry;
 }
 
-template <tensor_type TYPE, auto LOAD = load_at<u32x4>, typename Row>
+template <tensor_type TYPE, bool PASSING = false, typename Row>
 DEVICE stored_group fetch_group(Row row, uint32_t n_groups, uint32_t index) {
     return {
-        fetch_entry<TYPE, PLANE_VALUES, LOAD>(row, n_groups, index),
-        fetch_entry<TYPE, PLANE_EXTRA, LOAD>(row, n_groups, index),
-        fetch_entry<TYPE, PLANE_FACTORS>(row, n_groups, index),
-        fetch_entry<TYPE, PLANE_SHARED>(row, n_groups, index),
-        fetch_entry<TYPE, PLANE_SCALE>(row, n_groups, index),
+        fetch_entry<TYPE, PLANE_VALUES, PASSING>(row, n_groups, index),
+        fetch_entry<TYPE, PLANE_EXTRA, PASSING>(row, n_groups, index),
+        fetch_entry<TYPE, PLANE_FACTORS, PASSING>(row, n_groups, index),
+        fetch_entry<TYPE, PLANE_SHARED, PASSING>(row, n_groups, index),
+        fetch_entry<TYPE, PLANE_SCALE, PASSING>(row, n_groups, index),
     };
 }
 
 /* Rows of floats are read in *pieces* of eight values. */
-template <tensor_type TYPE, auto LOAD = load_at<u32x4>>
+template <tensor_type TYPE, bool PASSING = false>
 DEVICE stored_group fetch_piece(const uint8_t *row, uint32_t index) {
+    const uint8_t *address = row + static_cast<uint64_t>(index) * (TYPE == TENSOR_F32 ? 32 : 16);
     stored_group stored = {};
 
-    stored.values = LOAD(row, TYPE == TENSOR_F32 ? 2 * index : index);
+    stored.values = load_entry<u32x4, PASSING>(address);
     if constexpr (TYPE == TENSOR_F32)
-        stored.extra = LOAD(row, 2 * index + 1);
+        stored.extra = load_entry<u32x4, PASSING>(address + 16);
     return stored;
 }

@@ -62,19 +62,31 @@ struct row_size {
     }
 };
 
-/* Stores the row's scale, and returns the factor for its values. */
+/* The bits of floats that are not negative order as they do. */
+DEVICE float wave_largest(float size) {
+    return bit_cast<float>(wave_max(bit_cast<uint32_t>(size)));
+}
+
+/* Stores the row's scale, and returns the factor for its values. One wave sums the squares, so that
+ * the others need not wait for that. */
 DEVICE float scale_row(const product_input &input, const half_rows &out, uint32_t row,
                        row_size own) {
-    __shared__ f32x2 of_waves[WAVES];
+    __shared__ float of_waves[WAVES];
+    __shared__ f32x8 of_threads[2][WAVE_SIZE];
+    static_assert(sizeof(of_threads) == HALVES_THREADS * sizeof(float));
 
-    of_waves[wave_index()] = f32x2{lanes_sum(own.squares), lanes_max(own.largest)};
+    of_waves[wave_index()] = wave_largest(own.largest);
+    store_at(of_threads, thread_index(), own.squares);
     block_barrier();
 
-    f32x2 of_wave = of_waves[lane_index() % WAVES];
-    float squares = lanes_sum<WAVES, float>(of_wave.x),
-          largest = lanes_max<WAVES, float>(of_wave.y);
-    if (thread_index() == 0)
-        out.scales[row] = largest / PEAK * norm_factor(input, squares);
+    float largest = wave_largest(of_waves[lane_index() % WAVES]);
+    if (uniform(wave_index()) == WAVES - 1) {
+        f32x8 squares = of_threads[0][lane_index()] + of_threads[1][lane_index()];
+        float factor = input.norm ? norm_factor(input, lanes_sum(dot(squares, 1))) : 1;
+
+        if (lane_index() == 0)
+            out.scales[row] = largest / PEAK * factor;
+    }
     return PEAK * fast_reciprocal(largest);
 }
 
@@ -104,15 +116,17 @@ DEVICE void convert_row(const product_input &input, const half_rows &out, uint32
 }
 
 KERNEL(HALVES_THREADS, 2) to_halves(const halves_arguments a) {
-    uint32_t expert = block_x() * WAVES + uniform(wave_index());
     uint32_t row = block_x() - a.n_list_blocks;
+    bool converts = block_x() >= a.n_list_blocks;
 
-    if (block_x() < a.n_list_blocks) {
+    if (converts && (a.input.norm || a.out.stride <= PASS_COLUMNS)) {
+        convert_row<1>(a.input, a.out, row);
+    } else if (converts) { /* the longest rows have no norm, which leaves room for more passes */
+        convert_row<AT_ONCE>({a.input.rows, nullptr, a.input.columns, 0}, a.out, row);
+    } else {
+        uint32_t expert = block_x() * WAVES + uniform(wave_index());
+
         if (expert < a.list.n_experts)
             list_slots(a.list, expert);
-    } else if (a.input.norm || a.out.stride <= PASS_COLUMNS) {
-        convert_row<1>(a.input, a.out, row);
-    } else { /* the longest rows have no norm, which leaves the registers for more passes */
-        convert_row<AT_ONCE>({a.input.rows, nullptr, a.input.columns, 0}, a.out, row);
     }
 }

@@ -54,6 +54,14 @@ DEVICE f32x2 halves_to_floats(uint32_t word) {
     return convert<f32x2>(bit_cast<f16x2>(word));
 }
 
+/* From a struct packed_factors, group g's scale factor, and 64 times its offset factor. */
+DEVICE f32x2 unpack_factors(u32x4 packed, uint32_t g) {
+    uint32_t byte = pick_bytes(packed.z, packed.w, g);
+    uint32_t high = __builtin_rotateright32(packed.y, 4 * g - 8);
+
+    return convert<f32x2>(u32x2{byte & 63, (high & 0xf00) | (byte & 0xc0)});
+}
+
 /* The scales and offsets that the file means for group g of a superblock. They are for weights
  * counted from their middle level, except in Q2_K. */
 template <tensor_type TYPE>
@@ -66,12 +74,10 @@ DEVICE void decode_scales(const stored_group &stored, uint32_t g, group &out) {
     out.scales = own.x;
     out.offsets = 0;
     if constexpr (TYPE == TENSOR_Q4_K || TYPE == TENSOR_Q5_K) {
-        uint32_t byte = pick_bytes(stored.shared.z, stored.shared.w, g);
-        uint32_t high = __builtin_rotateright32(stored.shared.y, 4 * g - 8);
-        uint32_t offset_64ths = (high & 0xf00) | (byte & 0xc0);
+        f32x2 both = unpack_factors(stored.shared, g);
 
-        out.scales = shared.x * static_cast<float>(byte & 63);
-        out.offsets = MIDDLE * out.scales.x - shared.y / 64 * static_cast<float>(offset_64ths);
+        out.scales = shared.x * both.x;
+        out.offsets = MIDDLE * out.scales.x - shared.y / 64 * both.y;
     } else if constexpr (TYPE == TENSOR_Q4_1 || TYPE == TENSOR_Q5_1) {
         out.offsets = MIDDLE * own.x + own.y;
     } else if constexpr (TYPE == TENSOR_Q2_K) {
