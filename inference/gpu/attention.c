@@ -18,19 +18,35 @@ static void plan_attention(const struct op *op, _unused_ uint32_t n_tokens,
     scratch_need(sizes, SCRATCH_SPLIT_STATES, n_parts * sizeof(struct softmax_state));
 }
 
+static struct head_rows head_rows_of(const struct launcher *launcher,
+                                     const struct attention_op *attention,
+                                     const struct tensor *rows, const struct tensor *norm,
+                                     uint32_t n_rotated) {
+    return (struct head_rows){
+        .values = address_of(launcher, rows),
+        .norm = address_of(launcher, norm),
+        .row_values = rows ? rows->columns : 0,
+        .head_values = attention->head_size,
+        .normalized = norm != NULL,
+        .n_rotated = n_rotated,
+    };
+}
+
 static struct attention_arguments attention_arguments(const struct launcher *launcher,
                                                       const struct attention_op *attention) {
     const struct tensor *cache = attention->key_cache;
     struct attention_reach reach = attention_reach(attention);
-
-    return (struct attention_arguments){
+    uint32_t n_rotated = attention->rotations ? attention->rotations->columns : 0;
+    struct attention_arguments a = {
         .state = scratch_of(launcher, SCRATCH_BATCH),
         .pages = page_table_of(launcher, 0, cache->store),
-        .queries = address_of(launcher, attention->queries),
-        .keys = address_of(launcher, attention->keys),
-        .values = address_of(launcher, attention->values),
-        .query_norm = address_of(launcher, attention->query_norm),
-        .key_norm = address_of(launcher, attention->key_norm),
+        .heads =
+            {
+                head_rows_of(launcher, attention, attention->queries, attention->query_norm,
+                             n_rotated),
+                head_rows_of(launcher, attention, attention->keys, attention->key_norm, n_rotated),
+                head_rows_of(launcher, attention, attention->values, NULL, 0),
+            },
         .sinks = address_of(launcher, attention->sinks),
         .rotations = address_of(launcher, attention->rotations),
         .key_cache = address_of(launcher, cache),
@@ -42,9 +58,7 @@ static struct attention_arguments attention_arguments(const struct launcher *lau
         .n_kv_heads = attention->n_kv_heads,
         .group_size = attention->n_heads / attention->n_kv_heads,
         .head_size = attention->head_size,
-        .n_rotated = attention->rotations ? attention->rotations->columns : 0,
         .rotate_halves = attention->pairing == ROPE_HALVES,
-        .normalizes_values = attention->normalizes_values,
         .gated = attention->gated,
         .byte_cache = cache->type == TENSOR_Q8_0,
         .head_page_bytes = (uint32_t)(PAGE_TOKENS * tensor_row_bytes(cache->type, cache->columns)),
@@ -54,6 +68,10 @@ static struct attention_arguments attention_arguments(const struct launcher *lau
         .scale = attention->scale,
         .epsilon = attention->epsilon,
     };
+
+    a.heads[HEAD_QUERY].head_values <<= attention->gated;
+    a.heads[HEAD_VALUE].normalized = attention->normalizes_values;
+    return a;
 }
 
 /* Into how many parts to split the positions, so that about n_wanted blocks run. */
@@ -112,8 +130,9 @@ static void rotate_batch(struct launcher *launcher, struct attention_arguments *
     launch_kernel(launcher, KERNEL_ROTATE_BATCH,
                   DIV_ROUND_UP(a->n_heads + 2 * a->n_kv_heads, ATTENTION_THREADS / WAVE_SIZE),
                   n_rows, 1, a);
-    a->keys = a->values = a->query_norm = NULL;
-    a->n_rotated = 0;
+    a->heads[HEAD_KEY].values = a->heads[HEAD_VALUE].values = NULL;
+    a->heads[HEAD_QUERY].norm = NULL;
+    a->heads[HEAD_QUERY].normalized = a->heads[HEAD_QUERY].n_rotated = 0;
 }
 
 static uint32_t longest_span(const struct batch *batch) {

@@ -311,12 +311,26 @@ struct softmax_state {
     float highest, total;
 };
 
+enum head_kind {
+    HEAD_QUERY,
+    HEAD_KEY,
+    HEAD_VALUE,
+    N_HEAD_KINDS,
+};
+
+/* The heads of one kind in a batch, and what is done to each before it is used. */
+struct head_rows {
+    float *values;
+    const float *norm;                /* or NULL */
+    uint32_t row_values, head_values; /* from one row to the next, and one head */
+    uint32_t normalized, n_rotated;   /* the first may be set with no `norm` */
+};
+
 struct attention_arguments {
     const struct batch_state *state;
     const uint32_t *pages; /* the first slot's page table; each next one is slot_pages further */
-    float *queries;
-    const float *keys, *values;                 /* NULL if the caches already hold them */
-    const float *query_norm, *key_norm, *sinks; /* or NULL */
+    struct head_rows heads[N_HEAD_KINDS]; /* keys and values are NULL if the caches hold them */
+    const float *sinks;                   /* or NULL */
     const float *rotations;
     uint8_t *key_cache, *value_cache;
     float *out;
@@ -324,7 +338,7 @@ struct attention_arguments {
     float *split_values;     /* [row][head][split][head_size] */
     struct softmax_state *split_states;       /* [row][head][split] */
     uint32_t n_heads, n_kv_heads, group_size; /* the last is the ratio of the others */
-    uint32_t head_size, n_rotated, rotate_halves, normalizes_values, gated;
+    uint32_t head_size, rotate_halves, gated;
     uint32_t byte_cache, head_page_bytes, slot_pages;
     uint32_t reach_back, reach_ahead;
     uint32_t span, first_row, n_splits; /* the part of the batch that this launch takes */

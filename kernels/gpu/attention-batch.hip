@@ -3,7 +3,7 @@
  *
  * A *query* is one head of one token. Those that share a KV head are numbered token by token, and
  * a wave takes sixteen of them. */
-#include "kernels/gpu/heads.h"
+#include "kernels/gpu/rotation.h"
 #include "kernels/gpu/tile.h"
 
 constexpr uint32_t WAVES = ATTENTION_THREADS / WAVE_SIZE;
@@ -23,14 +23,20 @@ DEVICE void store_head(const attention_arguments &a, const float *head, uint8_t 
 template <uint32_t SIZE> DEVICE void rotate_heads(const attention_arguments &a, float *rotated) {
     uint32_t head = block_x() * WAVES + wave_index(), row = block_y();
     bool key = head < a.n_heads + a.n_kv_heads;
-    bool cached = a.keys && head >= a.n_heads && head < a.n_heads + 2 * a.n_kv_heads;
+    bool cached = has_new_keys(a) && head >= a.n_heads && head < a.n_heads + 2 * a.n_kv_heads;
     uint32_t kv_head = head - a.n_heads - (key ? 0 : a.n_kv_heads);
     row_state place = a.state->rows[row];
 
-    if (head < a.n_heads)
-        rotate_head<SIZE>(a, query_source(a, row, head), place.position, query_of(a, row, head));
-    else if (cached)
-        rotate_head<SIZE>(a, key_or_value_source(a, key, row, kv_head), place.position, rotated);
+    if (head < a.n_heads || cached) {
+        head_kind kind = !cached ? HEAD_QUERY : key ? HEAD_KEY : HEAD_VALUE;
+        rotating_head<SIZE> own = {a, a.heads[kind]};
+
+        own.fetch(row, cached ? kv_head : head, place.position);
+        if (cached)
+            own.template rotate_to<true>(rotated);
+        else
+            own.template rotate_to<false>(query_of(a, row, head));
+    }
     block_barrier(); /* the keys and values are rotated */
     if (!cached)
         return;
@@ -286,7 +292,7 @@ template <uint32_t SIZE, bool BYTES> struct span_attention {
         uint32_t row = span.first_row + token_of(query), head = head_of_query(query);
         uint32_t part = split_index(a, row, head, block_z());
         bool whole = a.n_splits == 1;
-        float factor = whole ? output_factor(a, head, state) : 1;
+        float factor = whole ? output_factor(state, load_sink(a, head)) : 1;
         float *out = whole ? head_of(a.out, row, a.n_heads, head, a.head_size)
                            : head_of(a.split_values, 0, 0, part, a.head_size);
 
@@ -303,7 +309,7 @@ template <uint32_t SIZE, bool BYTES> struct span_attention {
             }
             if (whole && a.gated) {
                 UNROLL for (uint32_t c = 0; c < COLUMN_TILES; c++) {
-                    run[c] *= output_gate(a, row, head, column + c);
+                    run[c] *= gate_factor(load_gate(a, row, head, column + c));
                 }
             }
             store(out + column, run);

@@ -1,5 +1,5 @@
-/* Attention for single tokens and short spans, a row at a time. If a.keys is set, the same launch
- * rotates the new keys and puts them in the cache.
+/* Attention for single tokens and short spans, a row at a time. If there are new keys, the same
+ * launch rotates them and puts them in the cache.
  *
  * A *team* of neighbouring lanes takes a position, with eight values of the head for each lane, or
  * sixteen for the largest heads. Every team keeps a softmax of its own, and they are merged at the
@@ -8,70 +8,49 @@
  * A short context is bound by latency, so attend_whole gives each head a block and is done. A long
  * one is bound by reading the cache, so attend_split spreads the positions over the whole GPU and
  * reads them once for several heads; merge_splits then puts the parts together. */
-#include "kernels/gpu/half-rows.h"
-#include "kernels/gpu/heads.h"
+#include "kernels/gpu/attention-output.h"
+#include "kernels/gpu/rotation.h"
 
-constexpr uint32_t WAVES = ATTENTION_THREADS / WAVE_SIZE;
 constexpr uint32_t WAVE_COLUMNS = 8 * WAVE_SIZE;
 
-struct merged {
-    softmax_state state;
-    float value;
-};
-
-/* One value of a head, from each wave's part. The parts lie `stride` apart. */
-DEVICE merged merge_parts(const softmax_state *states, const float *values, uint32_t stride) {
-    merged all = {{NO_SCORE, 0}, 0};
-
-    UNROLL for (uint32_t i = 0; i < WAVES; i++) {
-        all.state.highest = max(all.state.highest, states[i].highest);
-    }
-    UNROLL for (uint32_t i = 0; i < WAVES; i++) {
-        float weight = fast_exp2(states[i].highest - all.state.highest);
-
-        all.state.total += weight * states[i].total;
-        all.value += weight * values[static_cast<uint64_t>(i) * stride];
-    }
-    return all;
-}
-
-DEVICE void write_output(const attention_arguments &a, uint32_t row, uint32_t head, uint32_t column,
-                         merged all) {
-    float value = all.value * output_factor(a, head, all.state) * output_gate(a, row, head, column);
-
-    head_of(a.out, row, a.n_heads, head, a.head_size)[column] = value;
-    /* A mean of the cache's halves fits a half, so the row needs no scaling. */
-    if (a.halves.values) {
-        store_half(a.halves, row, head * a.head_size + column, value);
-        a.halves.scales[row] = 1;
-    }
-}
-
 template <uint32_t HEADS, uint32_t SIZE> struct token_memory {
-    /* Each token of the span has a key and a value. Only attend_whole has room for several. */
-    alignas(32) float queries[HEADS][SIZE],
-        span[HEADS == 1 ? 2 * ATTENTION_SHORT_SPAN_MAX : 2][SIZE];
+    /* The queries, and then each new token's key and value. Only attend_whole takes several. */
+    alignas(32) float heads[HEADS + 2 * (HEADS == 1 ? ATTENTION_SHORT_SPAN_MAX : 1)][SIZE];
     alignas(32) float wave_values[HEADS][WAVES][SIZE];
     softmax_state wave_states[HEADS][WAVES];
 };
 
-/* A block takes HEADS heads of at most SIZE values. A team has STEPS positions in flight. */
+/* A block takes HEADS heads of at most SIZE values. In a *round* each team takes STEPS
+ * neighbouring positions. Rounds are aligned, so that each lies in one page and can be read whole.
+ */
 template <uint32_t HEADS, uint32_t SIZE, uint32_t STEPS, bool BYTES> struct token_attention {
     static constexpr uint32_t PIECES = (SIZE + WAVE_COLUMNS - 1) / WAVE_COLUMNS;
+    static constexpr uint32_t TEAM_SIZE_MIN = ATTENTION_THREADS * STEPS / PAGE_TOKENS;
 
     /* A team's next positions. */
-    struct entries {
-        entry keys[STEPS][PIECES], values[STEPS][PIECES];
+    template <uint32_t N> struct entries {
+        entry keys[N][PIECES], values[N][PIECES];
     };
 
-    const attention_arguments &a;
+    const attention_arguments a; /* a copy, for the reason that matvec.hip gives */
+    const head_rows *kinds;      /* a.heads, which would keep the copy out of registers */
     token_memory<HEADS, SIZE> &shared;
     uint32_t row{}, split{}, first_head{}, n_heads{}, position{};
-    uint32_t first_new{}, n_new{}; /* the positions that are not in the cache yet */
+    uint32_t first_seen{}, first_round{}, end{}; /* of the block's positions in the cache */
+    uint32_t first_new{}, n_new{};               /* its positions that are not there yet */
     uint32_t team_size{}, team{}, n_teams{}, first_column{};
     const uint32_t *pages{};
     f32x8 queries[HEADS][PIECES]{}, sums[HEADS][PIECES]{};
     softmax_state states[HEADS]{};
+
+    DEVICE uint32_t round_tokens() const {
+        return STEPS * n_teams;
+    }
+
+    /* The first position of the round that holds this one. */
+    DEVICE uint32_t round_of(uint32_t within) const {
+        return within & -round_tokens();
+    }
 
     DEVICE uint32_t column(uint32_t piece) const {
         return first_column + piece * WAVE_COLUMNS;
@@ -81,23 +60,25 @@ template <uint32_t HEADS, uint32_t SIZE, uint32_t STEPS, bool BYTES> struct toke
         return column(piece) < a.head_size ? load<f32x8>(head + column(piece)) : 0;
     }
 
-    /* Past the last position or column, lanes read that one again rather than branch. */
-    DEVICE entries fetch(uint32_t first, uint32_t end) const {
-        entries next;
+    /* The round that holds this position. Past the last column, lanes read that one again. */
+    DEVICE entries<STEPS> fetch(uint32_t page, uint32_t within) const {
+        uint64_t offset = page_offset(a, page, block_y());
+        uint32_t first = round_of(within) % PAGE_TOKENS;
+        entries<STEPS> next;
 
         UNROLL for (uint32_t i = 0; i < STEPS * PIECES; i++) {
-            uint32_t s = i / PIECES, p = i % PIECES, at = min(first + s * n_teams + team, end - 1);
+            uint32_t s = i / PIECES, p = i % PIECES, at = first + team * STEPS + s;
             uint32_t from = min(column(p), a.head_size - 8);
-            uint64_t offset = page_offset(a, pages[at / PAGE_TOKENS], block_y());
 
+            __builtin_assume(at < PAGE_TOKENS);
             next.keys[s][p] = fetch_entry<BYTES>(a, a.key_cache + offset, at, from);
             next.values[s][p] = fetch_entry<BYTES>(a, a.value_cache + offset, at, from);
         }
         return next;
     }
 
-    DEVICE void score(const entries &next, float (&scores)[HEADS][STEPS]) {
-        UNROLL for (uint32_t i = 0; i < STEPS * PIECES; i++) {
+    template <uint32_t N> DEVICE void score(const entries<N> &next, float (&scores)[HEADS][N]) {
+        UNROLL for (uint32_t i = 0; i < N * PIECES; i++) {
             f32x8 key = convert<f32x8>(expand_entry<BYTES>(next.keys[i / PIECES][i % PIECES]));
 
             UNROLL for (uint32_t h = 0; h < HEADS; h++) {
@@ -107,22 +88,28 @@ template <uint32_t HEADS, uint32_t SIZE, uint32_t STEPS, bool BYTES> struct toke
         UNROLL for (uint32_t mask = 1; mask < WAVE_SIZE; mask *= 2) {
             if (mask >= team_size)
                 continue;
-            UNROLL for (uint32_t i = 0; i < HEADS * STEPS; i++) {
+            UNROLL for (uint32_t i = 0; i < HEADS * N; i++) {
                 scores[i % HEADS][i / HEADS] += shuffle_xor(scores[i % HEADS][i / HEADS], mask);
             }
         }
     }
 
-    /* `n_left` counts the block's positions from the first team's first on. */
-    DEVICE void absorb(const entries &next, uint32_t n_left) {
-        float scores[HEADS][STEPS] = {};
+    /* The team's entries begin at position `first`. Those before first_seen, or from `until` on,
+     * are left out. */
+    template <uint32_t N>
+    DEVICE void absorb(const entries<N> &next, uint32_t first, uint32_t until) {
+        float scores[HEADS][N] = {};
+        bool seen[N];
 
         score(next, scores);
+        UNROLL for (uint32_t s = 0; s < N; s++) {
+            seen[s] = first + s - first_seen < until - first_seen;
+        }
         UNROLL for (uint32_t h = 0; h < HEADS; h++) {
             float highest = states[h].highest;
 
-            UNROLL for (uint32_t s = 0; s < STEPS; s++) {
-                scores[h][s] = s * n_teams + team < n_left ? scores[h][s] : -__builtin_inff();
+            UNROLL for (uint32_t s = 0; s < N; s++) {
+                scores[h][s] = seen[s] ? scores[h][s] : -__builtin_inff();
                 highest = max(highest, scores[h][s]);
             }
             float fade = fast_exp2(states[h].highest - highest);
@@ -130,13 +117,13 @@ template <uint32_t HEADS, uint32_t SIZE, uint32_t STEPS, bool BYTES> struct toke
             UNROLL for (f32x8 &sum : sums[h]) {
                 sum *= fade;
             }
-            UNROLL for (uint32_t s = 0; s < STEPS; s++) {
+            UNROLL for (uint32_t s = 0; s < N; s++) {
                 float weight = fast_exp2(scores[h][s] - highest);
 
                 states[h].total += weight;
                 UNROLL for (uint32_t p = 0; p < PIECES; p++) {
                     /* What is not in use may hold a NaN. */
-                    entry value = s * n_teams + team < n_left ? next.values[s][p] : 0;
+                    entry value = seen[s] ? next.values[s][p] : 0;
 
                     sums[h][p] += weight * convert<f32x8>(expand_entry<BYTES>(value));
                 }
@@ -144,50 +131,72 @@ template <uint32_t HEADS, uint32_t SIZE, uint32_t STEPS, bool BYTES> struct toke
         }
     }
 
-    /* The heads are the queries, and then the new keys and values. */
-    DEVICE void rotate(uint32_t i) {
-        uint32_t j = i - HEADS, at = i < HEADS ? position : first_new + j / 2;
-        head_source source =
-            i < HEADS ? query_source(a, row, first_head + min(i, n_heads - 1))
-                      : key_or_value_source(a, j % 2 == 0, row + at - position, block_y());
-        float *out = i < HEADS ? shared.queries[i] : shared.span[j];
+    /* The block rotates its queries, and then the new keys and values. Past those, a wave repeats
+     * the last query. */
+    DEVICE rotating_head<SIZE> fetch_head(uint32_t i) const {
+        uint32_t j = i - HEADS;
+        bool query = j >= 2 * n_new;
+        uint32_t at = query ? position : first_new + j / 2;
+        rotating_head<SIZE> head = {a, kinds[query ? HEAD_QUERY : HEAD_KEY + j % 2]};
 
-        rotate_head<SIZE>(a, source, at, out);
+        head.fetch(row + at - position, query ? first_head + min(i, n_heads - 1) : block_y(), at);
+        return head;
     }
 
-    /* The first turn is outside the loop, where its loads need not wait for the cache's. */
-    DEVICE void rotate_heads() {
-        uint32_t wave = uniform(wave_index()), n = HEADS + 2 * n_new;
+    /* Rotates the heads while the first round's loads are in flight, and returns that round. */
+    DEVICE entries<STEPS> rotate_heads() {
+        uint32_t page = pages[(first_round < end ? first_round : position) / PAGE_TOKENS];
+        rotating_head<SIZE> head = fetch_head(wave_index());
+        entries<STEPS> next = fetch(afresh(page), first_round);
+        keep_load_order();
+        /* A wave with no room among the heads has nothing to keep, and its own row is still free.
+         */
+        bool has_room = HEADS == 1 || wave_index() < HEADS + 2;
 
-        if (wave < n)
-            rotate(wave);
-        NO_UNROLL for (uint32_t i = wave + WAVES; HEADS == 1 && i < n; i += WAVES) {
-            rotate(i);
+        head.template rotate_to<true>(has_room ? shared.heads[wave_index()]
+                                               : shared.wave_values[0][wave_index()]);
+        NO_UNROLL for (uint32_t i = uniform(wave_index()) + WAVES;
+                       HEADS == 1 && i < HEADS + 2 * n_new; i += WAVES) {
+            fetch_head(i).template rotate_to<true>(shared.heads[i]);
         }
+        return next;
     }
 
-    /* A new position is not read from the cache, where another block may still be putting it. Its
-     * team takes it from shared memory, and stores it if it is the row's own. */
-    DEVICE void take_new(entries &next, uint32_t first, uint32_t end) {
-        UNROLL for (uint32_t i = 0; i < STEPS * PIECES; i++) {
-            uint32_t s = i / PIECES, p = i % PIECES, at = first + s * n_teams + team;
-            bool is_new = at >= first_new && at < end;
-            if (!wave_ballot(is_new))
-                continue;
+    DEVICE uint32_t own_new() const {
+        return n_teams - 1 - team;
+    }
 
-            uint32_t index = is_new ? 2 * (at - first_new) : 0;
-            entry key = make_entry<BYTES>(shared_piece(shared.span[index], p));
-            entry value = make_entry<BYTES>(shared_piece(shared.span[index + 1], p));
-            if (is_new) {
-                next.keys[s][p] = key;
-                next.values[s][p] = value;
-            }
-            if (is_new && at == position && block_x() == 0 && column(p) < a.head_size) {
-                uint64_t offset = page_offset(a, pages[at / PAGE_TOKENS], block_y());
+    /* A new position is not read from the cache, where another block may still be putting it. A
+     * team takes it from shared memory, and stores it in `page` if it is the row's own. The last
+     * teams do that, as they often have one round less. */
+    DEVICE void absorb_new(uint32_t page) {
+        uint32_t own = own_new(), index = HEADS + 2 * min(own, n_new - 1);
+        uint64_t offset = page_offset(a, page, block_y());
+        entries<1> fresh;
 
-                store_entry<BYTES>(a, a.key_cache + offset, at, column(p), key);
-                store_entry<BYTES>(a, a.value_cache + offset, at, column(p), value);
+        UNROLL for (uint32_t p = 0; p < PIECES; p++) {
+            fresh.keys[0][p] = make_entry<BYTES>(shared_piece(shared.heads[index], p));
+            fresh.values[0][p] = make_entry<BYTES>(shared_piece(shared.heads[index + 1], p));
+            if (first_new + own == position && block_x() == 0 && column(p) < a.head_size) {
+                store_entry<BYTES>(a, a.key_cache + offset, position, column(p), fresh.keys[0][p]);
+                store_entry<BYTES>(a, a.value_cache + offset, position, column(p),
+                                   fresh.values[0][p]);
             }
+        }
+        absorb(fresh, first_new + own, first_new + n_new);
+    }
+
+    /* A wave stops at the first round in which none of its teams has a position. */
+    DEVICE void absorb_cached(entries<STEPS> next) {
+        NO_UNROLL for (uint32_t first = uniform(first_round + team * STEPS); first < end;
+                       first += round_tokens()) {
+            uint32_t after = first + round_tokens();
+            entries<STEPS> now = next;
+
+            await_fetch(now);
+            if (after < end)
+                next = fetch(pages[after / PAGE_TOKENS], after);
+            absorb(now, round_of(first) + team * STEPS, end);
         }
     }
 
@@ -216,15 +225,19 @@ template <uint32_t HEADS, uint32_t SIZE, uint32_t STEPS, bool BYTES> struct toke
         }
     }
 
-    DEVICE void merge_waves() {
+    DEVICE merged merge_waves(uint32_t h, uint32_t at) const {
+        return merge_parts(shared.wave_states[h], &shared.wave_values[h][0][at], SIZE);
+    }
+
+    DEVICE void write_heads() const {
         NO_UNROLL for (uint32_t i = thread_index(); i < n_heads * a.head_size;
                        i += ATTENTION_THREADS) {
-            uint32_t h = HEADS == 1 ? 0 : i / a.head_size, at = i - h * a.head_size;
+            uint32_t h = i / a.head_size, at = i - h * a.head_size;
             uint32_t part = split_index(a, row, first_head + h, split);
-            merged all = merge_parts(shared.wave_states[h], &shared.wave_values[h][0][at], SIZE);
+            merged all = merge_waves(h, at);
 
-            if (HEADS == 1 || a.n_splits == 1) {
-                write_output(a, row, first_head + h, at, all);
+            if (a.n_splits == 1) {
+                write_output(a, row, load_output_end(a, row, first_head + h, at), all);
                 continue;
             }
             a.split_values[part * a.head_size + at] = all.value;
@@ -233,59 +246,71 @@ template <uint32_t HEADS, uint32_t SIZE, uint32_t STEPS, bool BYTES> struct toke
         }
     }
 
-    /* Finds this thread's place, and returns the range of positions for its block. */
-    DEVICE u32x2 share_out() {
-        /* attend_whole is faster if the size of its teams is a constant. */
-        uint32_t team_bits =
-            PIECES > 1 ? 5 : 31 - __builtin_clz((HEADS == 1 ? SIZE : a.head_size) / 4 - 1);
-        uint32_t n_splits = HEADS == 1 ? 1 : a.n_splits;
+    DEVICE uint32_t count_splits() const {
+        return HEADS == 1 ? 1 : a.n_splits;
+    }
 
-        row = a.first_row + block_z() / n_splits;
-        split = block_z() % n_splits;
+    DEVICE void share_out_heads() {
+        /* attend_whole is faster if the size of its teams is a constant. */
+        uint32_t lanes =
+            max((HEADS == 1 || PIECES > 1 ? SIZE / PIECES : a.head_size) / 8, TEAM_SIZE_MIN);
+        uint32_t team_bits = 32 - __builtin_clz(lanes - 1);
+
+        row = a.first_row + block_z() / count_splits();
+        split = block_z() % count_splits();
         first_head = block_y() * a.group_size + block_x() * HEADS;
-        n_heads = min(HEADS, a.group_size - block_x() * HEADS);
+        n_heads = HEADS == 1 ? 1 : min(HEADS, a.group_size - block_x() * HEADS);
         team_size = 1U << team_bits;
         team = thread_index() >> team_bits;
         n_teams = static_cast<uint32_t>(ATTENTION_THREADS) >> team_bits;
         first_column = (thread_index() & (team_size - 1)) * 8;
+    }
 
-        auto place = bit_cast<row_state>(load_at<u32x4>(a.state->rows, row));
+    /* The last split takes the new positions. */
+    DEVICE void share_out_positions(row_state place) {
+        uint32_t last = last_visible(a, place.position, place.span_end);
+
         position = place.position;
         pages = pages_of(a, place.slot);
+        first_new = has_new_keys(a) ? place.span_start : last + 1;
+        n_new = split == count_splits() - 1 ? last + 1 - first_new : 0;
+        first_seen = first_visible(a, position);
+        first_round = round_of(first_seen);
+        end = first_new > first_seen ? first_new : 0;
+        if constexpr (HEADS > 1) {
+            uint32_t length =
+                round_of(divide_up(last + 1 - first_round, a.n_splits) + round_tokens() - 1);
 
-        uint32_t first = first_visible(a, position);
-        uint32_t end = last_visible(a, position, place.span_end) + 1;
-        first_new = a.keys ? place.span_start : end;
-        n_new = end - first_new;
-        uint32_t length = divide_up(end - first, n_splits);
-        first += split * length;
-        return {first, min(first + length, end)};
+            first_round += split * length;
+            end = min(end, first_round + length);
+        }
     }
 
     DEVICE void run() {
-        u32x2 range = share_out();
-        entries next = fetch(range.x, range.y);
+        share_out_heads();
+        share_out_positions(bit_cast<row_state>(load_at<u32x4>(a.state->rows, row)));
 
-        rotate_heads();
-        block_barrier(); /* the token is rotated */
+        uint32_t own_page = pages[position / PAGE_TOKENS];
+        entries<STEPS> first = rotate_heads();
+        block_barrier(); /* the heads are rotated */
         UNROLL for (uint32_t i = 0; i < HEADS * PIECES; i++) {
             states[i / PIECES].highest = NO_SCORE;
             queries[i / PIECES][i % PIECES] =
-                shared_piece(shared.queries[i / PIECES], i % PIECES) * (a.scale * LOG2_E);
+                shared_piece(shared.heads[i / PIECES], i % PIECES) * (a.scale * LOG2_E);
         }
-        NO_UNROLL for (uint32_t first = range.x; first < range.y; first += STEPS * n_teams) {
-            entries now = next;
+        if (wave_ballot(own_new() < n_new))
+            absorb_new(own_page);
 
-            await_fetch(now);
-            if (first + STEPS * n_teams > first_new)
-                take_new(now, first, range.y);
-            if (first + STEPS * n_teams < range.y)
-                next = fetch(first + STEPS * n_teams, range.y);
-            absorb(now, range.y - first);
-        }
+        output_end own = {};
+        if constexpr (HEADS == 1)
+            own = load_output_end(a, row, first_head, min(thread_index(), a.head_size - 1));
+        absorb_cached(first);
         merge_teams();
         block_barrier(); /* every wave's part is in */
-        merge_waves();
+        if constexpr (HEADS > 1)
+            write_heads();
+        else if (thread_index() < a.head_size)
+            write_output(a, row, own, merge_waves(0, thread_index()));
     }
 };
 
@@ -295,18 +320,18 @@ template <uint32_t HEADS, uint32_t SIZE, uint32_t STEPS>
 DEVICE void attend(const attention_arguments &a) {
     __shared__ token_memory<HEADS, SIZE> shared;
 
-    if (a.byte_cache)
-        token_attention<HEADS, SIZE, STEPS, true>{a, shared}.run();
+    if (!a.byte_cache)
+        token_attention<HEADS, SIZE, STEPS, false>{a, a.heads, shared}.run();
     else
-        token_attention<HEADS, SIZE, STEPS, false>{a, shared}.run();
+        token_attention<HEADS, SIZE, STEPS, true>{a, a.heads, shared}.run();
 }
 
 KERNEL(ATTENTION_THREADS, 2) attend_whole_128(const attention_arguments a) {
-    attend<1, 128, 3>(a);
+    attend<1, 128, 4>(a);
 }
 
 KERNEL(ATTENTION_THREADS, 2) attend_whole_256(const attention_arguments a) {
-    attend<1, 256, 3>(a);
+    attend<1, 256, 4>(a);
 }
 
 KERNEL(ATTENTION_THREADS, 1) attend_split(const attention_arguments a) {
@@ -330,6 +355,9 @@ KERNEL(ATTENTION_THREADS, 1) merge_splits(const attention_arguments a) {
     UNROLL for (uint32_t i = 0; i < WAVE_SIZE; i++) {
         values[i] = a.split_values[offset + min(i, last) * a.head_size];
     }
+    output_end end = load_output_end(a, row, block_x(), min(column, a.head_size - 1));
+    keep_load_order();
+
     merged all = {{lanes_max(own.highest), 0}, 0};
     float weight = lane_index() <= last ? fast_exp2(own.highest - all.state.highest) : 0;
 
@@ -341,5 +369,5 @@ KERNEL(ATTENTION_THREADS, 1) merge_splits(const attention_arguments a) {
         all.value += weights[i] * values[i];
     }
     if (column < a.head_size)
-        write_output(a, row, block_x(), column, all);
+        write_output(a, row, end, all);
 }

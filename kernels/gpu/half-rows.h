@@ -19,8 +19,10 @@ DEVICE uint32_t interleaved_piece(uint32_t group, uint32_t i) {
 }
 
 DEVICE uint32_t place_of_piece(const half_rows &rows, uint32_t row, uint32_t piece) {
-    return rows.interleaved ? interleaved_row(rows, row) + interleaved_piece(piece / 4, piece % 4)
-                            : row * (rows.stride / 8) + piece;
+    uint32_t interleaved = interleaved_row(rows, row) + interleaved_piece(piece / 4, piece % 4);
+    uint32_t plain = row * (rows.stride / 8) + piece;
+
+    return rows.interleaved ? interleaved : plain;
 }
 
 /* Drops a piece that is past the row's end. */
@@ -30,9 +32,8 @@ DEVICE void store_piece(const half_rows &rows, uint32_t row, uint32_t piece, f32
                  swap_middles(convert<f16x8>(values)));
 }
 
-DEVICE void store_half(const half_rows &rows, uint32_t row, uint32_t column, float value) {
+DEVICE uint32_t place_of_half(const half_rows &rows, uint32_t row, uint32_t column) {
     uint32_t within = (column & 4) | (column & 1) << 1 | (column & 2) >> 1;
 
-    store_at(rows.values, 8 * place_of_piece(rows, row, column / 8) + within,
-             static_cast<half>(value));
+    return 8 * place_of_piece(rows, row, column / 8) + within;
 }

@@ -1,4 +1,4 @@
-/* What the attention kernels share: rotating a head, the cache's entries, and the output. */
+/* What the attention kernels share: finding a head, the cache's entries, and the output. */
 #pragma once
 
 #include "kernels/gpu/portable.h"
@@ -11,8 +11,16 @@ DEVICE T *head_of(T *rows, uint32_t token, uint32_t n_heads, uint32_t head, uint
     return rows + static_cast<uint64_t>(token * n_heads + head) * head_size;
 }
 
+DEVICE float *head_of(const head_rows &heads, uint32_t row, uint32_t head) {
+    return heads.values + (row * heads.row_values + head * heads.head_values);
+}
+
 DEVICE float *query_of(const attention_arguments &a, uint32_t row, uint32_t head) {
-    return head_of(a.queries, row, a.n_heads, head, a.head_size << a.gated);
+    return head_of(a.heads[HEAD_QUERY], row, head);
+}
+
+DEVICE bool has_new_keys(const attention_arguments &a) {
+    return a.heads[HEAD_KEY].values != nullptr;
 }
 
 /* The first and the last position that a token sees. */
@@ -91,76 +99,23 @@ template <bool BYTES> DEVICE entry make_entry(f32x8 values) {
     return {words.x, words.y, bit_cast<uint16_t>(static_cast<half>(largest / 127)), 0};
 }
 
-/* What is done to a head before it is used. */
-struct head_source {
-    const float *values, *norm;
-    bool normalized; /* even if `norm` is NULL */
-    uint32_t n_rotated;
-};
-
-DEVICE head_source query_source(const attention_arguments &a, uint32_t row, uint32_t head) {
-    return {query_of(a, row, head), a.query_norm, a.query_norm != nullptr, a.n_rotated};
+/* Where a model has no sinks or no gates, these give the logits that change nothing. */
+DEVICE float load_sink(const attention_arguments &a, uint32_t head) {
+    return a.sinks ? a.sinks[head] : -__builtin_inff();
 }
 
-DEVICE head_source key_or_value_source(const attention_arguments &a, bool key, uint32_t row,
-                                       uint32_t kv_head) {
-    return {head_of(key ? a.keys : a.values, row, a.n_kv_heads, kv_head, a.head_size),
-            key ? a.key_norm : nullptr, key ? a.key_norm != nullptr : a.normalizes_values != 0,
-            key ? a.n_rotated : 0};
-}
-
-/* A wave normalises and rotates a head of at most SIZE values. `out` may be the source. */
-template <uint32_t SIZE>
-DEVICE void rotate_head(const attention_arguments &a, head_source in, uint32_t position,
-                        float *out) {
-    constexpr uint32_t LANE_PAIRS = SIZE / 2 / WAVE_SIZE;
-    const float *rotations = a.rotations + static_cast<uint64_t>(position) * in.n_rotated;
-    f32x2 values[LANE_PAIRS], weights[LANE_PAIRS], turns[LANE_PAIRS];
-    u32x2 places[LANE_PAIRS];
-    float squares = 0;
-
-    UNROLL for (uint32_t k = 0; k < LANE_PAIRS; k++) {
-        uint32_t i = k * WAVE_SIZE + lane_index();
-        bool inside = 2 * i < a.head_size, rotated = 2 * i < in.n_rotated;
-        u32x2 at =
-            rotated && a.rotate_halves ? u32x2{i, i + in.n_rotated / 2} : u32x2{2 * i, 2 * i + 1};
-
-        places[k] = at;
-        values[k] = inside ? f32x2{in.values[at.x], in.values[at.y]} : 0;
-        weights[k] = inside && in.norm ? f32x2{in.norm[at.x], in.norm[at.y]} : 1;
-        turns[k] = rotated ? load_at<f32x2>(rotations, i) : f32x2{1, 0};
-    }
-    UNROLL for (f32x2 pair : values) {
-        squares += pair.x * pair.x + pair.y * pair.y;
-    }
-
-    float factor = 1;
-    if (in.normalized)
-        factor = fast_rsqrt(lanes_sum(squares) * fast_reciprocal(static_cast<float>(a.head_size)) +
-                            a.epsilon);
-    UNROLL for (uint32_t k = 0; k < LANE_PAIRS; k++) {
-        f32x2 pair = values[k] * weights[k] * factor, turn = turns[k];
-
-        if (places[k].x < a.head_size) {
-            out[places[k].x] = pair.x * turn.x - pair.y * turn.y;
-            out[places[k].y] = pair.x * turn.y + pair.y * turn.x;
-        }
-    }
+DEVICE float load_gate(const attention_arguments &a, uint32_t row, uint32_t head, uint32_t column) {
+    return a.gated ? query_of(a, row, head)[a.head_size + column] : __builtin_inff();
 }
 
 /* The factor that turns a head's weighted sum into its result. The sink joins the softmax here,
  * once, however many parts the positions were split into. */
-DEVICE float output_factor(const attention_arguments &a, uint32_t head, softmax_state state) {
-    if (a.sinks)
-        state.total += fast_exp2(a.sinks[head] * LOG2_E - state.highest);
-    return fast_reciprocal(state.total);
+DEVICE float output_factor(softmax_state state, float sink) {
+    return fast_reciprocal(state.total + fast_exp2(sink * LOG2_E - state.highest));
 }
 
-DEVICE float output_gate(const attention_arguments &a, uint32_t row, uint32_t head,
-                         uint32_t column) {
-    if (!a.gated)
-        return 1;
-    return fast_reciprocal(1 + fast_exp2(-LOG2_E * query_of(a, row, head)[a.head_size + column]));
+DEVICE float gate_factor(float gate) {
+    return fast_reciprocal(1 + fast_exp2(-LOG2_E * gate));
 }
 
 /* The index of one split of a head, in split_states and split_values. */
