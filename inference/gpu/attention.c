@@ -175,22 +175,24 @@ static void launch_attention(struct launcher *launcher, const struct op *op,
 
 /* The kernels for short spans can write their output as halves too, which spares the projection
  * that follows its launch of to_halves. */
-static bool launch_attention_and_project(struct launcher *launcher, const struct op *op,
-                                         const struct op *next, const struct batch *batch) {
+static size_t launch_attention_and_project(struct launcher *launcher, const struct op *op,
+                                           _unused_ size_t n_ops, const struct batch *batch) {
+    const struct op *next = op + 1;
+
     if (next->kind != OP_PROJECT || next->project.product.input.rows != op->attention.output ||
         longest_span(batch) > ATTENTION_SHORT_SPAN_MAX)
-        return false;
+        return 0;
 
     struct attention_arguments a = attention_arguments(launcher, &op->attention);
     struct multiplication m = multiplication_start(launcher, &next->project.product, batch, 1);
     if (!multiplication_take_halves(&m))
-        return false;
+        return 0;
     a.halves = m.halves;
     attend(launcher, a, batch);
     multiply_projection(&m, &next->project);
-    return true;
+    return 2;
 }
 
 const struct gpu_op gpu_attention = {.plan = plan_attention,
                                      .launch = launch_attention,
-                                     .launch_with_next = launch_attention_and_project};
+                                     .launch_together = launch_attention_and_project};

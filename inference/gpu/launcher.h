@@ -22,7 +22,8 @@ enum kernel {
     KERNEL_TO_HALVES,
     KERNEL_MATMUL,
     KERNEL_MATMUL_FEW_8,
-    KERNEL_MATMUL_FEW_8_COMMON,
+    KERNEL_MATMUL_FEW_8_DENSE,
+    KERNEL_MATMUL_FEW_8_EXPERTS,
     KERNEL_MATMUL_FEW_16,
     KERNEL_MATMUL_FEW_32,
     KERNEL_MATVEC_FLOATS,
@@ -58,8 +59,9 @@ static inline uint64_t kernel_bit(enum kernel kernel) {
 struct launcher {
     struct stream *stream;
     struct device_kernel kernels[N_KERNELS];
-    unsigned n_processors; /* how many large blocks the device runs at once */
-    uint64_t launched;     /* the kernel_bit() of each kernel launched so far */
+    unsigned n_processors;     /* how many large blocks the device runs at once */
+    unsigned n_summed_routers; /* since the batch began: see batch_state.router_sums */
+    uint64_t launched;         /* the kernel_bit() of each kernel launched so far */
 
     /* The caller sets these before the first launch, and keeps what they point to. */
     void *const *addresses;              /* on the device, by tensor.index */

@@ -96,22 +96,28 @@ static void launch_gated(struct launcher *launcher, const struct op *op,
     multiply_gated(&m, &op->gated);
 }
 
+/* What it takes to choose the experts, but for their scores. */
+static struct route_arguments route_of(const struct launcher *launcher, const struct route_op *op) {
+    return (struct route_arguments){
+        .n_experts = op->product.matrices[0]->rows,
+        .n_used = op->experts->columns,
+        .scales = address_of(launcher, op->scales),
+        .experts = address_of(launcher, op->experts),
+        .weights = address_of(launcher, op->weights),
+    };
+}
+
 /* Launches the router's product, and returns what it takes to choose from the scores. */
 static struct route_arguments score_experts(struct launcher *launcher, const struct route_op *op,
                                             const struct batch *batch) {
     struct multiplication m = multiplication_start(launcher, &op->product, batch, 1);
     struct product scores =
         product_of(&m, op->product.matrices[0], op->bias, scratch_of(launcher, SCRATCH_PRODUCT));
+    struct route_arguments route = route_of(launcher, op);
 
     multiply(&m, &scores, 1, FINISH_STORE);
-    return (struct route_arguments){
-        .scores = scores.out,
-        .scales = address_of(launcher, op->scales),
-        .experts = address_of(launcher, op->experts),
-        .weights = address_of(launcher, op->weights),
-        .n_experts = scores.rows,
-        .n_used = op->experts->columns,
-    };
+    route.scores = scores.out;
+    return route;
 }
 
 static void launch_route(struct launcher *launcher, const struct op *op,
@@ -121,17 +127,66 @@ static void launch_route(struct launcher *launcher, const struct op *op,
     launch_kernel(launcher, KERNEL_ROUTE, batch->n_tokens, 1, 1, &arguments);
 }
 
-static bool launch_route_and_gated(struct launcher *launcher, const struct op *op,
-                                   const struct op *next, const struct batch *batch) {
-    if (next->kind != OP_GATED || next->gated.product.experts != op->route.experts)
+/* Starts the second operation, if it is a matvec of the experts that the first one chooses. */
+static bool start_routed(struct launcher *launcher, const struct op ops[static 2],
+                         const struct batch *batch, struct multiplication *ret) {
+    if (ops[0].kind != OP_ROUTE || ops[1].kind != OP_GATED ||
+        ops[1].gated.product.experts != ops[0].route.experts)
         return false;
+    *ret = start_gated(launcher, &ops[1].gated, batch);
+    return ret->kernel == KERNEL_MATVEC;
+}
 
-    struct multiplication m = start_gated(launcher, &next->gated, batch);
-    if (m.kernel != KERNEL_MATVEC)
-        return false;
-    m.route = score_experts(launcher, &op->route, batch);
-    multiply_gated(&m, &next->gated);
-    return true;
+static size_t launch_route_and_gated(struct launcher *launcher, const struct op *ops,
+                                     _unused_ size_t n_ops, const struct batch *batch) {
+    struct multiplication gated;
+
+    if (!start_routed(launcher, ops, batch, &gated))
+        return 0;
+    gated.route = score_experts(launcher, &ops[0].route, batch);
+    multiply_gated(&gated, &ops[1].gated);
+    return 2;
+}
+
+static bool can_sum_router(const struct project_op *project, const struct op_product *router) {
+    return product_n_matrices(&project->product) == 1 && !project->product.experts &&
+           !project->product.precise && project->product.matrices[0]->type != TENSOR_F32 &&
+           router->input.rows == project->outputs[0] && router->input.norm &&
+           router->matrices[0]->type == TENSOR_F32;
+}
+
+/* For one token, a projection adds up the scores of a router that follows it. */
+static size_t launch_project_and_experts(struct launcher *launcher, const struct op *ops,
+                                         size_t n_ops, const struct batch *batch) {
+    struct multiplication gated;
+
+    if (n_ops < 3 || batch->n_tokens > 1 || !start_routed(launcher, ops + 1, batch, &gated) ||
+        !can_sum_router(&ops[0].project, &ops[1].route.product))
+        return 0;
+
+    const struct route_op *route = &ops[1].route;
+    const struct tensor *matrix = route->product.matrices[0];
+    struct batch_state *state = scratch_of(launcher, SCRATCH_BATCH);
+    unsigned turn = launcher->n_summed_routers++ % 2;
+    struct multiplication m = multiplication_start(launcher, &ops[0].project.product, batch, 1);
+
+    m.router = (struct next_router){
+        .weights = address_of(launcher, matrix),
+        .norm = address_of(launcher, route->product.input.norm),
+        .sums = &state->router_sums[turn],
+        .next_sums = &state->router_sums[!turn],
+        .n_experts = matrix->rows,
+        .stride = packed_row_bytes(TENSOR_F32, matrix->columns) / sizeof(float),
+    };
+    multiply_projection(&m, &ops[0].project);
+
+    gated.route = route_of(launcher, route);
+    gated.route.sums = m.router.sums;
+    gated.route.bias = address_of(launcher, route->bias);
+    gated.route.inverse_columns = 1.0F / (float)matrix->columns;
+    gated.route.epsilon = route->product.input.epsilon;
+    multiply_gated(&gated, &ops[2].gated);
+    return 3;
 }
 
 bool gpu_supports_matrix(const struct tensor *matrix, struct error *why_not) {
@@ -163,7 +218,8 @@ static void plan_product(const struct op *op, uint32_t n_tokens, struct scratch_
         scratch_need(sizes, SCRATCH_PRODUCT, n_slots * matrix->rows * sizeof(float));
 }
 
-const struct gpu_op gpu_project = {supports_product, plan_product, launch_project};
+const struct gpu_op gpu_project = {supports_product, plan_product, launch_project,
+                                   launch_project_and_experts};
 const struct gpu_op gpu_gated = {supports_product, plan_product, launch_gated};
 const struct gpu_op gpu_route = {supports_product, plan_product, launch_route,
                                  launch_route_and_gated};

@@ -66,14 +66,15 @@ static enum kernel kernel_for_matrix(const struct multiplication *m, const struc
     return KERNEL_MATMUL_FLOATS;
 }
 
-/* A kernel with code for fewer types starts sooner. */
-static enum kernel kernel_for_types(enum kernel kernel, const struct products *products, size_t n) {
+/* The common types have forms of the kernels for few tokens that start sooner and run faster. */
+static enum kernel kernel_for_types(const struct multiplication *m, enum kernel kernel,
+                                    const struct products *products, size_t n) {
     for (size_t i = 0; i < n; i++)
         if (!IS_COMMON_TYPE(products->each[i].type))
             return kernel;
-    return kernel == KERNEL_MATVEC         ? KERNEL_MATVEC_COMMON
-           : kernel == KERNEL_MATMUL_FEW_8 ? KERNEL_MATMUL_FEW_8_COMMON
-                                           : kernel;
+    if (kernel == KERNEL_MATMUL_FEW_8)
+        return m->experts ? KERNEL_MATMUL_FEW_8_EXPERTS : KERNEL_MATMUL_FEW_8_DENSE;
+    return kernel == KERNEL_MATVEC ? KERNEL_MATVEC_COMMON : kernel;
 }
 
 static struct first_weights first_weights_of(const struct product *product) {
@@ -137,12 +138,13 @@ static void multiply_vectors(const struct multiplication *m, struct products pro
         .token_slots = token_slots,
         .n_mixed = DIVISOR_OF(n_mixed),
         .mixed_waves = MATVEC_THREADS / WAVE_SIZE / n_mixed,
-        .experts = m->route.scores ? NULL : m->experts,
+        .experts = m->route.n_experts ? NULL : m->experts,
         .mix_weights = m->mix_weights,
         .route = m->route,
+        .router = m->router,
         .products = products,
     };
-    launch_kernel(m->launcher, kernel_for_types(KERNEL_MATVEC, &products, n), n_blocks,
+    launch_kernel(m->launcher, kernel_for_types(m, KERNEL_MATVEC, &products, n), n_blocks,
                   token_slots / n_mixed, m->n_tokens, &arguments);
 }
 
@@ -269,7 +271,7 @@ static void multiply_halves(struct multiplication *m, struct products products, 
         if (!m->experts)
             first = first_weights_of(&products.each[0]);
     }
-    launch_kernel(m->launcher, kernel_for_types(m->kernel, &products, n), m->n_runs, n_blocks, 1,
+    launch_kernel(m->launcher, kernel_for_types(m, m->kernel, &products, n), m->n_runs, n_blocks, 1,
                   &(struct matmul_arguments){
                       first, m->halves, products, m->lists, m->input.columns, m->n_tokens,
                       FEW_WAVES(run_slots_of(m->kernel)) / team_waves, DIVISOR_OF(team_waves)});

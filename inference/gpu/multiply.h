@@ -15,6 +15,7 @@ struct multiplication {
     struct gate_curve curve;      /* the caller sets this for a gate */
     const float *mix_weights;     /* and this if multiplication_can_mix() */
     struct route_arguments route; /* and this if the kernel is matvec, to have it choose experts */
+    struct next_router router;    /* or this, to have it add up scores */
 
     struct half_rows halves; /* these three are empty until a kernel needs them */
     struct expert_lists lists;

@@ -3,6 +3,9 @@
 
 #include "inference/gpu/launcher.h"
 
+/* The most operations that launch_together() takes. */
+#define OPS_TOGETHER_MAX 3
+
 /* How the GPU runs one kind of operation. */
 struct gpu_op {
     /* Optional. Returns false if the kernels cannot take this operation's shapes, and then writes
@@ -13,10 +16,11 @@ struct gpu_op {
     /* Queues the kernels. The launches for a small batch are recorded and replayed, so they may
      * depend on the lengths of its spans and on batch_is_deep(), but not on positions or slots. */
     void (*launch)(struct launcher *launcher, const struct op *op, const struct batch *batch);
-    /* Optional. Queues this operation and the next in fewer launches than they would take apart, or
-     * queues nothing and returns false. */
-    bool (*launch_with_next)(struct launcher *launcher, const struct op *op, const struct op *next,
-                             const struct batch *batch);
+    /* Optional. Queues ops[0] and some that follow it in fewer launches than they would take apart.
+     * Returns how many it has queued, which may be none. There are at least two, all with kernels.
+     */
+    size_t (*launch_together)(struct launcher *launcher, const struct op *ops, size_t n_ops,
+                              const struct batch *batch);
 };
 
 /* Returns NULL if the table has no row for this kind. */

@@ -121,25 +121,32 @@ static int run_on_cpu(struct runner *runner, const struct op *op, const struct b
     return 0;
 }
 
-static bool launch_two(struct runner *runner, const struct op ops[static 2],
-                       const struct batch *batch) {
+/* Queues the first operation, and any that share its launches. Returns how many that is. */
+static size_t launch_first(struct runner *runner, const struct op *ops, size_t n_ops,
+                           const struct batch *batch) {
     const struct gpu_op *row = gpu_op_find(ops[0].kind);
+    size_t n_on_gpu = 1, n_queued = 0;
 
-    return row->launch_with_next && op_runs_on_gpu(&ops[1], &runner->settings) &&
-           row->launch_with_next(&runner->launcher, &ops[0], &ops[1], batch);
+    while (n_on_gpu < MIN(n_ops, OPS_TOGETHER_MAX) &&
+           op_runs_on_gpu(&ops[n_on_gpu], &runner->settings))
+        n_on_gpu++;
+    if (row->launch_together && n_on_gpu > 1)
+        n_queued = row->launch_together(&runner->launcher, ops, n_on_gpu, batch);
+    if (n_queued == 0)
+        row->launch(&runner->launcher, ops, batch);
+    return MAX(n_queued, 1);
 }
 
 int runner_run(struct runner *runner, const struct op *ops, size_t n_ops, const struct batch *batch,
                struct error *error) {
     int r = 0;
 
-    for (size_t i = 0; r >= 0 && i < n_ops; i++) {
-        if (!op_runs_on_gpu(&ops[i], &runner->settings))
-            r = run_on_cpu(runner, &ops[i], batch, error);
-        else if (i + 1 < n_ops && launch_two(runner, &ops[i], batch))
-            i++;
+    runner->launcher.n_summed_routers = 0;
+    for (size_t i = 0; r >= 0 && i < n_ops;) {
+        if (op_runs_on_gpu(&ops[i], &runner->settings))
+            i += launch_first(runner, ops + i, n_ops - i, batch);
         else
-            gpu_op_find(ops[i].kind)->launch(&runner->launcher, &ops[i], batch);
+            r = run_on_cpu(runner, &ops[i++], batch, error);
     }
     return r;
 }

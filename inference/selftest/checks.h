@@ -19,9 +19,13 @@ struct kernel_case {
     enum tensor_type types[OP_MATRICES_MAX];
     uint32_t columns, rows[OP_MATRICES_MAX];
     bool norm, bias, accumulate, precise;
+    bool odd_scales; /* some blocks of a Q4_K matrix have a scale that is zero or negative */
     enum activation activation;
     uint32_t n_experts, n_used;
     bool routed; /* a route comes first, and chooses the experts */
+    /* If this is set, a projection of so many rows makes that route's input. */
+    uint32_t projected_rows;
+    float residual_scale; /* of what the projection adds to */
 
     uint32_t n_heads, n_kv_heads, head_size, n_rotated, window;
     bool sinks, gated, bidirectional, byte_cache;

@@ -52,11 +52,23 @@ static const struct tensor *make_bias(struct synthetic *s, const struct kernel_c
     return spec->bias ? synthetic_vector(s, spec->rows[matrix] * MAX(spec->n_experts, 1)) : NULL;
 }
 
+static void make_scales_odd(struct synthetic *s, const struct tensor *matrix) {
+    struct block_q4_k *blocks = s->contents[matrix->index];
+
+    for (size_t i = 0; blocks && i + 2 < matrix->bytes / sizeof(*blocks); i += 5) {
+        blocks[i].scale = 0;
+        blocks[i + 1].scale = blocks[i + 1].offset = 0;
+        blocks[i + 2].scale ^= 0x8000;
+    }
+}
+
 static void make_project(struct synthetic *s, const struct kernel_case *spec, struct op *op) {
     struct project_op *project = &op->project;
 
     project->product = make_product(s, spec, spec->n_experts ? spec->n_used : 1);
     project->accumulate = spec->accumulate;
+    if (spec->odd_scales)
+        make_scales_odd(s, project->product.matrices[0]);
     if (spec->n_experts)
         project->expert_weights = synthetic_activation(s, spec->n_used);
     for (size_t i = 0; i < product_n_matrices(&project->product); i++) {
@@ -73,13 +85,30 @@ static void make_route(struct synthetic *s, const struct kernel_case *spec, stru
     op->route.weights = synthetic_activation(s, spec->n_used);
 }
 
+/* Adds a projection to the rows of a router's input. */
+static void add_router_projection(struct synthetic *s, const struct kernel_case *spec,
+                                  const struct tensor *rows) {
+    const struct kernel_case projection = {
+        .types = {spec->types[0]}, .columns = spec->columns, .rows = {rows->columns}};
+    struct project_op project = {make_product(s, &projection, 1), .outputs = {rows},
+                                 .accumulate = true};
+
+    synthetic_amplify(s, rows, spec->residual_scale);
+    synthetic_op(s, &(struct op){OP_PROJECT, .project = project});
+}
+
 /* Adds an operation that chooses the experts, and returns its choice. */
 static const struct tensor *add_route(struct synthetic *s, const struct kernel_case *spec) {
-    const struct kernel_case router = {
-        .columns = 32, .rows = {spec->n_experts}, .n_used = spec->n_used, .bias = spec->bias};
+    const struct kernel_case router = {.columns = spec->projected_rows ?: 32,
+                                       .rows = {spec->n_experts},
+                                       .n_used = spec->n_used,
+                                       .norm = spec->projected_rows > 0,
+                                       .bias = spec->bias};
     struct op op = {.kind = OP_ROUTE};
 
     make_route(s, &router, &op);
+    if (spec->projected_rows > 0)
+        add_router_projection(s, spec, op.route.product.input.rows);
     synthetic_op(s, &op);
     return op.route.experts;
 }

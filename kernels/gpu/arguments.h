@@ -27,10 +27,26 @@ struct row_state {
     uint32_t span_start, span_end; /* the first position of the row's span, and one past its last */
 };
 
+#define ROUTE_EXPERTS_MAX 512
+
+/* A router's scores while router-sums.h adds them up, and the squares of its input. Each cache line
+ * of scores lies over 4 KiB from the next, so that different parts of the cache take their sums. */
+#define SCORE_LINE_EXPERTS 16
+
+struct router_sums {
+    struct {
+        int64_t scores[SCORE_LINE_EXPERTS] __attribute__((aligned(256)));
+        uint8_t gap[4096];
+    } lines[ROUTE_EXPERTS_MAX / SCORE_LINE_EXPERTS];
+    int64_t squares;
+};
+
 struct batch_state {
     int32_t tokens[BATCH_TOKENS_MAX];
     struct span_state spans[START_SPANS_MAX];
     struct row_state rows[BATCH_TOKENS_MAX];
+    /* Routers take these in turn. start_batch clears the first, and each router the next one's. */
+    struct router_sums router_sums[2];
 };
 
 /* start_batch: one block for each run of rows, which stores its own arguments. Unlike a copy from
@@ -174,15 +190,24 @@ struct first_weights {
 };
 
 /* route: a wave for each token. */
-#define ROUTE_EXPERTS_MAX 512
 #define ROUTE_USED_MAX 16
 
 struct route_arguments {
-    const float *scores;
     uint32_t n_experts, n_used;
+    const float *scores;            /* or NULL to make them from the next four */
+    const struct router_sums *sums; /* of a single token */
+    const float *bias;              /* or NULL */
+    float inverse_columns, epsilon;
     const float *scales; /* or NULL */
     int32_t *experts;
     float *weights;
+};
+
+/* A router of F32 weights, whose input is the single row that a launch of matvec writes. */
+struct next_router {
+    const float *weights, *norm;
+    struct router_sums *sums, *next_sums;
+    uint32_t n_experts, stride;
 };
 
 /* matvec: x runs over the matrices' rows, y over a token's slots, and z over tokens. With
@@ -201,10 +226,11 @@ struct matvec_arguments {
     uint32_t mixed_waves;         /* how many waves take each of the mixed experts */
     struct divisor n_mixed;       /* 1 without mix_weights */
     const int32_t *experts;       /* of each slot, or NULL */
-    struct route_arguments route; /* if it has scores, the launch first makes this choice */
+    struct route_arguments route; /* if it has experts, the launch first makes this choice */
     struct product_input input;
     uint32_t token_values, slot_values; /* from one token's input to the next, and one slot's */
     const float *mix_weights;           /* of each slot, or NULL */
+    struct next_router router;          /* if it has experts, the launch adds up its scores */
     struct products products;
 };
 

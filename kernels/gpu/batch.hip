@@ -1,9 +1,11 @@
 /* The start of a batch: its tokens, spans and pages reach the device as kernels' arguments. */
-#include "kernels/gpu/portable.h"
+#include "kernels/gpu/router-sums.h"
 
 KERNEL(START_THREADS, 1) start_batch(const start_arguments a) {
     uint32_t row = a.first_row + thread_index();
 
+    static_assert(START_THREADS == ROUTE_EXPERTS_MAX);
+    clear_sums(&a.state->router_sums[0]);
     a.state->tokens[row] = a.tokens[thread_index()];
     NO_UNROLL for (uint32_t i = 0; i < a.n_spans; i++) {
         span_state span = a.spans[i];

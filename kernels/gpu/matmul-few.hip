@@ -11,7 +11,7 @@
 
 constexpr uint32_t ROW_TILES = FEW_PASS_ROWS(false) / TILE;
 static_assert(ROW_TILES == 2, "a wave multiplies one tile while it fetches the other");
-constexpr uint32_t TOUCHING_WAVES = 4;
+constexpr uint32_t TOUCHING_WAVES = 8;
 
 template <uint32_t SLOTS> struct few_shared {
     /* Where a second buffer fits, it saves a barrier in each pass. */
@@ -49,8 +49,6 @@ template <uint32_t SLOTS, bool COMMON> struct few_block {
     bool paired{};
     uint32_t first_row{}, n_rows{}, row_bytes{}, n_groups{};
     uint32_t team_row{}, column_wave{}; /* the team's first row, and the wave's place in the team */
-    uint32_t lane_slot{};               /* these two are for shared.slots and shared.scales */
-    float lane_scale{};
     const uint8_t *first_matrix{}, *second_matrix{};
     u32x4 input_offsets{}; /* for each tile of slots, those of the lane's one or two rows */
 
@@ -287,13 +285,12 @@ template <uint32_t SLOTS, bool COMMON> struct few_block {
         uint32_t n_rounds = divide_up(n_groups, GROUPS<TYPE> * TILE_ROW_LANES);
         uint32_t pass_rows = a.n_teams * FEW_PASS_ROWS(paired), stride = a.team_waves.value;
         uint32_t first_round = min(column_wave, n_rounds - 1);
-        operands<TYPE> held = {
-            fetch_tile<TYPE>(0, 0, first_round), {}, fetch_inputs<TYPE>(first_round)};
+        operands<TYPE> held = {{}, {}, fetch_inputs<TYPE>(first_round)};
 
-        await_fetch(held.first);
+        /* The inputs go first, while the touched weights are on their way. */
+        keep_load_order();
+        held.first = fetch_tile<TYPE>(0, 0, first_round);
         keep_order();
-        shared.slots[lane_index() % SLOTS] = lane_slot;
-        shared.scales[lane_index() % SLOTS] = COMMON ? lane_scale / RELATIVE_ONE : lane_scale;
         NO_UNROLL for (uint32_t row = 0, pass = 0; row < n_rows; row += pass_rows, pass++) {
             tile_sum sums[ROW_TILES][SLOT_TILES] = {};
             uint32_t round = row + team_row < n_rows ? column_wave : n_rounds;
@@ -316,6 +313,13 @@ template <uint32_t SLOTS, bool COMMON> struct few_block {
             multiply_rows<TYPE>();
     }
 
+    DEVICE void stage_slots() {
+        uint32_t index = lane_index() % SLOTS, slot = slot_of_run(a, run, index);
+
+        shared.slots[index] = slot;
+        shared.scales[index] = a.input.scales[input_of_slot(a, slot)] / (COMMON ? RELATIVE_ONE : 1);
+    }
+
     DEVICE void share_out() {
         uint32_t wave = uniform(wave_index()), team = quotient(wave, a.team_waves);
 
@@ -334,14 +338,14 @@ template <uint32_t SLOTS, bool COMMON> struct few_block {
         first_matrix = gate + offset;
         second_matrix = (paired ? up : gate) + offset;
 
-        lane_slot = slot_of_run(a, run, lane_index() % SLOTS);
         UNROLL for (uint32_t i = 0; i < SLOT_TILES * TILE_LANE_ROWS; i++) {
             uint32_t s = i % SLOT_TILES, r = i / SLOT_TILES;
             uint32_t slot = slot_of_run(a, run, s * TILE + tile_row(r));
 
             input_offsets[2 * s + r] = 16 * interleaved_row(a.input, input_of_slot(a, slot));
         }
-        lane_scale = a.input.scales[input_of_slot(a, lane_slot)];
+        if (wave == WAVES - 1)
+            stage_slots();
     }
 
     DEVICE void multiply(uint32_t touched) {
@@ -351,21 +355,32 @@ template <uint32_t SLOTS, bool COMMON> struct few_block {
     }
 };
 
-template <uint32_t SLOTS, bool COMMON = false> DEVICE void multiply_run(const matmul_arguments &a) {
+/* If DENSE, the launch is known to have no experts, which shortens the way to the first fetch. */
+template <uint32_t SLOTS, bool COMMON = false, bool DENSE = false>
+DEVICE void multiply_run(const matmul_arguments &original) {
     __shared__ few_shared<SLOTS> shared;
+    matmul_arguments a = original;
     uint32_t touched = 0;
 
+    if constexpr (DENSE) {
+        a.lists = {};
+        a.products.slots_per_input = DIVISOR_OF(1U);
+    }
     if (a.first.start && wave_index() < TOUCHING_WAVES)
         touched = touch_weights(a.first, 0, block_y(), thread_index());
     keep_load_order();
 
     const slot_run run = run_of_block(a, SLOTS);
     if (run.count > 0)
-        few_block<SLOTS, COMMON>{a, product_of_block(a.products, block_y()), shared, run}.multiply(
-            touched);
+        few_block<SLOTS, COMMON>{a, product_of_block(original.products, block_y()), shared, run}
+            .multiply(touched);
 }
 
-KERNEL(FEW_THREADS(8), 1) matmul_few_8_common(const matmul_arguments a) {
+KERNEL(FEW_THREADS(8), 1) matmul_few_8_dense(const matmul_arguments a) {
+    multiply_run<8, true, true>(a);
+}
+
+KERNEL(FEW_THREADS(8), 1) matmul_few_8_experts(const matmul_arguments a) {
     multiply_run<8, true>(a);
 }
 

@@ -49,10 +49,6 @@ KERNEL(FLOATS_THREADS, 2) matvec_floats(const floats_arguments a) {
         finish_result(a, end, dot(wave_sums, 1), dot(wave_squares, 1));
 }
 
-DEVICE float add_products(float sum, f32x4 a, f32x4 b) {
-    return sum + a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
-}
-
 /* Past the end of the matrix or of the batch, a wave repeats the last row or token. */
 KERNEL(FLOATS_THREADS, 2) matmul_floats(const floats_arguments a) {
     static_assert(FLOATS_TOKENS * FLOATS_WAVE_ROWS == WAVE_SIZE, "a lane finishes each result");

@@ -2,7 +2,8 @@
  *
  * One launch normalises and quantises the input, multiplies up to four matrices by it, and adds
  * the bias and the residual or applies the gate. Every block prepares the input for itself, which
- * costs less than a launch of its own would. For the same reason it can choose the experts.
+ * costs less than a launch of its own would. For the same reason it can choose the experts, or add
+ * up the scores that they are chosen by.
  *
  * In a *step* a wave takes one chunk of the columns of four rows, which share its reads of the
  * input. With a gate, the second and the fourth are rows of `up`. The steps' sums meet in shared
@@ -12,15 +13,19 @@
  * so that the block has all the terms of its rows and can sum them itself.
  *
  * A small matrix is read in a microsecond or two, so each instruction before the first fetch and
- * after the last one counts, and a block touches its first weights as soon as it knows its expert.
- */
+ * after the last one counts. The first waves touch the block's weights as soon as they know its
+ * expert, so that the memory works while the block finds its rows. */
 #include "kernels/gpu/matvec-input.h"
 #include "kernels/gpu/route.h"
 
+static_assert(MATVEC_THREADS == ROUTE_EXPERTS_MAX);
 constexpr uint32_t TOUCHING_WAVES = 6;
 
 struct matvec_shared {
-    quantised_input input;
+    union {
+        quantised_input input;
+        f32x4 results[MATVEC_THREADS / 4]; /* for the next router */
+    };
     float sums[MATVEC_STEPS_MAX * MATVEC_STEP_ROWS];
 };
 
@@ -73,7 +78,8 @@ struct float_step {
 };
 
 /* One thread's part in a block. It has copies of the arguments: through a reference, AMD's compiler
- * would not see that their pointers are to global memory. */
+ * would not see that their pointers are to global memory. If COMMON, every matrix is of a common
+ * type. */
 template <bool COMMON> struct vector_block {
     const matvec_arguments a;
     matvec_shared &shared;
@@ -100,7 +106,7 @@ template <bool COMMON> struct vector_block {
         choice = wave_index() - first_step * a.n_mixed.value;
         if (a.experts)
             expert = a.experts[slot_of(choice)];
-        if (a.route.scores)
+        if (a.route.n_experts)
             expert = expert_of_rank(a.route, block_z(), block_y(), block_y());
     }
 
@@ -229,16 +235,15 @@ template <bool COMMON> struct vector_block {
             factor = quantiser.factor();
 
         /* Taking two buffers in turn saves copying one, for twice the code. */
-        if constexpr (COMMON) {
-            NO_UNROLL while (take_step<TYPE>(step, even, odd) && take_step<TYPE>(step, odd, even)) {
-            }
-        } else {
-            NO_UNROLL while (take_step<TYPE>(step, even, even)) {}
+        NO_UNROLL for (bool more = true; more;) {
+            if constexpr (COMMON)
+                more = take_step<TYPE>(step, even, odd) && take_step<TYPE>(step, odd, even);
+            else
+                more = take_step<TYPE>(step, even, even);
         }
     }
 
-    /* At the end a thread finishes each row. The last waves do, as they have the least else to do.
-     */
+    /* At the end a thread finishes each row. The last waves do, as they are the least busy. */
     DEVICE bool wave_finishes() const {
         return (WAVES - 1 - wave) * WAVE_SIZE < n_rows << gated;
     }
@@ -277,28 +282,46 @@ template <bool COMMON> struct vector_block {
         return end;
     }
 
-    DEVICE void finish_row(const row_end &end) const {
+    /* Returns what the thread stored, or 0. */
+    DEVICE float finish_row(const row_end &end, const products &all) const {
         constexpr uint32_t AT_ONCE = 8;
-        uint32_t done = 0;
+        uint32_t n_terms = count_terms();
         float sum = 0;
 
-        NO_UNROLL do {
+        block_barrier(); /* the sums are ready */
+        if (!wave_ballot(end.out != nullptr))
+            return 0;
+        __builtin_assume(n_terms > 0);
+        NO_UNROLL for (uint32_t done = 0; done < n_terms; done += AT_ONCE) {
             const float *terms = shared.sums + (done * MATVEC_STEP_ROWS + end.first_term);
 
             UNROLL for (uint32_t i = 0; i < AT_ONCE; i++) {
-                sum += i < count_terms() - done ? load_at<float>(terms, i * MATVEC_STEP_ROWS) : 0;
+                sum += i < n_terms - done ? load_at<float>(terms, i * MATVEC_STEP_ROWS) : 0;
             }
-            done += AT_ONCE;
         }
-        while (done < count_terms())
-            ;
 
         float value = sum * end.factor + end.bias, gate = shuffle_xor(value, 1);
-        if (end.out)
-            *in_global(end.out) = finish_value(a.products, value, gated ? gate : end.previous);
+        if (!end.out)
+            return 0;
+        return *in_global(end.out) = finish_value(all, value, gated ? gate : end.previous);
     }
 
-    DEVICE void run(const products &all) {
+    DEVICE void finish_with_router(const row_end &end, const matvec_arguments &original) const {
+        router_share router = {original.router, first_row, n_rows / 4};
+
+        router.fetch();
+        float result = finish_row(end, original.products);
+        store_at(shared.results, own_place(), result);
+        block_barrier(); /* the results are in */
+        router.add_scores(shared.results);
+        if (wave_ballot(result != 0))
+            router.add_squares(result);
+        if (block_x() == 0)
+            clear_sums(in_global(original.router.next_sums));
+    }
+
+    /* What is needed late comes from the original arguments, and takes no registers until then. */
+    DEVICE void run(const matvec_arguments &original) {
         row_end end = {nullptr, 0, 1, 0, 0};
         uint32_t touched = 0;
 
@@ -310,10 +333,10 @@ template <bool COMMON> struct vector_block {
         load_held_input();
         keep_load_order();
 
-        share_out(all);
+        share_out(original.products);
         quantiser.quantise_rest(wave);
         if (wave_finishes()) {
-            if (a.route.scores && wave == WAVES - 1 && block_x() == 0 && block_y() == 0)
+            if (a.route.n_experts && wave == WAVES - 1 && block_x() == 0 && block_y() == 0)
                 store_route(a.route, block_z());
             end = load_row_end();
         }
@@ -322,16 +345,17 @@ template <bool COMMON> struct vector_block {
         quantiser.await_held();
         await_fetch(weight);
         WITH_TYPE_OF(COMMON, p.type, multiply_rows, end.factor)
-        block_barrier(); /* the sums are ready */
-        if (wave_ballot(end.out != nullptr))
-            finish_row(end);
+        if (original.router.n_experts == 0)
+            finish_row(end, original.products);
+        else
+            finish_with_router(end, original);
     }
 };
 
 template <bool COMMON> DEVICE void multiply_vector(const matvec_arguments &a) {
     __shared__ matvec_shared shared;
 
-    vector_block<COMMON>{a, shared}.run(a.products);
+    vector_block<COMMON>{a, shared}.run(a);
 }
 
 KERNEL(MATVEC_THREADS, 1) matvec(const matvec_arguments a) {

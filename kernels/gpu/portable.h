@@ -111,6 +111,10 @@ DEVICE float dot(f32x8 a, f32x8 b) {
     return sum;
 }
 
+DEVICE float add_products(float sum, f32x4 a, f32x4 b) {
+    return sum + a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
+}
+
 DEVICE float largest_magnitude(f32x8 values) {
     float largest = 0;
 
@@ -174,10 +178,10 @@ DEVICE uint32_t uniform(uint32_t value) {
 #endif
 }
 
-/* Says that an argument points to global memory. AMD's compiler loses track of that where it
+/* Says that an argument points to global memory. The compiler loses track of that where it
  * is chosen among several, and would use flat accesses. */
 template <typename T> DEVICE T *in_global(T *pointer) {
-#ifdef __HIP__
+#if defined(__HIP__) || defined(__CUDA__)
     using global_pointer = __attribute__((address_space(1))) T *;
 
     return (T *)reinterpret_cast<global_pointer>(reinterpret_cast<uintptr_t>(pointer));

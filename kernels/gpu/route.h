@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/gpu/rank.h"
+#include "kernels/gpu/router-sums.h"
 
 static_assert((ROUTE_EXPERTS_MAX & (ROUTE_EXPERTS_MAX - 1)) == 0);
 
@@ -15,6 +16,29 @@ DEVICE uint32_t expert_of_key(uint32_t key) {
     return ~key % ROUTE_EXPERTS_MAX;
 }
 
+template <uint32_t N>
+DEVICE vector<float, N> load_scores(const route_arguments &a, uint32_t token,
+                                    vector<uint32_t, N> experts) {
+    vector<float, N> scores, bias = 0;
+    int64_t sums[N];
+
+    if (a.scores) {
+        UNROLL for (uint32_t i = 0; i < N; i++) {
+            scores[i] = a.scores[token * a.n_experts + experts[i]];
+        }
+        return scores;
+    }
+    UNROLL for (uint32_t i = 0; i < N; i++) {
+        sums[i] = *score_sum(a.sums, experts[i]);
+        bias[i] = a.bias ? a.bias[experts[i]] : 0;
+    }
+    float factor = score_factor(a);
+    UNROLL for (uint32_t i = 0; i < N; i++) {
+        scores[i] = units_of(sums[i]) * factor + bias[i];
+    }
+    return scores;
+}
+
 /* Each lane gets the expert of the rank that it passes, which is at most `last_rank`. The best
  * expert has rank 0. A lane holds KEYS of them. */
 template <uint32_t KEYS = 4>
@@ -24,11 +48,15 @@ DEVICE uint32_t expert_of_rank(const route_arguments &a, uint32_t token, uint32_
         if (a.n_experts > KEYS * WAVE_SIZE)
             return expert_of_rank<2 * KEYS>(a, token, rank, last_rank);
 
-    uint32_t keys[KEYS], found = 0, own = 0;
+    vector<uint32_t, KEYS> experts;
     UNROLL for (uint32_t i = 0; i < KEYS; i++) {
-        uint32_t expert = min(lane_index() * KEYS + i, a.n_experts - 1);
+        experts[i] = min(lane_index() * KEYS + i, a.n_experts - 1);
+    }
+    vector<float, KEYS> scores = load_scores<KEYS>(a, token, experts);
+    uint32_t keys[KEYS], found = 0, own = 0;
 
-        keys[i] = expert_key(a.scores[token * a.n_experts + expert], expert);
+    UNROLL for (uint32_t i = 0; i < KEYS; i++) {
+        keys[i] = expert_key(scores[i], experts[i]);
     }
     NO_UNROLL for (uint32_t r = 0; r <= last_rank; r++) {
         uint32_t highest = 0;
@@ -47,7 +75,7 @@ DEVICE uint32_t expert_of_rank(const route_arguments &a, uint32_t token, uint32_
 DEVICE void store_route(const route_arguments &a, uint32_t token) {
     uint32_t lane = lane_index(), last = a.n_used - 1;
     uint32_t expert = expert_of_rank(a, token, min(lane, last), last);
-    float score = max(a.scores[token * a.n_experts + expert], -__builtin_inff());
+    float score = max(load_scores<1>(a, token, expert).x, -__builtin_inff());
     float scale = a.scales ? a.scales[expert] : 1;
     float weight = fast_exp2((score - lanes_max(score)) * LOG2_E);
 
