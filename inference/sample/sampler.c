@@ -20,7 +20,6 @@ struct usage {
     float bias;
     unsigned n_in_reply;
     unsigned last_end; /* the length of the sequence just after its last use; 0 if it had none */
-    bool listed;
 };
 
 struct sampler {
@@ -32,6 +31,7 @@ struct sampler {
 
     struct usage *usages; /* by token; NULL with no bias and no penalty */
     struct tokens used;   /* those whose usage is not zero */
+    uint8_t *used_bits;   /* the same by token: unlike `usages`, this stays in the cache */
     unsigned length;      /* of the prompt and the reply so far */
     bool raises;          /* some logit may go up */
 
@@ -40,10 +40,14 @@ struct sampler {
     struct scored_token *scored;
 };
 
+static bool is_used(const struct sampler *sampler, int32_t token) {
+    return sampler->used_bits[token / 8] >> token % 8 & 1;
+}
+
 static int list_as_used(struct sampler *sampler, int32_t token) {
-    if (sampler->usages[token].listed)
+    if (is_used(sampler, token))
         return 0;
-    sampler->usages[token].listed = true;
+    sampler->used_bits[token / 8] |= 1 << token % 8;
     return tokens_append(&sampler->used, token);
 }
 
@@ -58,7 +62,8 @@ static int track_usage(struct sampler *sampler, const struct tokens *prompt) {
     int r = 0;
 
     sampler->usages = calloc(sampler->n_vocabulary, sizeof(struct usage));
-    if (!sampler->usages)
+    sampler->used_bits = calloc(DIV_ROUND_UP(sampler->n_vocabulary, 8), 1);
+    if (!sampler->usages || !sampler->used_bits)
         return -ENOMEM;
     sampler->raises = sampling->repeat_penalty < 1 || sampling->presence_penalty < 0 ||
                       sampling->frequency_penalty < 0;
@@ -103,6 +108,7 @@ void sampler_free(struct sampler *sampler) {
         return;
     token_mask_free(sampler->mask);
     free(sampler->usages);
+    free(sampler->used_bits);
     tokens_done(&sampler->used);
     free(sampler->logits);
     free(sampler->scored);
@@ -122,6 +128,8 @@ static float adjust(const struct sampler *sampler, int32_t token, float logit) {
     const struct usage *usage = &sampler->usages[token];
     double adjusted = logit;
 
+    if (!is_used(sampler, token))
+        return logit;
     if (usage->last_end > 0 &&
         sampler->length - usage->last_end < (unsigned)sampling->repeat_last_n)
         adjusted = logit > 0 ? logit / sampling->repeat_penalty : logit * sampling->repeat_penalty;
@@ -206,17 +214,26 @@ static size_t keep_allowed(struct sampler *sampler, struct scored_token *best, s
     return n;
 }
 
+/* Keeps the list in order. Few of its tokens move, so inserting each is quicker than sorting. */
+static void adjust_best(const struct sampler *sampler, struct scored_token *best, size_t n) {
+    for (size_t i = 0; i < n; i++) {
+        struct scored_token own = {best[i].token, adjust(sampler, best[i].token, best[i].logit)};
+        size_t place = i;
+
+        for (; place > 0 && compare_best_first(&own, &best[place - 1]) < 0; place--)
+            best[place] = best[place - 1];
+        best[place] = own;
+    }
+}
+
 int32_t sampler_pick_from_best(struct sampler *sampler, struct scored_token *best, size_t n_best) {
     /* No adjustment raises a logit, so no token outside this list can score above the lowest logit
      * in it. */
     float ceiling = best[n_best - 1].logit;
     size_t n = sampler->mask ? keep_allowed(sampler, best, n_best) : n_best;
 
-    if (sampler->usages) {
-        for (size_t i = 0; i < n; i++)
-            best[i].logit = adjust(sampler, best[i].token, best[i].logit);
-        qsort(best, n, sizeof(*best), compare_best_first);
-    }
+    if (sampler->usages)
+        adjust_best(sampler, best, n);
 
     bool has_top_k = n >= sampler->k && !(sampler->usages && best[sampler->k - 1].logit <= ceiling);
     bool rest_is_negligible =
