@@ -87,6 +87,13 @@ def test_each_architecture_gives_the_cpus_logits(architecture, tmp_path):
     assert checks["model"]["deviation"] < 5e-3
 
 
+def test_a_routers_sums_start_at_zero_after_an_odd_number_of_layers(tmp_path):
+    """The layers take two buffers in turn, so here the last one leaves the first buffer full."""
+    model = random_model(tmp_path / "m.gguf", "--arch", "qwen3moe", "--layers", 3)
+    _, checks = selftest("--only", "model", "--model", model)
+    assert checks["model"]["verdict"] == "passed", checks["model"]
+
+
 def test_near_ties_between_experts_are_not_held_against_the_gpu(tmp_path):
     shape = ["--width", 64, "--ffn", 32, "--layers", 6, "--experts", 32, "--experts-used", 2]
     model = random_model(tmp_path / "m.gguf", "--arch", "qwen3moe", "--weights", "Q8_0", *shape)
