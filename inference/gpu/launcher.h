@@ -60,7 +60,7 @@ struct launcher {
     struct stream *stream;
     struct device_kernel kernels[N_KERNELS];
     unsigned n_processors;     /* how many large blocks the device runs at once */
-    unsigned n_summed_routers; /* since the batch began: see batch_state.router_sums */
+    unsigned n_summed_routers; /* in this runner_run(): see batch_state.router_sums */
     uint64_t launched;         /* the kernel_bit() of each kernel launched so far */
 
     /* The caller sets these before the first launch, and keeps what they point to. */
