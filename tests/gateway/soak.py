@@ -22,7 +22,7 @@ from pathlib import Path
 from harness.broker import wait_until
 from harness.clients import Rig
 from harness.gateway import CHAT, Gateway, chat, section
-from harness.host import GIB, descriptor_count, memory_kib
+from harness.host import GIB, children, descriptor_count, memory_kib
 from harness.models import EXCHANGES, TINY_MODEL
 
 SIZES = {"small": "20G", "medium": "40G", "large": "65G", "huge": "80G"}
@@ -157,7 +157,7 @@ def main():
         soak.unload_all()
         wait_until(lambda: descriptor_count(gateway.pid) <= n_descriptors, "descriptors to close")
         assert rig.leftovers() == [gateway.pid] and rig.host.used("gtt") == gtt_bytes
-        assert not Path(f"/proc/{gateway.pid}/task/{gateway.pid}/children").read_text()
+        wait_until(lambda: not children(gateway.pid), "the engines to be reaped")
         print(f"no process, descriptor or lease is left; {memory_kib(gateway.pid)} KiB resident")
         gateway.stop()
         assert not any(outcome.startswith("LOST") for outcome in outcomes)

@@ -36,6 +36,12 @@ def descriptor_count(pid):
     return len(list(Path(f"/proc/{pid}/fd").iterdir()))
 
 
+def children(pid):
+    """Zombies count. A killed child stays one while it is traced, as the leak checker does at exit,
+    so a test waits for this list to empty."""
+    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
 def memory_kib(pid, key="VmRSS"):
     return int(Path(f"/proc/{pid}/status").read_text().partition(f"{key}:")[2].split()[0])
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from harness.broker import BERTHCTL, BERTHD, wait_until
 from harness.hip import LIBRARY, hip_env, needs_hip
-from harness.host import Desktop, SimHost
+from harness.host import Desktop, SimHost, children
 
 pytestmark = needs_hip
 
@@ -255,9 +255,6 @@ def test_a_killed_doctor_leaves_no_broker_and_no_folder(host):
     env = environment(host, BERTH_SIMHIP="hang=kernel", BERTH_GPU_TIMEOUT="1s")
     doctor = host.spawn(*command(host), env=env, stdout=subprocess.PIPE, text=True)
     assert any("granted by a private broker" in line for line in doctor.stdout)
-
-    def children(pid):
-        return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
 
     (berthd,) = children(children(doctor.pid)[0])
     folder = Path(Path(f"/proc/{berthd}/cmdline").read_text().split("\0")[-2]).parent

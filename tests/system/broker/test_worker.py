@@ -1,6 +1,5 @@
 """Starting, watching and stopping a lease's worker."""
 
-import contextlib
 import ctypes
 import json
 import os
@@ -13,8 +12,9 @@ from pathlib import Path
 
 import pytest
 from harness.broker import BERTHD, wait_until
+from harness.clients import process_state
 from harness.hip import hip_env, needs_hip, trouble_env
-from harness.host import BUILD
+from harness.host import BUILD, children
 from harness.models import EXCHANGES, TINY_MODEL
 from harness.worker import Api
 
@@ -26,12 +26,6 @@ PTRACE_SEIZE = 0x4206
 def answers(worker):
     with Api(worker["url"], worker["key"]) as api:
         return api.answer("hello") == EXCHANGES["hello"]["answer"]
-
-
-def is_gone(pid):
-    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
-    return True
 
 
 def facts(pid):
@@ -67,7 +61,7 @@ def test_a_worker_serves_its_lease_and_stops_with_it(broker):
     assert worker["key"] not in f"{broker.status()}{broker.events()}{broker.log}{argv}"
 
     holder.send("release").expect("freed")
-    assert not Path(f"/proc/{worker['pid']}").exists()
+    assert not process_state(worker["pid"])
     assert broker.events("worker.failed") == []
 
 
@@ -81,7 +75,7 @@ def test_a_worker_carries_on_through_a_restart(broker):
     again = broker.connect().send("reattach", engine="job", lease=holder.lease)
     assert again.expect("granted")["worker"] == worker
     again.send("release").expect("freed")
-    assert is_gone(worker["pid"])
+    assert not process_state(worker["pid"])
 
 
 def test_the_setting_gives_every_lease_but_a_hold_a_worker(host, start_broker):
@@ -101,7 +95,8 @@ def test_a_bad_model_is_named_and_leaves_nothing(broker, tmp_path, size):
     refusal = broker.request(worker={"model": str(model)}).expect("refused", code="model")
     assert "broken.gguf" in refusal["reason"]
     assert broker.status()["leases"] == []
-    assert Path(f"/proc/{broker.process.pid}/task/{broker.process.pid}/children").read_text() == ""
+    assert not any(map(process_state, children(broker.process.pid)))
+    wait_until(lambda: not children(broker.process.pid), "the worker to be reaped")
 
 
 def test_a_killed_worker_is_reported_and_the_lease_goes_on(broker):
@@ -123,7 +118,7 @@ def test_a_worker_that_dies_under_a_debugger_is_reaped_when_that_lets_go(scripte
     holder.expect("worker_failed")
     holder.send("release").expect("freed")
     os.waitpid(pid, 0)
-    wait_until(lambda: not Path(f"/proc/{pid}").exists(), "the zombie to go")
+    wait_until(lambda: not children(broker.process.pid), "the worker to be reaped")
 
 
 @needs_hip
@@ -167,7 +162,7 @@ def test_a_worker_that_hangs_while_loading_is_killed(scripted):
     broker = scripted("exec sleep 600", "--worker-timeout", "50ms")
 
     assert "hung" in broker.request(worker={}).expect("refused", code="worker")["reason"]
-    assert is_gone(broker.events("worker.failed")[0]["pid"])
+    assert not process_state(broker.events("worker.failed")[0]["pid"])
 
 
 def test_a_worker_that_hangs_at_exit_is_killed(scripted):
@@ -177,7 +172,7 @@ def test_a_worker_that_hangs_at_exit_is_killed(scripted):
 
     holder.send("release").expect("freed")
     assert "hung at exit" in broker.events("worker.failed")[0]["detail"]
-    assert is_gone(holder.granted["worker"]["pid"])
+    assert not process_state(holder.granted["worker"]["pid"])
 
 
 def test_a_worker_that_was_loading_at_a_restart_is_started_again(scripted, tmp_path):
@@ -190,7 +185,7 @@ def test_a_worker_that_was_loading_at_a_restart_is_started_again(scripted, tmp_p
 
     broker.restart()
     again = broker.connect().send("reattach", engine="job", lease="job-1", worker={})
-    assert again.expect("granted")["worker"]["pid"] != stale and is_gone(stale)
+    assert again.expect("granted")["worker"]["pid"] != stale and not process_state(stale)
 
 
 def test_a_client_that_leaves_while_its_worker_loads_takes_it_along(scripted):
@@ -201,7 +196,7 @@ def test_a_client_that_leaves_while_its_worker_loads_takes_it_along(scripted):
 
     holder.close()
     broker.wait_for_event("lease.freed")
-    assert is_gone(pid)
+    assert not process_state(pid)
 
 
 @pytest.fixture

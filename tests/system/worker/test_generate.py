@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from harness.broker import BERTHCTL, wait_until
 from harness.hip import MISUSE, hip_env, needs_hip
+from harness.host import children
 from harness.models import (
     EXCHANGES,
     LILY,
@@ -37,8 +38,7 @@ def generate(broker, model, *words, stdin=""):
 def assert_nothing_is_left(broker):
     status = broker.wait_for(lambda status: not status["leases"] and status)
     assert status["waiting"] == []
-    children = Path(f"/proc/{broker.process.pid}/task/{broker.process.pid}/children")
-    wait_until(lambda: not children.read_text(), "the worker to go")
+    wait_until(lambda: not children(broker.process.pid), "the worker to go")
 
 
 @needs_stories
