@@ -47,10 +47,6 @@ INLINE const void *span_at(enum tensor_type type, const struct tile *tile, const
     return memcpy(copy, span, left_bytes);
 }
 
-INLINE __m256 bytes_to_floats(__m128i bytes) {
-    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(bytes));
-}
-
 INLINE __m256 broadcast_half(uint16_t half) {
     return _mm256_cvtph_ps(_mm_set1_epi16((short)half));
 }
@@ -75,24 +71,25 @@ INLINE struct factors biased(__m256 scales, float bias) {
     return (struct factors){.scales = {scales}, .offsets = {scales * bias}};
 }
 
-/* The groups' scale factors, then their offset factors. Q5_K starts as Q4_K does. */
-INLINE __m128i factor_bytes_k(const struct block_q4_k *block) {
-    __m128i head = load_16(block); /* the two halves, and three words of factors */
-    __m128i low = _mm_srlv_epi32(_mm_shuffle_epi32(head, _MM_SHUFFLE(3, 2, 3, 1)),
-                                 _mm_setr_epi32(0, 0, 0, 4));
-    __m128i top = _mm_srlv_epi32(_mm_shuffle_epi32(head, _MM_SHUFFLE(2, 2, 1, 1)),
-                                 _mm_setr_epi32(0, 2, 0, 2));
+/* For each group's lane, four bytes: those given for one of the first four groups, or the last. */
+#define BY_GROUP(first, last) \
+    ((__m256i)(__v8su){first, first, first, first, last, last, last, last})
 
-    return (low & _mm_set1_epi8(0x0f)) | (top & _mm_set1_epi8(0x30));
-}
-
+/* A factor's six bits are in one byte or in two. Each lane takes the bytes of its scale factor and
+ * then of its offset factor, and a product of bytes moves their bits to make 16 times each factor.
+ * Q5_K starts as Q4_K does. */
 INLINE struct factors factors_k(const struct block_q4_k *block) {
-    __m128i bytes = factor_bytes_k(block);
+    const __v8su group = {0, 1, 2, 3, 0, 1, 2, 3};
+    __m256i places = BY_GROUP(0x08080404, 0x080c040c) + (__m256i)(group * 0x01010101);
+    __m256i bytes = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_16(block)), places);
+    __v8si both = (__v8si)_mm256_maddubs_epi16(bytes & BY_GROUP(0x003f003f, 0xc0f0c00f),
+                                               BY_GROUP(0x00100010, 0x04010410));
+    __m256i halves = _mm256_set1_epi32((int)load_word(block)); /* the block's scale and offset */
+    __m256 units = _mm256_cvtph_ps(_mm256_castsi256_si128(halves)) / 16;
 
     return (struct factors){
-        .scales = {bytes_to_floats(bytes) * broadcast_half(block->scale)},
-        .offsets = {bytes_to_floats(_mm_unpackhi_epi64(bytes, bytes)) *
-                    broadcast_half(block->offset)},
+        .scales = {_mm256_cvtepi32_ps((__m256i)(both & 0xffff)) * _mm256_moveldup_ps(units)},
+        .offsets = {_mm256_cvtepi32_ps((__m256i)(both >> 16)) * _mm256_movehdup_ps(units)},
     };
 }
 
