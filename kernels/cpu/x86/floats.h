@@ -104,7 +104,7 @@ INLINE __m256 exponential(__m256 x) {
 KERNEL void gate(struct gate_curve curve, float values[TILE_ROWS], const float gates[TILE_ROWS]) {
     __m256 limit = _mm256_set1_ps(curve.limit);
 
-    for (size_t i = 0; i < TILE_ROWS; i += 8) {
+    UNROLL for (size_t i = 0; i < TILE_ROWS; i += 8) {
         __m256 g = _mm256_min_ps(limit, _mm256_loadu_ps(gates + i));
         __m256 u = _mm256_max_ps(-limit, _mm256_min_ps(limit, _mm256_loadu_ps(values + i)));
         __m256 steepness = curve.linear + curve.cubic * g * g;

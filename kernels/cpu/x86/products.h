@@ -48,6 +48,10 @@ INLINE ints narrow_add(ints sum, ints q, ints input) {
     __asm__("" : "+x"(sum));
     return sum;
 }
+
+INLINE ints widen(ints narrow) {
+    return (ints)_mm256_madd_epi16((__m256i)narrow, _mm256_set1_epi16(1));
+}
 #endif
 
 /* Starts as zeros. */
@@ -71,7 +75,7 @@ INLINE void byte_sum_add(struct byte_sum *sum, enum range range, size_t k, size_
     }
     sum->narrow = narrow_add(sum->narrow, q, input);
     if ((k + 1) % n_narrow == 0 || k + 1 == n) {
-        sum->wide += (ints)_mm256_madd_epi16((__m256i)sum->narrow, _mm256_set1_epi16(1));
+        sum->wide += widen(sum->narrow);
         sum->narrow = (ints){0};
         __asm__("" : "+x"(sum->wide)); /* as in narrow_add() */
     }

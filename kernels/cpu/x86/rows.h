@@ -1,27 +1,12 @@
-/* Quantised rows times a few inputs: decoding. Each span of a row is read and unpacked once, and
- * then serves every input. An input's results are summed in the same order whatever other inputs
- * there are. */
+/* Quantised rows times a few inputs: decoding. Each span of a row is read from memory once, and
+ * serves every input. An input's results are summed in the same order whatever other inputs there
+ * are. */
 #pragma once
 
-#include "kernels/cpu/x86/span.h"
-
-enum {
-    /* A pass multiplies so many rows by so many inputs, at most. */
-    PASS_ROWS = 8,
-    PASS_INPUTS = 16,
-};
-
-/* For each input and row, a vector whose lanes add up to their product. */
-struct pass_sums {
-    _Alignas(64) floats of[PASS_INPUTS][PASS_ROWS];
-};
-
-INLINE struct weight_span span_read(enum tensor_type type, const struct tile *tile, size_t row,
-                                    size_t index) {
-    struct span_copy copy;
-
-    return span_unpack(type, span_at(type, tile, tile->data + row * tile->row_bytes, index, &copy));
-}
+#include "kernels/cpu/x86/pass.h"
+#if !HAVE_AVX512
+#include "kernels/cpu/x86/interleaved.h"
+#endif
 
 /* One input waits on memory, which streams best a whole row at a time. */
 INLINE void sum_one_of(enum tensor_type type, const struct tile *tile, const struct rounded *input,
@@ -90,6 +75,12 @@ INLINE void dot_pass(const struct tile *tile, const void *const *inputs, size_t 
                      struct pass_sums *sums, float *out) {
     if (n_inputs == 1)
         sum_one(tile, inputs[0], sums);
+#if !HAVE_AVX512
+    else if (tile->type == TENSOR_Q4_K)
+        sum_q4_k(tile, inputs, n_inputs, sums);
+    else if (tile->type == TENSOR_Q6_K && suits_sum_q6_k(n_inputs))
+        sum_q6_k(tile, inputs, n_inputs, sums);
+#endif
     else
         sum_several(tile, inputs, n_inputs, sums);
 
@@ -108,8 +99,11 @@ INLINE void dot_pass(const struct tile *tile, const void *const *inputs, size_t 
 KERNEL void dot_rows(const struct tile *tile, const void *const *inputs, size_t n_inputs,
                      float out[][TILE_ROWS]) {
     struct pass_sums sums;
+    floats zeros = {0};
 
-    memset(sums.of, 0, at_most(n_inputs, PASS_INPUTS) * sizeof(sums.of[0]));
+    __asm__("" : "+x"(zeros)); /* or gcc uses a string instruction, which is slow to start */
+    for (size_t i = 0; i < at_most(n_inputs, PASS_INPUTS); i++)
+        UNROLL for (size_t r = 0; r < PASS_ROWS; r++) sums.of[i][r] = zeros;
     for (size_t row = 0; row < tile->n_rows; row += PASS_ROWS) {
         struct tile rows = *tile;
 

@@ -6,7 +6,8 @@
 #include "kernels/cpu/x86/unpack.h"
 
 enum {
-    SPAN_VECTORS = SUPERBLOCK_VALUES / sizeof(ints)
+    SPAN_VECTORS = SUPERBLOCK_VALUES / sizeof(ints),
+    SPAN_INPUTS = 8, /* the most whose sums the registers can hold at once */
 };
 
 struct weight_span {
@@ -14,6 +15,10 @@ struct weight_span {
     floats scales[2], offsets[2];
     ints q6_k_factors[2]; /* of each half of a group, in both 16-bit lanes */
 };
+
+INLINE ints input_vector(const struct rounded *input, size_t j) {
+    return ((const ints *)input->values)[j];
+}
 
 #if HAVE_AVX512
 #define INTERLEAVE(how, a, b) ((ints)_mm512_unpack##how((__m512i)(a), (__m512i)(b)))
@@ -83,22 +88,30 @@ INLINE void span_take_q6_k_factors(struct weight_span *span, const struct block_
     span->q6_k_factors[1] = (ints)_mm256_shuffle_epi8(both, (__m256i)(first + 0x02020202));
 }
 
-/* Two groups of Q4_K share each word, so one shuffle gives every lane its word. That is less work
- * than a transposition. */
-INLINE void span_take_q4_k_half(struct weight_span *span, const struct block_q4_k *block,
-                                size_t half) {
+/* The words that hold the first or the last 16 weights of every group of Q4_K. */
+struct q4_k_half {
+    __m256 first, second;
+};
+
+INLINE struct q4_k_half q4_k_half_read(const struct block_q4_k *block, size_t half) {
+    return (struct q4_k_half){
+        .first = (__m256)load_apart(block->nibbles + 16 * half, 64),
+        .second = (__m256)load_apart(block->nibbles + 32 + 16 * half, 64),
+    };
+}
+
+/* Quad k of that half. Two groups share each word, so one shuffle gives every lane its word. That
+ * is less work than a transposition. */
+INLINE ints q4_k_half_vector(struct q4_k_half half, size_t k) {
     const __m256i shifts = _mm256_setr_epi32(0, 4, 0, 4, 0, 4, 0, 4);
-    __m256 first = (__m256)load_apart(block->nibbles + 16 * half, 64);
-    __m256 second = (__m256)load_apart(block->nibbles + 32 + 16 * half, 64);
     const __m256 words[] = {
-        _mm256_shuffle_ps(first, second, _MM_SHUFFLE(0, 0, 0, 0)),
-        _mm256_shuffle_ps(first, second, _MM_SHUFFLE(1, 1, 1, 1)),
-        _mm256_shuffle_ps(first, second, _MM_SHUFFLE(2, 2, 2, 2)),
-        _mm256_shuffle_ps(first, second, _MM_SHUFFLE(3, 3, 3, 3)),
+        _mm256_shuffle_ps(half.first, half.second, _MM_SHUFFLE(0, 0, 0, 0)),
+        _mm256_shuffle_ps(half.first, half.second, _MM_SHUFFLE(1, 1, 1, 1)),
+        _mm256_shuffle_ps(half.first, half.second, _MM_SHUFFLE(2, 2, 2, 2)),
+        _mm256_shuffle_ps(half.first, half.second, _MM_SHUFFLE(3, 3, 3, 3)),
     };
 
-    UNROLL for (size_t k = 0; k < 4; k++) span->vectors[2 * k + half] =
-        (ints)_mm256_srlv_epi32((__m256i)words[k], shifts) & 0x0f0f0f0f;
+    return (ints)_mm256_srlv_epi32((__m256i)words[k], shifts) & 0x0f0f0f0f;
 }
 
 INLINE struct weight_span span_unpack(enum tensor_type type, const void *blocks) {
@@ -107,14 +120,17 @@ INLINE struct weight_span span_unpack(enum tensor_type type, const void *blocks)
 
     UNROLL for (size_t half = 0; half < 2; half++) {
         if (type == TENSOR_Q4_K) {
-            span_take_q4_k_half(&span, blocks, half);
+            UNROLL for (size_t k = 0; k < 4; k++) span.vectors[2 * k + half] =
+                q4_k_half_vector(q4_k_half_read(blocks, half), k);
         } else {
             UNROLL for (size_t g = 0; g < 4; g++) span.vectors[2 * g + half] =
                 (ints)unpack_halves(type, blocks, g, half);
             transpose_fours(span.vectors + half, 2);
         }
-        span.scales[half] = factors.scales[half];
-        span.offsets[half] = factors.offsets[half];
+        if (type != TENSOR_Q6_K) {
+            span.scales[half] = factors.scales[half];
+            span.offsets[half] = factors.offsets[half];
+        }
     }
     if (type == TENSOR_Q6_K)
         span_take_q6_k_factors(&span, blocks);
@@ -126,22 +142,29 @@ INLINE floats input_scales(const struct rounded *input) {
 }
 
 /* Q6_K is a third of a common model. Eight of its products fit 16 bits only once the bias is taken
- * off, so the sums start from that, and may wrap on the way. Widening them applies the factors. */
-INLINE floats span_multiply_q6_k(const struct weight_span *span, const struct rounded *input,
-                                 floats sum) {
-    ints wide = {0};
+ * off, so the sums start from that, and may wrap on the way. Widening them applies the factors.
+ * Each input's result is added to its `products`. */
+INLINE void span_multiply_q6_k(const struct weight_span *span, const struct rounded *const *inputs,
+                               size_t n_inputs, ints products[]) {
+    ints narrow[SPAN_INPUTS];
 
     UNROLL for (size_t half = 0; half < 2; half++) {
-        ints narrow = (ints)load_32(input->q6_k_biases[half]);
-
-        UNROLL for (size_t j = half; j < SPAN_VECTORS; j += 2) narrow =
-            narrow_add(narrow, span->vectors[j], ((const ints *)input->values)[j]);
-        wide += (ints)_mm256_madd_epi16((__m256i)narrow, (__m256i)span->q6_k_factors[half]);
+        UNROLL for (size_t i = 0; i < n_inputs; i++) narrow[i] =
+            (ints)load_32(inputs[i]->q6_k_biases[half]);
+        UNROLL for (size_t j = half; j < SPAN_VECTORS; j += 2)
+            UNROLL for (size_t i = 0; i < n_inputs; i++) narrow[i] =
+                narrow_add(narrow[i], span->vectors[j], input_vector(inputs[i], j));
+        UNROLL for (size_t i = 0; i < n_inputs; i++) products[i] +=
+            (ints)_mm256_madd_epi16((__m256i)narrow[i], (__m256i)span->q6_k_factors[half]);
     }
-    return sum + __builtin_convertvector(wide, floats) * (span->scales[0] * input_scales(input));
 }
 
 #endif
+
+/* Every kernel for a few inputs scales its products here, so that they all round alike. */
+INLINE floats add_products(floats sum, ints products, floats scales, const struct rounded *input) {
+    return sum + __builtin_convertvector(products, floats) * (scales * input_scales(input));
+}
 
 /* Adds the span's share of a product to the lanes of `sum`. */
 INLINE floats span_multiply(enum tensor_type type, const struct weight_span *span,
@@ -151,8 +174,12 @@ INLINE floats span_multiply(enum tensor_type type, const struct weight_span *spa
                                                            : (const floats *)input->sums;
 
 #if !HAVE_AVX512
-    if (type == TENSOR_Q6_K)
-        return span_multiply_q6_k(span, input, sum);
+    if (type == TENSOR_Q6_K) {
+        ints products = {0};
+
+        span_multiply_q6_k(span, &input, 1, &products);
+        return add_products(sum, products, span->scales[0], input);
+    }
 #endif
     UNROLL for (size_t part = 0; part < n_parts; part++) {
         struct byte_sum products = {0};
@@ -160,11 +187,10 @@ INLINE floats span_multiply(enum tensor_type type, const struct weight_span *spa
         UNROLL for (size_t k = 0; k < n; k++) {
             size_t j = k * n_parts + part;
 
-            byte_sum_add(&products, range_of(type), k, n, span->vectors[j],
-                         ((const ints *)input->values)[j]);
+            byte_sum_add(&products, range_of(type), k, n, span->vectors[j], input_vector(input, j));
         }
         sum -= span->offsets[part] * input_sums[part];
-        sum += byte_sum_floats(&products) * (span->scales[part] * input_scales(input));
+        sum = add_products(sum, products.wide, span->scales[part], input);
     }
     return sum;
 }

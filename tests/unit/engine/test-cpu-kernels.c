@@ -95,7 +95,8 @@ static void check_products(const struct cpu_kernels *kernels) {
         if (block == 0 || type == TENSOR_I32)
             continue;
         check_product(kernels, type, TILE_ROWS, n_columns, 1);
-        check_product(kernels, type, 5, n_columns, 3);
+        for (size_t n_inputs = 2; n_inputs <= 17; n_inputs++) /* each may have its own loop */
+            check_product(kernels, type, 1 + n_inputs % 10, n_columns, n_inputs);
         check_product(kernels, type, TILE_ROWS, n_columns, 13);
         check_product(kernels, type, 11, 5 * n_columns, 7);
         check_product(kernels, type, 3, MAX(block, 64), TILE_INPUTS);
