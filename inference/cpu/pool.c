@@ -22,17 +22,24 @@ struct counter {
     atomic_int n_sleepers;
 };
 
+/* A job's items are cut into one part for each thread. */
+struct part {
+    _Alignas(64) atomic_int unclaimed; /* items, at the part's end */
+};
+
 struct pool {
-    struct counter unclaimed; /* items; negative tells the threads to end */
-    struct counter finished;  /* 0 while a job runs */
-    atomic_int unfinished;
+    struct counter round;    /* changes with each job; negative tells the threads to end */
+    struct counter finished; /* 0 while a job runs */
+    _Alignas(64) atomic_int unfinished;
+    struct part parts[POOL_THREADS_MAX];
 
     /* Read only by a thread that holds a claim, and so cannot change under it. */
     pool_task *task;
     const void *job;
-    int n_items;
+    size_t n_items;
 
     unsigned n_threads, n_started;
+    atomic_uint last_part_given;
     pthread_t threads[POOL_THREADS_MAX];
 };
 
@@ -48,44 +55,61 @@ static void relax(void) {
 #endif
 }
 
-static void counter_wait_while_zero(struct counter *counter) {
+static void counter_wait_while(struct counter *counter, int value) {
     usec_t deadline_usec = now_usec(CLOCK_MONOTONIC) + SPIN_USEC;
 
-    while (counter->value == 0 && now_usec(CLOCK_MONOTONIC) < deadline_usec)
+    while (counter->value == value && now_usec(CLOCK_MONOTONIC) < deadline_usec)
         relax();
-    while (counter->value == 0) {
+    while (counter->value == value) {
         counter->n_sleepers++;
-        (void)syscall(SYS_futex, &counter->value, FUTEX_WAIT_PRIVATE, 0, NULL);
+        (void)syscall(SYS_futex, &counter->value, FUTEX_WAIT_PRIVATE, value, NULL);
         counter->n_sleepers--;
     }
 }
 
-/* Ranges start long, which memory streams best, and shrink so that the threads end together. */
-static void pool_work(struct pool *pool) {
-    int left = pool->unclaimed.value;
+static size_t part_begin(const struct pool *pool, unsigned part) {
+    return pool->n_items * part / pool->n_threads;
+}
+
+/* Ranges start long and shrink, so that the threads end together. Returns how many items it did. */
+static int work_on_part(struct pool *pool, unsigned part) {
+    atomic_int *unclaimed = &pool->parts[part].unclaimed;
+    int left = *unclaimed, n_done = 0;
 
     while (left > 0) {
-        int count = MAX(1, left / (2 * (int)pool->n_threads)), begin;
+        int count = MAX(1, left / 2);
 
-        if (!atomic_compare_exchange_weak(&pool->unclaimed.value, &left, left - count))
+        if (!atomic_compare_exchange_weak(unclaimed, &left, left - count))
             continue;
-        begin = pool->n_items - left;
-        pool->task(pool->job, (size_t)begin, (size_t)begin + count);
-        if (atomic_fetch_sub(&pool->unfinished, count) == count)
+        size_t begin = part_begin(pool, part + 1) - (size_t)left;
+        pool->task(pool->job, begin, begin + (size_t)count);
+        n_done += count;
+        left = *unclaimed;
+    }
+    return n_done;
+}
+
+/* A thread starts with its own part, where each range follows on from the last, so the weights
+ * that it has fetched ahead are the ones that it needs. Then it helps with the others. */
+static void pool_work(struct pool *pool, unsigned own_part) {
+    for (unsigned i = 0; i < pool->n_threads; i++) {
+        int n_done = work_on_part(pool, (own_part + i) % pool->n_threads);
+
+        if (n_done > 0 && atomic_fetch_sub(&pool->unfinished, n_done) == n_done)
             counter_set(&pool->finished, 1);
-        left = pool->unclaimed.value;
     }
 }
 
 static void *pool_thread(void *userdata) {
     struct pool *pool = userdata;
+    unsigned own_part = ++pool->last_part_given;
 
     /* With no core free, waking must not push out a thread that is part-way through a range. */
     if (sched_getscheduler(0) == SCHED_OTHER)
         (void)sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
-    while (pool->unclaimed.value >= 0) {
-        pool_work(pool);
-        counter_wait_while_zero(&pool->unclaimed);
+    for (int round; (round = pool->round.value) >= 0;) {
+        pool_work(pool, own_part);
+        counter_wait_while(&pool->round, round);
     }
     return NULL;
 }
@@ -98,12 +122,16 @@ void pool_run(struct pool *pool, pool_task *task, const void *job, size_t n_item
     }
     pool->task = task;
     pool->job = job;
-    pool->n_items = (int)n_items;
+    pool->n_items = n_items;
     pool->unfinished = (int)n_items;
     pool->finished.value = 0;
-    counter_set(&pool->unclaimed, (int)n_items);
-    pool_work(pool);
-    counter_wait_while_zero(&pool->finished);
+    for (unsigned part = 0; part < pool->n_threads; part++)
+        atomic_store_explicit(&pool->parts[part].unclaimed,
+                              (int)(part_begin(pool, part + 1) - part_begin(pool, part)),
+                              memory_order_release);
+    counter_set(&pool->round, (pool->round.value + 1) % INT_MAX);
+    pool_work(pool, 0);
+    counter_wait_while(&pool->finished, 0);
 }
 
 static int pool_start(struct pool *pool) {
@@ -140,7 +168,7 @@ int pool_new(unsigned n_threads, struct pool **ret) {
 void pool_free(struct pool *pool) {
     if (!pool)
         return;
-    counter_set(&pool->unclaimed, -1);
+    counter_set(&pool->round, -1);
     for (unsigned i = 0; i < pool->n_started; i++)
         pthread_join(pool->threads[i], NULL);
     free(pool);

@@ -1,4 +1,6 @@
 #include <pthread.h>
+#include <semaphore.h>
+#include <stdatomic.h>
 #include <string.h>
 
 #include "common/units.h"
@@ -50,10 +52,42 @@ TEST(idle_threads_sleep_and_all_wake_for_work) {
     pthread_barrier_destroy(&barrier);
 }
 
+struct stall {
+    atomic_bool taken;
+    atomic_size_t n_done;
+    size_t n_items, n_stalled;
+    sem_t others_done;
+};
+
+/* The first range to start waits until all other items are done. */
+static void stall_first(const void *job, size_t begin, size_t end) {
+    struct stall *stall = (void *)job;
+    bool first = !atomic_exchange(&stall->taken, true);
+
+    if (atomic_fetch_add(&stall->n_done, end - begin) + end - begin == stall->n_items)
+        (void)sem_post(&stall->others_done);
+    if (first) {
+        stall->n_stalled = end - begin;
+        (void)sem_wait(&stall->others_done);
+    }
+}
+
+TEST(a_stalled_thread_holds_back_only_half_of_its_share) {
+    _cleanup_(pool_freep) struct pool *pool = NULL;
+    struct stall stall = {.n_items = 120};
+
+    assert_int_equal(pool_new(3, &pool), 0);
+    assert_int_equal(sem_init(&stall.others_done, 0, 0), 0);
+    pool_run(pool, stall_first, &stall, stall.n_items);
+    assert_in_range(stall.n_stalled, 1, 20);
+    sem_destroy(&stall.others_done);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_item_is_done_once_before_the_call_returns),
         cmocka_unit_test(idle_threads_sleep_and_all_wake_for_work),
+        cmocka_unit_test(a_stalled_thread_holds_back_only_half_of_its_share),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
