@@ -170,6 +170,12 @@ static void copy_rows(float *to, const float *from, size_t n) {
         memcpy(to, from, n * sizeof(*to));
 }
 
+/* An output is often in another core's cache. Asking for it before the product hides the wait. */
+static void prefetch_output(const float *out) {
+    __builtin_prefetch(out, 1);
+    __builtin_prefetch(out + TILE_ROWS / 2, 1);
+}
+
 /* The bias is optional. */
 static void multiply_tile(const struct job *job, const struct tensor *matrix,
                           const struct tensor *bias, size_t row, struct expert_share share,
@@ -216,18 +222,20 @@ static void project_tile(const struct job *job, size_t m, size_t row, struct exp
     const float *weights = op->product.experts ? step_row(&job->step, op->expert_weights, 0) : NULL;
     size_t n_rows = tile_height(matrix, row);
     _Alignas(64) tile_results results;
+    float *outs[TILE_INPUTS];
 
+    for (size_t i = 0; i < share.count; i++) {
+        size_t token = slot_at(job, share, i) / product_slots_per_token(&op->product);
+
+        outs[i] = step_row(&job->step, op->outputs[m], token) + row;
+        prefetch_output(outs[i]);
+    }
     multiply_tile(job, matrix, op->biases[m], row, share, results);
     for (size_t i = 0; i < share.count; i++) {
-        size_t slot = slot_at(job, share, i);
-        float *out =
-            step_row(&job->step, op->outputs[m], slot / product_slots_per_token(&op->product)) +
-            row;
-
         if (weights || op->accumulate)
-            add_scaled(out, results[i], weights ? weights[slot] : 1, n_rows);
+            add_scaled(outs[i], results[i], weights ? weights[slot_at(job, share, i)] : 1, n_rows);
         else
-            copy_rows(out, results[i], n_rows);
+            copy_rows(outs[i], results[i], n_rows);
     }
 }
 
@@ -270,17 +278,18 @@ static void gated_tile(const struct job *job, size_t m, size_t row, struct exper
     const struct tensor *matrix = op->product.matrices[m];
     size_t n_rows = tile_height(matrix, row);
     _Alignas(64) tile_results results;
-    float gates[TILE_ROWS] = {0};
+    float *first = step_row(&job->step, op->output, 0) + row, padded[TILE_ROWS] = {0};
 
+    for (size_t i = 0; i < share.count; i++)
+        prefetch_output(first + slot_at(job, share, i) * matrix->rows);
     multiply_tile(job, matrix, op->biases[m], row, share, results);
     for (size_t i = 0; i < share.count; i++) {
-        float *out =
-            step_row(&job->step, op->output, 0) + slot_at(job, share, i) * matrix->rows + row;
+        float *out = first + slot_at(job, share, i) * matrix->rows;
 
-        if (m == 1) {
-            copy_rows(gates, out, n_rows);
-            job->step.cpu->kernels->gate(gate_curve_of(op->activation), results[i], gates);
-        }
+        if (m == 1)
+            job->step.cpu->kernels->gate(
+                gate_curve_of(op->activation), results[i],
+                n_rows == TILE_ROWS ? out : memcpy(padded, out, n_rows * sizeof(*out)));
         copy_rows(out, results[i], n_rows);
     }
 }
