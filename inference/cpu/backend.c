@@ -104,13 +104,26 @@ static int backend_logits(struct backend *backend, uint32_t row, const float **r
     return 0;
 }
 
+struct top_job {
+    const struct cpu_backend *self;
+    struct scored_token *best;
+    size_t n_best;
+};
+
+static void select_rows(const void *userdata, size_t begin, size_t end) {
+    const struct top_job *job = userdata;
+
+    for (size_t row = begin; row < end; row++)
+        scored_tokens_select(logits_of(job->self, row), program_logits(job->self->program)->columns,
+                             job->best + row * job->n_best, job->n_best);
+}
+
 static int backend_top(struct backend *backend, struct scored_token *best, size_t n_best,
                        _unused_ struct error *error) {
     struct cpu_backend *self = cpu_backend_of(backend);
 
-    for (size_t row = 0; row < self->n_projected; row++)
-        scored_tokens_select(logits_of(self, row), program_logits(self->program)->columns,
-                             best + row * n_best, n_best);
+    pool_run(self->cpu->pool, select_rows, &(struct top_job){self, best, n_best},
+             self->n_projected);
     return 0;
 }
 
