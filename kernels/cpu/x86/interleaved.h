@@ -42,8 +42,7 @@ INLINE void add_q4_k_block(struct q4_k_reader *reader, const void *block, const 
         ints q = reader->next;
 
         q4_k_reader_seek(reader, k + 1 < QUADS ? block : next_block, (k + 1) % QUADS);
-        UNROLL for (size_t i = 0; i < n_inputs; i++) narrow[i] =
-            narrow_add(narrow[i], q, input_vector(spans[i], j));
+        narrow_add_each(narrow, q, spans, n_inputs, j);
     }
 
     floats scales = factors->scales[0], offsets = factors->offsets[0];
@@ -79,20 +78,10 @@ INLINE void sum_q4_k_by(struct tile tile, const void *const *inputs, size_t n_in
             const uint8_t *next_block = of_row + 1 < end ? block + tile.row_bytes : block;
 
             KEEP_AS_BASE(row_sums);
+            add_q4_k_block(&reader, block, next_block, of_row, spans, n_inputs, row_sums);
             prefetch(ahead, sizeof(struct block_q4_k));
             ahead += sizeof(struct block_q4_k);
-            add_q4_k_block(&reader, block, next_block, of_row, spans, n_inputs, row_sums);
             block = next_block;
-        }
-    }
-}
-
-KERNEL void sum_q4_k(const struct tile *tile, const void *const *inputs, size_t n_inputs,
-                     struct pass_sums *sums) {
-    for (size_t i = 0; i < n_inputs; i += SPAN_INPUTS) {
-        UNROLL for (size_t n = 1; n <= SPAN_INPUTS; n++) {
-            if (n == at_most(n_inputs - i, SPAN_INPUTS))
-                sum_q4_k_by(*tile, inputs + i, n, pass_sums_from(sums, i));
         }
     }
 }
@@ -123,11 +112,33 @@ INLINE void sum_q6_k_by(struct tile tile, const void *const *inputs, size_t n_in
             weights[r] = span_read(TENSOR_Q6_K, &tile, r, s);
         find_spans(inputs, n_inputs, s, spans);
         for (size_t r = 0; r < tile.n_rows; r++) {
+            add_q6_k_span(&weights[r], spans, n_inputs, sums + r);
             prefetch(ahead, sizeof(struct block_q6_k));
             ahead += sizeof(struct block_q6_k);
-            add_q6_k_span(&weights[r], spans, n_inputs, sums + r);
         }
     }
+}
+
+/* Each count has its own function, because gcc then spills fewer registers. */
+typedef void interleaved_pass(const struct tile *tile, const void *const *inputs, floats *sums);
+
+#define DEFINE_PASS(name, n)                                                                   \
+    KERNEL void name##_##n(const struct tile *tile, const void *const *inputs, floats *sums) { \
+        name##_by(*tile, inputs, n, sums);                                                     \
+    }
+#define LIST_PASS(name, n) [n] = name##_##n,
+#define FROM_THREE(X, name) X(name, 3) X(name, 4) X(name, 5) X(name, 6) X(name, 7) X(name, 8)
+#define FROM_ONE(X, name) X(name, 1) X(name, 2) FROM_THREE(X, name)
+
+FROM_ONE(DEFINE_PASS, sum_q4_k)
+FROM_THREE(DEFINE_PASS, sum_q6_k)
+
+INLINE void sum_q4_k(const struct tile *tile, const void *const *inputs, size_t n_inputs,
+                     struct pass_sums *sums) {
+    static interleaved_pass *const passes[SPAN_INPUTS + 1] = {FROM_ONE(LIST_PASS, sum_q4_k)};
+
+    for (size_t i = 0; i < n_inputs; i += SPAN_INPUTS)
+        passes[at_most(n_inputs - i, SPAN_INPUTS)](tile, inputs + i, pass_sums_from(sums, i));
 }
 
 /* Two inputs do not repay the storing. With more than the registers hold, the general loop is
@@ -136,10 +147,9 @@ INLINE bool suits_sum_q6_k(size_t n_inputs) {
     return n_inputs > 2 && n_inputs <= SPAN_INPUTS;
 }
 
-KERNEL void sum_q6_k(const struct tile *tile, const void *const *inputs, size_t n_inputs,
+INLINE void sum_q6_k(const struct tile *tile, const void *const *inputs, size_t n_inputs,
                      struct pass_sums *sums) {
-    UNROLL for (size_t n = 1; n <= SPAN_INPUTS; n++) {
-        if (suits_sum_q6_k(n) && n == n_inputs)
-            sum_q6_k_by(*tile, inputs, n, pass_sums_from(sums, 0));
-    }
+    static interleaved_pass *const passes[SPAN_INPUTS + 1] = {FROM_THREE(LIST_PASS, sum_q6_k)};
+
+    passes[n_inputs](tile, inputs, pass_sums_from(sums, 0));
 }

@@ -141,6 +141,26 @@ INLINE floats input_scales(const struct rounded *input) {
     return _mm256_loadu_ps(input->scales);
 }
 
+/* Adds q times vector j of each input to that input's narrow sum. Zen 3 is fastest when two
+ * products are followed by their two additions, so the compiler is held to that order. */
+INLINE void narrow_add_each(ints narrow[], ints q, const struct rounded *const *inputs,
+                            size_t n_inputs, size_t j) {
+    UNROLL for (size_t i = 0; i + 1 < n_inputs; i += 2) {
+        __m256i first = _mm256_maddubs_epi16((__m256i)q, (__m256i)input_vector(inputs[i], j));
+        __m256i second = _mm256_maddubs_epi16((__m256i)q, (__m256i)input_vector(inputs[i + 1], j));
+
+        __asm__ volatile("" : "+x"(first), "+x"(second));
+        first = _mm256_add_epi16((__m256i)narrow[i], first);
+        second = _mm256_add_epi16((__m256i)narrow[i + 1], second);
+        __asm__ volatile("" : "+x"(first), "+x"(second));
+        narrow[i] = (ints)first;
+        narrow[i + 1] = (ints)second;
+    }
+    if (n_inputs % 2)
+        narrow[n_inputs - 1] =
+            narrow_add(narrow[n_inputs - 1], q, input_vector(inputs[n_inputs - 1], j));
+}
+
 /* Q6_K is a third of a common model. Eight of its products fit 16 bits only once the bias is taken
  * off, so the sums start from that, and may wrap on the way. Widening them applies the factors.
  * Each input's result is added to its `products`. */
@@ -152,8 +172,7 @@ INLINE void span_multiply_q6_k(const struct weight_span *span, const struct roun
         UNROLL for (size_t i = 0; i < n_inputs; i++) narrow[i] =
             (ints)load_32(inputs[i]->q6_k_biases[half]);
         UNROLL for (size_t j = half; j < SPAN_VECTORS; j += 2)
-            UNROLL for (size_t i = 0; i < n_inputs; i++) narrow[i] =
-                narrow_add(narrow[i], span->vectors[j], input_vector(inputs[i], j));
+            narrow_add_each(narrow, span->vectors[j], inputs, n_inputs, j);
         UNROLL for (size_t i = 0; i < n_inputs; i++) products[i] +=
             (ints)_mm256_madd_epi16((__m256i)narrow[i], (__m256i)span->q6_k_factors[half]);
     }
