@@ -5,151 +5,165 @@
 #pragma once
 
 #include "kernels/cpu/x86/pass.h"
+#include "kernels/cpu/x86/reader.h"
+
+#define INTERLEAVED_INPUTS 8 /* the most whose sums the registers can hold */
 
 /* Hides where a pointer came from. Otherwise gcc keeps an address for each offset from it, and runs
  * out of registers. */
 #define KEEP_AS_BASE(pointer) __asm__("" : "+r"(pointer))
 
-INLINE void find_spans(const void *const *inputs, size_t n_inputs, size_t index,
-                       const struct rounded *spans[]) {
-    UNROLL for (size_t i = 0; i < n_inputs; i++) {
-        spans[i] = (const struct rounded *)inputs[i] + index;
-        KEEP_AS_BASE(spans[i]);
-    }
-}
-
-/* Q4_K is unpacked one vector ahead of its use, and from one row on into the next. */
-struct q4_k_reader {
-    struct q4_k_half half;
-    ints next;
+/* A walk down the blocks that the rows have in one span of columns. */
+struct walk {
+    const uint8_t *block, *next_block;
+    struct reader reader; /* a vector ahead of the products, and so on into the next block */
+    floats *sums;         /* of this row: input i's is at i * PASS_ROWS */
 };
 
-INLINE void q4_k_reader_seek(struct q4_k_reader *reader, const void *block, size_t quad) {
-    if (quad % 4 == 0)
-        reader->half = q4_k_half_read(block, quad / 4);
-    reader->next = q4_k_half_vector(reader->half, quad % 4);
-    __asm__ volatile("" : "+x"(reader->next)); /* or the compiler moves this down to its use */
+/* Adds one quad's products to each input's narrow sum. Zen 3 is fastest when two products are
+ * followed by their two additions, so the compiler is held to that order. */
+INLINE void multiply_quad(enum tensor_type type, struct walk *walk,
+                          const struct rounded *const *inputs, size_t n_inputs, size_t quad,
+                          ints narrow[]) {
+    size_t j = rounded_place(4 * quad) / sizeof(ints);
+    __m256i q = (__m256i)walk->reader.vector;
+
+    reader_step(&walk->reader, type, quad + 1 < QUADS ? walk->block : walk->next_block,
+                (quad + 1) % QUADS);
+    UNROLL for (size_t i = 0; i + 1 < n_inputs; i += 2) {
+        __m256i first = _mm256_maddubs_epi16(q, (__m256i)input_vector(inputs[i], j));
+        __m256i second = _mm256_maddubs_epi16(q, (__m256i)input_vector(inputs[i + 1], j));
+
+        __asm__ volatile("" : "+x"(first), "+x"(second));
+        first = _mm256_add_epi16((__m256i)narrow[i], first);
+        second = _mm256_add_epi16((__m256i)narrow[i + 1], second);
+        __asm__ volatile("" : "+x"(first), "+x"(second));
+        narrow[i] = (ints)first;
+        narrow[i + 1] = (ints)second;
+    }
+    if (n_inputs % 2 == 1)
+        narrow[n_inputs - 1] =
+            narrow_add(narrow[n_inputs - 1], (ints)q, input_vector(inputs[n_inputs - 1], j));
 }
 
-/* Adds one block's share to each input's sum, which is at sums[i * PASS_ROWS]. */
-INLINE void add_q4_k_block(struct q4_k_reader *reader, const void *block, const void *next_block,
-                           const struct factors *factors, const struct rounded *const *spans,
-                           size_t n_inputs, floats *sums) {
-    ints narrow[SPAN_INPUTS] = {0};
+/* Puts a value in memory, and has it read from there, to leave the registers to the sums. */
+#define SET_ASIDE(value) __asm__ volatile("" : "+m"(value))
 
-    UNROLL for (size_t k = 0; k < QUADS; k++) {
-        size_t j = rounded_place(4 * k) / sizeof(ints);
-        ints q = reader->next;
+INLINE void add_q4_k_block(struct walk *walk, const struct rounded *const *inputs,
+                           size_t n_inputs) {
+    struct factors factors = unpack_factors(TENSOR_Q4_K, walk->block);
+    _Alignas(32) floats aside[] = {factors.scales[0], factors.offsets[0]};
+    ints narrow[INTERLEAVED_INPUTS] = {0};
 
-        q4_k_reader_seek(reader, k + 1 < QUADS ? block : next_block, (k + 1) % QUADS);
-        narrow_add_each(narrow, q, spans, n_inputs, j);
-    }
+    SET_ASIDE(aside);
+    UNROLL for (size_t quad = 0; quad < QUADS; quad++)
+        multiply_quad(TENSOR_Q4_K, walk, inputs, n_inputs, quad, narrow);
 
-    floats scales = factors->scales[0], offsets = factors->offsets[0];
+    floats scales = aside[0], offsets = aside[1];
 
     UNROLL for (size_t i = 0; i < n_inputs; i++) {
-        floats sum = sums[i * PASS_ROWS] - offsets * *(const floats *)spans[i]->sums;
+        const struct rounded *input = inputs[i];
+        floats *sum = &walk->sums[i * PASS_ROWS];
 
-        sums[i * PASS_ROWS] = add_products(sum, widen(narrow[i]), scales, spans[i]);
+        *sum = add_products(*sum - offsets * *(const floats *)input->sums, widen(narrow[i]), scales,
+                            input);
     }
 }
 
-INLINE void sum_q4_k_by(struct tile tile, const void *const *inputs, size_t n_inputs,
-                        floats *sums) {
+/* The sums start from the bias, as in span_multiply_q6_k(). */
+INLINE void multiply_q6_k_half(struct walk *walk, const struct rounded *const *inputs,
+                               size_t n_inputs, size_t half, ints narrow[]) {
+    UNROLL for (size_t i = 0; i < n_inputs; i++) narrow[i] =
+        (ints)load_32(inputs[i]->q6_k_biases[half]);
+    UNROLL for (size_t k = 0; k < QUADS / 2; k++)
+        multiply_quad(TENSOR_Q6_K, walk, inputs, n_inputs, half * QUADS / 2 + k, narrow);
+}
+
+INLINE void add_q6_k_block(struct walk *walk, const struct rounded *const *inputs,
+                           size_t n_inputs) {
+    ints narrow[INTERLEAVED_INPUTS], factors;
+    _Alignas(32) ints first_half[INTERLEAVED_INPUTS];
+    _Alignas(32) struct weight_span aside;
+
+    span_take_q6_k_factors(&aside, (const void *)walk->block);
+    SET_ASIDE(aside);
+
+    multiply_q6_k_half(walk, inputs, n_inputs, 0, narrow);
+    factors = aside.q6_k_factors[0];
+    UNROLL for (size_t i = 0; i < n_inputs; i++) first_half[i] =
+        (ints)_mm256_madd_epi16((__m256i)narrow[i], (__m256i)factors);
+    SET_ASIDE(first_half);
+
+    multiply_q6_k_half(walk, inputs, n_inputs, 1, narrow);
+    factors = aside.q6_k_factors[1];
+    floats scales = aside.scales[0];
+
+    UNROLL for (size_t i = 0; i < n_inputs; i++) {
+        ints both = first_half[i] + (ints)_mm256_madd_epi16((__m256i)narrow[i], (__m256i)factors);
+        floats *sum = &walk->sums[i * PASS_ROWS];
+
+        *sum = add_products(*sum, both, scales, inputs[i]);
+    }
+}
+
+/* Meanwhile the rows of the next pass are fetched in order. */
+INLINE void sum_interleaved_of(enum tensor_type type, struct tile tile, const void *const *inputs,
+                               size_t n_inputs, floats *sums) {
+    size_t block_bytes = block_format_of(type).bytes;
     const uint8_t *ahead = tile.data + PASS_ROWS * tile.row_bytes;
 
     for (size_t s = 0; s < tile.n_columns / SUPERBLOCK_VALUES; s++) {
-        const uint8_t *block = tile.data + s * sizeof(struct block_q4_k);
-        struct factors factors[PASS_ROWS], *end = factors + tile.n_rows;
-        const struct rounded *spans[SPAN_INPUTS];
-        struct q4_k_reader reader;
-        floats *row_sums = sums;
+        struct walk walk = {.block = tile.data + s * block_bytes, .sums = sums};
+        const uint8_t *last = walk.block + (tile.n_rows - 1) * tile.row_bytes;
+        const struct rounded *spans[INTERLEAVED_INPUTS];
 
-        for (size_t r = 0; r < tile.n_rows; r++) {
-            struct factors of_row = unpack_factors(TENSOR_Q4_K, block + r * tile.row_bytes);
-
-            factors[r].scales[0] = of_row.scales[0];
-            factors[r].offsets[0] = of_row.offsets[0];
+        UNROLL for (size_t i = 0; i < n_inputs; i++) {
+            spans[i] = (const struct rounded *)inputs[i] + s;
+            KEEP_AS_BASE(spans[i]);
         }
-        find_spans(inputs, n_inputs, s, spans);
-        q4_k_reader_seek(&reader, block, 0);
-        for (const struct factors *of_row = factors; of_row < end; of_row++, row_sums++) {
+        reader_step(&walk.reader, type, walk.block, 0);
+        for (; walk.sums < sums + tile.n_rows; walk.sums++) {
             /* The file may end with the last row. */
-            const uint8_t *next_block = of_row + 1 < end ? block + tile.row_bytes : block;
-
-            KEEP_AS_BASE(row_sums);
-            add_q4_k_block(&reader, block, next_block, of_row, spans, n_inputs, row_sums);
-            prefetch(ahead, sizeof(struct block_q4_k));
-            ahead += sizeof(struct block_q4_k);
-            block = next_block;
+            walk.next_block = walk.block < last ? walk.block + tile.row_bytes : last;
+            KEEP_AS_BASE(walk.sums);
+            if (type == TENSOR_Q4_K)
+                add_q4_k_block(&walk, spans, n_inputs);
+            else
+                add_q6_k_block(&walk, spans, n_inputs);
+            prefetch(ahead, block_bytes);
+            ahead += block_bytes;
+            walk.block = walk.next_block;
         }
     }
 }
 
-INLINE void add_q6_k_span(const struct weight_span *weights, const struct rounded *const *spans,
-                          size_t n_inputs, floats *sums) {
-    ints products[SPAN_INPUTS] = {0};
-
-    span_multiply_q6_k(weights, spans, n_inputs, products);
-
-    floats scales = weights->scales[0];
-
-    KEEP_AS_BASE(sums);
-    UNROLL for (size_t i = 0; i < n_inputs; i++) sums[i * PASS_ROWS] =
-        add_products(sums[i * PASS_ROWS], products[i], scales, spans[i]);
-}
-
-/* Unpacking Q6_K needs more registers than the sums leave, so each row's span is stored first. */
-INLINE void sum_q6_k_by(struct tile tile, const void *const *inputs, size_t n_inputs,
-                        floats *sums) {
-    const uint8_t *ahead = tile.data + PASS_ROWS * tile.row_bytes;
-
-    for (size_t s = 0; s < tile.n_columns / SUPERBLOCK_VALUES; s++) {
-        _Alignas(64) struct weight_span weights[PASS_ROWS];
-        const struct rounded *spans[SPAN_INPUTS];
-
-        for (size_t r = 0; r < tile.n_rows; r++)
-            weights[r] = span_read(TENSOR_Q6_K, &tile, r, s);
-        find_spans(inputs, n_inputs, s, spans);
-        for (size_t r = 0; r < tile.n_rows; r++) {
-            add_q6_k_span(&weights[r], spans, n_inputs, sums + r);
-            prefetch(ahead, sizeof(struct block_q6_k));
-            ahead += sizeof(struct block_q6_k);
-        }
-    }
-}
-
-/* Each count has its own function, because gcc then spills fewer registers. */
+/* Each type and count has its own function, because gcc then spills fewer registers. */
 typedef void interleaved_pass(const struct tile *tile, const void *const *inputs, floats *sums);
 
-#define DEFINE_PASS(name, n)                                                                   \
-    KERNEL void name##_##n(const struct tile *tile, const void *const *inputs, floats *sums) { \
-        name##_by(*tile, inputs, n, sums);                                                     \
+#define EACH_COUNT(X, type) \
+    X(type, 1) X(type, 2) X(type, 3) X(type, 4) X(type, 5) X(type, 6) X(type, 7) X(type, 8)
+#define DEFINE_PASS(type, n)                                                         \
+    KERNEL void sum_##type##_##n(const struct tile *tile, const void *const *inputs, \
+                                 floats *sums) {                                     \
+        sum_interleaved_of(TENSOR_##type, *tile, inputs, n, sums);                   \
     }
-#define LIST_PASS(name, n) [n] = name##_##n,
-#define FROM_THREE(X, name) X(name, 3) X(name, 4) X(name, 5) X(name, 6) X(name, 7) X(name, 8)
-#define FROM_ONE(X, name) X(name, 1) X(name, 2) FROM_THREE(X, name)
+#define NAME_PASS(type, n) sum_##type##_##n,
 
-FROM_ONE(DEFINE_PASS, sum_q4_k)
-FROM_THREE(DEFINE_PASS, sum_q6_k)
+EACH_COUNT(DEFINE_PASS, Q4_K)
+EACH_COUNT(DEFINE_PASS, Q6_K)
 
-INLINE void sum_q4_k(const struct tile *tile, const void *const *inputs, size_t n_inputs,
-                     struct pass_sums *sums) {
-    static interleaved_pass *const passes[SPAN_INPUTS + 1] = {FROM_ONE(LIST_PASS, sum_q4_k)};
-
-    for (size_t i = 0; i < n_inputs; i += SPAN_INPUTS)
-        passes[at_most(n_inputs - i, SPAN_INPUTS)](tile, inputs + i, pass_sums_from(sums, i));
+/* Unpacking Q6_K twice costs more than interleaving gains. */
+INLINE bool suits_interleaving(enum tensor_type type, size_t n_inputs) {
+    return type == TENSOR_Q4_K || (type == TENSOR_Q6_K && n_inputs <= INTERLEAVED_INPUTS);
 }
 
-/* Two inputs do not repay the storing. With more than the registers hold, the general loop is
- * faster too, because it unpacks once for all of them. */
-INLINE bool suits_sum_q6_k(size_t n_inputs) {
-    return n_inputs > 2 && n_inputs <= SPAN_INPUTS;
-}
+INLINE void sum_interleaved(const struct tile *tile, const void *const *inputs, size_t n_inputs,
+                            struct pass_sums *sums) {
+    static interleaved_pass *const q4_k[INTERLEAVED_INPUTS] = {EACH_COUNT(NAME_PASS, Q4_K)};
+    static interleaved_pass *const q6_k[INTERLEAVED_INPUTS] = {EACH_COUNT(NAME_PASS, Q6_K)};
+    interleaved_pass *const *passes = tile->type == TENSOR_Q4_K ? q4_k : q6_k;
 
-INLINE void sum_q6_k(const struct tile *tile, const void *const *inputs, size_t n_inputs,
-                     struct pass_sums *sums) {
-    static interleaved_pass *const passes[SPAN_INPUTS + 1] = {FROM_THREE(LIST_PASS, sum_q6_k)};
-
-    passes[n_inputs](tile, inputs, pass_sums_from(sums, 0));
+    for (size_t i = 0; i < n_inputs; i += INTERLEAVED_INPUTS)
+        passes[at_most(n_inputs - i, INTERLEAVED_INPUTS) - 1](tile, inputs + i,
+                                                              (floats *)sums + i * PASS_ROWS);
 }

@@ -14,11 +14,6 @@ struct pass_sums {
     _Alignas(64) floats of[PASS_INPUTS][PASS_ROWS];
 };
 
-/* The sums of that input and the later ones, as one array. */
-INLINE floats *pass_sums_from(struct pass_sums *sums, size_t input) {
-    return (floats *)sums + input * PASS_ROWS;
-}
-
 INLINE struct weight_span span_read(enum tensor_type type, const struct tile *tile, size_t row,
                                     size_t index) {
     struct span_copy copy;

@@ -76,10 +76,8 @@ INLINE void dot_pass(const struct tile *tile, const void *const *inputs, size_t 
     if (n_inputs == 1)
         sum_one(tile, inputs[0], sums);
 #if !HAVE_AVX512
-    else if (tile->type == TENSOR_Q4_K)
-        sum_q4_k(tile, inputs, n_inputs, sums);
-    else if (tile->type == TENSOR_Q6_K && suits_sum_q6_k(n_inputs))
-        sum_q6_k(tile, inputs, n_inputs, sums);
+    else if (suits_interleaving(tile->type, n_inputs))
+        sum_interleaved(tile, inputs, n_inputs, sums);
 #endif
     else
         sum_several(tile, inputs, n_inputs, sums);

@@ -6,8 +6,7 @@
 #include "kernels/cpu/x86/unpack.h"
 
 enum {
-    SPAN_VECTORS = SUPERBLOCK_VALUES / sizeof(ints),
-    SPAN_INPUTS = 8, /* the most whose sums the registers can hold at once */
+    SPAN_VECTORS = SUPERBLOCK_VALUES / sizeof(ints)
 };
 
 struct weight_span {
@@ -127,10 +126,8 @@ INLINE struct weight_span span_unpack(enum tensor_type type, const void *blocks)
                 (ints)unpack_halves(type, blocks, g, half);
             transpose_fours(span.vectors + half, 2);
         }
-        if (type != TENSOR_Q6_K) {
-            span.scales[half] = factors.scales[half];
-            span.offsets[half] = factors.offsets[half];
-        }
+        span.scales[half] = factors.scales[half];
+        span.offsets[half] = factors.offsets[half];
     }
     if (type == TENSOR_Q6_K)
         span_take_q6_k_factors(&span, blocks);
@@ -141,41 +138,19 @@ INLINE floats input_scales(const struct rounded *input) {
     return _mm256_loadu_ps(input->scales);
 }
 
-/* Adds q times vector j of each input to that input's narrow sum. Zen 3 is fastest when two
- * products are followed by their two additions, so the compiler is held to that order. */
-INLINE void narrow_add_each(ints narrow[], ints q, const struct rounded *const *inputs,
-                            size_t n_inputs, size_t j) {
-    UNROLL for (size_t i = 0; i + 1 < n_inputs; i += 2) {
-        __m256i first = _mm256_maddubs_epi16((__m256i)q, (__m256i)input_vector(inputs[i], j));
-        __m256i second = _mm256_maddubs_epi16((__m256i)q, (__m256i)input_vector(inputs[i + 1], j));
-
-        __asm__ volatile("" : "+x"(first), "+x"(second));
-        first = _mm256_add_epi16((__m256i)narrow[i], first);
-        second = _mm256_add_epi16((__m256i)narrow[i + 1], second);
-        __asm__ volatile("" : "+x"(first), "+x"(second));
-        narrow[i] = (ints)first;
-        narrow[i + 1] = (ints)second;
-    }
-    if (n_inputs % 2)
-        narrow[n_inputs - 1] =
-            narrow_add(narrow[n_inputs - 1], q, input_vector(inputs[n_inputs - 1], j));
-}
-
 /* Q6_K is a third of a common model. Eight of its products fit 16 bits only once the bias is taken
- * off, so the sums start from that, and may wrap on the way. Widening them applies the factors.
- * Each input's result is added to its `products`. */
-INLINE void span_multiply_q6_k(const struct weight_span *span, const struct rounded *const *inputs,
-                               size_t n_inputs, ints products[]) {
-    ints narrow[SPAN_INPUTS];
+ * off, so the sums start from that, and may wrap on the way. Widening them applies the factors. */
+INLINE ints span_multiply_q6_k(const struct weight_span *span, const struct rounded *input) {
+    ints wide = {0};
 
     UNROLL for (size_t half = 0; half < 2; half++) {
-        UNROLL for (size_t i = 0; i < n_inputs; i++) narrow[i] =
-            (ints)load_32(inputs[i]->q6_k_biases[half]);
-        UNROLL for (size_t j = half; j < SPAN_VECTORS; j += 2)
-            narrow_add_each(narrow, span->vectors[j], inputs, n_inputs, j);
-        UNROLL for (size_t i = 0; i < n_inputs; i++) products[i] +=
-            (ints)_mm256_madd_epi16((__m256i)narrow[i], (__m256i)span->q6_k_factors[half]);
+        ints narrow = (ints)load_32(input->q6_k_biases[half]);
+
+        UNROLL for (size_t j = half; j < SPAN_VECTORS; j += 2) narrow =
+            narrow_add(narrow, span->vectors[j], input_vector(input, j));
+        wide += (ints)_mm256_madd_epi16((__m256i)narrow, (__m256i)span->q6_k_factors[half]);
     }
+    return wide;
 }
 
 #endif
@@ -193,12 +168,8 @@ INLINE floats span_multiply(enum tensor_type type, const struct weight_span *spa
                                                            : (const floats *)input->sums;
 
 #if !HAVE_AVX512
-    if (type == TENSOR_Q6_K) {
-        ints products = {0};
-
-        span_multiply_q6_k(span, &input, 1, &products);
-        return add_products(sum, products, span->scales[0], input);
-    }
+    if (type == TENSOR_Q6_K)
+        return add_products(sum, span_multiply_q6_k(span, input), span->scales[0], input);
 #endif
     UNROLL for (size_t part = 0; part < n_parts; part++) {
         struct byte_sum products = {0};
