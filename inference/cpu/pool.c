@@ -55,11 +55,16 @@ static void relax(void) {
 #endif
 }
 
-static void counter_wait_while(struct counter *counter, int value) {
+/* Returns whether the counter changed in time. */
+static bool counter_spin_while(struct counter *counter, int value) {
     usec_t deadline_usec = now_usec(CLOCK_MONOTONIC) + SPIN_USEC;
 
     while (counter->value == value && now_usec(CLOCK_MONOTONIC) < deadline_usec)
         relax();
+    return counter->value != value;
+}
+
+static void counter_sleep_while(struct counter *counter, int value) {
     while (counter->value == value) {
         counter->n_sleepers++;
         (void)syscall(SYS_futex, &counter->value, FUTEX_WAIT_PRIVATE, value, NULL);
@@ -90,26 +95,35 @@ static int work_on_part(struct pool *pool, unsigned part) {
 }
 
 /* A thread starts with its own part, where each range follows on from the last, so the weights
- * that it has fetched ahead are the ones that it needs. Then it helps with the others. */
-static void pool_work(struct pool *pool, unsigned own_part) {
+ * that it has fetched ahead are the ones that it needs. Then it helps with the others.
+ * Returns whether it found any work. */
+static bool pool_work(struct pool *pool, unsigned own_part) {
+    bool found = false;
+
     for (unsigned i = 0; i < pool->n_threads; i++) {
         int n_done = work_on_part(pool, (own_part + i) % pool->n_threads);
 
         if (n_done > 0 && atomic_fetch_sub(&pool->unfinished, n_done) == n_done)
             counter_set(&pool->finished, 1);
+        found = found || n_done > 0;
     }
+    return found;
 }
 
 static void *pool_thread(void *userdata) {
     struct pool *pool = userdata;
     unsigned own_part = ++pool->last_part_given;
+    bool slept = false;
 
     /* With no core free, waking must not push out a thread that is part-way through a range. */
     if (sched_getscheduler(0) == SCHED_OTHER)
         (void)sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
     for (int round; (round = pool->round.value) >= 0;) {
-        pool_work(pool, own_part);
-        counter_wait_while(&pool->round, round);
+        /* A thread that woke too late for any work is short of a core, so it does not spin. */
+        bool spins = pool_work(pool, own_part) || !slept;
+
+        slept = !spins || !counter_spin_while(&pool->round, round);
+        counter_sleep_while(&pool->round, round);
     }
     return NULL;
 }
@@ -130,8 +144,9 @@ void pool_run(struct pool *pool, pool_task *task, const void *job, size_t n_item
                               (int)(part_begin(pool, part + 1) - part_begin(pool, part)),
                               memory_order_release);
     counter_set(&pool->round, (pool->round.value + 1) % INT_MAX);
-    pool_work(pool, 0);
-    counter_wait_while(&pool->finished, 0);
+    (void)pool_work(pool, 0);
+    if (!counter_spin_while(&pool->finished, 0))
+        counter_sleep_while(&pool->finished, 0);
 }
 
 static int pool_start(struct pool *pool) {
