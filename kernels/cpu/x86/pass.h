@@ -1,7 +1,7 @@
 /* A pass: a few quantised rows times a few inputs, summed a span at a time. */
 #pragma once
 
-#include "kernels/cpu/x86/span.h"
+#include "kernels/cpu/x86/vector.h"
 
 enum {
     /* The most in one pass. */
@@ -13,10 +13,3 @@ enum {
 struct pass_sums {
     _Alignas(64) floats of[PASS_INPUTS][PASS_ROWS];
 };
-
-INLINE struct weight_span span_read(enum tensor_type type, const struct tile *tile, size_t row,
-                                    size_t index) {
-    struct span_copy copy;
-
-    return span_unpack(type, span_at(type, tile, tile->data + row * tile->row_bytes, index, &copy));
-}

@@ -4,9 +4,17 @@
 #pragma once
 
 #include "kernels/cpu/x86/pass.h"
+#include "kernels/cpu/x86/span.h"
 #if !HAVE_AVX512
 #include "kernels/cpu/x86/interleaved.h"
 #endif
+
+INLINE struct weight_span span_read(enum tensor_type type, const struct tile *tile, size_t row,
+                                    size_t index) {
+    struct span_copy copy;
+
+    return span_unpack(type, span_at(type, tile, tile->data + row * tile->row_bytes, index, &copy));
+}
 
 /* One input waits on memory, which streams best a whole row at a time. */
 INLINE void sum_one_of(enum tensor_type type, const struct tile *tile, const struct rounded *input,
