@@ -13,22 +13,22 @@
  * out of registers. */
 #define KEEP_AS_BASE(pointer) __asm__("" : "+r"(pointer))
 
-/* A walk down the blocks that the rows have in one span of columns. */
-struct walk {
+/* A place among the blocks that the rows have in one span of columns. */
+struct row_cursor {
     const uint8_t *block, *next_block;
-    struct reader reader; /* a vector ahead of the products, and so on into the next block */
-    floats *sums;         /* of this row: input i's is at i * PASS_ROWS */
+    struct vector_reader reader; /* a vector ahead of the products, and so on into the next block */
+    floats *sums;                /* of this row: input i's is at i * PASS_ROWS */
 };
 
 /* Adds one quad's products to each input's narrow sum. Zen 3 is fastest when two products are
  * followed by their two additions, so the compiler is held to that order. */
-INLINE void multiply_quad(enum tensor_type type, struct walk *walk,
+INLINE void multiply_quad(enum tensor_type type, struct row_cursor *cursor,
                           const struct rounded *const *inputs, size_t n_inputs, size_t quad,
                           ints narrow[]) {
     size_t j = rounded_place(4 * quad) / sizeof(ints);
-    __m256i q = (__m256i)walk->reader.vector;
+    __m256i q = (__m256i)cursor->reader.vector;
 
-    reader_step(&walk->reader, type, quad + 1 < QUADS ? walk->block : walk->next_block,
+    reader_step(&cursor->reader, type, quad + 1 < QUADS ? cursor->block : cursor->next_block,
                 (quad + 1) % QUADS);
     UNROLL for (size_t i = 0; i + 1 < n_inputs; i += 2) {
         __m256i first = _mm256_maddubs_epi16(q, (__m256i)input_vector(inputs[i], j));
@@ -49,21 +49,21 @@ INLINE void multiply_quad(enum tensor_type type, struct walk *walk,
 /* Puts a value in memory, and has it read from there, to leave the registers to the sums. */
 #define SET_ASIDE(value) __asm__ volatile("" : "+m"(value))
 
-INLINE void add_q4_k_block(struct walk *walk, const struct rounded *const *inputs,
+INLINE void add_q4_k_block(struct row_cursor *cursor, const struct rounded *const *inputs,
                            size_t n_inputs) {
-    struct factors factors = unpack_factors(TENSOR_Q4_K, walk->block);
+    struct factors factors = unpack_factors(TENSOR_Q4_K, cursor->block);
     _Alignas(32) floats aside[] = {factors.scales[0], factors.offsets[0]};
     ints narrow[INTERLEAVED_INPUTS] = {0};
 
     SET_ASIDE(aside);
     UNROLL for (size_t quad = 0; quad < QUADS; quad++)
-        multiply_quad(TENSOR_Q4_K, walk, inputs, n_inputs, quad, narrow);
+        multiply_quad(TENSOR_Q4_K, cursor, inputs, n_inputs, quad, narrow);
 
     floats scales = aside[0], offsets = aside[1];
 
     UNROLL for (size_t i = 0; i < n_inputs; i++) {
         const struct rounded *input = inputs[i];
-        floats *sum = &walk->sums[i * PASS_ROWS];
+        floats *sum = &cursor->sums[i * PASS_ROWS];
 
         *sum = add_products(*sum - offsets * *(const floats *)input->sums, widen(narrow[i]), scales,
                             input);
@@ -71,36 +71,36 @@ INLINE void add_q4_k_block(struct walk *walk, const struct rounded *const *input
 }
 
 /* The sums start from the bias, as in span_multiply_q6_k(). */
-INLINE void multiply_q6_k_half(struct walk *walk, const struct rounded *const *inputs,
+INLINE void multiply_q6_k_half(struct row_cursor *cursor, const struct rounded *const *inputs,
                                size_t n_inputs, size_t half, ints narrow[]) {
     UNROLL for (size_t i = 0; i < n_inputs; i++) narrow[i] =
         (ints)load_32(inputs[i]->q6_k_biases[half]);
     UNROLL for (size_t k = 0; k < QUADS / 2; k++)
-        multiply_quad(TENSOR_Q6_K, walk, inputs, n_inputs, half * QUADS / 2 + k, narrow);
+        multiply_quad(TENSOR_Q6_K, cursor, inputs, n_inputs, half * QUADS / 2 + k, narrow);
 }
 
-INLINE void add_q6_k_block(struct walk *walk, const struct rounded *const *inputs,
+INLINE void add_q6_k_block(struct row_cursor *cursor, const struct rounded *const *inputs,
                            size_t n_inputs) {
     ints narrow[INTERLEAVED_INPUTS], factors;
     _Alignas(32) ints first_half[INTERLEAVED_INPUTS];
     _Alignas(32) struct weight_span aside;
 
-    span_take_q6_k_factors(&aside, (const void *)walk->block);
+    span_take_q6_k_factors(&aside, (const void *)cursor->block);
     SET_ASIDE(aside);
 
-    multiply_q6_k_half(walk, inputs, n_inputs, 0, narrow);
+    multiply_q6_k_half(cursor, inputs, n_inputs, 0, narrow);
     factors = aside.q6_k_factors[0];
     UNROLL for (size_t i = 0; i < n_inputs; i++) first_half[i] =
         (ints)_mm256_madd_epi16((__m256i)narrow[i], (__m256i)factors);
     SET_ASIDE(first_half);
 
-    multiply_q6_k_half(walk, inputs, n_inputs, 1, narrow);
+    multiply_q6_k_half(cursor, inputs, n_inputs, 1, narrow);
     factors = aside.q6_k_factors[1];
     floats scales = aside.scales[0];
 
     UNROLL for (size_t i = 0; i < n_inputs; i++) {
         ints both = first_half[i] + (ints)_mm256_madd_epi16((__m256i)narrow[i], (__m256i)factors);
-        floats *sum = &walk->sums[i * PASS_ROWS];
+        floats *sum = &cursor->sums[i * PASS_ROWS];
 
         *sum = add_products(*sum, both, scales, inputs[i]);
     }
@@ -113,26 +113,26 @@ INLINE void sum_interleaved_of(enum tensor_type type, struct tile tile, const vo
     const uint8_t *ahead = tile.data + PASS_ROWS * tile.row_bytes;
 
     for (size_t s = 0; s < tile.n_columns / SUPERBLOCK_VALUES; s++) {
-        struct walk walk = {.block = tile.data + s * block_bytes, .sums = sums};
-        const uint8_t *last = walk.block + (tile.n_rows - 1) * tile.row_bytes;
+        struct row_cursor cursor = {.block = tile.data + s * block_bytes, .sums = sums};
+        const uint8_t *last = cursor.block + (tile.n_rows - 1) * tile.row_bytes;
         const struct rounded *spans[INTERLEAVED_INPUTS];
 
         UNROLL for (size_t i = 0; i < n_inputs; i++) {
             spans[i] = (const struct rounded *)inputs[i] + s;
             KEEP_AS_BASE(spans[i]);
         }
-        reader_step(&walk.reader, type, walk.block, 0);
-        for (; walk.sums < sums + tile.n_rows; walk.sums++) {
+        reader_step(&cursor.reader, type, cursor.block, 0);
+        for (; cursor.sums < sums + tile.n_rows; cursor.sums++) {
             /* The file may end with the last row. */
-            walk.next_block = walk.block < last ? walk.block + tile.row_bytes : last;
-            KEEP_AS_BASE(walk.sums);
+            cursor.next_block = cursor.block < last ? cursor.block + tile.row_bytes : last;
+            KEEP_AS_BASE(cursor.sums);
             if (type == TENSOR_Q4_K)
-                add_q4_k_block(&walk, spans, n_inputs);
+                add_q4_k_block(&cursor, spans, n_inputs);
             else
-                add_q6_k_block(&walk, spans, n_inputs);
+                add_q6_k_block(&cursor, spans, n_inputs);
             prefetch(ahead, block_bytes);
             ahead += block_bytes;
-            walk.block = walk.next_block;
+            cursor.block = cursor.next_block;
         }
     }
 }

@@ -10,7 +10,7 @@ struct q6_k_words {
     __m256i nibbles, top_bits;
 };
 
-struct reader {
+struct vector_reader {
     ints vector; /* one quad of each group */
     struct q4_k_half q4_k_half;
     struct q6_k_words q6_k_words; /* of the last two quads of a half */
@@ -20,14 +20,15 @@ struct reader {
 /* Makes the compiler finish a value here. It would put that off until the value is used. */
 #define FINISH(value) __asm__ volatile("" : "+x"(value))
 
-INLINE void reader_step_q4_k(struct reader *reader, const struct block_q4_k *block, size_t quad) {
+INLINE void reader_step_q4_k(struct vector_reader *reader, const struct block_q4_k *block,
+                             size_t quad) {
     if (quad % 4 == 0)
         reader->q4_k_half = q4_k_half_read(block, quad / 4);
     reader->vector = q4_k_half_vector(reader->q4_k_half, quad % 4);
 }
 
 /* Returns the words of a half's first two quads, and keeps those of its last two. */
-INLINE struct q6_k_words reader_start_q6_k_half(struct reader *reader,
+INLINE struct q6_k_words reader_start_q6_k_half(struct vector_reader *reader,
                                                 const struct block_q6_k *block, size_t half) {
     __m256i even = load_apart(block->nibbles + 16 * half, 64);
     __m256i odd = load_apart(block->nibbles + 32 + 16 * half, 64);
@@ -43,7 +44,8 @@ INLINE struct q6_k_words reader_start_q6_k_half(struct reader *reader,
     return first;
 }
 
-INLINE void reader_step_q6_k(struct reader *reader, const struct block_q6_k *block, size_t quad) {
+INLINE void reader_step_q6_k(struct vector_reader *reader, const struct block_q6_k *block,
+                             size_t quad) {
     if (quad % 2 == 1) {
         reader->vector = reader->q6_k_odd_vector;
         return;
@@ -60,7 +62,7 @@ INLINE void reader_step_q6_k(struct reader *reader, const struct block_q6_k *blo
 }
 
 /* Sets reader.vector. A block's quads must be read in order, from 0. */
-INLINE void reader_step(struct reader *reader, enum tensor_type type, const void *block,
+INLINE void reader_step(struct vector_reader *reader, enum tensor_type type, const void *block,
                         size_t quad) {
     if (type == TENSOR_Q4_K)
         reader_step_q4_k(reader, block, quad);
