@@ -2,6 +2,7 @@
 
 #include "common/text.h"
 #include "inference/chat/calls/tools.h"
+#include "inference/server/anthropic/tool-references.h"
 #include "inference/server/service/message-list.h"
 
 /* Claude Code's first system block. It can change with each request, and the whole prompt would
@@ -110,24 +111,55 @@ static int read_messages(struct api_request *request, const cJSON *given,
     return 0;
 }
 
+static bool has_anthropics_search(const cJSON *tools) {
+    const cJSON *tool;
+
+    cJSON_ArrayForEach(tool, tools)
+        if (startswith(type_of(tool), "tool_search_tool_"))
+            return true;
+    return false;
+}
+
 /* A tool with no schema is one that Anthropic runs or defines, such as web search. The model is not
- * told of it. */
+ * told of it. If that is the search for deferred tools, none could be found, so all are shown. */
+static int list_tools(const struct message_options *options, cJSON *tools, cJSON *ignored) {
+    _cleanup_(tool_references_done) struct tool_references references = {0};
+    bool shows_all = has_anthropics_search(options->tools);
+    const cJSON *tool;
+
+    int r = tool_references_collect(&references, options->messages, options->tool_choice);
+    if (r < 0)
+        return r;
+
+    cJSON_ArrayForEach(tool, options->tools) {
+        const char *name = json_get_string(tool, "name", "");
+        const cJSON *schema = json_get(tool, "input_schema");
+
+        if (!schema && !streq(json_get_string(tool, "type", "custom"), "custom")) {
+            ignored_add(ignored, "tools.", type_of(tool));
+            continue;
+        }
+        if (json_get_bool(tool, "defer_loading") && !tool_references_contain(&references, name)) {
+            if (!shows_all)
+                continue;
+            ignored_add(ignored, "tools.", "defer_loading");
+        }
+        tools_add(tools, name, json_get_string(tool, "description", NULL), schema,
+                  json_get_bool(tool, "strict"));
+    }
+    return 0;
+}
+
 static int read_tools(struct api_request *request, const struct message_options *options,
                       struct chat_request *chat) {
     static const char *const modes[] = {
         [TOOLS_NONE] = "none", [TOOLS_AUTO] = "auto", [TOOLS_REQUIRED] = "any"};
     const char *word = json_get_string(options->tool_choice, "type", "auto");
     cJSON *tools = json_set_array(chat->scratch, NULL), *callable = NULL;
-    const cJSON *tool;
 
-    cJSON_ArrayForEach(tool, options->tools)
-        if (json_get(tool, "input_schema") ||
-            streq(json_get_string(tool, "type", "custom"), "custom"))
-            tools_add(tools, json_get_string(tool, "name", ""),
-                      json_get_string(tool, "description", NULL), json_get(tool, "input_schema"),
-                      json_get_bool(tool, "strict"));
-        else
-            ignored_add(chat->ignored, "tools.", type_of(tool));
+    int r = list_tools(options, tools, chat->ignored);
+    if (r < 0)
+        return r;
 
     chat->rules.single_call = json_get_bool(options->tool_choice, "disable_parallel_tool_use");
     if (streq(word, "tool")) {

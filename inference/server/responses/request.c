@@ -174,6 +174,9 @@ static void add_tool(const struct tool_list *list, const char *namespace, const 
     /* The model is shown the grammar, but is not held to it. */
     if (syntax)
         ignored_add(list->ignored, "tools.", "custom.format");
+    /* The model has no tool_search with which to find a deferred tool, so it is shown at once. */
+    if (json_get_bool(tool, "defer_loading"))
+        ignored_add(list->ignored, "tools.", "defer_loading");
 
     _cleanup_free_ char *name = full_name(namespace, tool);
     _cleanup_free_ char *description =

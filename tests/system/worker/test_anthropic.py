@@ -93,6 +93,36 @@ def test_a_schema_and_a_forced_tool_are_enforced(api):
     ]
 
 
+@pytest.mark.parametrize(
+    ("referred", "options", "shown"),
+    [
+        ([], {}, []),
+        (["b_b"], {}, ["b_b"]),
+        (["c_c_c_c", "unknown", "a", "a"], {}, ["a", "c_c_c_c"]),
+        (["a"], {"tool_choice": {"type": "tool", "name": "b_b"}}, ["a", "b_b"]),
+    ],
+    ids=["none", "one", "several", "forced"],
+)
+def test_a_deferred_tool_is_shown_only_once_it_is_named(api, referred, options, shown):
+    # The names differ in length, so that the count tells which tools are in the prompt.
+    tools = [TOOL | {"name": name} for name in ("a", "b_b", "c_c_c_c")]
+    references = [{"type": "tool_reference", "tool_name": name} for name in referred]
+    body = after_call(api, references or "snow") | options
+
+    def count(more_tools):
+        return api.ask(MESSAGES + "/count_tokens", body | {"tools": [TOOL, *more_tools]})
+
+    deferred = [tool | {"defer_loading": True} for tool in tools]
+    assert count(deferred) == count(tool for tool in tools if tool["name"] in shown)
+
+
+def test_a_deferred_tool_is_offered_if_only_anthropics_search_could_find_it(api):
+    search = {"type": "tool_search_tool_bm25", "name": "tool_search_tool_bm25"}
+    reply = api.ask(MESSAGES, asking("tool_call", tools=[TOOL | {"defer_loading": True}, search]))
+    assert [block["name"] for block in reply["content"]] == ["get_weather"]
+    assert reply["ignored_options"] == ["tools.defer_loading", "tools.tool_search_tool_bm25"]
+
+
 def test_what_has_no_effect_is_listed(api):
     body = after_call(api, [IMAGE], metadata={"user_id": "u"}, max_tokens=40)
     body["tools"].append({"type": "web_search_20250305", "name": "web_search"})
@@ -105,10 +135,11 @@ def test_what_has_no_effect_is_listed(api):
     [
         ({"messages": [user([IMAGE])]}, "images are not supported"),
         ({"messages": [user("quay " * 3000)]}, "prompt is too long"),
+        ({"messages": [user([{"type": "tool_removal"}])]}, "tool_removal"),
         ({"thinking": {"type": "deep"}}, "thinking.type"),
         ({"tool_choice": {"type": "tool", "name": "f"}}, '"f"'),
     ],
-    ids=["image", "length", "thinking", "tool"],
+    ids=["image", "length", "block", "thinking", "tool"],
 )
 def test_an_error_has_anthropics_shape(api, options, words):
     reply = api.ask(MESSAGES, asking("hello", stream=True) | options, 400)

@@ -87,6 +87,13 @@ def test_a_schema_is_enforced(api):
     assert json.loads(text) == "calm"
 
 
+def test_a_deferred_tool_is_offered_because_no_search_could_find_it(api):
+    tools = [TOOL | {"defer_loading": True}, {"type": "tool_search"}]
+    reply = api.ask(RESPONSES, asking("tool_call", tools=tools))
+    assert [item["name"] for item in reply["output"]] == ["get_weather"]
+    assert reply["ignored_options"] == ["tools.defer_loading", "tools.tool_search"]
+
+
 def test_what_codex_sends_and_has_no_effect_is_listed(api):
     body = asking("hello", store=False, prompt_cache_key="k", tools=[{"type": "web_search"}])
     body |= {"reasoning": {"summary": "auto"}, "include": ["reasoning.encrypted_content"]}
