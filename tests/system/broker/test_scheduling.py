@@ -31,6 +31,12 @@ def queue(broker, engine="waiter", **fields):
     return connection
 
 
+def leave_queue(broker, connection):
+    """Hangs up and waits, since the broker may see a later hang-up on another connection first."""
+    connection.close()
+    broker.wait_for(lambda status: all(row["id"] != connection.lease for row in status["waiting"]))
+
+
 def states(broker):
     """Each lease's state, once whatever a new reading leads to has been decided."""
     broker.wait_for_reading()
@@ -72,7 +78,7 @@ def test_a_cancelled_waiter_is_never_granted(broker):
 
     assert broker.ask("cancel", engine="c")["leases"] == [cancelled.lease]
     cancelled.expect("refused", code="cancelled")
-    gone.close()
+    leave_queue(broker, gone)
     holder.close()
     last.expect("granted")
     assert [event["lease"] for event in broker.events("lease.granted")] == [
@@ -409,7 +415,7 @@ def test_a_parked_engine_whose_wrapper_is_gone_leaves_the_queue(discrete, start_
     park(discrete, engine)
     engine.send("resume").expect("waiting")
 
-    engine.close()
+    leave_queue(broker, engine)
     waiter.close()
     broker.acquire(card="gpu4", priority="batch")
     assert broker.lease(engine.lease)["state"] == "parked"
